@@ -1,0 +1,1 @@
+//! MPI-style message passing for async Rust.

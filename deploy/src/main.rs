@@ -1,0 +1,3 @@
+//! The `rankwire` command.
+
+fn main() {}

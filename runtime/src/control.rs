@@ -1,0 +1,133 @@
+//! What a launcher and a rank say to each other.
+//!
+//! The launcher gives each rank one end of a Unix stream socket and names it in [`DESCRIPTOR`].
+//! Each record is one line of JSON. Old programs will meet new launchers, so both sides skip
+//! records and fields that they do not know, and a field added later must have a default.
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+/// The version of this protocol. It changes only when skipping the unknown is not enough.
+pub const VERSION: u32 = 1;
+
+/// The variable that names the rank's end of the socket, as `FD:INODE`. The inode keeps a process
+/// that inherited the variable, but not the socket, from taking some other descriptor for it.
+pub const DESCRIPTOR: &str = "RANKWIRE_CONTROL";
+
+/// The longest record that either side reads, in bytes.
+pub const MAX_RECORD: usize = 64 << 20;
+
+/// A record from the launcher to a rank.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "record", rename_all = "snake_case")]
+pub enum Order {
+    /// The answer to [`Notice::Hello`], once every rank has sent one.
+    Roster {
+        /// Random text, new for each job, from which its keys are made.
+        secret: String,
+        /// Every rank's card, in rank order.
+        cards: Vec<serde_json::Value>,
+    },
+    /// The answer to [`Notice::Hello`] when the job cannot form.
+    Abandon {
+        /// Why, naming the ranks that are missing.
+        reason: String,
+    },
+    /// Another rank is gone.
+    Gone {
+        /// Its rank in the world.
+        rank: usize,
+        /// What happened, to follow its name: `was killed by SIGKILL`.
+        cause: String,
+        /// Whether its process is known to have ended, rather than being out of reach.
+        exited: bool,
+    },
+    /// The others have given this rank up, and carry on or have finished without it.
+    Expelled,
+    /// Asks for a [`Notice::Waits`] now.
+    Report,
+    /// A record from a newer launcher.
+    #[serde(other)]
+    Unknown,
+}
+
+/// A record from a rank to the launcher.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "record", rename_all = "snake_case")]
+pub enum Notice {
+    /// The rank wants to join. A program that does not use Rankwire never sends this.
+    Hello {
+        /// The rank's [`VERSION`].
+        version: u32,
+        /// How to reach the rank. The launcher passes it on unread.
+        card: serde_json::Value,
+    },
+    /// The rank is about to exit with an error, which it leaves to the launcher to print.
+    Failed {
+        /// The error.
+        message: String,
+        /// The world rank whose end or failure caused this one, if it is only a follow-on error.
+        after: Option<usize>,
+    },
+    /// The rank asks for the whole job to end, even under `--keep-going`.
+    Abort {
+        /// The job's exit status.
+        status: u8,
+    },
+    /// The rank has given up on a silent peer.
+    Lost {
+        /// The peer's rank in the world.
+        rank: usize,
+        /// What happened, to follow its name: `did not answer for 10 s`.
+        cause: String,
+    },
+    /// What the rank waits for. Sent when asked, and once when it has waited a second with
+    /// nothing moving; it then holds until [`Notice::Moving`].
+    Waits(Waits),
+    /// Something has moved since the rank said that it was stalled.
+    Moving,
+    /// Every rank has finished or is lost, so this rank's exit is no news to its peers.
+    Finished,
+    /// A record from a newer program.
+    #[serde(other)]
+    Unknown,
+}
+
+/// What one rank is waiting for.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Waits {
+    /// For how long the rank has waited with nothing moving, or `None` if it is not stalled.
+    pub stalled_ms: Option<u64>,
+    /// Its unfinished operations, oldest first. A long list is cut short.
+    pub waits: Vec<Wait>,
+}
+
+/// One unfinished operation.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Wait {
+    /// The call: `recv(from 1, tag 7) on world`.
+    pub call: String,
+    /// Where it was made, as `file:line`, or empty.
+    pub site: String,
+    /// The world ranks that it waits for.
+    pub peers: Vec<usize>,
+    /// A queued message that almost matches: `a message from rank 1 with tag 8 is queued`.
+    pub near_miss: Option<String>,
+}
+
+/// Writes a record as a line.
+pub fn encode(record: &impl Serialize) -> Vec<u8> {
+    let mut line = serde_json::to_vec(record).expect("records have only text keys");
+    line.push(b'\n');
+    line
+}
+
+/// Reads a record from a line.
+///
+/// # Errors
+/// If the line is not a record. A record of an unknown kind is no error.
+pub fn decode<T: DeserializeOwned>(line: &[u8]) -> serde_json::Result<T> {
+    serde_json::from_slice(line)
+}

@@ -1,0 +1,3 @@
+//! The internal message engine of Rankwire.
+
+pub mod control;

@@ -1,0 +1,1 @@
+//! Workloads built on Rankwire.
