@@ -1,1 +1,3 @@
 //! Workloads built on Rankwire.
+
+pub mod output;
