@@ -1,0 +1,185 @@
+//! The flags that every command takes to describe its job.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::ValueEnum;
+use serde::{Deserialize, Serialize};
+
+/// Where and how a job runs. A flag overrides the config file.
+#[derive(clap::Args, Clone, Debug)]
+#[command(next_help_heading = "Job")]
+#[group(id = "job-flags")]
+pub struct Flags {
+    /// How many ranks [default: the hosts' slots, or this machine's cores]
+    #[arg(short = 'n', long, value_name = "RANKS")]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=MAX_RANKS as i64))]
+    pub ranks: Option<u32>,
+    /// Hosts and their slots, such as node[01-08]:2,big:16
+    #[arg(long, value_name = "LIST", conflicts_with_all = ["hostfile", "config"])]
+    pub hosts: Option<String>,
+    /// An Open MPI or MPICH hostfile
+    #[arg(long, value_name = "FILE", conflicts_with = "config")]
+    pub hostfile: Option<PathBuf>,
+    /// A cluster's description, like deploy/cluster8.toml
+    #[arg(long, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    /// The most hosts that a list may expand to
+    #[arg(long, value_name = "COUNT", default_value_t = 4096)]
+    pub max_hosts: usize,
+    /// The order in which ranks go to hosts [default: slot]
+    #[arg(long, value_name = "BY")]
+    pub place: Option<Place>,
+    /// Pin each rank to a part of its host [default: none]
+    #[arg(long, value_name = "TO")]
+    pub bind: Option<Bind>,
+    /// Print where each rank would run, and start nothing
+    #[arg(long)]
+    pub dry_run: bool,
+
+    /// Set a variable for the ranks, or pass on its value here
+    #[arg(short = 'x', long = "env", value_name = "NAME[=VALUE]")]
+    pub env: Vec<OsString>,
+    /// The ranks' working directory; ~ is the home on each host [default: this one]
+    #[arg(long, value_name = "DIR")]
+    pub workdir: Option<PathBuf>,
+    /// Start each rank under this command, such as 'perf record -o perf.{rank}'
+    #[arg(long, value_name = "CMD")]
+    pub wrapper: Option<String>,
+    /// The command that logs in to a host [default: ssh]
+    #[arg(long, value_name = "CMD")]
+    pub ssh: Option<String>,
+    /// Copy a file or folder into $RANKWIRE_SHIPPED on every host
+    #[arg(long, value_name = "PATH")]
+    pub ship: Vec<PathBuf>,
+    /// Run the hosts' own copy of the program
+    #[arg(long)]
+    pub no_ship: bool,
+    /// Every host can open this machine's paths
+    #[arg(long)]
+    pub shared_fs: bool,
+
+    /// How ranks reach each other [default: auto]
+    #[arg(long, value_name = "LINK")]
+    pub transport: Option<Transport>,
+    /// Use only these interfaces or subnets, such as eth1 or 10.1.0.0/16
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    pub network: Vec<String>,
+    /// Use only these UDP ports, such as 47000-47100
+    #[arg(long, value_name = "RANGE")]
+    pub ports: Option<Ports>,
+
+    /// Start each line of output with its rank
+    #[arg(long)]
+    pub tag_output: bool,
+    /// Also write each rank's output to DIR/rank-N.log
+    #[arg(long, value_name = "DIR")]
+    pub output_dir: Option<PathBuf>,
+    /// Write the job's trace to this file
+    #[arg(long, value_name = "FILE")]
+    pub trace: Option<PathBuf>,
+    /// Send the job's trace to this OpenTelemetry collector
+    #[arg(long, value_name = "URL")]
+    pub otlp: Option<String>,
+
+    /// Let the other ranks carry on when one is lost
+    #[arg(long)]
+    pub keep_going: bool,
+    /// Give up on a silent rank or host after this long; 0 never does [default: 10]
+    #[arg(long, value_name = "SECONDS")]
+    pub peer_timeout: Option<Seconds>,
+    /// Give up on a login, or on ranks that have not joined, after this long [default: 60]
+    #[arg(long, value_name = "SECONDS")]
+    pub start_timeout: Option<Seconds>,
+    /// End the job when every rank has waited this long with nothing moving
+    #[arg(long, value_name = "SECONDS")]
+    pub stall_timeout: Option<Seconds>,
+}
+
+/// The most ranks in a job.
+pub const MAX_RANKS: usize = 1 << 16;
+
+/// The order in which ranks go to hosts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Place {
+    /// Fill each host's slots before the next host's
+    #[default]
+    Slot,
+    /// One rank to each host in turn
+    Node,
+}
+
+/// What a rank is pinned to.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Bind {
+    /// Leave it to the kernel
+    #[default]
+    None,
+    /// One core, with its hardware threads
+    Core,
+    /// The cores of one NUMA node
+    Numa,
+}
+
+/// How ranks reach each other.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Transport {
+    /// Shared memory within a host, QUIC between hosts
+    Auto,
+    /// QUIC everywhere
+    Quic,
+}
+
+/// A range of UDP ports, both ends included.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Ports(pub u16, pub u16);
+
+impl std::str::FromStr for Ports {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (first, last) = text.split_once('-').unwrap_or((text, text));
+        match (first.trim().parse(), last.trim().parse()) {
+            (Ok(first), Ok(last)) if 0 < first && first <= last => Ok(Self(first, last)),
+            _ => Err(format!("`{text}` is not a range of ports such as 47000-47100")),
+        }
+    }
+}
+
+impl TryFrom<String> for Ports {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
+}
+
+/// A timeout, where zero means none.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(try_from = "f64")]
+pub struct Seconds(pub Duration);
+
+impl TryFrom<f64> for Seconds {
+    type Error = String;
+
+    fn try_from(seconds: f64) -> Result<Self, String> {
+        if (0.0..=1e9).contains(&seconds) {
+            Ok(Self(Duration::from_secs_f64(seconds)))
+        } else {
+            Err(format!("{seconds} is not between 0 and a billion seconds"))
+        }
+    }
+}
+
+impl std::str::FromStr for Seconds {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        text.parse::<f64>().map_err(|_| format!("`{text}` is not a number of seconds"))?.try_into()
+    }
+}
