@@ -1,9 +1,15 @@
 //! The `rankwire` command.
 
-#[allow(dead_code)]
+mod agent;
 mod commands;
-#[allow(dead_code)]
+mod digest;
+mod frames;
+#[allow(dead_code)] // Until the built-in commands use it.
 mod job;
+mod launch;
+mod process;
+mod protocol;
+mod supervisor;
 
 use std::fmt;
 use std::io::Write;
@@ -31,10 +37,14 @@ impl fmt::Display for Usage {
 
 impl std::error::Error for Usage {}
 
+/// Prints an error. With standard error closed, the exit status is all that can be said.
+fn complain(text: &str) {
+    let _ = writeln!(std::io::stderr(), "rankwire: {text}");
+}
+
 fn main() -> ExitCode {
     Cli::parse().command.run().unwrap_or_else(|error| {
-        // With standard error closed, the status is all that can be said.
-        let _ = writeln!(std::io::stderr(), "rankwire: {error:#}");
+        complain(&format!("{error:#}"));
         ExitCode::from(if error.is::<Usage>() { 2 } else { 1 })
     })
 }

@@ -1,7 +1,9 @@
 //! The subcommands, one to a file.
 
+mod check;
 mod run;
 
+use std::io::{self, Write};
 use std::process::ExitCode;
 
 /// What to do.
@@ -9,6 +11,10 @@ use std::process::ExitCode;
 pub enum Command {
     /// Run a program as the ranks of one job
     Run(run::Args),
+    /// Test that the hosts can run a job and reach each other
+    Check(check::Args),
+    #[command(hide = true)]
+    Agent(crate::agent::Args),
 }
 
 impl Command {
@@ -16,6 +22,16 @@ impl Command {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         match self {
             Self::Run(args) => args.run(),
+            Self::Check(args) => args.run(),
+            Self::Agent(args) => args.run(),
         }
+    }
+}
+
+/// Prints a command's result. A reader that has left ends the command quietly.
+fn print(text: &str) -> anyhow::Result<ExitCode> {
+    match io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(ExitCode::from(141)),
+        written => Ok(written.map(|()| ExitCode::SUCCESS)?),
     }
 }

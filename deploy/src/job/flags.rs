@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::ValueEnum;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
 /// Where and how a job runs. A flag overrides the config file.
 #[derive(clap::Args, Clone, Debug)]
@@ -56,6 +56,9 @@ pub struct Flags {
     /// Run the hosts' own copy of the program
     #[arg(long)]
     pub no_ship: bool,
+    /// Where each host keeps what is shipped to it [default: ~/.cache/rankwire]
+    #[arg(long, value_name = "DIR")]
+    pub cache: Option<String>,
     /// Every host can open this machine's paths
     #[arg(long)]
     pub shared_fs: bool,
@@ -112,7 +115,7 @@ pub enum Place {
 }
 
 /// What a rank is pinned to.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub enum Bind {
     /// Leave it to the kernel

@@ -1,0 +1,226 @@
+//! The agent: the one process on each host that starts its ranks, relays what they say, and sees
+//! that none outlives the job. It makes no decision about the job.
+//!
+//! The launcher's own machine has one too. That way even a launcher killed by SIGKILL leaves a
+//! process behind that sees its input end and clears up.
+
+mod cache;
+mod family;
+mod pinning;
+mod relay;
+mod start;
+mod survey;
+
+use std::collections::HashMap;
+use std::io::{self, Write};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use cache::Cache;
+use family::{Ending, Family};
+use relay::Relay;
+use rustix::process::Signal;
+use start::Starter;
+use survey::Survey;
+use tokio::net::unix::pipe;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::oneshot;
+
+use crate::frames::{self, Reader, Sender};
+use crate::protocol::{Down, Exit, MARK, Up};
+
+/// Serves a launcher on standard input and output.
+#[derive(clap::Args)]
+pub struct Args {
+    /// The folder for shipped files
+    cache: PathBuf,
+}
+
+impl Args {
+    pub fn run(self) -> anyhow::Result<ExitCode> {
+        crate::process::allow_many_files();
+        writeln!(io::stdout(), "\n{MARK}agent {}", env!("CARGO_PKG_VERSION"))?;
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        runtime.block_on(serve(Cache::new(from_home(&self.cache))))?;
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+async fn serve(cache: Cache) -> anyhow::Result<()> {
+    // sshd gives pipes or sockets, depending on its build. Both read and write alike.
+    let input = pipe::Receiver::from_owned_fd_unchecked(nonblocking(io::stdin().as_fd())?)?;
+    let output = pipe::Sender::from_owned_fd_unchecked(nonblocking(io::stdout().as_fd())?)?;
+    let mut down = Reader::new(input);
+    let (up, writer) = Sender::spawn(output);
+    let mut children = signal(SignalKind::child())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut hangup = signal(SignalKind::hangup())?;
+    let mut beats = frames::beats();
+    let mut agent = Agent {
+        relay: Relay::new(up.clone()),
+        family: Family::adopt_orphans().context("cannot watch over the ranks' children")?,
+        up,
+        cache,
+        starter: None,
+        survey: None,
+        running: HashMap::new(),
+        patience: None,
+        paused: false,
+        ending: None,
+    };
+
+    let mut connected = true;
+    loop {
+        let cleared = agent.ending.as_mut().is_some_and(|ending| ending.advance(&agent.family));
+        if cleared {
+            agent.reap();
+            agent.running.clear();
+            agent.relay.drain();
+            if !connected {
+                return Ok(());
+            }
+        }
+        let starting = agent.starter.as_ref().is_some_and(Starter::has_more);
+        let poll = tokio::time::sleep(Duration::from_millis(20));
+        tokio::select! {
+            frame = down.next(), if connected => match frame {
+                Ok((head, body)) => agent.obey(head, body),
+                Err(_) => connected = false,
+            },
+            _ = beats.tick() => {
+                agent.up.send(Up::Alive);
+                connected &= agent.paused || !down.out_of_patience(agent.patience);
+            }
+            _ = children.recv() => agent.reap(),
+            _ = terminate.recv() => connected = false,
+            _ = hangup.recv() => connected = false,
+            () = tokio::task::yield_now(), if starting => agent.start_next(),
+            () = poll, if agent.ending.is_some() && !cleared => {}
+            () = agent.relay.finished(), if cleared => break,
+        }
+        if !connected {
+            agent.end(Signal::TERM);
+        }
+    }
+    agent.up.send(Up::Done);
+    let patience = agent.patience.unwrap_or(Duration::MAX);
+    drop(agent);
+    // The last output may take long on a slow link, but the launcher's beats still come.
+    tokio::select! {
+        _ = writer => {}
+        () = async { while let Ok(Ok(_)) = tokio::time::timeout(patience, down.next()).await {} } => {}
+    }
+    Ok(())
+}
+
+struct Agent {
+    up: Sender<Up>,
+    cache: Cache,
+    family: Family,
+    relay: Relay,
+    starter: Option<Starter>,
+    survey: Option<Survey>,
+    /// Where to report each rank's exit, by process id.
+    running: HashMap<u32, oneshot::Sender<Exit>>,
+    patience: Option<Duration>,
+    paused: bool,
+    ending: Option<Ending>,
+}
+
+impl Agent {
+    fn obey(&mut self, head: Down, body: Vec<u8>) {
+        if let Err(error) = self.try_obey(head, body) {
+            self.fault(&error);
+        }
+    }
+
+    fn try_obey(&mut self, head: Down, body: Vec<u8>) -> anyhow::Result<()> {
+        match head {
+            Down::Beat { sent_ns, patience_ms } => {
+                self.patience = patience_ms.map(Duration::from_millis);
+                self.up.send(Up::Clock { sent_ns, host_ns: frames::clock_ns() });
+            }
+            Down::Offer(bundle) => {
+                self.up.send(if self.cache.offer(bundle)? { Up::Stored } else { Up::Want });
+            }
+            Down::Store => {
+                let whole = self.cache.store(&body)?;
+                self.up.send(if whole { Up::Stored } else { Up::Taken { bytes: body.len() } });
+            }
+            Down::Prepare(plan) => {
+                self.starter = Some(Starter::new(*plan, &self.cache)?);
+                self.up.send(Up::Ready);
+            }
+            Down::Start => self.starter.iter_mut().for_each(Starter::release),
+            Down::Order { to } => self.relay.order(to, Arc::from(body)),
+            Down::Input => self.relay.input(body),
+            Down::Written { stream, bytes } => self.relay.written(stream, bytes),
+            Down::Pause(paused) => {
+                self.paused = paused;
+                self.family.signal(if paused { Signal::STOP } else { Signal::CONT });
+            }
+            Down::End { signal } => {
+                self.end(Signal::from_named_raw(signal).unwrap_or(Signal::KILL))
+            }
+            Down::Survey { token, network, ports } => {
+                let (survey, facts) = Survey::open(token, &network, ports)?;
+                self.survey = Some(survey);
+                self.up.send(Up::Facts(facts));
+            }
+            Down::Probe(targets) => {
+                self.survey.as_mut().context("no survey is open")?.probe(targets, self.up.clone());
+            }
+        }
+        Ok(())
+    }
+
+    /// Ranks start one to a turn of the loop, so that hundreds of them do not hold up the beats.
+    fn start_next(&mut self) {
+        let Some(starter) = &mut self.starter else { return };
+        let started = starter.start_next().and_then(|rank| Ok((rank.pid, self.relay.add(rank)?)));
+        match started {
+            Ok((pid, exit)) => drop(self.running.insert(pid, exit)),
+            Err(error) => {
+                self.starter = None;
+                self.fault(&error);
+            }
+        }
+    }
+
+    fn fault(&self, error: &anyhow::Error) {
+        let status = error.downcast_ref::<start::CannotRun>().map_or(1, |error| error.status);
+        self.up.send(Up::Fault { message: format!("{error:#}"), status });
+    }
+
+    fn reap(&mut self) {
+        while let Some((pid, exit)) = self.family.reap() {
+            if let Some(report) = self.running.remove(&pid) {
+                let _ = report.send(exit);
+            }
+        }
+    }
+
+    fn end(&mut self, signal: Signal) {
+        self.starter = None;
+        if self.ending.is_none() || signal == Signal::KILL {
+            self.ending = Some(Ending::new(signal, self.running.is_empty()));
+        }
+    }
+}
+
+fn nonblocking(descriptor: BorrowedFd<'_>) -> io::Result<OwnedFd> {
+    rustix::io::ioctl_fionbio(descriptor, true)?;
+    descriptor.try_clone_to_owned()
+}
+
+/// Reads a leading `~` as this host's home.
+fn from_home(path: &Path) -> PathBuf {
+    match (path.strip_prefix("~"), std::env::home_dir()) {
+        (Ok(rest), Some(home)) => home.components().chain(rest.components()).collect(),
+        _ => std::path::absolute(path).unwrap_or_else(|_| path.to_owned()),
+    }
+}

@@ -1,0 +1,220 @@
+//! How a built-in workload runs: this same program, with the same arguments, is both the launcher
+//! and every rank. When something else has started the ranks, rank 0 does the launcher's part.
+
+mod progress;
+
+use std::io::{self, Read, Write};
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Command, ExitCode};
+
+use anyhow::{Context, ensure};
+use indicatif::ProgressDrawTarget;
+use rankwire::{BoxError, Buffer, Comm};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::job::Flags;
+use crate::launch::{self, Launch, duplicate};
+
+/// The variable that carries a [`Briefing`].
+const BRIEF: &str = "RANKWIRE_BRIEF";
+/// Linux allows a variable 128 KiB.
+const MAX_BRIEF: usize = 127 << 10;
+
+type Commit = Box<dyn FnOnce() -> anyhow::Result<()>>;
+
+/// What a command may know of its job before the ranks start.
+pub struct Site {
+    /// Whether every rank can open the user's paths.
+    pub shares_files: bool,
+    pub ranks: usize,
+}
+
+/// What a command has made ready, in the place where the user's paths are.
+pub struct Setup<B> {
+    brief: B,
+    input: Option<Box<dyn Read + Send>>,
+    output: Option<Box<dyn Write + Send>>,
+    needs_workdir: bool,
+    commit: Option<Commit>,
+}
+
+impl<B> Setup<B> {
+    /// `brief` reaches every rank.
+    pub fn new(brief: B) -> Self {
+        Self { brief, input: None, output: None, needs_workdir: false, commit: None }
+    }
+
+    /// Gives rank 0 this to read, instead of standard input.
+    pub fn input(self, input: impl Read + Send + 'static) -> Self {
+        Self { input: Some(Box::new(input)), ..self }
+    }
+
+    /// Sends what rank 0 writes here, instead of to standard output.
+    pub fn output(self, output: impl Write + Send + 'static) -> Self {
+        Self { output: Some(Box::new(output)), ..self }
+    }
+
+    /// Declares a path that ranks open themselves. Only a relative one needs the working directory.
+    pub fn opens(self, path: impl AsRef<Path>) -> Self {
+        Self { needs_workdir: self.needs_workdir || path.as_ref().is_relative(), ..self }
+    }
+
+    /// Runs once the job has succeeded and the output is flushed and dropped. Otherwise it is
+    /// only dropped.
+    pub fn commit(self, commit: impl FnOnce() -> anyhow::Result<()> + 'static) -> Self {
+        Self { commit: Some(Box::new(commit)), ..self }
+    }
+}
+
+/// What one rank of a command is given. Ranks other than 0 read nothing and write to nowhere.
+pub struct Rank<B> {
+    pub brief: B,
+    pub input: Box<dyn Read + Send>,
+    /// Unbuffered.
+    pub output: Box<dyn Write + Send>,
+    /// Hidden unless this is rank 0 and the user's standard error is a terminal.
+    pub progress: ProgressDrawTarget,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Briefing<B> {
+    brief: B,
+    /// The width of the user's terminal, if standard error is one.
+    columns: Option<u16>,
+}
+
+/// Runs `prepare` once, where the user's paths are, and then `body` on every rank.
+pub fn run<B: Serialize + DeserializeOwned>(
+    job: &Flags,
+    prepare: impl FnOnce(&Site) -> anyhow::Result<Setup<B>>,
+    body: impl AsyncFnOnce(Comm, Rank<B>) -> Result<(), BoxError>,
+) -> anyhow::Result<ExitCode> {
+    if let Ok(briefing) = std::env::var(BRIEF) {
+        let briefing = serde_json::from_str(&briefing).context(BRIEF)?;
+        Ok(rankwire::run(async move |world| {
+            let rank = Rank::new(&world, briefing, None, None)?;
+            body(world, rank).await
+        }))
+    } else if is_rank() && !job.dry_run {
+        run_without_launcher(job, prepare, body)
+    } else {
+        run_launcher(job, prepare)
+    }
+}
+
+fn run_launcher<B: Serialize>(
+    job: &Flags,
+    prepare: impl FnOnce(&Site) -> anyhow::Result<Setup<B>>,
+) -> anyhow::Result<ExitCode> {
+    let mut settings = job.settings()?;
+    if job.dry_run {
+        return super::print(&settings.describe());
+    }
+    // A result that lacks one rank's share must never be committed.
+    settings.keep_going = false;
+    let shares_files = settings.shares_files();
+    if shares_files {
+        // The ranks open the launcher's paths, so they must start from the same place.
+        settings.workdir = None;
+    }
+    let Setup { brief, input, output, needs_workdir, commit } =
+        prepare(&Site { shares_files, ranks: settings.size })?;
+    let briefing = serde_json::to_string(&Briefing { brief, columns: progress::columns() })?;
+    ensure!(briefing.len() <= MAX_BRIEF, "there are too many files for one job");
+    settings.env.insert(BRIEF.into(), briefing.into());
+    let args = std::env::args_os().skip(1).collect();
+    let status =
+        launch::run(&settings, Launch { program: None, args, needs_workdir, input, output })?;
+    commit.filter(|_| status == 0).map_or(Ok(()), |commit| commit())?;
+    Ok(status.into())
+}
+
+fn run_without_launcher<B: Serialize + DeserializeOwned>(
+    job: &Flags,
+    prepare: impl FnOnce(&Site) -> anyhow::Result<Setup<B>>,
+    body: impl AsyncFnOnce(Comm, Rank<B>) -> Result<(), BoxError>,
+) -> anyhow::Result<ExitCode> {
+    // The runtime takes its settings from variables, which a process cannot safely set for itself.
+    let (env, shares_files) = job.for_rank()?;
+    if env.iter().any(|(name, value)| std::env::var_os(name).as_ref() != Some(value)) {
+        let mut again = Command::new(std::env::current_exe()?);
+        return Err(again.args(std::env::args_os().skip(1)).envs(env).exec().into());
+    }
+    Ok(rankwire::run(async move |mut world| {
+        let site = Site { shares_files, ranks: world.size() };
+        let setup = (world.rank() == 0).then(|| prepare(&site)).transpose();
+        let (mut briefing, mut input, mut output, mut commit) = (None, None, None, None);
+        if let Some(setup) = setup.map_err(|error| format!("{error:#}"))? {
+            let mine = Briefing { brief: setup.brief, columns: progress::columns() };
+            briefing = Some(Buffer::from(serde_json::to_vec(&mine)?));
+            (input, output, commit) = (setup.input, setup.output, setup.commit);
+        }
+        let briefing = serde_json::from_slice(&world.bcast(0, briefing).await?)?;
+        let mut everyone = world.dup().await?;
+        let mut rank = Rank::new(&world, briefing, input, output)?;
+        let output = Shared::new(rank.output);
+        rank.output = Box::new(output.clone());
+        body(world, rank).await?;
+        output.close()?;
+        everyone.barrier().await?;
+        Ok(commit.map_or(Ok(()), |commit| commit()).map_err(|error| format!("{error:#}"))?)
+    }))
+}
+
+/// Whether something else has started this process as a rank. A half-set environment counts, so
+/// that joining reports it. The script of a Slurm batch job has a rank's number but is in no step.
+fn is_rank() -> bool {
+    let tasks = std::env::var("SLURM_STEP_NUM_TASKS").is_ok_and(|tasks| tasks != "1");
+    let names = ["RANKWIRE_RANK", "RANKWIRE_SIZE", "RANKWIRE_RENDEZVOUS"];
+    tasks || names.iter().any(|name| std::env::var_os(name).is_some())
+}
+
+impl<B> Rank<B> {
+    fn new(
+        world: &Comm,
+        Briefing { brief, columns }: Briefing<B>,
+        input: Option<Box<dyn Read + Send>>,
+        output: Option<Box<dyn Write + Send>>,
+    ) -> io::Result<Self> {
+        if world.rank() != 0 {
+            let (input, output) = (Box::new(io::empty()), Box::new(io::sink()));
+            return Ok(Self { brief, input, output, progress: ProgressDrawTarget::hidden() });
+        }
+        Ok(Self {
+            brief,
+            input: input.unwrap_or(Box::new(duplicate(io::stdin())?)),
+            output: output.unwrap_or(Box::new(duplicate(io::stdout())?)),
+            progress: progress::target(columns),
+        })
+    }
+}
+
+/// An output that a body is given, and that must still be flushed after the body has dropped it.
+#[derive(Clone)]
+struct Shared(std::sync::Arc<std::sync::Mutex<Box<dyn Write + Send>>>);
+
+impl Shared {
+    fn new(output: Box<dyn Write + Send>) -> Self {
+        Self(std::sync::Arc::new(output.into()))
+    }
+
+    fn close(mut self) -> io::Result<()> {
+        self.flush()
+    }
+
+    fn lock(&self) -> std::sync::MutexGuard<'_, Box<dyn Write + Send>> {
+        self.0.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+    }
+}
+
+impl Write for Shared {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.lock().write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.lock().flush()
+    }
+}

@@ -1,0 +1,124 @@
+//! `rankwire check`: can each host take part in a job, and can each pair talk?
+
+mod report;
+
+use std::net::SocketAddr;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use report::{Findings, Outcome};
+use tokio::sync::{Barrier, watch};
+use tokio::task::JoinSet;
+
+use crate::job::{Placed, Ports, Settings};
+use crate::launch::{self, Connector, Link};
+use crate::protocol::{Down, Plan, Target, Up};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    job: crate::job::Flags,
+}
+
+/// What the hosts' tasks share.
+struct Check {
+    settings: Settings,
+    connector: Connector,
+    /// Each host's addresses, as they become known.
+    targets: watch::Sender<Vec<Target>>,
+    /// All hosts pass this before probing, and again before closing their ports.
+    together: Barrier,
+}
+
+impl Args {
+    pub fn run(self) -> anyhow::Result<ExitCode> {
+        let mut settings = self.job.cluster()?;
+        if self.job.dry_run {
+            return super::print(&settings.describe());
+        }
+        let count = settings.hosts.len();
+        if count == 1 && settings.network.is_empty() {
+            settings.network.push("lo".into());
+        }
+        // The tokens only tell these hosts apart, from each other and from another check's.
+        let first = crate::frames::clock_ns() as u64;
+        let targets = (first..).take(count).map(|token| Target { token, addresses: Vec::new() });
+        let check = Arc::new(Check {
+            connector: Connector::new(&settings)?,
+            targets: watch::Sender::new(targets.collect()),
+            together: Barrier::new(count),
+            settings,
+        });
+        let mut outcomes = launch::block_on(async {
+            let tasks: JoinSet<_> = (0..count).map(|host| check.clone().examine(host)).collect();
+            tasks.join_all().await
+        })?;
+        outcomes.sort_by_key(|(host, _)| *host);
+        let outcomes: Vec<Outcome> = outcomes.into_iter().map(|(_, outcome)| outcome).collect();
+        let findings = Findings::new(&check.settings, &outcomes);
+        let printed = super::print(&findings.text)?;
+        Ok(if findings.faults == 0 { printed } else { ExitCode::FAILURE })
+    }
+}
+
+impl Check {
+    async fn examine(self: Arc<Self>, host: usize) -> (usize, Outcome) {
+        let mut outcome = Outcome::default();
+        let placed = &self.settings.hosts[host];
+        let mut link = match self.connector.connect(placed, Vec::new()).await {
+            Ok(link) => Some(link),
+            Err(refusal) => {
+                outcome.refusal = Some(refusal);
+                None
+            }
+        };
+        if let Some(link) = &mut link {
+            link.down.send(Down::Prepare(Box::new(self.plan(placed))));
+            outcome.workdir = link.answer().await.err();
+            let token = self.targets.borrow()[host].token;
+            let ports = self.settings.ports.map(|Ports(first, last)| (first, last));
+            link.down.send(Down::Survey { token, network: self.settings.network.clone(), ports });
+            match link.answer().await {
+                Ok(Up::Facts(facts)) => {
+                    let addresses =
+                        facts.interfaces.iter().map(|i| SocketAddr::new(i.address, facts.port));
+                    self.targets
+                        .send_modify(|targets| targets[host].addresses = addresses.collect());
+                    outcome.facts = Some(facts);
+                }
+                other => outcome.fault = other.err(),
+            }
+        }
+        self.wait_for_all(link.as_mut()).await;
+        if let (Some(link), Some(_)) = (&mut link, &outcome.facts) {
+            link.down.send(Down::Probe(self.targets.borrow().clone()));
+            match link.answer().await {
+                Ok(Up::Reach(routes)) => outcome.routes = routes,
+                other => outcome.fault = other.err(),
+            }
+        }
+        self.wait_for_all(link.as_mut()).await;
+        outcome.clock = link.and_then(|link| link.clock);
+        (host, outcome)
+    }
+
+    /// Keeps the link's beat going meanwhile.
+    async fn wait_for_all(&self, link: Option<&mut Link>) {
+        let beat = async {
+            if let Some(link) = link {
+                while link.next().await.is_ok() {}
+            }
+            std::future::pending().await
+        };
+        tokio::select! {
+            _ = self.together.wait() => {}
+            () = beat => {}
+        }
+    }
+
+    /// A plan with no ranks, which tries the working directory that `rankwire run` would use.
+    fn plan(&self, placed: &Placed) -> Plan {
+        let workdir = self.settings.workdir.clone().or_else(|| launch::working_directory().ok());
+        Plan { host: placed.host.name.clone(), workdir: workdir.map(Into::into), ..Plan::default() }
+    }
+}

@@ -1,0 +1,181 @@
+//! Puts a check's results into tables, and a remedy beside each fault.
+
+use std::fmt::Write;
+
+use crate::job::{Placed, Ports, Settings};
+use crate::launch::{Clock, Refusal, Stage};
+use crate::protocol::{Facts, Interface, Route};
+
+/// With a smaller receive buffer, a fast sender's bursts are dropped.
+const GOOD_BUFFER: usize = 4 << 20;
+/// QUIC's 1200 bytes, with the headers of UDP and IPv4.
+const LEAST_MTU: u32 = 1228;
+const GOOD_CLOCK_NS: i64 = 100_000_000;
+
+/// What was learnt of one host.
+#[derive(Default)]
+pub struct Outcome {
+    pub refusal: Option<Refusal>,
+    /// Why the working directory cannot be used.
+    pub workdir: Option<String>,
+    /// Why the survey or the probes could not be made.
+    pub fault: Option<String>,
+    pub facts: Option<Facts>,
+    pub clock: Option<Clock>,
+    /// How it reached each host. Empty if it did not try.
+    pub routes: Vec<Option<Route>>,
+}
+
+pub struct Findings {
+    pub text: String,
+    pub faults: usize,
+}
+
+impl Findings {
+    pub fn new(settings: &Settings, outcomes: &[Outcome]) -> Self {
+        let names: Vec<&str> = settings.hosts.iter().map(|placed| &*placed.host.name).collect();
+        let mut hosts = vec![words(["host", "ssh", "binary", "address", "mtu", "buffer", "clock"])];
+        let mut pairs = vec![words([""].into_iter().chain(names.iter().copied()))];
+        let (mut faults, mut warnings) = (Notes::default(), Notes::default());
+        for (host, (placed, outcome)) in settings.hosts.iter().zip(outcomes).enumerate() {
+            let (name, interface) = (names[host], proven(host, outcomes));
+            hosts.push(host_row(placed, outcome, interface));
+            faults.add(name, outcome.refusal.as_ref().map(|refusal| refusal.message.clone()));
+            faults.add(name, outcome.fault.clone());
+            faults.add(name, interface.and_then(mtu_fault));
+            faults.add(name, ports_fault(settings.ports, placed));
+            warnings.add(name, outcome.workdir.clone());
+            warnings.add(name, outcome.facts.as_ref().and_then(buffer_warning));
+            warnings.add(name, outcome.clock.and_then(clock_warning));
+
+            let mut row = vec![name.to_owned()];
+            let mut unreached = Vec::new();
+            for (peer, other) in outcomes.iter().enumerate() {
+                row.push(match outcome.routes.get(peer).filter(|_| !other.routes.is_empty()) {
+                    Some(Some(route)) => route.round_trip_us.to_string(),
+                    Some(None) => {
+                        unreached.push(names[peer]);
+                        "FAIL".into()
+                    }
+                    None => "-".into(),
+                });
+            }
+            pairs.push(row);
+            faults.add(name, udp_fault(&unreached, settings.ports));
+        }
+
+        let mut text = table(&hosts);
+        if outcomes.iter().any(|outcome| !outcome.routes.is_empty()) {
+            let _ = write!(
+                text,
+                "\nUDP round trips in microseconds, from row to column:\n{}",
+                table(&pairs)
+            );
+        }
+        text.push('\n');
+        warnings.write("warning", &mut text);
+        faults.write("fault", &mut text);
+        if faults.0.is_empty() {
+            text.push_str("Every host is ready.\n");
+        }
+        Self { text, faults: faults.0.len() }
+    }
+}
+
+/// Remarks, each with the hosts that it is true of.
+#[derive(Default)]
+struct Notes<'a>(Vec<(String, Vec<&'a str>)>);
+
+impl<'a> Notes<'a> {
+    fn add(&mut self, host: &'a str, note: Option<String>) {
+        let Some(note) = note else { return };
+        match self.0.iter_mut().find(|(known, _)| *known == note) {
+            Some((_, hosts)) => hosts.push(host),
+            None => self.0.push((note, vec![host])),
+        }
+    }
+
+    fn write(&self, kind: &str, text: &mut String) {
+        for (note, hosts) in &self.0 {
+            let _ = writeln!(text, "{kind}: {}: {note}", hosts.join(", "));
+        }
+    }
+}
+
+/// The interface on which another host reached this one, or else its first.
+fn proven(host: usize, outcomes: &[Outcome]) -> Option<&Interface> {
+    let interfaces = &outcomes[host].facts.as_ref()?.interfaces;
+    let others = outcomes.iter().enumerate().filter(|(peer, _)| *peer != host);
+    let mut routes = others.filter_map(|(_, other)| *other.routes.get(host)?);
+    let reached = routes.find_map(|route| interfaces.iter().find(|i| i.address == route.address));
+    reached.or(interfaces.first())
+}
+
+fn host_row(placed: &Placed, outcome: &Outcome, interface: Option<&Interface>) -> Vec<String> {
+    let (ssh, binary) = match outcome.refusal.as_ref().map(|refusal| refusal.stage) {
+        Some(Stage::Login) => ("FAIL", "-"),
+        Some(Stage::Store | Stage::Run) => ("ok", "FAIL"),
+        None => ("ok", "ok"),
+    };
+    let figures = [
+        interface.map(|interface| format!("{} ({})", interface.address, interface.name)),
+        interface.and_then(|interface| interface.mtu).map(|mtu| mtu.to_string()),
+        outcome.facts.as_ref().map(|facts| format!("{} KiB", facts.buffer >> 10)),
+        outcome.clock.map(|clock| format!("{:+.1} ms", clock.offset_ns as f64 / 1e6)),
+    ];
+    let mut row = words([&*placed.host.name, if placed.local { "here" } else { ssh }, binary]);
+    row.extend(figures.map(|figure| figure.unwrap_or_else(|| "-".into())));
+    row
+}
+
+fn udp_fault(unreached: &[&str], ports: Option<Ports>) -> Option<String> {
+    let remedy = match ports {
+        Some(Ports(first, last)) => format!("Allow UDP ports {first}-{last} between the hosts"),
+        None => {
+            "Allow UDP between the hosts, or allow a range of ports and give it as --ports".into()
+        }
+    };
+    (!unreached.is_empty()).then(|| {
+        let unreached = unreached.join(", ");
+        format!("no UDP answer from {unreached}. {remedy}; --network chooses another interface")
+    })
+}
+
+fn ports_fault(ports: Option<Ports>, placed: &Placed) -> Option<String> {
+    let (Ports(first, last), ranks) = (ports?, placed.ranks.len());
+    (usize::from(last - first) + 1 < ranks)
+        .then(|| format!("{ranks} ranks need a UDP port each. Widen the range {first}-{last}"))
+}
+
+fn mtu_fault(interface: &Interface) -> Option<String> {
+    let (mtu, name) = (interface.mtu.filter(|&mtu| mtu < LEAST_MTU)?, &interface.name);
+    Some(format!("an MTU of {mtu} is too small for QUIC. Try: ip link set {name} mtu 1280"))
+}
+
+fn buffer_warning(facts: &Facts) -> Option<String> {
+    (facts.buffer < GOOD_BUFFER).then(|| {
+        format!(
+            "small socket buffers slow large messages. Try: \
+             sysctl -w net.core.rmem_max={GOOD_BUFFER} net.core.wmem_max={GOOD_BUFFER}"
+        )
+    })
+}
+
+fn clock_warning(clock: Clock) -> Option<String> {
+    (clock.offset_ns.abs() - clock.round_trip_ns / 2 > GOOD_CLOCK_NS)
+        .then(|| "the clock is off, so times in logs will not line up. Run NTP there".into())
+}
+
+fn words<'a>(words: impl IntoIterator<Item = &'a str>) -> Vec<String> {
+    words.into_iter().map(str::to_owned).collect()
+}
+
+fn table(rows: &[Vec<String>]) -> String {
+    let width = |column: usize| rows.iter().map(|row| row[column].len()).max().unwrap_or(0);
+    let widths: Vec<usize> = (0..rows[0].len()).map(width).collect();
+    let line = |row: &Vec<String>| {
+        let cells = row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}  "));
+        cells.collect::<String>().trim_end().to_owned() + "\n"
+    };
+    rows.iter().map(line).collect()
+}

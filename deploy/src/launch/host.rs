@@ -1,0 +1,86 @@
+//! One host through a job: login, shipping, and then its frames until it is done.
+
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::link::{Clock, Link};
+use super::login::{Logins, Refusal};
+use super::ship::Cargo;
+use crate::frames::Sender;
+use crate::job::{Placed, Settings};
+use crate::protocol::{Down, Plan, Up};
+
+/// What a host's task tells the event loop.
+pub enum News {
+    /// The host waits for [`Down::Start`].
+    Ready(Sender<Down>),
+    Frame(Up, Vec<u8>),
+    Clock(Clock),
+    /// The last news: the agent has finished, or why it is out of reach or never got ready.
+    Closed(Result<(), String>),
+}
+
+/// What is shipped beside the agent.
+pub struct Freight {
+    pub program: Option<Cargo>,
+    pub extras: Option<Cargo>,
+}
+
+/// Makes links to a job's hosts.
+pub struct Connector {
+    logins: Logins,
+    start_timeout: Option<Duration>,
+    peer_timeout: Option<Duration>,
+}
+
+impl Connector {
+    pub fn new(settings: &Settings) -> anyhow::Result<Self> {
+        let Settings { ssh, start_timeout, peer_timeout, hosts, .. } = settings;
+        let ships = ssh.installed.is_none() && hosts.iter().any(|placed| !placed.local);
+        // This path stays the running build, even if a new one is written meanwhile.
+        let binary = ships.then(|| Cargo::pack(&["/proc/self/exe".into()])).transpose()?;
+        let logins = Logins::new(ssh.clone(), binary, *start_timeout);
+        Ok(Self { logins, start_timeout: *start_timeout, peer_timeout: *peer_timeout })
+    }
+
+    pub async fn connect(&self, placed: &Placed, lent: Vec<OwnedFd>) -> Result<Link, Refusal> {
+        let session = match placed.local {
+            true => self.logins.local(lent).await?,
+            false => self.logins.remote(&placed.host).await?,
+        };
+        Ok(Link::new(session, placed.local, self.start_timeout))
+    }
+}
+
+pub async fn attend(
+    connector: Arc<Connector>,
+    placed: Placed,
+    lent: Vec<OwnedFd>,
+    freight: Arc<Freight>,
+    plan: Plan,
+    tell: impl Fn(News),
+) {
+    let attended = async {
+        let mut link = connector.connect(&placed, lent).await.map_err(|refusal| refusal.message)?;
+        for cargo in freight.program.iter().filter(|_| !placed.local).chain(&freight.extras) {
+            cargo.deliver(&mut link).await?;
+        }
+        link.down.send(Down::Prepare(Box::new(plan)));
+        link.answer().await?;
+        link.patience = connector.peer_timeout;
+        link.clock.into_iter().for_each(|clock| tell(News::Clock(clock)));
+        tell(News::Ready(link.down.clone()));
+        loop {
+            match link.next().await? {
+                (Up::Done, _) => break,
+                (Up::Clock { .. }, _) => link.clock.into_iter().for_each(|c| tell(News::Clock(c))),
+                (head, body) => tell(News::Frame(head, body)),
+            }
+        }
+        link.close().await;
+        Ok(())
+    };
+    let closed = attended.await;
+    tell(News::Closed(closed));
+}

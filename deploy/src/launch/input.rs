@@ -1,0 +1,72 @@
+//! Feeds rank 0's standard input, no faster than it is taken.
+
+use std::fs::File;
+use std::io::{self, ErrorKind, IsTerminal, Read};
+use std::sync::mpsc;
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags};
+
+use super::{Event, Events};
+use crate::frames::Sender;
+use crate::protocol::{CHUNK, Down, WINDOW};
+
+/// Starts sending `source` to `host`. The host's acknowledgements go into the returned channel.
+pub fn feed(
+    mut source: Box<dyn Read + Send>,
+    host: Sender<Down>,
+    events: Events,
+) -> mpsc::Sender<usize> {
+    let (acknowledge, taken) = mpsc::channel::<usize>();
+    std::thread::spawn(move || {
+        let (mut chunk, mut in_flight) = (vec![0; CHUNK], 0_usize);
+        loop {
+            while in_flight >= WINDOW {
+                let Ok(bytes) = taken.recv() else { return };
+                in_flight = in_flight.saturating_sub(bytes);
+            }
+            match source.read(&mut chunk) {
+                Ok(0) => return host.send(Down::Input),
+                Ok(len) => {
+                    host.send_with(Down::Input, &chunk[..len]);
+                    in_flight += len;
+                }
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                // No end of input is sent, lest rank 0 take a part for the whole.
+                Err(error) => {
+                    return drop(
+                        events.send(Event::Fault(format!("cannot read the input: {error}"))),
+                    );
+                }
+            }
+        }
+    });
+    acknowledge
+}
+
+/// Whether standard input is the terminal, and some other job has it.
+pub fn in_background() -> bool {
+    rustix::termios::tcgetpgrp(io::stdin()).is_ok_and(|group| group != rustix::process::getpgrp())
+}
+
+/// The launcher's standard input. Reading a terminal from the background would stop the launcher,
+/// so this waits for the foreground instead.
+pub struct Stdin(pub File);
+
+impl Read for Stdin {
+    fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
+        // `nohup` leaves a descriptor that is open only for writing.
+        let unreadable = Some(rustix::io::Errno::BADF.raw_os_error());
+        loop {
+            rustix::event::poll(&mut [PollFd::new(&self.0, PollFlags::IN)], None)?;
+            if self.0.is_terminal() && in_background() {
+                std::thread::sleep(Duration::from_millis(200));
+                continue;
+            }
+            return match self.0.read(bytes) {
+                Err(error) if error.raw_os_error() == unreadable => Ok(0),
+                read => read,
+            };
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! The launcher's end of the connection to one agent.
+
+use std::io::ErrorKind;
+use std::time::Duration;
+
+use tokio::io::BufReader;
+use tokio::process::{Child, ChildStdout};
+use tokio::time::Interval;
+
+use super::login::{Session, Stderr};
+use super::ssh;
+use crate::frames::{self, Reader, Sender};
+use crate::protocol::{Down, Up};
+
+/// A host's clock against the launcher's.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Clock {
+    /// How far ahead the host is. It is right to within half of the round trip.
+    pub offset_ns: i64,
+    pub round_trip_ns: i64,
+}
+
+pub struct Link {
+    pub down: Sender<Down>,
+    /// For how long either end may be silent.
+    pub patience: Option<Duration>,
+    /// From the quickest beat so far.
+    pub clock: Option<Clock>,
+    up: Reader<BufReader<ChildStdout>, Up>,
+    child: Child,
+    stderr: Stderr,
+    beats: Interval,
+    /// A closed pipe is all the sign that is needed on one machine.
+    local: bool,
+}
+
+impl Link {
+    pub fn new(session: Session, local: bool, patience: Option<Duration>) -> Self {
+        let Session { child, stdin, stdout, stderr } = session;
+        let (down, up) = (Sender::spawn(stdin).0, Reader::new(stdout));
+        Self { down, patience, clock: None, up, child, stderr, beats: frames::beats(), local }
+    }
+
+    /// The next frame, or why the host is out of reach. Beats go out only while this is awaited.
+    /// A reading of the clock is passed on only if it is the best so far.
+    pub async fn next(&mut self) -> Result<(Up, Vec<u8>), String> {
+        let patience = self.patience.filter(|_| !self.local);
+        loop {
+            let frame = tokio::select! {
+                frame = self.up.next() => frame,
+                _ = self.beats.tick() => {
+                    if self.up.out_of_patience(patience) {
+                        let seconds = patience.unwrap_or_default().as_secs_f64();
+                        return Err(format!("no answer for {seconds} s"));
+                    }
+                    let patience_ms = patience.map(|patience| patience.as_millis() as u64);
+                    self.down.send(Down::Beat { sent_ns: frames::clock_ns(), patience_ms });
+                    continue;
+                }
+            };
+            match frame {
+                Ok((Up::Alive, _)) => {}
+                Ok((head @ Up::Clock { sent_ns, host_ns }, body)) => {
+                    let round_trip_ns = frames::clock_ns() - sent_ns;
+                    let best = self.clock.map_or(i64::MAX, |clock| clock.round_trip_ns);
+                    if (0..best).contains(&round_trip_ns) {
+                        let offset_ns = host_ns - sent_ns - round_trip_ns / 2;
+                        self.clock = Some(Clock { offset_ns, round_trip_ns });
+                        return Ok((head, body));
+                    }
+                }
+                Ok(frame) => return Ok(frame),
+                Err(error) if error.kind() == ErrorKind::UnexpectedEof => {
+                    return Err(ssh::last_words(&self.stderr.text().await).to_owned());
+                }
+                Err(error) => return Err(error.to_string()),
+            }
+        }
+    }
+
+    /// The answer to a request, with a fault as an error.
+    pub async fn answer(&mut self) -> Result<Up, String> {
+        loop {
+            match self.next().await.map_err(|why| format!("lost contact: {why}"))?.0 {
+                Up::Clock { .. } => {}
+                Up::Fault { message, .. } => return Err(message),
+                answer => return Ok(answer),
+            }
+        }
+    }
+
+    /// Collects a local agent that has said that it is done. An ssh is not worth waiting for.
+    pub async fn close(mut self) {
+        if self.local {
+            let _ = self.child.wait().await;
+        }
+    }
+}

@@ -1,0 +1,187 @@
+//! The launcher: gets an agent going on every host, and then carries out what the supervisor
+//! decides.
+//!
+//! No rank starts until every host is ready, so a job that cannot start has no effects and its
+//! error names every host that is at fault.
+
+mod host;
+mod input;
+mod lines;
+mod link;
+mod login;
+mod observer;
+mod output;
+mod session;
+mod ship;
+mod signals;
+mod ssh;
+
+use std::ffi::OsString;
+use std::io::{self, Read, Write};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::Context;
+pub use host::Connector;
+use host::{Freight, News};
+pub use link::{Clock, Link};
+pub use login::Refusal;
+use output::Output;
+pub use output::duplicate;
+use rustix::process::Signal;
+use session::Session;
+use ship::Cargo;
+pub use ssh::{Stage, login_words};
+use tokio::sync::mpsc;
+
+use crate::job::{Bind, Placed, Settings};
+use crate::protocol::{Pin, Plan, Program};
+
+/// What the ranks run, and what rank 0 reads and writes.
+pub struct Launch {
+    /// The user's program, or `None` for this one, whose rank 0 writes bytes rather than lines.
+    pub program: Option<OsString>,
+    pub args: Vec<OsString>,
+    /// Whether a host that lacks the working directory is at fault.
+    pub needs_workdir: bool,
+    /// Stands in for the launcher's standard input.
+    pub input: Option<Box<dyn Read + Send>>,
+    /// Stands in for the launcher's standard output, for the bytes of this program's rank 0.
+    pub output: Option<Box<dyn Write + Send>>,
+}
+
+/// Something that the event loop must act on.
+enum Event {
+    Host(usize, News),
+    Signal(Signal),
+    /// The launcher's own input or output has failed.
+    Fault(String),
+    /// Nobody reads the output any more.
+    OutputClosed,
+    /// One of the output's threads has finished.
+    Flushed,
+}
+
+type Events = mpsc::UnboundedSender<Event>;
+
+/// Runs a job to its end and gives its exit status. What went wrong in it has been printed.
+pub fn run(settings: &Settings, launch: Launch) -> anyhow::Result<u8> {
+    let mut observer = observer::for_job(settings)?;
+    let status = block_on(start(settings, launch, &mut observer))??;
+    // The job's own result counts for more than a report about it.
+    if let Some(Err(error)) = observer.map(|observer| observer.finish(status)) {
+        crate::complain(&format!("{error:#}"));
+    }
+    Ok(status)
+}
+
+/// Runs launcher code on this thread, which must outlive the children that it starts.
+pub fn block_on<T>(work: impl Future<Output = T>) -> io::Result<T> {
+    crate::process::allow_many_files();
+    Ok(tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work))
+}
+
+async fn start(
+    settings: &Settings,
+    mut launch: Launch,
+    observer: &mut Option<Box<dyn observer::Observer>>,
+) -> anyhow::Result<u8> {
+    let freight = Arc::new(freight(settings, &launch)?);
+    let connector = Arc::new(Connector::new(settings)?);
+    let mut plans = Vec::new();
+    for placed in &settings.hosts {
+        plans.push(plan(settings, &launch, &freight, placed)?);
+    }
+
+    // Rank 0 is on the first host. If that is this one, it can use the launcher's descriptors.
+    let (local, raw) = (settings.hosts[0].local, launch.program.is_none());
+    let (stdin, stdout) = (duplicate(io::stdin())?, duplicate(io::stdout())?);
+    let mut lent: Vec<OwnedFd> = Vec::new();
+    if launch.input.is_none() && local && !input::in_background() {
+        plans[0].lent_stdin = Some(stdin.as_raw_fd());
+        lent.push(stdin.into());
+    } else {
+        launch.input.get_or_insert(Box::new(input::Stdin(stdin)));
+    }
+    let lends_stdout = raw && launch.output.is_none() && local;
+    if lends_stdout {
+        plans[0].lent_stdout = Some(stdout.as_raw_fd());
+        lent.push(stdout.into());
+    } else if raw {
+        launch.output.get_or_insert(Box::new(stdout));
+    }
+
+    let (events, queue) = mpsc::unbounded_channel();
+    let output = Output::open(settings, launch.output, &events)?;
+    signals::listen(&events).context("cannot handle signals")?;
+    for (index, (placed, plan)) in settings.hosts.iter().zip(plans).enumerate() {
+        let events = events.clone();
+        let tell = move |news| drop(events.send(Event::Host(index, news)));
+        let (connector, freight, lent) = (connector.clone(), freight.clone(), lent.split_off(0));
+        tokio::spawn(host::attend(connector, placed.clone(), lent, freight, plan, tell));
+    }
+    let session = Session::new(settings, output, launch.input, lends_stdout, events, observer);
+    Ok(session.run(queue).await)
+}
+
+fn freight(settings: &Settings, launch: &Launch) -> anyhow::Result<Freight> {
+    let ships = !settings.no_ship && settings.hosts.iter().any(|placed| !placed.local);
+    let program = launch.program.as_deref().filter(|_| ships).and_then(ship::locate);
+    let program = program.filter(|program| !ship::is_system(program));
+    Ok(Freight {
+        program: program.map(|program| Cargo::pack(&[program])).transpose()?,
+        extras: (!settings.ship.is_empty()).then(|| Cargo::pack(&settings.ship)).transpose()?,
+    })
+}
+
+fn plan(
+    settings: &Settings,
+    launch: &Launch,
+    freight: &Freight,
+    placed: &Placed,
+) -> anyhow::Result<Plan> {
+    let workdir = match &settings.workdir {
+        _ if !launch.needs_workdir => None,
+        Some(dir) => Some(dir.clone()),
+        None if placed.local => None,
+        None => Some(working_directory().context("cannot name the working directory")?),
+    };
+    let program = match (&launch.program, &freight.program) {
+        (None, _) => Program::Agent,
+        (Some(_), Some(Cargo { bundle, .. })) if !placed.local => {
+            Program::Shipped { key: bundle.key.clone(), name: bundle.files[0].name.clone() }
+        }
+        // A path was typed from the launcher's folder, wherever the ranks are to run.
+        (Some(name), _) if placed.local && workdir.is_some() && !settings.no_ship => {
+            Program::Installed(ship::locate(name).map_or_else(|| name.clone(), OsString::from))
+        }
+        (Some(name), _) => Program::Installed(name.clone()),
+    };
+    Ok(Plan {
+        host: placed.host.name.clone(),
+        size: settings.size,
+        ranks: placed.ranks.clone(),
+        wrapper: settings.wrapper.clone(),
+        program,
+        args: launch.args.clone(),
+        env: settings.env.clone().into_iter().collect(),
+        workdir: workdir.map(OsString::from),
+        extras: freight.extras.as_ref().map(|extras| extras.bundle.key.clone()),
+        pin: match settings.bind {
+            Bind::None => None,
+            Bind::Core => Some(Pin::Core),
+            Bind::Numa => Some(Pin::Numa),
+        },
+        lent_stdin: None,
+        lent_stdout: None,
+    })
+}
+
+/// The shell's name for it if that is still true, since a mount may have another real path on
+/// other hosts.
+pub fn working_directory() -> io::Result<PathBuf> {
+    let real = std::env::current_dir()?;
+    let named = std::env::var_os("PWD").map(PathBuf::from).filter(|dir| dir.is_absolute());
+    Ok(named.filter(|dir| dir.canonicalize().is_ok_and(|dir| dir == real)).unwrap_or(real))
+}

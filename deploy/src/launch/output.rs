@@ -1,0 +1,221 @@
+//! Writes the ranks' output, on threads, so that a reader who pauses holds up nothing else.
+
+use std::fs::{self, File};
+use std::io::{self, IsTerminal, Write};
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::{Duration, Instant};
+
+use anyhow::Context;
+use rustix::event::{PollFd, PollFlags, Timespec};
+
+use super::lines::{Lines, Source};
+use super::{Event, Events};
+use crate::frames::Sender;
+use crate::job::Settings;
+use crate::protocol::{Down, Stream};
+
+/// How long a terminal waits for the rest of rank 0's line, which may be a prompt or a progress bar.
+const PROMPT: Duration = Duration::from_millis(40);
+
+enum Piece {
+    /// `host` is told when the bytes are written, and may then send more.
+    Bytes {
+        source: Source,
+        bytes: Vec<u8>,
+        host: Sender<Down>,
+    },
+    Words(String),
+}
+
+/// Once this is dropped, each thread writes what it has and sends [`Event::Flushed`].
+pub struct Output {
+    stdout: mpsc::Sender<Piece>,
+    stderr: mpsc::Sender<Piece>,
+    raw: Option<mpsc::Sender<Piece>>,
+    pub threads: usize,
+}
+
+impl Output {
+    /// With `raw`, rank 0's standard output goes there and is not treated as lines.
+    pub fn open(
+        settings: &Settings,
+        raw: Option<Box<dyn Write + Send>>,
+        events: &Events,
+    ) -> anyhow::Result<Self> {
+        let logs = settings.output_dir.as_ref().map(|dir| open_logs(dir, settings.size));
+        let logs = Arc::new(logs.transpose()?.unwrap_or_default());
+        let mut threads = 0;
+        let mut start = |work: Box<dyn FnOnce(mpsc::Receiver<Piece>) + Send>| {
+            let ((pieces, queue), events) = (mpsc::channel(), events.clone());
+            threads += 1;
+            std::thread::spawn(move || {
+                work(queue);
+                let _ = events.send(Event::Flushed);
+            });
+            pieces
+        };
+        let printer = |file: File| {
+            let printer = Printer {
+                patience: match (settings.size, file.is_terminal()) {
+                    (1, _) => Some(Duration::ZERO),
+                    (_, terminal) => terminal.then_some(PROMPT),
+                },
+                lines: Lines::new(Patient(file), settings.tag_output),
+                logs: logs.clone(),
+                logging: Default::default(),
+                events: events.clone(),
+            };
+            Box::new(move |queue| printer.run(&queue))
+        };
+        let (out, err) = (duplicate(io::stdout())?, duplicate(io::stderr())?);
+        // Two threads on one file would cut into each other's lines.
+        let identity = |file| rustix::fs::fstat(file).map(|stat| (stat.st_dev, stat.st_ino));
+        let merged = identity(&out)? == identity(&err)?;
+        let stdout = start(printer(out));
+        let stderr = if merged { stdout.clone() } else { start(printer(err)) };
+        let events = events.clone();
+        let raw = raw.map(|sink| start(Box::new(move |queue| copy(&queue, sink, &events))));
+        Ok(Self { stdout, stderr, raw, threads })
+    }
+
+    pub fn write(&self, source: Source, bytes: Vec<u8>, host: Sender<Down>) {
+        let queue = match (source, &self.raw) {
+            ((0, Stream::Out), Some(raw)) => raw,
+            ((_, Stream::Out), _) => &self.stdout,
+            ((_, Stream::Err), _) => &self.stderr,
+        };
+        let _ = queue.send(Piece::Bytes { source, bytes, host });
+    }
+
+    /// Prints the launcher's own words, after what the ranks have said so far.
+    pub fn say(&self, text: &str) {
+        let _ = self.stderr.send(Piece::Words(format!("rankwire: {text}")));
+    }
+}
+
+struct Printer {
+    lines: Lines<Patient>,
+    /// How long rank 0's unfinished line is held, if not until it ends.
+    patience: Option<Duration>,
+    logs: Arc<Vec<(PathBuf, Arc<File>)>>,
+    logging: std::collections::HashMap<usize, Lines<Arc<File>>>,
+    events: Events,
+}
+
+impl Printer {
+    fn run(mut self, queue: &mpsc::Receiver<Piece>) {
+        let first = [(0, Stream::Out), (0, Stream::Err)];
+        let mut due: Option<Instant> = None;
+        loop {
+            if due.take_if(|due| *due <= Instant::now()).is_some() {
+                for source in first {
+                    let written = self.lines.release(source);
+                    self.check(source, written);
+                }
+            }
+            let wait =
+                due.map_or(Duration::MAX, |due| due.saturating_duration_since(Instant::now()));
+            match queue.recv_timeout(wait) {
+                Ok(Piece::Bytes { source, bytes, host }) => {
+                    self.log(source, &bytes);
+                    let written = self.lines.push(source, &bytes);
+                    self.check(source, written);
+                    host.send(Down::Written { stream: source.1, bytes: bytes.len() });
+                }
+                Ok(Piece::Words(text)) => drop(self.lines.say(&text)),
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => break,
+            }
+            let holding = first.iter().any(|&source| self.lines.holds(source));
+            due =
+                self.patience.filter(|_| holding).map(|wait| due.unwrap_or(Instant::now() + wait));
+        }
+        // Only a host that was lost leaves streams unended, and that has been reported.
+        let _ = self.lines.release_all();
+        self.logging.values_mut().for_each(|log| drop(log.release_all()));
+    }
+
+    fn log(&mut self, source: Source, bytes: &[u8]) {
+        let Some((path, file)) = self.logs.get(source.0) else { return };
+        let log = self.logging.entry(source.0).or_insert_with(|| Lines::new(file.clone(), false));
+        if let Err(error) = log.push(source, bytes) {
+            let message = format!("cannot write {}: {error}", path.display());
+            let _ = self.events.send(Event::Fault(message));
+        }
+    }
+
+    /// A job is not ended because its diagnostics have nowhere to go.
+    fn check(&self, source: Source, written: io::Result<()>) {
+        if let (Stream::Out, Err(error)) = (source.1, written) {
+            let _ = self.events.send(failure(&error));
+        }
+    }
+}
+
+/// After an error the rest is still taken, so that the host can finish.
+fn copy(queue: &mpsc::Receiver<Piece>, mut sink: Box<dyn Write + Send>, events: &Events) {
+    let report = |error| drop(events.send(failure(&error)));
+    let mut working = true;
+    for piece in queue {
+        if let Piece::Bytes { source, bytes, host } = piece {
+            working = working && sink.write_all(&bytes).map_err(report).is_ok();
+            host.send(Down::Written { stream: source.1, bytes: bytes.len() });
+        }
+    }
+    if working {
+        sink.flush().unwrap_or_else(report);
+    }
+}
+
+fn failure(error: &io::Error) -> Event {
+    match error.kind() {
+        io::ErrorKind::BrokenPipe => Event::OutputClosed,
+        _ => Event::Fault(format!("cannot write the output: {error}")),
+    }
+}
+
+fn open_logs(dir: &Path, ranks: usize) -> anyhow::Result<Vec<(PathBuf, Arc<File>)>> {
+    fs::create_dir_all(dir).with_context(|| format!("cannot make {}", dir.display()))?;
+    let open = |rank| {
+        let path = dir.join(format!("rank-{rank}.log"));
+        let file =
+            File::create(&path).with_context(|| format!("cannot write {}", path.display()))?;
+        Ok((path, Arc::new(file)))
+    };
+    (0..ranks).map(open).collect()
+}
+
+/// A standard stream without `std`'s buffer and lock.
+pub fn duplicate(stream: impl AsFd) -> io::Result<File> {
+    stream.as_fd().try_clone_to_owned().map(File::from)
+}
+
+/// Whether standard output is a pipe that nobody reads any more.
+pub fn stdout_is_closed() -> bool {
+    let stdout = io::stdout();
+    let mut watched = [PollFd::new(&stdout, PollFlags::empty())];
+    rustix::event::poll(&mut watched, Some(&Timespec::default())) == Ok(1)
+}
+
+/// Waits for room even when another process has made the shared descriptor non-blocking.
+struct Patient(File);
+
+impl Write for Patient {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        loop {
+            match self.0.write(bytes) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                    rustix::event::poll(&mut [PollFd::new(&self.0, PollFlags::OUT)], None)?;
+                }
+                written => return written,
+            }
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

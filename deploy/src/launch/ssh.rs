@@ -1,0 +1,89 @@
+//! The ssh command for a host, and what its failures mean.
+
+use crate::job::{Host, Ssh};
+
+/// The only text that a host's login shell sees. sh, csh and fish all read it alike.
+pub const REMOTE: &str = r#"exec sh -c 'read -r s && eval "$(printf %b "$s")"'"#;
+
+/// ssh keeps the first value that it is given for an option, so these come after the user's.
+/// Nobody could answer a prompt from eight logins at once, and a terminal would mangle the bytes.
+pub const DEFAULTS: [&str; 7] =
+    ["-T", "-o", "BatchMode=yes", "-o", "ConnectTimeout=15", "-o", "RemoteCommand=none"];
+
+/// The user's part of the command, ending with the host.
+pub fn login_words(ssh: &Ssh, host: &Host) -> Vec<String> {
+    let mut words = if ssh.command.is_empty() { vec!["ssh".into()] } else { ssh.command.clone() };
+    words.extend(host.options.user.iter().flat_map(|user| ["-l".into(), user.clone()]));
+    words.extend(host.options.port.iter().flat_map(|port| ["-p".into(), port.to_string()]));
+    words.extend(ssh.options.iter().cloned());
+    words.push(host.name.clone());
+    words
+}
+
+/// The bootstrap script as the one line that [`REMOTE`] reads.
+pub fn script() -> String {
+    let lines = include_str!("bootstrap.sh").lines().map(str::trim);
+    let code = lines.filter(|line| !line.is_empty() && !line.starts_with('#'));
+    code.map(|line| line.replace('\\', r"\\") + r"\n").collect()
+}
+
+/// How far a login got.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Stage {
+    Login,
+    Store,
+    Run,
+}
+
+/// Whether sshd turned the login away only because too many were under way.
+pub fn was_throttled(stderr: &str) -> bool {
+    stderr.contains("kex_exchange_identification") || stderr.contains("Exceeded MaxStartups")
+}
+
+/// Says what went wrong and what to do, from what ssh and the host wrote.
+pub fn explain(stage: Stage, login: &[String], stderr: &str) -> String {
+    let login = shlex::try_join(login.iter().map(String::as_str)).unwrap_or_default();
+    let has = |signs: &[&str]| signs.iter().any(|sign| stderr.contains(sign));
+    let remedy = match stage {
+        Stage::Login if has(&["IDENTIFICATION HAS CHANGED"]) => {
+            "Its host key has changed. If that is expected, remove the old one: ssh-keygen -R"
+                .into()
+        }
+        Stage::Login if has(&["Host key verification failed"]) => {
+            format!("Its host key is unknown. Check and accept it once: {login} true")
+        }
+        Stage::Login if has(&["Permission denied", "authentication failures"]) => {
+            "Check the user name, load your key with ssh-add, or install it with ssh-copy-id".into()
+        }
+        Stage::Login if has(&["Could not resolve"]) => {
+            "Check the name's spelling, or give the host's address".into()
+        }
+        Stage::Login if has(&["refused", "timed out", "No route", "unreachable"]) => {
+            "Is the host up, with sshd on that port?".into()
+        }
+        Stage::Login => format!("This must work with no prompt: {login} sh -c true"),
+        Stage::Store => "Choose a folder of your own with room in it: --cache DIR".into(),
+        Stage::Run if has(&["Permission denied"]) => {
+            "Is that file system mounted noexec? Choose another: --cache DIR".into()
+        }
+        Stage::Run => format!(
+            "The host may lack this build's C library. Build on the oldest host or for a musl \
+             target, or {INSTALL}"
+        ),
+    };
+    let what = match stage {
+        Stage::Login => "cannot log in",
+        Stage::Store => "cannot store rankwire",
+        Stage::Run => "cannot run rankwire",
+    };
+    format!("{what}: {}. {remedy}", last_words(stderr))
+}
+
+/// The remedy for a host that cannot run the launcher's own binary.
+pub const INSTALL: &str = "install rankwire there and name it as `installed` under [ssh]";
+
+/// The last thing that was said, since banners and warnings come first.
+pub fn last_words(stderr: &str) -> &str {
+    let last = stderr.lines().map(str::trim).rfind(|line| !line.is_empty());
+    last.unwrap_or("the connection closed").trim_end_matches('.')
+}

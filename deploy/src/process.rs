@@ -1,0 +1,62 @@
+//! What a child process inherits, beyond what `std` can set.
+#![allow(unsafe_code)]
+
+use std::io;
+use std::os::fd::{BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use rustix::io::{Errno, FdFlags, fcntl_setfd};
+use rustix::process::{self, Resource, Signal};
+use rustix::thread::CpuSet;
+
+/// Makes the child lead a session of its own, where the terminal's signals do not reach it, and
+/// has it sent `signal` if this thread ends first.
+pub fn tether(command: &mut Command, signal: Signal) {
+    let parent = process::getpid();
+    let hook = move || {
+        process::setsid()?;
+        process::set_parent_process_death_signal(Some(signal))?;
+        if process::getppid() == Some(parent) { Ok(()) } else { Err(Errno::SRCH.into()) }
+    };
+    // SAFETY: the hook only makes system calls; it neither allocates nor locks.
+    unsafe { command.pre_exec(hook) };
+}
+
+/// Lets the child inherit `descriptor` under its present number. It closes with `command`.
+pub fn lend(command: &mut Command, descriptor: OwnedFd) {
+    // SAFETY: the hook only makes a system call; it neither allocates nor locks.
+    unsafe { command.pre_exec(move || Ok(fcntl_setfd(&descriptor, FdFlags::empty())?)) };
+}
+
+/// Confines the child to `cpus`.
+pub fn pin(command: &mut Command, cpus: CpuSet) {
+    // SAFETY: the hook only makes a system call; it neither allocates nor locks.
+    unsafe { command.pre_exec(move || Ok(rustix::thread::sched_setaffinity(None, &cpus)?)) };
+}
+
+/// Takes a descriptor that the parent lent, and keeps it from this process's own children.
+pub fn adopt(number: RawFd) -> io::Result<OwnedFd> {
+    if number <= 2 {
+        return Err(Errno::BADF.into());
+    }
+    // SAFETY: the borrow lasts for two `fcntl` calls, which only fail if the number is not open.
+    let borrowed = unsafe { BorrowedFd::borrow_raw(number) };
+    if rustix::io::fcntl_getfd(borrowed)?.contains(FdFlags::CLOEXEC) {
+        return Err(Errno::BADF.into());
+    }
+    fcntl_setfd(borrowed, FdFlags::CLOEXEC)?;
+    // SAFETY: all that this process opens is close-on-exec, so this descriptor was inherited and
+    // has no owner. It is now marked, so it cannot be adopted twice.
+    Ok(unsafe { OwnedFd::from_raw_fd(number) })
+}
+
+/// Raises the limit on open files as far as is allowed, but not so far that a child which closes
+/// every possible descriptor crawls.
+pub fn allow_many_files() {
+    let mut limit = process::getrlimit(Resource::Nofile);
+    let wanted = limit.maximum.unwrap_or(u64::MAX).min(1 << 16);
+    limit.current = limit.current.map(|current| current.max(wanted));
+    // The old limit is enough for most jobs, and a larger one gets a clear error.
+    let _ = process::setrlimit(Resource::Nofile, limit);
+}

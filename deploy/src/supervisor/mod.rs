@@ -1,0 +1,322 @@
+//! Decides a job's course from what its ranks say and how they end.
+//!
+//! The supervisor is told the time and does no I/O: it answers with [`Action`]s.
+
+mod complaints;
+mod rank;
+mod roster;
+mod stall;
+#[cfg(test)]
+mod tests;
+
+use std::time::{Duration, Instant};
+
+use complaints::Complaints;
+use rank::{Rank, signal_name};
+use rankwire_runtime::control::{Notice, Order, VERSION};
+use roster::Roster;
+use rustix::process::Signal;
+use stall::Stalls;
+
+use crate::job::ranges;
+use crate::protocol::Exit;
+
+/// How long the other ranks have to see a failure and end by themselves.
+const GRACE: Duration = Duration::from_secs(1);
+
+#[derive(Debug, PartialEq)]
+pub enum Action {
+    /// Sends a record to one rank, or to all.
+    Order { to: Option<usize>, order: Order },
+    /// Prints a warning now.
+    Say(String),
+    /// Ends whatever still runs. The verdict is then known.
+    End { signal: i32 },
+}
+
+/// How a job ended.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Verdict {
+    pub status: u8,
+    pub message: Option<String>,
+}
+
+impl Verdict {
+    /// What a shell shows for a program that wrote to a closed pipe.
+    pub const CLOSED_OUTPUT: Self = Self { status: 141, message: None };
+
+    pub fn failure(status: u8, message: String) -> Self {
+        Self { status, message: Some(message) }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Policy {
+    pub keep_going: bool,
+    pub start_timeout: Option<Duration>,
+    pub stall_timeout: Option<Duration>,
+}
+
+pub struct Supervisor {
+    policy: Policy,
+    ranks: Vec<Rank>,
+    roster: Roster,
+    complaints: Complaints,
+    stalls: Stalls,
+    /// Ranks in the order in which their trouble became known.
+    troubled: Vec<usize>,
+    /// Why the job could not form, unless a rank's own failure says it better.
+    abandoned: Option<String>,
+    /// When the grace after a failure is over.
+    end_at: Option<Instant>,
+    verdict: Option<Verdict>,
+    actions: Vec<Action>,
+}
+
+impl Supervisor {
+    /// `hosts` names each rank's host.
+    pub fn new(hosts: Vec<String>, policy: Policy) -> Self {
+        Self {
+            policy,
+            roster: Roster::new(hosts.len()),
+            complaints: Complaints::default(),
+            stalls: Stalls::new(hosts.len(), policy.stall_timeout),
+            ranks: hosts.into_iter().enumerate().map(Rank::new).collect(),
+            troubled: Vec::new(),
+            abandoned: None,
+            end_at: None,
+            verdict: None,
+            actions: Vec::new(),
+        }
+    }
+
+    pub fn verdict(&self) -> Option<&Verdict> {
+        self.verdict.as_ref()
+    }
+
+    pub fn notice(&mut self, now: Instant, rank: usize, notice: Notice) {
+        // The job has gone on without an expelled rank, whatever that rank thinks.
+        if self.verdict.is_some() || self.ranks[rank].given_up.is_some() {
+            return;
+        }
+        self.complaints.heard_from(rank);
+        match notice {
+            Notice::Hello { version: VERSION, card } => {
+                self.ranks[rank].finished = false;
+                self.ranks[rank].joined = true;
+                match self.abandoned.clone() {
+                    Some(reason) => self.order(Some(rank), Order::Abandon { reason }),
+                    None => self.roster.add(now, rank, card),
+                }
+            }
+            Notice::Hello { version, .. } => {
+                let message = format!(
+                    "{} speaks version {version} of the launcher protocol, and this rankwire \
+                     speaks {VERSION}. Upgrade the older of the two",
+                    self.ranks[rank]
+                );
+                self.fail(Verdict::failure(1, message));
+            }
+            Notice::Failed { message, after } => {
+                let follows = after.is_some() || self.abandoned.is_some();
+                self.ranks[rank].error = Some((message, follows));
+                self.troubled.push(rank);
+            }
+            Notice::Abort { status } => {
+                let message = format!("{} aborted the job with status {status}", self.ranks[rank]);
+                let earlier = self.first_cause().filter(|_| self.end_at.is_some());
+                self.fail(earlier.unwrap_or(Verdict::failure(status, message)));
+            }
+            Notice::Lost { rank: peer, cause } => {
+                let open = peer != rank && self.ranks.get(peer).is_some_and(Rank::is_running);
+                if open && self.complaints.add(now, rank, peer, cause) {
+                    // Who answers shows who is cut off rather than frozen.
+                    self.order(None, Order::Report);
+                }
+            }
+            Notice::Waits(waits) => self.stalls.waits(now, rank, waits),
+            Notice::Moving => self.stalls.moving(rank),
+            Notice::Finished => self.ranks[rank].finished = true,
+            _ => {}
+        }
+    }
+
+    pub fn exited(&mut self, now: Instant, rank: usize, exit: Exit) {
+        if self.verdict.is_some() {
+            return;
+        }
+        let state = &mut self.ranks[rank];
+        let was_running = state.is_running();
+        state.exit = Some(exit);
+        if !state.finished {
+            let cause = rank::describe(exit);
+            self.announce(Order::Gone { rank, cause, exited: true });
+        }
+        if !was_running {
+            return;
+        }
+        if exit != Exit::Status(0) {
+            self.trouble(now, rank);
+        } else if self.ranks[rank].error.is_some() {
+            // A wrapper has swallowed the status, but the error is still worth reading.
+            self.actions.push(Action::Say(self.ranks[rank].account()));
+            self.ranks[rank].error = None;
+        }
+    }
+
+    /// The launcher can no longer reach the host of `ranks`. Of these, `unfinished` may have
+    /// written output that never came.
+    pub fn host_lost(&mut self, now: Instant, ranks: &[usize], unfinished: &[usize], why: &str) {
+        let cause = format!("was lost with its host: {why}");
+        let done = |rank: &&usize| self.ranks[**rank].exit == Some(Exit::Status(0));
+        if let Some(&rank) = unfinished.iter().find(done) {
+            let message = format!("the output of {} {cause}", self.ranks[rank]);
+            return self.fail(Verdict::failure(1, message));
+        }
+        for &rank in ranks {
+            if self.verdict.is_none() && self.ranks[rank].is_running() {
+                self.give_up(now, rank, cause.clone());
+            }
+        }
+    }
+
+    /// Ends the job at once. This overrules a success, but not an earlier failure.
+    pub fn fail(&mut self, verdict: Verdict) {
+        self.end(verdict, Signal::TERM.as_raw());
+    }
+
+    /// The launcher was sent `signal`, which it passes on.
+    pub fn interrupt(&mut self, signal: i32) {
+        let message = format!("ended by {}", signal_name(signal));
+        let earlier = self.first_cause().filter(|_| self.end_at.is_some());
+        self.end(earlier.unwrap_or(Verdict::failure(128 + signal as u8, message)), signal);
+    }
+
+    /// Prints what every rank is doing, as soon as they have said.
+    pub fn request_report(&mut self, now: Instant) {
+        self.stalls.request(now);
+        self.announce(Order::Report);
+    }
+
+    /// Acts on all that has been heard and on the time, and gives what is to be done.
+    pub fn advance(&mut self, now: Instant) -> Vec<Action> {
+        if self.verdict.is_none() {
+            self.form(now);
+            let all_ended = !self.ranks.iter().any(Rank::is_running);
+            let over = all_ended || self.end_at.is_some_and(|at| at <= now);
+            self.weigh_complaints(now, over);
+            if over {
+                self.fail(self.conclude());
+            } else if self.end_at.is_none() {
+                self.watch_stalls(now);
+            }
+        }
+        std::mem::take(&mut self.actions)
+    }
+
+    fn form(&mut self, now: Instant) {
+        match self.roster.settle(now, &self.ranks, self.policy.start_timeout) {
+            Some(Ok(roster)) => self.order(None, roster),
+            Some(Err(reason)) => {
+                self.order(None, Order::Abandon { reason: reason.clone() });
+                self.abandoned = Some(reason);
+                self.end_at.get_or_insert(now + GRACE);
+            }
+            None => {}
+        }
+    }
+
+    fn weigh_complaints(&mut self, now: Instant, over: bool) {
+        while let Some((rank, cause)) = self.complaints.culprit(now, over, &self.ranks) {
+            self.order(Some(rank), Order::Expelled);
+            self.give_up(now, rank, cause);
+        }
+    }
+
+    fn give_up(&mut self, now: Instant, rank: usize, cause: String) {
+        if self.ranks[rank].exit.is_none() {
+            let others =
+                (0..self.ranks.len()).filter(|&other| other != rank && self.roster.formed());
+            let order = Order::Gone { rank, cause: cause.clone(), exited: false };
+            self.actions
+                .extend(others.map(|to| Action::Order { to: Some(to), order: order.clone() }));
+        }
+        self.ranks[rank].given_up = Some(cause);
+        self.trouble(now, rank);
+    }
+
+    fn trouble(&mut self, now: Instant, rank: usize) {
+        self.troubled.push(rank);
+        if !self.policy.keep_going {
+            self.end_at.get_or_insert(now + GRACE);
+        } else if self.abandoned.is_none() && !self.ranks[rank].only_followed() {
+            self.actions.push(Action::Say(self.ranks[rank].account()));
+        }
+    }
+
+    fn watch_stalls(&mut self, now: Instant) {
+        match self.stalls.check(now, &self.ranks) {
+            Some(stall::Finding::Warning(text)) => self.actions.push(Action::Say(text)),
+            Some(stall::Finding::Fatal(text)) => self.fail(Verdict::failure(1, text)),
+            None => {}
+        }
+    }
+
+    fn troubled(&self) -> impl Iterator<Item = &Rank> {
+        self.troubled.iter().map(|&rank| &self.ranks[rank]).filter(|rank| rank.status() != 0)
+    }
+
+    /// The first failure that did not follow from another, or else the best account there is.
+    fn first_cause(&self) -> Option<Verdict> {
+        let root = self.troubled().find(|rank| !rank.only_followed()).map(Rank::verdict);
+        let abandoned = || Some(Verdict::failure(1, self.abandoned.clone()?));
+        root.or_else(abandoned).or_else(|| self.troubled().next().map(Rank::verdict))
+    }
+
+    fn conclude(&self) -> Verdict {
+        let Some(cause) = self.first_cause() else { return Verdict { status: 0, message: None } };
+        if !self.policy.keep_going {
+            return cause;
+        }
+        if let Some(reason) = &self.abandoned {
+            return Verdict::failure(cause.status, reason.clone());
+        }
+        // Each first cause was printed when it happened.
+        let lost: Vec<usize> = (0..self.ranks.len()).filter(|&r| self.ranks[r].is_lost()).collect();
+        match self.troubled().find(|rank| !rank.is_lost()) {
+            Some(rank) => {
+                Verdict { message: rank.only_followed().then(|| rank.account()), ..cause }
+            }
+            None if lost.len() == self.ranks.len() => Verdict { message: None, ..cause },
+            None => {
+                let message = format!("the job finished without {}", name_ranks(&lost));
+                Verdict { status: 0, message: Some(message) }
+            }
+        }
+    }
+
+    fn end(&mut self, verdict: Verdict, signal: i32) {
+        match &self.verdict {
+            None => self.actions.push(Action::End { signal }),
+            Some(earlier) if earlier.status != 0 => return,
+            Some(_) => {}
+        }
+        self.verdict = Some(verdict);
+    }
+
+    /// Tells every rank, if there is a job for them to be in.
+    fn announce(&mut self, order: Order) {
+        if self.roster.formed() {
+            self.order(None, order);
+        }
+    }
+
+    fn order(&mut self, to: Option<usize>, order: Order) {
+        self.actions.push(Action::Order { to, order });
+    }
+}
+
+/// `rank 3` or `ranks 0-2,5`.
+fn name_ranks(ranks: &[usize]) -> String {
+    format!("rank{} {}", if ranks.len() == 1 { "" } else { "s" }, ranges(ranks))
+}

@@ -1,0 +1,106 @@
+//! What is known of one rank, and how its end is put into words.
+
+use std::fmt;
+
+use rustix::process::Signal;
+
+use super::Verdict;
+use crate::protocol::Exit;
+
+#[derive(Debug, Default)]
+pub struct Rank {
+    index: usize,
+    host: String,
+    /// Whether it has said hello, and so uses Rankwire.
+    pub joined: bool,
+    pub finished: bool,
+    /// The error that it reported, and whether that only followed from another rank's trouble.
+    pub error: Option<(String, bool)>,
+    pub exit: Option<Exit>,
+    /// Why the job goes on without it, though it may still run. Its exit then counts for nothing.
+    pub given_up: Option<String>,
+}
+
+impl Rank {
+    pub fn new((index, host): (usize, String)) -> Self {
+        Self { index, host, ..Self::default() }
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.exit.is_none() && self.given_up.is_none()
+    }
+
+    pub fn only_followed(&self) -> bool {
+        self.given_up.is_none() && matches!(self.error, Some((_, true)))
+    }
+
+    /// Whether it vanished, rather than ending with an error of its own. `--keep-going` forgives
+    /// only this.
+    pub fn is_lost(&self) -> bool {
+        let vanished = match self.exit {
+            Some(Exit::Signal(_)) => true,
+            Some(Exit::Status(status)) => status != 0 && self.joined && !self.finished,
+            None => false,
+        };
+        self.given_up.is_some() || (vanished && self.error.is_none())
+    }
+
+    /// The exit status that it stands for so far.
+    pub fn status(&self) -> u8 {
+        match self.exit {
+            _ if self.given_up.is_some() => 1,
+            Some(Exit::Status(status)) => status,
+            Some(Exit::Signal(signal)) => (128 + signal) as u8,
+            None => u8::from(self.error.is_some()),
+        }
+    }
+
+    /// What became of it, as a sentence.
+    pub fn account(&self) -> String {
+        match (&self.given_up, &self.error, self.exit) {
+            (Some(cause), ..) => format!("{self} {cause}"),
+            (_, Some((message, _)), _) => format!("{self} failed: {message}"),
+            (.., Some(exit)) => format!("{self} {}", describe(exit)),
+            _ => format!("{self} is running"),
+        }
+    }
+
+    pub fn verdict(&self) -> Verdict {
+        Verdict::failure(self.status(), self.account())
+    }
+}
+
+impl fmt::Display for Rank {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "rank {} ({})", self.index, self.host)
+    }
+}
+
+/// The words that follow a rank's name.
+pub fn describe(exit: Exit) -> String {
+    match exit {
+        Exit::Status(status) => format!("exited with status {status}"),
+        Exit::Signal(signal) => format!("was killed by {}", signal_name(signal)),
+    }
+}
+
+pub fn signal_name(number: i32) -> String {
+    let name = match Signal::from_named_raw(number) {
+        Some(Signal::HUP) => "HUP",
+        Some(Signal::INT) => "INT",
+        Some(Signal::QUIT) => "QUIT",
+        Some(Signal::ILL) => "ILL",
+        Some(Signal::TRAP) => "TRAP",
+        Some(Signal::ABORT) => "ABRT",
+        Some(Signal::BUS) => "BUS",
+        Some(Signal::FPE) => "FPE",
+        Some(Signal::KILL) => "KILL",
+        Some(Signal::SEGV) => "SEGV",
+        Some(Signal::PIPE) => "PIPE",
+        Some(Signal::TERM) => "TERM",
+        Some(Signal::XCPU) => "XCPU",
+        Some(Signal::XFSZ) => "XFSZ",
+        _ => return format!("signal {number}"),
+    };
+    format!("SIG{name}")
+}

@@ -1,0 +1,68 @@
+//! Collects the ranks' cards until the job can form, or plainly cannot.
+
+use std::time::{Duration, Instant};
+
+use rankwire_runtime::control::Order;
+use serde_json::Value;
+
+use super::name_ranks;
+use super::rank::Rank;
+
+/// A script may run several programs in turn, so after one roster the next can be collected.
+pub struct Roster {
+    cards: Vec<Option<Value>>,
+    /// When the first of the present cards came.
+    since: Option<Instant>,
+    formed: bool,
+}
+
+impl Roster {
+    pub fn new(size: usize) -> Self {
+        Self { cards: vec![None; size], since: None, formed: false }
+    }
+
+    pub fn formed(&self) -> bool {
+        self.formed
+    }
+
+    pub fn add(&mut self, now: Instant, rank: usize, card: Value) {
+        self.cards[rank] = Some(card);
+        self.since.get_or_insert(now);
+    }
+
+    /// The roster, or why there will be none, once either is known.
+    pub fn settle(
+        &mut self,
+        now: Instant,
+        ranks: &[Rank],
+        timeout: Option<Duration>,
+    ) -> Option<Result<Order, String>> {
+        let waited = now.saturating_duration_since(self.since?);
+        let missing: Vec<usize> = (0..ranks.len()).filter(|&r| self.cards[r].is_none()).collect();
+        let outcome = if let Some(gone) = ranks.iter().find(|rank| !rank.is_running()) {
+            Err(format!("the job cannot start: {} before all had joined", gone.account()))
+        } else if let Some(&first) = missing.first() {
+            let seconds = timeout.filter(|&timeout| waited >= timeout)?.as_secs_f64();
+            let who = match missing.len() {
+                1 => ranks[first].to_string(),
+                _ => name_ranks(&missing),
+            };
+            Err(format!(
+                "the job cannot start: {who} did not join within {seconds} s of the first. \
+                 --start-timeout allows longer"
+            ))
+        } else {
+            self.formed = true;
+            let cards = self.cards.iter_mut().filter_map(Option::take).collect();
+            let secret = format!("{:032x}{:032x}", random(), random());
+            Ok(Order::Roster { secret, cards })
+        };
+        self.since = None;
+        Some(outcome)
+    }
+}
+
+fn random() -> u128 {
+    let bytes = ring::rand::generate(&ring::rand::SystemRandom::new());
+    u128::from_le_bytes(bytes.expect("the kernel gives random bytes").expose())
+}

@@ -1,0 +1,112 @@
+//! Notices when no rank is moving, and reports who waits for whom.
+
+use std::fmt::Write;
+use std::time::{Duration, Instant};
+
+use rankwire_runtime::control::Waits;
+
+use super::name_ranks;
+use super::rank::Rank;
+
+/// For how long every rank must have been stalled before the launcher says so.
+const WARN_AFTER: Duration = Duration::from_secs(5);
+/// How long ranks have to answer a request for a report.
+const ANSWER: Duration = Duration::from_secs(1);
+
+pub enum Finding {
+    Warning(String),
+    Fatal(String),
+}
+
+pub struct Stalls {
+    /// What each rank said last, and when.
+    said: Vec<Option<(Instant, Waits)>>,
+    fatal_after: Option<Duration>,
+    /// Whether the present stall has been reported.
+    warned: bool,
+    /// When a report was asked for, and who has answered since.
+    request: Option<(Instant, Vec<Option<Waits>>)>,
+}
+
+impl Stalls {
+    pub fn new(size: usize, fatal_after: Option<Duration>) -> Self {
+        Self { said: vec![None; size], fatal_after, warned: false, request: None }
+    }
+
+    pub fn waits(&mut self, now: Instant, rank: usize, waits: Waits) {
+        if let Some((_, answers)) = &mut self.request {
+            answers[rank] = Some(waits.clone());
+        }
+        self.said[rank] = Some((now, waits));
+    }
+
+    pub fn moving(&mut self, rank: usize) {
+        self.said[rank] = None;
+        self.warned = false;
+    }
+
+    pub fn request(&mut self, now: Instant) {
+        self.request = Some((now, vec![None; self.said.len()]));
+    }
+
+    pub fn check(&mut self, now: Instant, ranks: &[Rank]) -> Option<Finding> {
+        let active = || (0..ranks.len()).filter(|&r| ranks[r].is_running() && !ranks[r].finished);
+        let answered = |(asked, answers): &mut (Instant, Vec<Option<Waits>>)| {
+            now >= *asked + ANSWER || active().all(|r| answers[r].is_some() || !ranks[r].joined)
+        };
+        if let Some((_, answers)) = self.request.take_if(answered) {
+            return Some(Finding::Warning(report("what the ranks are doing", &answers, ranks)));
+        }
+
+        let stalled = |rank: usize| {
+            let (at, waits) = self.said[rank].as_ref()?;
+            Some(Duration::from_millis(waits.stalled_ms?) + now.saturating_duration_since(*at))
+        };
+        // `None` is the least, so one rank that moves is enough.
+        let shortest = active().map(stalled).min()??;
+        let fatal = self.fatal_after.is_some_and(|limit| shortest >= limit);
+        if !fatal && (self.warned || shortest < WARN_AFTER) {
+            return None;
+        }
+        self.warned = true;
+        let mut waits = vec![None; ranks.len()];
+        for rank in active() {
+            let stalled_ms = stalled(rank).map(|time| time.as_millis() as u64);
+            waits[rank] = self.said[rank].clone().map(|(_, said)| Waits { stalled_ms, ..said });
+        }
+        let title = format!("every rank has waited {} s with nothing moving", shortest.as_secs());
+        Some(match fatal {
+            true => {
+                Finding::Fatal(report(&format!("ended by --stall-timeout: {title}"), &waits, ranks))
+            }
+            false => Finding::Warning(report(&title, &waits, ranks)),
+        })
+    }
+}
+
+fn report(title: &str, waits: &[Option<Waits>], ranks: &[Rank]) -> String {
+    let mut text = format!("{title}:\n{}", render(waits).trim_end());
+    let mut list = |what: &str, is: fn(&Rank) -> bool| {
+        let those = (0..ranks.len()).filter(|&rank| waits[rank].is_none() && is(&ranks[rank]));
+        let those: Vec<usize> = those.collect();
+        if !those.is_empty() {
+            let _ = write!(text, "\n  {}: {what}", name_ranks(&those));
+        }
+    };
+    list("not joined yet", |rank| rank.is_running() && !rank.joined);
+    list("no answer; stopped or out of reach", |r| r.is_running() && r.joined && !r.finished);
+    list("finished", |rank| rank.is_running() && rank.finished);
+    list("gone", |rank| !rank.is_running());
+    text
+}
+
+fn render(waits: &[Option<Waits>]) -> String {
+    let calls = |(rank, waits): (usize, &Option<Waits>)| {
+        let calls: Vec<_> = waits.as_ref()?.waits.iter().map(|wait| wait.call.as_str()).collect();
+        Some(format!(
+            "  rank {rank}: {}\n",
+            if calls.is_empty() { "busy".into() } else { calls.join(", ") }
+        ))
+    };
+    waits.iter().enumerate().filter_map(calls).collect()
+}
