@@ -1,1 +1,261 @@
+use rankwire_runtime::control::{Wait, Waits};
 
+use super::*;
+
+/// A supervisor, a made-up clock, and all that it has asked for.
+struct Job {
+    supervisor: Supervisor,
+    now: Instant,
+    actions: Vec<Action>,
+}
+
+const KILLED: Exit = Exit::Signal(9);
+const KEEP_GOING: Policy = Policy { keep_going: true, start_timeout: None, stall_timeout: None };
+
+impl Job {
+    fn new(size: usize, policy: Policy) -> Self {
+        let hosts = (0..size).map(|rank| format!("h{rank}")).collect();
+        Self {
+            supervisor: Supervisor::new(hosts, policy),
+            now: Instant::now(),
+            actions: Vec::new(),
+        }
+    }
+
+    fn formed(size: usize, policy: Policy) -> Self {
+        let mut job = Self::new(size, policy);
+        (0..size).for_each(|rank| job.hello(rank));
+        job.actions.clear();
+        job
+    }
+
+    fn pass(&mut self, millis: u64) {
+        self.now += Duration::from_millis(millis);
+        self.actions.extend(self.supervisor.advance(self.now));
+    }
+
+    fn says(&mut self, rank: usize, notice: Notice) {
+        self.supervisor.notice(self.now, rank, notice);
+        self.pass(0);
+    }
+
+    fn exits(&mut self, rank: usize, exit: Exit) {
+        self.supervisor.exited(self.now, rank, exit);
+        self.pass(0);
+    }
+
+    fn hello(&mut self, rank: usize) {
+        self.says(rank, Notice::Hello { version: VERSION, card: rank.into() });
+    }
+
+    fn fails(&mut self, rank: usize, message: &str, after: Option<usize>) {
+        self.says(rank, Notice::Failed { message: message.into(), after });
+        self.exits(rank, Exit::Status(1));
+    }
+
+    fn finishes(&mut self, rank: usize) {
+        self.says(rank, Notice::Finished);
+        self.exits(rank, Exit::Status(0));
+    }
+
+    fn complains(&mut self, rank: usize, about: usize) {
+        self.says(rank, Notice::Lost { rank: about, cause: "did not answer".into() });
+    }
+
+    fn waits(&mut self, rank: usize, stalled_ms: Option<u64>) {
+        let wait = Wait { call: format!("call{rank}"), ..Wait::default() };
+        self.says(rank, Notice::Waits(Waits { stalled_ms, waits: vec![wait] }));
+    }
+
+    fn orders(&self) -> impl Iterator<Item = (Option<usize>, &Order)> {
+        self.actions.iter().filter_map(|action| match action {
+            Action::Order { to, order } => Some((*to, order)),
+            _ => None,
+        })
+    }
+
+    fn expelled(&self) -> Vec<usize> {
+        self.orders()
+            .filter(|(_, order)| **order == Order::Expelled)
+            .flat_map(|(to, _)| to)
+            .collect()
+    }
+
+    fn said(&self) -> Vec<&str> {
+        self.actions
+            .iter()
+            .filter_map(|a| if let Action::Say(text) = a { Some(&**text) } else { None })
+            .collect()
+    }
+
+    fn verdict(&self) -> (u8, &str) {
+        let verdict = self.supervisor.verdict().expect("the job has ended");
+        (verdict.status, verdict.message.as_deref().unwrap_or_default())
+    }
+}
+
+#[test]
+fn each_program_of_a_script_gets_a_roster_and_a_new_secret() {
+    let mut job = Job::new(2, Policy::default());
+    [1, 0, 0, 1].into_iter().for_each(|rank| job.hello(rank));
+    let orders: Vec<_> = job.orders().map(|(_, order)| order).collect();
+    let [Order::Roster { secret, cards }, Order::Roster { secret: next, .. }] = orders[..] else {
+        panic!("{orders:?}");
+    };
+    assert!(cards == &[0, 1] && secret != next);
+}
+
+#[test]
+fn a_rank_that_leaves_without_joining_abandons_the_job() {
+    let mut job = Job::new(3, KEEP_GOING);
+    job.exits(2, Exit::Status(0));
+    for rank in 0..2 {
+        job.hello(rank);
+        assert!(matches!(job.orders().nth(rank), Some((_, Order::Abandon { .. }))));
+        job.fails(rank, "abandoned", None);
+    }
+    let reason = "the job cannot start: rank 2 (h2) exited with status 0 before all had joined";
+    assert_eq!((job.verdict(), job.said()), ((1, reason), vec![]));
+}
+
+#[test]
+fn the_start_deadline_runs_from_the_first_hello_and_lists_the_missing() {
+    let start_timeout = Some(Duration::from_secs(3));
+    let mut job = Job::new(4, Policy { start_timeout, ..Policy::default() });
+    job.pass(60_000);
+    job.hello(1);
+    job.pass(2999);
+    assert_eq!(job.actions, []);
+    job.pass(1);
+    job.pass(1000);
+    assert!(job.verdict().1.contains("ranks 0,2-3 did not join within 3 s"));
+}
+
+#[test]
+fn the_first_cause_wins_even_when_its_effects_are_heard_first() {
+    let mut job = Job::formed(3, Policy::default());
+    job.fails(0, "rank 2 is gone", Some(2));
+    job.exits(2, KILLED);
+    let gone = Order::Gone { rank: 2, cause: "was killed by SIGKILL".into(), exited: true };
+    assert!(job.orders().any(|order| order == (None, &gone)));
+    job.pass(999);
+    assert_eq!(job.supervisor.verdict(), None);
+    job.pass(1);
+    assert_eq!((job.verdict(), job.said()), ((137, "rank 2 (h2) was killed by SIGKILL"), vec![]));
+}
+
+#[test]
+fn a_follow_on_error_is_printed_when_there_is_no_other() {
+    let mut job = Job::formed(2, Policy::default());
+    job.exits(1, Exit::Status(0));
+    job.fails(0, "rank 1 left early", Some(1));
+    assert_eq!(job.verdict(), (1, "rank 0 (h0) failed: rank 1 left early"));
+}
+
+#[test]
+fn keep_going_succeeds_only_if_every_survivor_does() {
+    for (error, status) in [(None, 0), (Some(None), 3), (Some(Some(0)), 3)] {
+        let mut job = Job::formed(3, KEEP_GOING);
+        job.exits(0, Exit::Status(3));
+        job.pass(60_000);
+        job.finishes(1);
+        match error {
+            None => job.finishes(2),
+            Some(after) => job.fails(2, "wrong", after),
+        }
+        assert_eq!(job.said()[0], "rank 0 (h0) exited with status 3");
+        let all = job.said().concat() + job.verdict().1;
+        assert_eq!(all.matches(if status == 0 { "without rank 0" } else { "wrong" }).count(), 1);
+        assert_eq!(job.verdict().0, status);
+    }
+}
+
+#[test]
+fn an_abort_ends_even_a_job_that_keeps_going() {
+    let mut job = Job::formed(2, KEEP_GOING);
+    job.says(1, Notice::Abort { status: 42 });
+    assert_eq!(job.verdict(), (42, "rank 1 (h1) aborted the job with status 42"));
+}
+
+#[test]
+fn a_frozen_rank_is_expelled_and_not_waited_for() {
+    let mut job = Job::formed(2, KEEP_GOING);
+    job.complains(1, 0);
+    job.pass(800);
+    assert_eq!((job.expelled(), job.said()), (vec![0], vec!["rank 0 (h0) did not answer"]));
+    let gone = Order::Gone { rank: 0, cause: "did not answer".into(), exited: false };
+    assert!(job.orders().any(|order| order == (Some(1), &gone)));
+    job.complains(0, 1);
+    job.pass(800);
+    job.finishes(1);
+    assert_eq!((job.expelled(), job.verdict()), (vec![0], (0, "the job finished without rank 0")));
+}
+
+#[test]
+fn a_cut_off_minority_cannot_condemn_the_majority() {
+    for answered in [false, true] {
+        let mut job = Job::formed(5, KEEP_GOING);
+        for (few, many) in [0, 1].into_iter().flat_map(|few| (2..5).map(move |many| (few, many))) {
+            job.complains(few, many);
+            job.waits(many, None);
+            if answered {
+                job.complains(many, few);
+            }
+        }
+        job.pass(800);
+        assert_eq!(job.expelled(), [1, 0]);
+    }
+}
+
+#[test]
+fn a_cut_off_rank_is_the_cause_even_if_it_exits_first() {
+    let mut job = Job::formed(3, Policy::default());
+    job.complains(1, 0);
+    job.fails(1, "rank 0 did not answer", Some(0));
+    job.fails(0, "rank 1 is gone", Some(1));
+    job.fails(2, "rank 1 is gone", Some(1));
+    assert!(job.verdict().1.starts_with("rank 1 (h1) is cut off: rank 0 (h0) did not answer"));
+}
+
+#[test]
+fn output_lost_with_a_host_is_a_failure_even_after_a_good_exit() {
+    let mut job = Job::formed(1, KEEP_GOING);
+    job.finishes(0);
+    job.supervisor.host_lost(job.now, &[0], &[], "reset");
+    assert_eq!(job.verdict().0, 0);
+    job.supervisor.host_lost(job.now, &[0], &[0], "reset");
+    assert_eq!(job.verdict(), (1, "the output of rank 0 (h0) was lost with its host: reset"));
+}
+
+#[test]
+fn a_stall_is_reported_once_all_have_waited_five_seconds() {
+    let stall_timeout = Some(Duration::from_secs(20));
+    let mut job = Job::formed(2, Policy { stall_timeout, ..Policy::default() });
+    job.waits(0, Some(1000));
+    job.pass(60_000);
+    job.waits(1, Some(1000));
+    job.pass(3000);
+    job.says(1, Notice::Moving);
+    job.waits(1, Some(1000));
+    job.pass(3999);
+    assert_eq!(job.actions, []);
+    job.pass(1);
+    job.pass(14_999);
+    let [report] = job.said()[..] else { panic!("{:?}", job.actions) };
+    assert!(report.contains("call0") && report.contains("call1"), "{report}");
+    job.pass(1);
+    assert!(job.verdict().1.contains("--stall-timeout") && job.verdict().1.contains("call1"));
+}
+
+#[test]
+fn a_requested_report_does_not_wait_long_for_a_frozen_rank() {
+    let mut job = Job::formed(2, Policy::default());
+    job.waits(1, Some(1000));
+    job.supervisor.request_report(job.now);
+    job.waits(0, None);
+    assert_eq!(job.said(), [""; 0]);
+    job.pass(1000);
+    let report = job.said()[0];
+    assert!(report.contains("call0") && !report.contains("call1"), "{report}");
+    assert!(report.contains("rank 1") && report.contains("answer"), "{report}");
+}

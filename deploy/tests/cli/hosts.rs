@@ -1,0 +1,57 @@
+//! Host lists, hostfiles and config files, seen through `--dry-run`.
+
+use crate::scene::{Launch, Scene};
+
+fn plan(scene: &Scene, flags: &str) -> Vec<String> {
+    let ended = scene.rankwire(&format!("run --dry-run {flags} touch ran")).finish().expect(0);
+    assert!(!scene.path("ran").exists());
+    let squeeze = |line: &str| line.split_whitespace().collect::<Vec<_>>().join(" ");
+    ended.out.lines().skip(1).map(squeeze).collect()
+}
+
+#[test]
+fn ranks_are_placed_by_slot_or_by_node() {
+    let scene = Scene::new();
+    assert_eq!(plan(&scene, "--hosts n[01-03]:2 -n 3"), ["n01 2 0-1 ssh n01", "n02 2 2 ssh n02"]);
+    let by_node = plan(&scene, "--hosts localhost:2,ann@b:2 --place node");
+    assert_eq!(by_node, ["localhost 2 0,2 here", "b 2 1,3 ssh -l ann b"]);
+}
+
+#[test]
+fn a_flag_overrides_the_config() {
+    let scene = Scene::new();
+    scene.write("c.toml", "hosts = ['a', 'b']\nslots = 2\nplace = 'node'\n[ssh]\noptions = ['-4']");
+    assert_eq!(plan(&scene, "--config c.toml")[0], "a 2 0,2 ssh -4 a");
+    assert_eq!(plan(&scene, "--config c.toml --place slot --ssh tsh")[0], "a 2 0-1 tsh -4 a");
+}
+
+#[test]
+fn a_hostfile_reads_the_same_in_any_encoding() {
+    let scene = Scene::new();
+    let text = "\u{feff}# caf\u{e9}\r\na slots=2\r\nb:3\r\n";
+    scene.write("utf16", text.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>());
+    scene.write("latin1", b"# caf\xe9\na slots=2\nb:3");
+    for file in ["utf16", "latin1"] {
+        assert_eq!(plan(&scene, &format!("--hostfile {file}")), ["a 2 0-1 ssh a", "b 3 2-4 ssh b"]);
+    }
+}
+
+#[test]
+fn bad_usage_is_named_and_gives_status_2() {
+    let scene = Scene::new();
+    scene.write("hosts", "a\nb slot=2\n");
+    scene.write("c.toml", "hosts = ['a']\n[network]\nport = '1-2'\n");
+    for (flags, error) in [
+        ("--hostfile hosts", "hosts:2: cannot read `slot=2`"),
+        ("--config c.toml", "c.toml:3: unknown field `port`"),
+        ("--hostfile absent", "cannot read absent"),
+        ("--hostfile /dev/zero", "over 4 MiB"),
+        ("--hosts n[1-99999999999]", "more than 4096 hosts"),
+        ("--hosts a:4000000000", "65536 at most"),
+        ("-n 0", "--ranks"),
+        ("-x NOT_SET_HERE", "NOT_SET_HERE is not set"),
+        ("--peer-timeout soon", "not a number of seconds"),
+    ] {
+        scene.rankwire(&format!("run --dry-run {flags} true")).finish().expect(2).says(error);
+    }
+}

@@ -1,0 +1,71 @@
+//! Misleading addresses, and firewalls.
+
+use std::fs;
+
+use super::{HEAD, Lab};
+use crate::scene::Launch;
+
+/// Drops what arrives over the lab's network and matches `rule`.
+pub fn firewall(rule: &str) -> String {
+    format!(
+        "nft 'flush ruleset; add table inet wall;
+         add chain inet wall in {{ type filter hook input priority 0; }};
+         add rule inet wall in iifname eth0 {rule} drop'"
+    )
+}
+
+#[test]
+#[ignore = "needs root and sshd; run .ci/lab"]
+fn a_proven_address_is_used_and_the_launcher_need_not_be_reachable() {
+    let lab = Lab::up(3);
+    lab.on_nodes(
+        "ip link add docker0 type bridge; ip addr add 10.1.0.1/16 dev docker0
+         ip addr add 10.2.0.$k/16 dev docker0; ip link set docker0 up",
+    );
+    for node in 1..=3 {
+        let own_name = "echo 127.0.1.1 $(hostname) >names; mount --bind names /etc/hosts";
+        lab.second_sshd(node, own_name, "");
+    }
+    lab.sh(HEAD, &firewall("tcp sport != 2222")).finish().expect(0);
+    fs::write(lab.file(HEAD, "hosts"), "node[1-3] port=2222 slots=2").unwrap();
+    lab.sorts("--hostfile hosts");
+    let table = lab.rankwire("check", "--hostfile hosts").finish().expect(0).out;
+    assert!(table.contains("10.77.0.13 (eth0)") && !table.contains("docker0"), "{table}");
+
+    lab.sorts("--hostfile hosts --network eth0");
+    let table =
+        lab.rankwire("check", "--hostfile hosts --network 10.2.0.0/16").finish().expect(1).out;
+    assert!(table.contains("fault: node1: no UDP answer from node2, node3"), "{table}");
+}
+
+#[test]
+#[ignore = "needs root and sshd; run .ci/lab"]
+fn hosts_with_only_ipv6_form_a_job() {
+    let lab = Lab::up(3);
+    lab.on_nodes("ip addr add fd77::$k/64 dev eth0 nodad; ip -4 addr flush dev eth0");
+    lab.sh(HEAD, "ip addr add fd77::99/64 dev eth0 nodad").finish().expect(0);
+    let hosts = "--hosts '[fd77::1]:2,fd77::2,fd77::3'";
+    lab.sorts(hosts);
+    assert!(lab.rankwire("check", hosts).finish().expect(0).out.contains("fd77::2 (eth0)"));
+}
+
+#[test]
+#[ignore = "needs root and sshd; run .ci/lab"]
+fn a_firewall_is_named_and_its_open_range_serves_two_jobs_at_once() {
+    let lab = Lab::up(3);
+    lab.on_nodes(&firewall("udp dport != 27000-27003"));
+    let table = lab.rankwire("check", "--hostfile hosts").finish().expect(1).out;
+    assert!(
+        table.contains("no UDP answer from node1, node3") && table.contains("--ports"),
+        "{table}"
+    );
+    let sorted = lab.lines(HEAD, "in");
+    let blocked = lab.rankwire("sort", "--hostfile hosts --peer-timeout 2 in").finish();
+    blocked.expect(1).says("rankwire: ").says("rankwire check");
+
+    let flags = "--hostfile hosts -n 6 --ports 27000-27003";
+    lab.rankwire("check", flags).finish().expect(0);
+    for job in [(); 2].map(|()| lab.rankwire("sort", &format!("{flags} in")).start()) {
+        assert!(job.finish().expect(0).out == sorted);
+    }
+}

@@ -1,0 +1,7 @@
+//! The `rankwire` command, run as real processes.
+
+mod hosts;
+mod lab;
+mod launch;
+mod remote;
+mod scene;

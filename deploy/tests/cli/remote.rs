@@ -1,0 +1,170 @@
+//! The whole path to another host, with a script in the place of ssh. The lab has the real one.
+
+use std::fs::{self, File};
+
+use rustix::process::Signal;
+
+use crate::scene::{self, Launch, RANKWIRE, STUBBORN, Scene, state, wait_until};
+
+/// Gives each host a home, a bare environment and a banner. `NAME.login` runs first, if it exists.
+const SSH: &str = r#"
+while [ "$1" != -- ]; do shift; done
+[ ! -e "$2.login" ] || . "./$2.login"
+mkdir -p "$2" && cd "$2" || exit
+printf 'Welcome\377'; echo Warning >&2
+exec 3<&0
+env -i HOME="$PWD" PATH=/usr/bin:/bin sh -c "$3" <&3 3<&- &
+exec >&- <&- 3<&-
+wait"#;
+
+pub fn hosts() -> Scene {
+    let scene = Scene::new();
+    scene.script("ssh", SSH);
+    scene
+}
+
+/// Uses the build where it lies, for the tests that are not about shipping it.
+pub fn installed(scene: &Scene, hosts: &str) -> &'static str {
+    let text = format!(
+        "hosts = {hosts}\n[network]\ninterfaces = ['lo']\n\
+         [ssh]\ncommand = ['./ssh']\ninstalled = '{RANKWIRE}'"
+    );
+    scene.write("hosts.toml", text);
+    "--config hosts.toml"
+}
+
+#[test]
+fn the_program_is_shipped_and_a_stale_or_damaged_copy_never_runs() {
+    let scene = hosts();
+    let run = || scene.rankwire("run --ssh ./ssh --hosts a:2,b ./program").finish().expect(0);
+    scene.script("program", r#"case $0 in "$HOME"/.cache/*) echo old $RANKWIRE_HOST; esac"#);
+    assert_eq!(run().sorted_lines(), ["old a", "old a", "old b"]);
+
+    for entry in fs::read_dir(scene.path("a/.cache/rankwire")).unwrap() {
+        let agent = entry.unwrap().path().join("rankwire");
+        if fs::remove_file(&agent).is_ok() {
+            fs::write(agent, "cut short").unwrap();
+        }
+    }
+    scene.script("program", "echo new $RANKWIRE_LOCAL_RANK/$RANKWIRE_LOCAL_SIZE");
+    let ended = run();
+    assert_eq!(ended.sorted_lines(), ["new 0/1", "new 0/2", "new 1/2"]);
+    assert_eq!(ended.err, "");
+}
+
+#[test]
+fn no_ship_runs_the_hosts_own_copy() {
+    let scene = hosts();
+    fs::create_dir(scene.path("a")).unwrap();
+    scene.script("program", "echo ours");
+    scene.script("a/program", "echo theirs");
+    let flags = installed(&scene, "['a']");
+    let run =
+        |more| scene.rankwire(&format!("run {flags} --workdir ~ {more} ./program")).finish().out;
+    assert_eq!([run(""), run("--no-ship")], ["ours\n", "theirs\n"]);
+}
+
+#[test]
+fn arguments_and_variables_arrive_as_the_same_bytes() {
+    let scene = hosts();
+    let arguments = scene::awkward_arguments();
+    let flags = format!("{} -x V", installed(&scene, "['a', 'localhost']"));
+    let mut run = scene.shell(&flags, r#"printf '<%s>' "$V" "$@" >got$RANKWIRE_RANK"#);
+    run.arg("sh").args(&arguments[1..]).env("V", arguments[0]).finish().expect(0);
+    for file in ["got0", "got1"] {
+        assert_eq!(fs::read(scene.path(file)).unwrap(), scene::bracketed(&arguments));
+    }
+}
+
+#[test]
+fn a_slow_rank_0_gets_the_exact_input_and_the_others_none() {
+    let scene = hosts();
+    let input = scene::noise(100 << 20);
+    scene.write("input", &input);
+    let mut run = scene.shell(installed(&scene, "['a:2']"), "sleep 0.3; cat");
+    assert!(run.stdin(File::open(scene.path("input")).unwrap()).finish().expect(0).bytes == input);
+}
+
+#[test]
+fn endless_input_is_read_no_further_than_the_window() {
+    let scene = hosts();
+    let mut input = File::create_new(scene.path("input")).unwrap();
+    input.set_len(1 << 30).unwrap();
+    let mut run = scene.shell(installed(&scene, "['a']"), "head -c 1 >/dev/null; sleep 0.3");
+    run.stdin(input.try_clone().unwrap()).finish().expect(0);
+    assert!(std::io::Seek::stream_position(&mut input).unwrap() < 8 << 20);
+}
+
+#[test]
+fn every_faulty_host_is_named_and_nothing_starts() {
+    let scene = hosts();
+    scene.write("key.login", "echo 'Host key verification failed.' >&2; exit 255");
+    scene.write("full/.cache", "a file in the way");
+    fs::create_dir(scene.path("bin")).unwrap();
+    scene.script("bin/uname", "echo Linux vax");
+    scene.write("vax.login", r#"export PATH="$PWD/bin:$PATH" HOME="$PWD/vax"; exec sh -c "$3""#);
+    let ended = scene.shell("--ssh ./ssh --hosts localhost,key,full,vax", "touch ran").finish();
+    ended
+        .expect(1)
+        .says("key: cannot log in: Host key verification failed. Its host key is unknown")
+        .says("full: cannot store rankwire")
+        .says("vax: cannot run rankwire: the host is Linux vax");
+    assert!(!scene.path("ran").exists());
+}
+
+#[test]
+fn a_login_that_hangs_is_given_up_and_a_throttled_one_is_tried_again() {
+    let scene = hosts();
+    scene.write("a.login", "exec sleep 300");
+    let flags = installed(&scene, "['a']");
+    let ended = scene.shell(&format!("{flags} --start-timeout 0.2"), "true").finish();
+    ended.expect(1).says("a: no answer within 0.2 s");
+    scene.write("a.login", "rm a.login; echo 'kex_exchange_identification: closed' >&2; exit 255");
+    scene.shell(flags, "true").finish().expect(0);
+}
+
+#[test]
+fn a_missing_working_directory_is_named() {
+    let scene = hosts();
+    let flags = format!("{} --workdir ~/work", installed(&scene, "['a', 'b']"));
+    fs::create_dir_all(scene.path("a/work")).unwrap();
+    scene.shell(&flags, "true").finish().expect(1).says("rankwire: b: cannot enter the working");
+}
+
+#[test]
+fn a_host_that_hears_nothing_ends_its_ranks() {
+    let scene = hosts();
+    let job =
+        scene.shell(&format!("{} --peer-timeout 2", installed(&scene, "['a']")), STUBBORN).start();
+    let pids = job.pids(1).concat();
+    job.signal(Signal::STOP);
+    wait_until("the ranks to end", || pids.iter().all(|&pid| state(pid).is_none()));
+    job.signal(Signal::CONT);
+    assert_ne!(job.finish().status, Some(0));
+}
+
+#[test]
+fn a_silent_host_ends_the_job() {
+    let scene = hosts();
+    let flags = format!("{} --peer-timeout 2", installed(&scene, "['localhost', 'a']"));
+    let job = scene.shell(&flags, "echo pid $RANKWIRE_RANK $PPID $$; exec sleep 300").start();
+    let [_, agent, rank] = job.pids(2)[1][..] else { panic!() };
+    scene::send(agent, Signal::STOP);
+    let ended = job.finish();
+    scene::send(agent, Signal::CONT);
+    ended.expect(1).says("rank 1 (a) was lost with its host: no answer for 2 s");
+    wait_until("the rank to end", || state(rank).is_none());
+}
+
+#[test]
+fn check_tabulates_the_hosts_and_gives_remedies() {
+    let scene = hosts();
+    let flags = installed(&scene, "['a', 'b']");
+    let out = scene.rankwire(&format!("check {flags}")).finish().expect(0).out;
+    assert!(out.contains("(lo)") && out.ends_with("Every host is ready.\n"), "{out}");
+
+    scene.write("b.login", "echo 'b: Permission denied (publickey).' >&2; exit 255");
+    let out = scene.rankwire(&format!("check {flags} --network absent0")).finish().expect(1).out;
+    assert!(out.contains("fault: a: no address is on the job's network"), "{out}");
+    assert!(out.contains("fault: b: cannot log in") && out.contains("ssh-add"), "{out}");
+}
