@@ -213,8 +213,8 @@ fn is_ipv6(text: &str) -> bool {
 
 /// ssh puts names into the shell text of a `ProxyCommand`, so only plain ones are let through.
 fn is_name(text: &str) -> bool {
-    text.starts_with(|c: char| c.is_alphanumeric() || c == '_')
-        && text.chars().all(|c| c.is_alphanumeric() || "-_.+".contains(c))
+    text.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_')
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.+".contains(c))
 }
 
 /// Refuses what could not be a login name. Directory services use `name@realm`.
@@ -258,6 +258,7 @@ mod tests {
             ("n:0", "`0` is not a number of slots"),
             ("n:two", "`two` is not a number of slots"),
             ("-v", "`-v` is not a host name"),
+            ("\u{ff41}", "is not a host name"),
             ("a;b", "is not a host name"),
             ("-l@a", "is not a user name"),
             (":2", "is not a host name"),

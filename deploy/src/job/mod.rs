@@ -160,6 +160,10 @@ impl Flags {
     }
 
     fn place(&self, hosts: Option<Vec<Host>>, config: &Config) -> Result<Vec<Placed>, String> {
+        if let (Some(file), None) = (&self.config, &hosts) {
+            let file = file.display();
+            return Err(format!("{file} has no `hosts`; for this machine, list \"localhost\""));
+        }
         let here = rustix::system::uname().nodename().to_string_lossy().into_owned();
         let hosts = hosts.unwrap_or_else(|| {
             let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32);

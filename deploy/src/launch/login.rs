@@ -81,7 +81,7 @@ impl Logins {
         loop {
             let mut stage = Stage::Login;
             let mut command = std::process::Command::new(&login[0]);
-            command.args(&login[1..login.len() - 1]).args(ssh::DEFAULTS);
+            command.args(&login[1..login.len() - 1]).args(ssh::defaults(self.timeout));
             command.args(["--", &host.name, ssh::REMOTE]);
             let mut session = Session::spawn(command, true).map_err(|error| Refusal {
                 stage,

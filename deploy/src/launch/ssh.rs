@@ -1,14 +1,28 @@
 //! The ssh command for a host, and what its failures mean.
 
+use std::time::Duration;
+
 use crate::job::{Host, Ssh};
 
 /// The only text that a host's login shell sees. sh, csh and fish all read it alike.
 pub const REMOTE: &str = r#"exec sh -c 'read -r s && eval "$(printf %b "$s")"'"#;
 
-/// ssh keeps the first value that it is given for an option, so these come after the user's.
-/// Nobody could answer a prompt from eight logins at once, and a terminal would mangle the bytes.
-pub const DEFAULTS: [&str; 7] =
-    ["-T", "-o", "BatchMode=yes", "-o", "ConnectTimeout=15", "-o", "RemoteCommand=none"];
+/// The launcher's own options. ssh keeps the first value that it is given for an option, so these
+/// come after the user's.
+pub fn defaults(start_timeout: Duration) -> Vec<String> {
+    // A host that is down is worth naming sooner than a slow login is worth giving up.
+    let connect = (start_timeout.as_secs() / 4).clamp(5, 86_400);
+    let options = [
+        // Nobody could answer a prompt from eight logins at once.
+        "BatchMode=yes",
+        // A shared connection is used if there is one, but none may depend on this job's.
+        "ControlMaster=no",
+        "RemoteCommand=none",
+        &format!("ConnectTimeout={connect}"),
+    ];
+    // A terminal would mangle the bytes.
+    ["-T"].into_iter().chain(options.iter().flat_map(|o| ["-o", o])).map(str::to_owned).collect()
+}
 
 /// The user's part of the command, ending with the host.
 pub fn login_words(ssh: &Ssh, host: &Host) -> Vec<String> {

@@ -9,6 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use super::rank::Rank;
+use crate::protocol::Exit;
 
 /// How long after a first complaint the others have to come in.
 const HEARING: Duration = Duration::from_millis(800);
@@ -44,22 +45,24 @@ impl Complaints {
     /// The next rank to expel and why, once the hearing or the job is over.
     pub fn culprit(&mut self, now: Instant, over: bool, ranks: &[Rank]) -> Option<(usize, String)> {
         self.until.filter(|&until| over || until <= now)?;
-        // A rank that left because of the quarrel is still a party to it. One that died is not.
-        let party = |rank: usize| ranks[rank].is_running() || ranks[rank].only_followed();
-        let open = || self.said.iter().filter(|((from, about), _)| party(*from) && party(*about));
         let mut foes = BTreeMap::<usize, BTreeSet<usize>>::new();
         for &(from, about) in self.said.keys() {
             foes.entry(from).or_default().insert(about);
             foes.entry(about).or_default().insert(from);
         }
-        let silent = |rank: usize| !self.awake.contains(&rank);
-        let suspects = open().flat_map(|(&(from, about), cause)| {
-            let weight = |rank: usize, complains: bool| {
-                (!complains && silent(rank), foes[&rank].len(), complains)
-            };
-            [(weight(from, true), from, about, cause), (weight(about, false), about, from, cause)]
+        let silent = |rank: usize| ranks[rank].is_running() && !self.awake.contains(&rank);
+        // A rank that has since died is believed only of one that is silent.
+        let open = self.said.iter().filter(|&(&(from, about), _)| {
+            ranks[about].is_party() && (ranks[from].is_party() || silent(about))
         });
-        let Some(((silent, _, complains), rank, other, cause)) = suspects.max() else {
+        let suspects = open.flat_map(|(&(from, about), cause)| {
+            let weigh = |rank: usize, complains: bool| {
+                let unfinished = ranks[rank].exit != Some(Exit::Status(0));
+                (!complains && silent(rank), foes[&rank].len(), unfinished, complains)
+            };
+            [(weigh(from, true), from, about, cause), (weigh(about, false), about, from, cause)]
+        });
+        let Some(((silent, _, _, complains), rank, other, cause)) = suspects.max() else {
             self.until = None;
             return None;
         };

@@ -128,7 +128,8 @@ impl Supervisor {
                 self.fail(earlier.unwrap_or(Verdict::failure(status, message)));
             }
             Notice::Lost { rank: peer, cause } => {
-                let open = peer != rank && self.ranks.get(peer).is_some_and(Rank::is_running);
+                let matters = |peer: &Rank| peer.is_running() || peer.only_followed();
+                let open = peer != rank && self.ranks.get(peer).is_some_and(matters);
                 if open && self.complaints.add(now, rank, peer, cause) {
                     // Who answers shows who is cut off rather than frozen.
                     self.order(None, Order::Report);

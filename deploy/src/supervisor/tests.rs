@@ -192,6 +192,21 @@ fn a_frozen_rank_is_expelled_and_not_waited_for() {
 }
 
 #[test]
+fn a_complaint_outlives_the_rank_that_made_it() {
+    for status in [0, 1] {
+        let mut job = Job::formed(2, KEEP_GOING);
+        job.complains(0, 1);
+        if status == 0 {
+            job.finishes(0)
+        } else {
+            job.fails(0, "wrong", None)
+        }
+        job.pass(800);
+        assert_eq!((job.expelled(), job.verdict().0), (vec![1], status));
+    }
+}
+
+#[test]
 fn a_cut_off_minority_cannot_condemn_the_majority() {
     for answered in [false, true] {
         let mut job = Job::formed(5, KEEP_GOING);

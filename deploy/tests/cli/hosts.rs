@@ -44,6 +44,7 @@ fn bad_usage_is_named_and_gives_status_2() {
     for (flags, error) in [
         ("--hostfile hosts", "hosts:2: cannot read `slot=2`"),
         ("--config c.toml", "c.toml:3: unknown field `port`"),
+        ("--config /dev/null", "has no `hosts`"),
         ("--hostfile absent", "cannot read absent"),
         ("--hostfile /dev/zero", "over 4 MiB"),
         ("--hosts n[1-99999999999]", "more than 4096 hosts"),

@@ -1,0 +1,154 @@
+//! What the launcher makes of Rankwire programs that fail, freeze or stall.
+
+use std::process::{Command, ExitCode};
+
+use rankwire::{BoxError, Comm};
+use rustix::process::Signal;
+
+use crate::scene::{Launch, Scene, send, state, wait_until};
+
+/// Gives the words that run the calling test as a rank. In that rank, it runs `body` and exits.
+pub fn program(body: impl AsyncFnOnce(Comm) -> Result<(), BoxError>) -> Vec<String> {
+    if std::env::var_os("RANKWIRE_RANK").is_some() {
+        let code = rankwire::run(body);
+        std::process::exit((0..=255).find(|&n| ExitCode::from(n) == code).unwrap().into());
+    }
+    let binary = std::env::current_exe().unwrap();
+    let thread = std::thread::current();
+    let words = [binary.to_str().unwrap(), "--exact", thread.name().unwrap(), "--include-ignored"];
+    words.into_iter().chain(["--nocapture", "--quiet"]).map(str::to_owned).collect()
+}
+
+/// Says that every rank has joined, and which process this one is.
+pub async fn report_in(world: &mut Comm) -> Result<(), BoxError> {
+    world.barrier().await?;
+    println!("pid {} {}", world.rank(), std::process::id());
+    Ok(())
+}
+
+fn run(scene: &Scene, flags: &str, program: &[String]) -> Command {
+    let mut command = scene.rankwire(&format!("run {flags}"));
+    command.args(program).env("RUST_BACKTRACE", "0");
+    command
+}
+
+#[test]
+fn the_first_cause_is_printed_once() {
+    let program = program(async |mut world| {
+        world.barrier().await?;
+        match &*std::env::var("FATE")? {
+            _ if world.rank() != 2 => {}
+            "error" => return Err("no such planet".into()),
+            "panic" => panic!("no such planet"),
+            "abort" => world.abort(42),
+            "exit" => std::process::exit(3),
+            "kill" => send(std::process::id() as i32, Signal::KILL),
+            _ => send(std::process::id() as i32, Signal::STOP),
+        }
+        Ok(world.barrier().await?)
+    });
+    let scene = Scene::new();
+    let fates = [
+        ("error", 1, "no such planet"),
+        ("panic", 101, "no such planet"),
+        ("abort", 42, "aborted the job"),
+        ("exit", 3, "exited with status 3"),
+        ("kill", 137, "killed by SIGKILL"),
+        ("stop --peer-timeout 2", 1, "answer"),
+    ];
+    let start = |link, fate| run(&scene, &format!("-n 4 --transport {link} -x FATE={fate}"), &program).start();
+    for (fate, status, cause) in fates {
+        for job in ["auto", "quic"].map(|link| start(link, fate)) {
+            job.finish().expect(status).says(cause).says("rankwire: ").says("rankwire: rank 2 (");
+        }
+    }
+}
+
+#[test]
+fn a_rank_that_never_joins_is_named() {
+    let program = program(async |mut world| Ok(world.barrier().await?));
+    let scene = Scene::new();
+    let with = |flags, absence| {
+        let script = format!(r#"[ $RANKWIRE_RANK = 1 ] && {absence}; exec "$0" "$@""#);
+        scene.shell(flags, &script).args(&program).finish().expect(1).says("rankwire: ")
+    };
+    with("-n 3", "exit").says("rank 1 (").says("before all had joined");
+    with("-n 2 --start-timeout 0.3", "sleep 300").says("rank 1 (").says("did not join within");
+}
+
+#[test]
+fn a_script_may_run_two_programs_in_turn() {
+    let program = program(async |mut world| report_in(&mut world).await);
+    let scene = Scene::new();
+    let ended = scene.shell("-n 3", r#""$0" "$@" && "$0" "$@""#).args(&program).finish().expect(0);
+    assert_eq!(ended.out.matches("pid ").count(), 6);
+}
+
+#[test]
+fn survivors_carry_on_without_rank_0_and_a_frozen_one_is_ended() {
+    let program = program(async |mut world| {
+        report_in(&mut world).await?;
+        let error = world.recv::<rankwire::Raw>(0, 0).await.err().ok_or("nothing was sent")?;
+        println!("survived: {error}");
+        Ok(())
+    });
+    let scene = Scene::new();
+    for (signal, flags) in [(Signal::KILL, ""), (Signal::STOP, "--peer-timeout 2")] {
+        let job = run(&scene, &format!("-n 3 --keep-going {flags}"), &program).start();
+        let victim = job.pids(3)[0][1];
+        send(victim, signal);
+        let ended = job.finish().expect(0).says("finished without rank 0");
+        assert_eq!((ended.out.matches("survived: ").count(), state(victim)), (2, None));
+    }
+}
+
+#[test]
+fn a_deadlock_is_reported_and_can_be_fatal() {
+    let program = program(async |world| {
+        world.recv::<rankwire::Raw>(1 - world.rank(), 7).await?;
+        Ok(())
+    });
+    let ended = run(&Scene::new(), "-n 2 --stall-timeout 1", &program).finish();
+    let report = ended.expect(1).says("rankwire: ended by --stall-timeout").err;
+    assert!(report.contains("tag 7") && report.contains("failure.rs:"), "{report}");
+}
+
+#[test]
+fn a_report_on_request_names_the_busy_and_the_stopped() {
+    let program = program(async |mut world| {
+        report_in(&mut world).await?;
+        if world.rank() == 1 {
+            std::thread::sleep(std::time::Duration::MAX);
+        }
+        Ok(world.barrier().await?)
+    });
+    let scene = Scene::new();
+    let job = run(&scene, "-n 3 --peer-timeout 0", &program).start();
+    send(job.pids(3)[2][1], Signal::STOP);
+    let lines = [["rank 0", "barrier"], ["rank 1", "busy"], ["rank 2", "answer"]];
+    let names = |report: &str, [rank, state]: [&str; 2]| report.lines().any(|l| l.contains(rank) && l.contains(state));
+    wait_until("a report of all three", || {
+        let before = job.stderr().len();
+        job.signal(Signal::USR1);
+        wait_until("a report", || job.stderr().len() > before);
+        lines.iter().all(|&line| names(&job.stderr()[before..], line))
+    });
+    job.signal(Signal::INT);
+    job.finish().expect(130);
+}
+
+#[test]
+#[ignore = "starts 256 processes; run .ci/lab"]
+fn many_ranks_fit_in_1024_open_files() {
+    let program = program(async |mut world| {
+        world.barrier().await?;
+        let (rank, size) = (world.rank(), world.size());
+        let parts = world.alltoallv((0..size).map(|to| vec![rank, to]).collect()).await?;
+        assert!(parts.iter().enumerate().all(|(from, part)| **part == [from, rank]));
+        println!("exchanged");
+        Ok(())
+    });
+    let scene = Scene::new();
+    let ended = scene.bash(r#"ulimit -n 1024; "$0" run -n 256 "$@""#).args(program).finish();
+    assert_eq!(ended.expect(0).out.matches("exchanged").count(), 256);
+}
