@@ -27,7 +27,7 @@ impl<W: Write> Lines<W> {
 
     /// Writes the lines that `bytes` completes, and holds the rest. No bytes mean the end.
     pub fn push(&mut self, source: Source, bytes: &[u8]) -> io::Result<()> {
-        let whole = bytes.iter().rposition(|&byte| byte == b'\n').map_or(0, |at| at + 1);
+        let whole = memchr::memrchr(b'\n', bytes).map_or(0, |at| at + 1);
         let (lines, rest) = bytes.split_at(whole);
         if !lines.is_empty() {
             match self.held.remove(&source) {

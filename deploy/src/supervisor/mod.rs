@@ -203,10 +203,8 @@ impl Supervisor {
     pub fn advance(&mut self, now: Instant) -> Vec<Action> {
         if self.verdict.is_none() {
             self.form(now);
-            let all_ended = !self.ranks.iter().any(Rank::is_running);
-            let over = all_ended || self.end_at.is_some_and(|at| at <= now);
-            self.weigh_complaints(now, over);
-            if over {
+            self.weigh_complaints(now);
+            if self.is_over(now) {
                 self.fail(self.conclude());
             } else if self.end_at.is_none() {
                 self.watch_stalls(now);
@@ -227,7 +225,12 @@ impl Supervisor {
         }
     }
 
-    fn weigh_complaints(&mut self, now: Instant, over: bool) {
+    fn is_over(&self, now: Instant) -> bool {
+        !self.ranks.iter().any(Rank::is_running) || self.end_at.is_some_and(|at| at <= now)
+    }
+
+    fn weigh_complaints(&mut self, now: Instant) {
+        let over = self.is_over(now);
         while let Some((rank, cause)) = self.complaints.culprit(now, over, &self.ranks) {
             self.order(Some(rank), Order::Expelled);
             self.give_up(now, rank, cause);
