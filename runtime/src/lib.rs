@@ -1,3 +1,42 @@
-//! The internal message engine of Rankwire.
+//! The internal message engine of Rankwire. **Depend on `rankwire` instead**: nothing here is
+//! stable, except what that crate re-exports.
+//!
+//! It moves tagged messages between ranks and knows no collective. From the outside in:
+//!
+//! - [`join`] forms a job, and gives an [`Endpoint`] and the world's [`Channel`].
+//! - `endpoint` holds the engine behind a lock, and decides which thread drives it.
+//! - `engine` is the actor: operations, communicators, liveness, failure and the goodbye.
+//! - `matching`, `flow` and `wire` are its state machines.
+//! - `link` carries frames: shared memory within a host, QUIC between hosts.
+//! - [`payload`] and [`memory`] are what messages are made of.
 
 pub mod control;
+mod endpoint;
+mod engine;
+pub mod error;
+mod flow;
+pub mod join;
+mod keys;
+mod link;
+mod matching;
+pub mod memory;
+pub mod payload;
+mod roster;
+pub mod settings;
+pub mod stall;
+mod wire;
+
+pub use endpoint::{Channel, Endpoint, Envelope, Message, Request, Reservation, Round, ready};
+pub use engine::{Call, Group, Site};
+pub use keys::random_secret;
+pub use roster::Roster;
+pub use wire::{Lane, TraceContext};
+
+/// What a caught panic said.
+pub fn panic_message(panic: &(dyn std::any::Any + Send)) -> &str {
+    panic
+        .downcast_ref::<&str>()
+        .copied()
+        .or_else(|| panic.downcast_ref::<String>().map(String::as_str))
+        .unwrap_or("no message")
+}

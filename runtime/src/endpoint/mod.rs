@@ -1,0 +1,105 @@
+//! A running rank: the engine behind its lock, and the threads that move it.
+//!
+//! | Thread | Runs |
+//! | --- | --- |
+//! | any that polls a [`Request`] | the engine and ready collectives, for some microseconds |
+//! | the driver | the same, whenever no other thread does |
+//! | the keeper | the clock and the launcher's orders, but never user code |
+
+mod channel;
+mod driver;
+mod keeper;
+mod request;
+mod round;
+mod shared;
+mod waiter;
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::panic::Location;
+use std::sync::Arc;
+use std::thread::JoinHandle;
+
+pub use channel::{Channel, Envelope, Message, Reservation};
+pub use request::{Request, ready};
+pub use round::Round;
+pub(crate) use shared::Shared;
+
+use crate::engine::{Group, WORLD};
+use crate::error;
+use crate::join::Launcher;
+use crate::roster::Roster;
+
+/// One rank's part in a job. Dropping it leaves the job at once.
+pub struct Endpoint {
+    pub(crate) shared: Arc<Shared>,
+    threads: Vec<JoinHandle<()>>,
+}
+
+impl Endpoint {
+    /// An endpoint that moves only when it is stepped, and the world.
+    pub(crate) fn new(shared: Shared) -> (Self, Channel) {
+        let shared = Arc::new(shared);
+        let members = (0..shared.roster.size()).map(|rank| (rank, WORLD));
+        let world = Channel::open(
+            shared.clone(),
+            WORLD,
+            Group::new(0, "world".into(), shared.roster.rank, members),
+        );
+        (Self { shared, threads: Vec::new() }, world)
+    }
+
+    /// Lets it move by itself. `descriptors` become readable when the link has news.
+    pub(crate) fn start(&mut self, descriptors: Vec<Arc<OwnedFd>>) -> io::Result<()> {
+        self.shared.driver_bell.install()?;
+        self.shared.keeper_bell.install()?;
+        let named = |name: &str| std::thread::Builder::new().name(format!("rankwire-{name}"));
+        let (for_driver, for_keeper) = (self.shared.clone(), self.shared.clone());
+        self.threads.push(named("driver").spawn(move || driver::run(&for_driver, &descriptors))?);
+        self.threads.push(named("keeper").spawn(move || keeper::run(&for_keeper))?);
+        Ok(())
+    }
+
+    /// The members of the job.
+    pub fn roster(&self) -> &Roster {
+        &self.shared.roster
+    }
+
+    /// The launcher that started this rank, if any.
+    pub fn launcher(&self) -> Option<&Launcher> {
+        self.shared.launcher.as_deref()
+    }
+
+    /// Starts the clean end, which comes when every living rank has asked for it.
+    #[track_caller]
+    pub fn finish(&self) -> Request<()> {
+        let started = self.shared.lock().engine.start_finish(Location::caller());
+        Request::operation(&self.shared, started, |_, _| Ok(()))
+    }
+
+    /// Why nothing works any more, if that is so.
+    pub fn halted(&self) -> Option<error::Error> {
+        self.shared.lock().engine.halted.clone()
+    }
+
+    /// Says that the calling thread is about to sleep, so that the driver need not find out.
+    pub fn rest(&self) {
+        self.shared.rest_unless_yielding();
+    }
+}
+
+impl Drop for Endpoint {
+    fn drop(&mut self) {
+        self.shared.close(error::closed("this rank has left the job"));
+        for thread in self
+            .threads
+            .drain(..)
+            .filter(|thread| thread.thread().id() != std::thread::current().id())
+        {
+            // A panic there has been reported already, and there is nothing left to do about it.
+            let _ = thread.join();
+        }
+        while self.shared.run_task() {}
+        self.shared.pool.close();
+    }
+}

@@ -1,0 +1,197 @@
+//! Runs a collective as a task, and gives it send and receive.
+
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use futures_lite::FutureExt;
+use parking_lot::Mutex;
+use tracing::{Instrument, Span};
+
+use super::channel::{Channel, unpack};
+use super::request::{Operation, Request, ready};
+use super::shared::Shared;
+use crate::engine::{Call, Group, Route, Selector};
+use crate::error::{self, Result};
+use crate::memory::Pool;
+use crate::payload::{Parcel, Payload};
+use crate::roster::Roster;
+use crate::wire::Lane;
+
+/// One collective's view of its communicator. Its messages meet no others, and those between two
+/// members keep their order, so it needs no tags.
+pub struct Round(Arc<Inner>);
+
+struct Inner {
+    shared: Arc<Shared>,
+    group: Arc<Group>,
+    route: Route,
+    number: u64,
+    span: Span,
+    /// Sends that have not ended. They are awaited last, so that no collective waits for room
+    /// while its peers wait for it to receive.
+    sends: Mutex<Vec<Operation>>,
+}
+
+impl Channel {
+    /// Numbers a collective and starts `body` as its task.
+    pub fn collective<T, F>(
+        &self,
+        lane: Lane,
+        call: Call,
+        body: impl FnOnce(Round) -> F,
+    ) -> Request<T>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<T>> + Send + 'static,
+    {
+        let (shared, name) = (&self.id.shared, call.name);
+        let route = Route { context: self.id.context, lane, site: call.site };
+        let number = match shared.lock().engine.begin(route.context, lane, call) {
+            Ok(number) => number,
+            Err(error) => {
+                return ready(Err(error::during(
+                    error,
+                    format_args!("{name} on {} at {}", self.group.name, route.site),
+                )));
+            }
+        };
+        let algorithm = tracing::field::Empty;
+        let span = tracing::info_span!(target: "rankwire", "collective", otel.name = name, communicator = self.group.name, number = number + 1, algorithm);
+        let round = Arc::new(Inner {
+            shared: shared.clone(),
+            group: self.group.clone(),
+            route,
+            number,
+            span: span.clone(),
+            sends: Mutex::default(),
+        });
+        let body = AssertUnwindSafe(body(Round(round.clone()))).catch_unwind();
+        let task = async move {
+            let result = body.await.unwrap_or_else(|panic| {
+                let rank = round.shared.roster.rank;
+                Err(error::failed(
+                    rank,
+                    format!(
+                        "the operator panicked on rank {rank}: {}",
+                        crate::panic_message(&*panic)
+                    ),
+                ))
+            });
+            round.end(result).await
+        };
+        let scheduler = shared.clone();
+        let (runnable, task) =
+            async_task::spawn(task.instrument(span), move |task| scheduler.schedule(task));
+        runnable.run();
+        Request::task(shared.clone(), task)
+    }
+}
+
+impl Inner {
+    async fn flush(&self) -> Result<()> {
+        let sends = std::mem::take(&mut *self.sends.lock());
+        for send in sends {
+            // An agreement expects some of its receivers to be gone.
+            send.await.map(drop).or_else(|error| {
+                if self.route.lane == Lane::Recovery { Ok(()) } else { Err(error) }
+            })?;
+        }
+        Ok(())
+    }
+
+    async fn end<T>(&self, result: Result<T>) -> Result<T> {
+        let result = match result {
+            Ok(value) => self.flush().await.map(|()| value),
+            failed => failed,
+        };
+        let (value, error) =
+            result.map_or_else(|error| (None, Some(error)), |value| (Some(value), None));
+        let ended =
+            self.shared.lock().engine.end(self.route.context, self.route.lane, self.number, error);
+        self.shared.tasks_ended.fetch_add(1, Relaxed);
+        ended.map(|()| value.expect("an error is passed on"))
+    }
+}
+
+impl Round {
+    /// This rank's place in the communicator.
+    #[inline]
+    pub fn rank(&self) -> usize {
+        self.0.group.rank
+    }
+
+    /// The number of members.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.0.group.members.len()
+    }
+
+    /// The members.
+    pub fn group(&self) -> &Group {
+        &self.0.group
+    }
+
+    /// The whole job's members.
+    pub fn roster(&self) -> &Roster {
+        &self.0.shared.roster
+    }
+
+    /// The rank's memory.
+    pub fn pool(&self) -> &Pool {
+        &self.0.shared.pool
+    }
+
+    /// The collective's place in its lane, from 0.
+    pub fn number(&self) -> u64 {
+        self.0.number
+    }
+
+    /// Names the algorithm in the collective's span.
+    pub fn note_algorithm(&self, name: &'static str) {
+        self.0.span.record("algorithm", name);
+    }
+
+    /// Starts a send. The collective does not end before the send has.
+    ///
+    /// # Errors
+    /// If it cannot be started.
+    pub fn send(&self, to: usize, parcel: Parcel) -> Result<()> {
+        let Inner { shared, route, number, sends, .. } = &*self.0;
+        let started = shared.lock().engine.send(*route, to, *number, parcel)?;
+        if let Some(id) = started {
+            sends.lock().push(Operation::new(shared, id));
+        }
+        Ok(())
+    }
+
+    /// Waits for the sends so far. Only a member that receives nothing later may do this.
+    ///
+    /// # Errors
+    /// If one fails.
+    pub async fn flush(&self) -> Result<()> {
+        self.0.flush().await
+    }
+
+    /// Starts a receive of the next message from a member. The signature vouches for its type.
+    pub fn recv(&self, from: usize) -> impl Future<Output = Result<Parcel>> + Send + use<> {
+        let Inner { shared, route, number, .. } = &*self.0;
+        let selector = Selector { from: Some(from), tag: Some(*number), kind: None, probe: false };
+        let started = shared.lock().engine.receive(*route, selector);
+        let operation = started.map(|id| Operation::new(shared, id));
+        async move { Ok(unpack(operation?.await?).data) }
+    }
+
+    /// Gives a parcel its type back.
+    ///
+    /// # Errors
+    /// If its bytes are not valid for the type.
+    pub fn open<P: Payload>(&self, parcel: Parcel) -> Result<P> {
+        P::from_parcel(parcel, self.0.shared.settings.limits.max_depth)
+    }
+
+    /// Whether a member is known to have exited, rather than being out of reach.
+    pub fn has_exited(&self, member: usize) -> bool {
+        self.0.shared.lock().engine.losses().contains(&(self.0.group.members[member], true))
+    }
+}

@@ -1,0 +1,235 @@
+//! What a rank's threads share, and how they wake each other.
+
+use std::collections::VecDeque;
+use std::io;
+use std::ops::{Deref, DerefMut};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::time::Duration;
+
+use async_task::Runnable;
+use parking_lot::{Mutex, MutexGuard};
+use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec};
+
+use crate::engine::Engine;
+use crate::error::Error;
+use crate::join::Launcher;
+use crate::link::{Due, Link};
+use crate::memory::Pool;
+use crate::roster::Roster;
+use crate::settings::Settings;
+
+pub(crate) struct Shared {
+    core: Mutex<Core>,
+    pub(crate) roster: Arc<Roster>,
+    pub(crate) pool: Pool,
+    pub(super) settings: Settings,
+    pub(super) launcher: Option<Arc<Launcher>>,
+    /// Whether this host has more ranks than cores, so that a waiter should yield at once.
+    pub(super) is_crowded: bool,
+    /// Collectives that can take a step.
+    ready: Mutex<VecDeque<Runnable>>,
+    ready_count: AtomicUsize,
+    pub(super) tasks_ended: AtomicU64,
+    /// Requests that were polled and found unfinished.
+    pub(super) sleepers: AtomicUsize,
+    /// Whether the driver sleeps until the link has news. Changed only under the lock.
+    pub(super) driver_is_asleep: AtomicBool,
+    pub(super) driver_bell: Bell,
+    pub(super) keeper_bell: Bell,
+}
+
+pub(crate) struct Core {
+    pub engine: Engine,
+    /// Counts the turns that waiting threads have taken at the engine.
+    pub(super) waiter_turns: u64,
+    pub(super) driver_turns: u64,
+    /// Whether the last waiter has left the engine to the driver.
+    pub(super) is_resting: bool,
+    /// Whether the last waiter returned only to let its executor run something else.
+    pub(super) is_yielding: bool,
+    /// The engine's moves when a waiter last polled in vain. Until they change, nobody spins.
+    pub(super) spun_out_at: Option<u64>,
+    /// When the sleeping driver will wake by itself.
+    pub(super) driver_due: Due,
+    pub(super) is_closed: bool,
+}
+
+/// The engine's lock. Releasing it does what the engine has left to be done outside.
+pub(crate) struct Locked<'a> {
+    shared: &'a Shared,
+    core: Option<MutexGuard<'a, Core>>,
+}
+
+impl Shared {
+    pub(crate) fn new(
+        roster: Arc<Roster>,
+        settings: Settings,
+        pool: Pool,
+        link: Box<dyn Link>,
+        launcher: Option<Arc<Launcher>>,
+    ) -> Self {
+        let engine = Engine::new(roster.clone(), &settings, link);
+        let core = Core {
+            engine,
+            waiter_turns: 0,
+            driver_turns: 0,
+            is_resting: true,
+            is_yielding: false,
+            spun_out_at: None,
+            driver_due: Due::Never,
+            is_closed: false,
+        };
+        let is_crowded = !settings.spin.is_zero()
+            && std::thread::available_parallelism()
+                .is_ok_and(|cores| roster.neighbours() > cores.get());
+        let (ready, ready_count, tasks_ended, sleepers, driver_is_asleep, driver_bell, keeper_bell) =
+            Default::default();
+        Self {
+            core: Mutex::new(core),
+            roster,
+            pool,
+            settings,
+            launcher,
+            is_crowded,
+            ready,
+            ready_count,
+            tasks_ended,
+            sleepers,
+            driver_is_asleep,
+            driver_bell,
+            keeper_bell,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn lock(&self) -> Locked<'_> {
+        Locked { shared: self, core: Some(self.core.lock()) }
+    }
+
+    pub(super) fn schedule(&self, task: Runnable) {
+        self.ready.lock().push_back(task);
+        self.ready_count.fetch_add(1, SeqCst);
+        if self.driver_is_asleep.load(SeqCst) {
+            self.driver_bell.ring();
+        }
+    }
+
+    #[inline]
+    pub(super) fn has_ready_task(&self) -> bool {
+        self.ready_count.load(SeqCst) > 0
+    }
+
+    /// Polls one collective, and returns whether there was one. The engine must not be locked.
+    pub(crate) fn run_task(&self) -> bool {
+        let Some(task) = self.has_ready_task().then(|| self.ready.lock().pop_front()).flatten()
+        else {
+            return false;
+        };
+        self.ready_count.fetch_sub(1, SeqCst);
+        task.run();
+        true
+    }
+
+    /// Changes whenever something that a user's task may be waiting for has ended.
+    #[inline]
+    pub(super) fn endings(&self, core: &Core) -> u64 {
+        core.engine.users_woken + self.tasks_ended.load(Relaxed)
+    }
+
+    pub(super) fn close(&self, error: Error) {
+        let mut core = self.lock();
+        core.is_closed = true;
+        core.engine.halt(error);
+        core.engine.link.close();
+        self.driver_bell.ring();
+        self.keeper_bell.ring();
+    }
+}
+
+impl Deref for Locked<'_> {
+    type Target = Core;
+
+    #[inline]
+    fn deref(&self) -> &Core {
+        self.core.as_ref().expect("taken only on drop")
+    }
+}
+
+impl DerefMut for Locked<'_> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut Core {
+        self.core.as_mut().expect("taken only on drop")
+    }
+}
+
+impl Drop for Locked<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        let Some(mut core) = self.core.take() else { return };
+        core.engine.settle();
+        let due = self.shared.driver_is_asleep.load(Relaxed).then(|| core.engine.link.due());
+        let must_ring = due.is_some_and(|due| due < core.driver_due);
+        if must_ring {
+            core.driver_due = Due::Now;
+        }
+        // One waker is the usual case, and leaves the list its memory.
+        let wakers = &mut core.engine.wakers;
+        let (one, many) = if wakers.len() > 1 {
+            (None, std::mem::take(wakers))
+        } else {
+            (wakers.pop(), Vec::new())
+        };
+        drop(core);
+        one.into_iter().chain(many).for_each(std::task::Waker::wake);
+        if must_ring {
+            self.shared.driver_bell.ring();
+        }
+    }
+}
+
+/// Wakes a thread that may also be waiting for descriptors. A ring stays until it is heard.
+#[derive(Default)]
+pub(super) struct Bell(std::sync::OnceLock<OwnedFd>);
+
+impl Bell {
+    /// Until this is called, ringing does nothing.
+    pub(super) fn install(&self) -> io::Result<()> {
+        let bell = rustix::event::eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
+        self.0.get_or_init(|| bell);
+        Ok(())
+    }
+
+    pub(super) fn ring(&self) {
+        if let Some(bell) = self.0.get() {
+            // It fails only if it has been rung very often already.
+            let _ = rustix::io::write(bell, &1_u64.to_ne_bytes());
+        }
+    }
+
+    /// Sleeps until the bell rings, one of `others` is readable, or `timeout` is over. Returns
+    /// whether one of `others` is readable.
+    pub(super) fn wait<'a>(
+        &'a self,
+        others: impl IntoIterator<Item = BorrowedFd<'a>>,
+        timeout: Option<Duration>,
+    ) -> bool {
+        let bell = self.0.get().expect("installed before its thread starts").as_fd();
+        let mut watched: Vec<_> = [bell]
+            .into_iter()
+            .chain(others)
+            .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN))
+            .collect();
+        // An interruption is only an early return.
+        let _ = rustix::event::poll(
+            &mut watched,
+            timeout.and_then(|timeout| Timespec::try_from(timeout).ok()).as_ref(),
+        );
+        if !watched[0].revents().is_empty() {
+            let _ = rustix::io::read(bell, &mut [0; 8]);
+        }
+        watched[1..].iter().any(|other| !other.revents().is_empty())
+    }
+}

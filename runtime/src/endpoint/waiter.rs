@@ -1,0 +1,105 @@
+//! Whoever waits drives: handing each message from thread to thread would triple its latency.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::Waker;
+use std::time::{Duration, Instant};
+
+use super::shared::{Core, Shared};
+use crate::engine::Engine;
+use crate::link::Effort;
+
+/// Polls of an idle link between two yields of the core, some two microseconds' worth.
+const BUSY_POLLS: u32 = 128;
+/// One turn in this many looks for new peers and deaths.
+const THOROUGH: u64 = 64;
+/// After this long the executor gets its thread back, even if there is more to do.
+const SLICE: Duration = Duration::from_micros(500);
+
+impl Shared {
+    /// Runs the engine and the ready collectives until `take` gives something. If it returns
+    /// `None`, the caller must register `waker`; the driver goes on, or `waker` has been woken.
+    #[inline]
+    pub(super) fn drive<T>(
+        &self,
+        waker: &Waker,
+        mut take: impl FnMut(&mut Engine) -> Option<T>,
+    ) -> Option<T> {
+        let mut core = self.lock();
+        if let taken @ Some(_) = take(&mut core.engine) {
+            return taken;
+        }
+        if self.settings.spin.is_zero() || core.spun_out_at == Some(core.engine.moves) {
+            self.rest(&mut core);
+            return None;
+        }
+        let endings = self.endings(&core);
+        let (mut started, mut idle_since) = (None, None);
+        loop {
+            let mut effort = self.take_turn(&mut core);
+            let mut polls = if self.is_crowded || !core.engine.link.is_cheap_to_poll() {
+                1
+            } else {
+                BUSY_POLLS
+            };
+            let mut worked = false;
+            while polls > 0 && !worked && !self.has_ready_task() {
+                worked = core.engine.progress(effort);
+                (effort, polls) = (Effort::Quick, polls - 1);
+                std::hint::spin_loop();
+            }
+            if let taken @ Some(_) = take(&mut core.engine) {
+                return taken;
+            }
+            drop(core);
+            worked |= self.run_task();
+            if !worked {
+                std::thread::yield_now();
+            }
+            core = self.lock();
+            if let taken @ Some(_) = take(&mut core.engine) {
+                return taken;
+            }
+            let now = Instant::now();
+            idle_since = (!worked).then(|| idle_since.unwrap_or(now));
+            if idle_since.is_some_and(|since| now - since >= self.settings.spin) {
+                core.spun_out_at = Some(core.engine.moves);
+                self.rest(&mut core);
+                return None;
+            }
+            if self.endings(&core) != endings
+                || now - *started.get_or_insert(now) >= SLICE && worked
+            {
+                core.is_yielding = true;
+                core.engine.wakers.push(waker.clone());
+                return None;
+            }
+        }
+    }
+
+    /// Takes the engine from the driver, which stands by for as long as turns are taken.
+    #[inline]
+    fn take_turn(&self, core: &mut Core) -> Effort {
+        core.waiter_turns += 1;
+        (core.is_resting, core.is_yielding) = (false, false);
+        if self.driver_is_asleep.load(Relaxed) {
+            self.driver_is_asleep.store(false, Relaxed);
+            core.engine.link.set_asleep(false);
+            self.driver_bell.ring();
+            return Effort::Thorough;
+        }
+        if core.waiter_turns.is_multiple_of(THOROUGH) { Effort::Thorough } else { Effort::Quick }
+    }
+
+    fn rest(&self, core: &mut Core) {
+        if !std::mem::replace(&mut core.is_resting, true) {
+            self.driver_bell.ring();
+        }
+    }
+
+    pub(super) fn rest_unless_yielding(&self) {
+        let mut core = self.lock();
+        if !core.is_yielding {
+            self.rest(&mut core);
+        }
+    }
+}

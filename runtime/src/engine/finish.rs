@@ -1,0 +1,199 @@
+//! The clean end of a job.
+//!
+//! A rank lets its sends and collectives run out, says goodbye to every peer that it has met, and
+//! waits for their answers, which prove that its data has arrived. It then reports to the first
+//! living rank, which releases everyone together. Until then it stays, so that a peer that turns
+//! to it late hears that it has finished rather than nothing.
+
+use std::time::Duration;
+
+use rustc_hash::FxHashMap;
+
+use super::ops::Purpose;
+use super::{Engine, OpId, Outcome, Route, Site, WORLD};
+use crate::error::{self, Result};
+use crate::wire::{Account, Lane, Signal};
+
+/// How long the releasing rank stays for peers whose leaving it has not seen.
+const LINGER: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub(super) struct Finish {
+    stage: Stage,
+    op: Option<OpId>,
+    /// The first disagreement about a collective anywhere. The job cannot end well after it.
+    mismatch: Option<String>,
+    /// By communicator: one of its two accounts, with its giver and the communicator's name.
+    pub accounts: FxHashMap<u64, (usize, Account, Option<String>)>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+enum Stage {
+    #[default]
+    Running,
+    Draining,
+    Parting,
+    Done {
+        told: usize,
+    },
+    Released {
+        left: Duration,
+    },
+}
+
+#[derive(Default)]
+pub(super) struct Parting {
+    pub said_goodbye: bool,
+    was_told_goodbye: bool,
+    answered: bool,
+    is_done: bool,
+}
+
+impl Finish {
+    pub(super) fn note_mismatch(&mut self, mismatch: Option<String>) {
+        self.mismatch = self.mismatch.take().or(mismatch);
+    }
+
+    pub(super) fn linger(&mut self, passed: Duration) {
+        if let Stage::Released { left } = &mut self.stage {
+            *left = left.saturating_sub(passed);
+        }
+    }
+}
+
+impl Engine {
+    pub(crate) fn start_finish(&mut self, site: Site) -> Result<OpId> {
+        self.check_running()?;
+        self.finish.stage = Stage::Draining;
+        for op in self.ops.pending(|op| {
+            op.route.lane == Lane::Direct && !matches!(op.purpose, Purpose::Send { .. })
+        }) {
+            self.fail(op, error::closed("this rank has finished the job"));
+        }
+        for id in self.contexts.open.keys().copied().collect::<Vec<_>>() {
+            self.drop_context(id);
+        }
+        let op = self.start(Route { context: WORLD, lane: Lane::Direct, site }, Purpose::Finish);
+        self.finish.op = Some(op);
+        Ok(op)
+    }
+
+    pub(super) fn is_finishing(&self) -> bool {
+        self.finish.stage > Stage::Running
+    }
+
+    pub(super) fn is_done(&self) -> bool {
+        self.finish.stage > Stage::Parting
+    }
+
+    pub(super) fn is_released(&self) -> bool {
+        matches!(self.finish.stage, Stage::Released { .. })
+    }
+
+    /// Takes the next step if it can be taken, and returns whether it was.
+    #[inline]
+    pub(super) fn advance_finish(&mut self) -> bool {
+        self.is_finishing() && self.halted.is_none() && self.step_finish()
+    }
+
+    fn step_finish(&mut self) -> bool {
+        if self.finish.stage >= Stage::Parting {
+            for peer in self.others() {
+                if self.peers[peer].met {
+                    self.say_goodbye(peer);
+                }
+            }
+        }
+        let leader = self.leader();
+        match self.finish.stage {
+            Stage::Draining if self.held == 0 && self.running_calls == 0 => {
+                for id in self.contexts.open.keys().copied().collect::<Vec<_>>() {
+                    self.close_context(id);
+                }
+                self.finish.stage = Stage::Parting;
+            }
+            Stage::Parting if self.awaited_by_finish().is_empty() => self.report_done(leader),
+            Stage::Done { told } if told != leader => self.report_done(leader),
+            Stage::Done { .. } if self.awaited_by_finish().is_empty() => {
+                for peer in self.others() {
+                    self.signal(peer, &Signal::Release { mismatch: self.finish.mismatch.clone() });
+                }
+                self.finish.stage = Stage::Released { left: LINGER };
+            }
+            Stage::Released { left } if left.is_zero() || self.next_living().is_none() => {
+                let verdict = self
+                    .finish
+                    .mismatch
+                    .clone()
+                    .map_or(Ok(Outcome::Done), |message| Err(error::mismatch(message)));
+                self.complete(self.finish.op.expect("set when the finish began"), verdict);
+                self.halt(error::closed("this rank has finished the job"));
+                self.link.close();
+            }
+            _ => return false,
+        }
+        true
+    }
+
+    fn leader(&self) -> usize {
+        self.peers
+            .iter()
+            .position(|peer| peer.lost.is_none())
+            .expect("this rank is not lost to itself")
+    }
+
+    fn report_done(&mut self, leader: usize) {
+        self.finish.stage = Stage::Done { told: leader };
+        self.signal(leader, &Signal::Done { mismatch: self.finish.mismatch.clone() });
+    }
+
+    pub(super) fn awaited_by_finish(&self) -> Vec<usize> {
+        let living = self.others().filter(|&peer| self.peers[peer].lost.is_none());
+        let parting = |peer: usize| &self.peers[peer].parting;
+        match self.finish.stage {
+            Stage::Parting => living
+                .filter(|&peer| parting(peer).was_told_goodbye && !parting(peer).answered)
+                .collect(),
+            Stage::Done { told } if told == self.rank => {
+                living.filter(|&peer| !parting(peer).is_done).collect()
+            }
+            Stage::Done { told } => vec![told],
+            _ => Vec::new(),
+        }
+    }
+
+    /// Says goodbye to a peer once, if this rank has got that far, and returns whether it has.
+    pub(super) fn say_goodbye(&mut self, peer: usize) -> bool {
+        let is_parting = self.finish.stage >= Stage::Parting;
+        if is_parting
+            && peer != self.rank
+            && !std::mem::replace(&mut self.peers[peer].parting.was_told_goodbye, true)
+        {
+            self.signal(peer, &Signal::Goodbye);
+        }
+        is_parting
+    }
+
+    pub(super) fn on_goodbye(&mut self, peer: usize) {
+        self.peers[peer].parting.said_goodbye = true;
+        self.signal(peer, &Signal::Farewell { mismatch: self.finish.mismatch.clone() });
+        self.fail_all_hopeless();
+    }
+
+    pub(super) fn on_farewell(&mut self, peer: usize, mismatch: Option<String>) {
+        self.peers[peer].parting.answered = true;
+        self.finish.note_mismatch(mismatch);
+    }
+
+    pub(super) fn on_done(&mut self, peer: usize, mismatch: Option<String>) {
+        self.peers[peer].parting.is_done = true;
+        self.finish.note_mismatch(mismatch);
+    }
+
+    pub(super) fn on_release(&mut self, mismatch: Option<String>) {
+        if self.is_done() {
+            self.finish.note_mismatch(mismatch);
+            self.finish.stage = Stage::Released { left: Duration::ZERO };
+        }
+    }
+}

@@ -1,0 +1,197 @@
+//! Finds the peers that are silent for good, and the waits that can never end.
+//!
+//! A rank pings only those it waits for, and its next living neighbour, so that every death is
+//! seen by someone. An idle job therefore sends one ping per rank and second, whatever its size.
+
+use std::time::Duration;
+
+use super::ops::Purpose;
+use super::{Engine, OpId};
+use crate::error;
+use crate::wire::{Lane, Signal, Stamp};
+
+/// The time between pings, and between a long waiter's questions.
+const INTERVAL: Duration = Duration::from_secs(1);
+/// Of the many that a wildcard waits for, this many are pinged.
+const WATCHED: usize = 8;
+/// At most this many long waiters ask in one tick.
+const QUESTIONS: usize = 64;
+
+#[derive(Default)]
+pub(super) struct Pulse {
+    /// For how long the peer has been watched without a sign of life.
+    silent: Duration,
+    /// The silence at the last ping.
+    pinged: Duration,
+    doubted: bool,
+}
+
+impl Pulse {
+    #[inline]
+    pub(super) fn heard(&mut self) {
+        *self = Self::default();
+    }
+
+    /// Watches the peer until it is next heard.
+    pub(super) fn doubt(&mut self) {
+        self.doubted = true;
+    }
+}
+
+impl Engine {
+    /// Lets time pass. The caller leaves out time in which this rank itself could not listen.
+    pub(crate) fn tick(&mut self, passed: Duration) {
+        if self.halted.is_some() {
+            return;
+        }
+        let mut awaited = vec![false; self.peers.len()];
+        let mut questions = 0;
+        for id in self.ops.pending(|_| true) {
+            let op = self.ops.get_mut(id).expect("it is pending");
+            let before = op.age;
+            op.age += passed;
+            let is_due = !before.is_zero()
+                && (before <= passed * 3 / 2 || before.as_secs() != op.age.as_secs());
+            for peer in self.awaited_by(id).into_iter().take(if self.is_finishing() {
+                usize::MAX
+            } else {
+                WATCHED
+            }) {
+                awaited[peer] = true;
+            }
+            if is_due && questions < QUESTIONS {
+                questions += usize::from(self.ask(id));
+            }
+        }
+        let neighbour = self.next_living();
+        for peer in self.others() {
+            self.take_pulse(peer, awaited[peer], Some(peer) == neighbour, passed);
+        }
+        self.finish.linger(passed);
+        self.settle();
+    }
+
+    /// The living ranks of the world that an operation waits for.
+    pub(super) fn awaited_by(&self, id: OpId) -> Vec<usize> {
+        let Some(op) = self.ops.get(id) else { return Vec::new() };
+        if let Purpose::Finish = op.purpose {
+            return self.awaited_by_finish();
+        }
+        let Some(context) = self.contexts.open.get(&op.route.context) else { return Vec::new() };
+        let members = &context.group.members;
+        let peers = match (&op.purpose, op.purpose.partner()) {
+            (_, Some(partner)) => vec![members[partner]],
+            (Purpose::Watch(watched), _) => watched.iter().map(|&member| members[member]).collect(),
+            _ => members.iter().copied().filter(|&member| member != self.rank).collect(),
+        };
+        peers.into_iter().filter(|&peer| !self.peers[peer].is_gone()).collect()
+    }
+
+    fn take_pulse(&mut self, rank: usize, awaited: bool, neighbour: bool, passed: Duration) {
+        let peer = &mut self.peers[rank];
+        let pulse = &mut peer.pulse;
+        if peer.lost.is_some() || !(awaited || neighbour || pulse.doubted) {
+            return pulse.heard();
+        }
+        // The first tick may come at once after the last sign of life, so it proves nothing.
+        let proven = pulse.silent;
+        pulse.silent += passed;
+        let interval = self.peer_timeout.map_or(INTERVAL, |timeout| INTERVAL.min(timeout / 5));
+        if let Some(timeout) = self
+            .peer_timeout
+            .filter(|&timeout| pulse.silent + passed >= timeout && !pulse.pinged.is_zero())
+        {
+            let hint = self.link.diagnose(rank).unwrap_or_default();
+            self.notice_loss(
+                rank,
+                format!("did not answer for {} s{hint}", timeout.as_secs_f64()),
+                false,
+            );
+        } else if pulse.silent - pulse.pinged >= interval
+            || awaited && !peer.met && !proven.is_zero()
+        {
+            pulse.pinged = pulse.silent;
+            self.signal(rank, &Signal::Ping);
+        }
+    }
+
+    /// Tells the sender what a receive has long been waiting for. Returns whether it did.
+    fn ask(&mut self, id: OpId) -> bool {
+        let Some(op) = self.ops.get(id) else { return false };
+        let (route, tag) = (op.route, op.purpose.tag());
+        let (Purpose::Receive(_), Some(from)) = (&op.purpose, op.purpose.partner()) else {
+            return false;
+        };
+        let Some(context) = self.contexts.open.get(&route.context) else { return false };
+        let (peer, remote) = context.group.address(from);
+        let call = tag.filter(|_| route.lane == Lane::Collective);
+        let stamp = call.and_then(|number| context.lane(route.lane).calls.stamp(number));
+        if let Some((number, stamp)) = call.zip(stamp) {
+            self.define_call(peer, route.context, number, stamp);
+        }
+        self.signal(
+            peer,
+            &Signal::Waiting {
+                context: remote,
+                reply_to: route.context,
+                lane: route.lane,
+                tag,
+                stamp,
+            },
+        );
+        true
+    }
+
+    pub(super) fn on_waiting(
+        &mut self,
+        peer: usize,
+        id: u64,
+        reply_to: u64,
+        lane: Lane,
+        tag: Option<u64>,
+        stamp: Option<Stamp>,
+    ) {
+        if let Some((number, stamp)) = tag.zip(stamp) {
+            self.witness(peer, id, number, stamp, false);
+        }
+        let never = match self.contexts.open.get(&id) {
+            None => true,
+            Some(context) => {
+                if let Some((reason, from)) =
+                    context.failure.clone().filter(|_| context.failure_for(lane, tag).is_some())
+                {
+                    return self.signal(peer, &Signal::Revoke { context: reply_to, from, reason });
+                }
+                let not_started =
+                    lane == Lane::Direct || tag >= Some(context.lane(lane).calls.next());
+                context.dropped && not_started && self.first_held(peer, id, lane, tag).is_none()
+            }
+        };
+        // A rank that is leaving says goodbye instead, which is the better explanation.
+        if never && !self.say_goodbye(peer) {
+            self.signal(peer, &Signal::Never { context: reply_to, lane, tag });
+        }
+    }
+
+    pub(super) fn on_never(&mut self, peer: usize, id: u64, lane: Lane, tag: Option<u64>) {
+        let Some(member) =
+            self.contexts.open.get(&id).and_then(|context| context.group.rank_of(peer))
+        else {
+            return;
+        };
+        let hopeless = self.ops.pending(|op| {
+            let same = (op.route.context, op.route.lane, op.purpose.tag(), op.purpose.partner())
+                == (id, lane, tag, Some(member));
+            same && matches!(op.purpose, Purpose::Receive(_))
+        });
+        for op in hopeless {
+            self.fail(
+                op,
+                error::finished(
+                    peer,
+                    format!("{} has dropped the communicator", self.roster.name(peer)),
+                ),
+            );
+        }
+    }
+}

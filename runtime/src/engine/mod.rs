@@ -1,0 +1,251 @@
+//! The actor at the heart of a rank. It owns the mailboxes and the link, runs no user code and
+//! reads no clock: it moves only when it is called.
+
+mod calls;
+mod context;
+mod failure;
+mod finish;
+mod liveness;
+mod ops;
+mod receiving;
+mod sending;
+mod waits;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::task::Waker;
+use std::time::Duration;
+
+pub use calls::{Call, Site};
+pub use context::Group;
+pub(crate) use context::WORLD;
+pub(crate) use ops::{OpId, Outcome, Route, Selector};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::control::Notice;
+use crate::error::{Error, Result};
+use crate::flow::{Credit, Debt};
+use crate::link::{Effort, Event, Link};
+use crate::matching::Matches;
+use crate::roster::Roster;
+use crate::settings::Settings;
+use crate::wire::{Class, Frame, Signal};
+
+pub(crate) struct Engine {
+    pub link: Box<dyn Link>,
+    /// To be woken once the engine's lock is released.
+    pub wakers: Vec<Waker>,
+    /// Counts the operations that ended while a user's task was waiting for them.
+    pub users_woken: u64,
+    /// Counts what shows that the program is getting on. Pings do not.
+    pub moves: u64,
+    /// For the launcher.
+    pub notices: Vec<Notice>,
+    /// Why nothing works any more.
+    pub halted: Option<Error>,
+    rank: usize,
+    roster: Arc<Roster>,
+    peer_timeout: Option<Duration>,
+    send_queue: u64,
+    peers: Vec<Peer>,
+    contexts: context::Contexts,
+    ops: ops::Ops,
+    /// The text behind each fingerprint that has been sent or received.
+    texts: FxHashMap<u64, Arc<str>>,
+    /// The cost of all sends that wait for room.
+    held: u64,
+    running_calls: usize,
+    finish: finish::Finish,
+    events: Vec<Event>,
+    matches: Matches,
+    /// Frames from this rank to itself.
+    loopback: VecDeque<Frame>,
+}
+
+struct Peer {
+    credit: Credit,
+    held: VecDeque<sending::Held>,
+    debt: Debt,
+    /// Whether the peer has been told what this rank's receives wait for.
+    told_wants: bool,
+    /// The fingerprints whose text the peer has.
+    defined: FxHashSet<u64>,
+    /// Whether a frame has gone either way.
+    met: bool,
+    lost: Option<failure::Loss>,
+    pulse: liveness::Pulse,
+    parting: finish::Parting,
+}
+
+impl Engine {
+    pub(crate) fn new(roster: Arc<Roster>, settings: &Settings, link: Box<dyn Link>) -> Self {
+        let peer = |peer| Peer {
+            credit: Credit::new(roster.share(peer)),
+            held: VecDeque::new(),
+            debt: Debt::new(roster.share(roster.rank)),
+            told_wants: false,
+            defined: FxHashSet::default(),
+            met: false,
+            lost: None,
+            pulse: liveness::Pulse::default(),
+            parting: finish::Parting::default(),
+        };
+        Self {
+            link,
+            wakers: Vec::new(),
+            users_woken: 0,
+            moves: 0,
+            notices: Vec::new(),
+            halted: None,
+            rank: roster.rank,
+            peer_timeout: settings.peer_timeout,
+            send_queue: settings.limits.send_queue as u64,
+            peers: (0..roster.size()).map(peer).collect(),
+            roster,
+            contexts: context::Contexts::default(),
+            ops: ops::Ops::default(),
+            texts: FxHashMap::default(),
+            held: 0,
+            running_calls: 0,
+            finish: finish::Finish::default(),
+            events: Vec::new(),
+            matches: Vec::new(),
+            loopback: VecDeque::new(),
+        }
+    }
+
+    /// Polls the link once and acts on what it brings. Returns whether anything happened.
+    #[inline]
+    pub(crate) fn progress(&mut self, effort: Effort) -> bool {
+        let worked = self.link.poll(effort, &mut self.events);
+        if self.events.is_empty() {
+            return worked;
+        }
+        let mut events = std::mem::take(&mut self.events);
+        for event in events.drain(..) {
+            self.on_event(event);
+        }
+        self.events = events;
+        self.settle();
+        true
+    }
+
+    /// Does what the last call left over. Handlers queue work here rather than call each other.
+    #[inline]
+    pub(crate) fn settle(&mut self) {
+        loop {
+            if let Some(frame) = self.loopback.pop_front() {
+                self.on_frame(self.rank, frame);
+            } else if let Some(context) = self.contexts.unused.pop() {
+                self.close_context(context);
+            } else if !self.advance_finish() {
+                return;
+            }
+        }
+    }
+
+    fn on_event(&mut self, event: Event) {
+        match event {
+            _ if self.halted.is_some() => {}
+            Event::Frame(peer, frame) => self.on_frame(peer, frame),
+            Event::Sent(op) => self.complete(op, Ok(Outcome::Done)),
+            Event::Heard { peer, mid_body } => {
+                self.peers[peer].pulse.heard();
+                self.moves += u64::from(mid_body);
+            }
+            Event::Gone { peer, cause, exited } => self.notice_loss(peer, cause, exited),
+            Event::Expelled(by) => self.expelled(Some(by)),
+        }
+    }
+
+    fn on_frame(&mut self, from: usize, frame: Frame) {
+        let peer = &mut self.peers[from];
+        if peer.lost.is_some() {
+            return;
+        }
+        peer.met = true;
+        peer.pulse.heard();
+        match frame.head.class {
+            Class::Data => self.on_data(from, frame),
+            Class::Credit => self.on_credit(from, frame.head.tag),
+            Class::Signal => match serde_json::from_slice(&frame.body) {
+                Ok(signal) => self.on_signal(from, signal),
+                Err(cause) => {
+                    self.notice_loss(from, format!("sent a malformed signal ({cause})"), false)
+                }
+            },
+        }
+    }
+
+    fn on_signal(&mut self, from: usize, signal: Signal) {
+        if let Signal::Want { context, .. }
+        | Signal::Waiting { context, .. }
+        | Signal::Revoke { context, .. } = signal
+            && let Some(early) = self.contexts.forming.get_mut(&context)
+        {
+            // A long waiter asks again, so there is no need to keep its question.
+            if !matches!(signal, Signal::Waiting { .. }) {
+                early.push((from, context::Early::Signal(signal)));
+            }
+            return;
+        }
+        match signal {
+            Signal::Define { fingerprint, text } => {
+                drop(self.texts.entry(fingerprint).or_insert_with(|| text.into()))
+            }
+            Signal::Want { context, lane, seen, tags } => {
+                self.on_want(from, context, lane, seen, tags)
+            }
+            Signal::Waiting { context, reply_to, lane, tag, stamp } => {
+                self.on_waiting(from, context, reply_to, lane, tag, stamp)
+            }
+            Signal::Never { context, lane, tag } => self.on_never(from, context, lane, tag),
+            Signal::Revoke { context, from: number, reason } => {
+                self.on_revoke(context, number, reason)
+            }
+            Signal::Account(account) => self.on_account(from, account),
+            Signal::Ping => self.signal(from, &Signal::Pong),
+            Signal::Pong => {}
+            Signal::Lost { rank, cause, exited } => self.hear_of_loss(rank, cause, exited),
+            Signal::Abort { status } => self.on_abort(from, status),
+            Signal::Goodbye => self.on_goodbye(from),
+            Signal::Farewell { mismatch } => self.on_farewell(from, mismatch),
+            Signal::Done { mismatch } => self.on_done(from, mismatch),
+            Signal::Release { mismatch } => self.on_release(mismatch),
+        }
+    }
+
+    /// Hands a frame to the link, and returns whether it was taken whole.
+    #[inline]
+    fn emit(&mut self, to: usize, frame: Frame, receipt: Option<OpId>) -> bool {
+        if to == self.rank {
+            self.loopback.push_back(frame);
+            return true;
+        }
+        let peer = &mut self.peers[to];
+        peer.met = true;
+        peer.lost.is_none() && self.link.send(to, frame, receipt)
+    }
+
+    fn signal(&mut self, to: usize, signal: &Signal) {
+        self.emit(to, Frame::signal(signal), None);
+    }
+
+    /// Makes sure that a peer has the text behind a fingerprint before it meets the fingerprint.
+    #[inline]
+    fn define(&mut self, to: usize, fingerprint: u64, text: impl FnOnce(&Self) -> String) {
+        if !self.peers[to].defined.contains(&fingerprint) {
+            self.peers[to].defined.insert(fingerprint);
+            self.signal(to, &Signal::Define { fingerprint, text: text(self) });
+        }
+    }
+
+    fn text(&self, fingerprint: u64) -> Arc<str> {
+        self.texts.get(&fingerprint).cloned().unwrap_or_else(|| "unknown".into())
+    }
+
+    #[inline]
+    fn check_running(&self) -> Result<()> {
+        self.halted.as_ref().map_or(Ok(()), |error| Err(error.clone()))
+    }
+}

@@ -1,0 +1,210 @@
+//! Receives and arrivals, and telling senders what there is room or need for.
+
+use super::context::Early;
+use super::ops::Purpose;
+use super::{Engine, OpId, Outcome, Route, Selector};
+use crate::error::{self, Result};
+use crate::flow;
+use crate::matching::{Arrival, Label, Match, Posted};
+use crate::payload::Kind;
+use crate::wire::{Frame, Lane, Signal};
+
+impl Engine {
+    /// Starts a receive or a probe.
+    #[inline]
+    pub(crate) fn receive(&mut self, route: Route, selector: Selector) -> Result<OpId> {
+        if let Err(error) = self.may_receive(route, &selector) {
+            return Err(self.explain(error, route, &Purpose::Receive(selector)));
+        }
+        let Selector { from, tag, probe, .. } = selector;
+        let kind = selector.kind.as_ref().map(|kind| kind.fingerprint);
+        let op = self.start(route, Purpose::Receive(selector));
+        let context = self.contexts.usable(route.context)?;
+        context.lane_mut(route.lane).mailbox.post(
+            from,
+            Posted { op, tag, kind, probe },
+            &mut self.matches,
+        );
+        let senders = from.map_or(0..context.group.members.len(), |from| from..from + 1);
+        self.resolve(route.context);
+        if !self.has_ended(op) {
+            for member in senders {
+                self.want(route.context, route.lane, member, Some(tag));
+            }
+            self.fail_if_hopeless(op);
+        }
+        Ok(op)
+    }
+
+    #[inline]
+    fn may_receive(&mut self, route: Route, selector: &Selector) -> Result<()> {
+        self.check_running()?;
+        let context = self.contexts.usable(route.context)?;
+        selector.from.map_or(Ok(()), |from| context.group.check(from))?;
+        context
+            .failure_for(route.lane, selector.tag)
+            .map_or(Ok(()), |reason| Err(reason.clone().into()))
+    }
+
+    #[inline]
+    pub(super) fn on_data(&mut self, peer: usize, frame: Frame) {
+        self.moves += 1;
+        self.peers[peer].debt.arrived(flow::cost(frame.head.len));
+        self.deliver(peer, frame);
+        let sender = &mut self.peers[peer];
+        if sender.debt.is_full() && !sender.told_wants {
+            sender.told_wants = true;
+            let contexts = self.contexts.open.iter();
+            let members: Vec<_> = contexts
+                .filter_map(|(&id, context)| Some((id, context.group.rank_of(peer)?)))
+                .collect();
+            for (id, member) in members {
+                for lane in [Lane::Direct, Lane::Collective, Lane::Recovery] {
+                    self.want(id, lane, member, None);
+                }
+            }
+        }
+    }
+
+    #[inline]
+    pub(super) fn deliver(&mut self, peer: usize, frame: Frame) {
+        let head = frame.head;
+        let (id, lane, cost) = (head.context, head.lane, flow::cost(head.len));
+        if let Some(stamp) = head.stamp {
+            self.witness(peer, id, head.tag, stamp, true);
+        }
+        let Some(context) = self.contexts.open.get_mut(&id) else {
+            return match self.contexts.forming.get_mut(&id) {
+                Some(early) => early.push((peer, Early::Data(frame))),
+                None => self.refund(peer, cost),
+            };
+        };
+        let Some(source) = context.group.rank_of(peer) else { return self.refund(peer, cost) };
+        let unwanted = context.failure_for(lane, Some(head.tag)).is_some()
+            || match lane {
+                Lane::Direct => context.dropped,
+                Lane::Collective | Lane::Recovery => {
+                    context.lane(lane).calls.is_over(head.tag, context.dropped)
+                }
+            };
+        let label = Label { source, tag: head.tag, kind: head.kind, len: head.len };
+        let arrival = Arrival {
+            label,
+            seq: head.seq,
+            order: self.moves,
+            cost,
+            body: frame.body,
+            trace: head.trace,
+        };
+        context.lane_mut(lane).mailbox.arrive(arrival, &mut self.matches);
+        self.resolve(id);
+        if unwanted {
+            self.discard(id, lane, |tag| tag == head.tag);
+        }
+        if self.peers[peer].told_wants {
+            self.want(id, lane, source, None);
+        }
+    }
+
+    /// If a member has used up its share, tells it of one waiting receive, or of all.
+    #[inline]
+    fn want(&mut self, id: u64, lane: Lane, member: usize, only: Option<Option<u64>>) {
+        let Some(context) = self.contexts.open.get(&id) else { return };
+        let (peer, remote) = context.group.address(member);
+        if self.peers[peer].told_wants {
+            let mailbox = &context.lane(lane).mailbox;
+            let tags = only.map_or_else(|| mailbox.awaited_from(member), |tag| vec![tag]);
+            if !tags.is_empty() {
+                self.signal(
+                    peer,
+                    &Signal::Want { context: remote, lane, seen: mailbox.seen(member), tags },
+                );
+            }
+        }
+    }
+
+    /// Ends the receives that the mailbox has just matched.
+    #[inline]
+    fn resolve(&mut self, id: u64) {
+        if self.matches.is_empty() {
+            return;
+        }
+        let mut matches = std::mem::take(&mut self.matches);
+        for (op, matched) in matches.drain(..) {
+            let outcome = self.outcome_of(id, op, matched);
+            self.complete(op, outcome);
+        }
+        self.matches = matches;
+    }
+
+    #[inline]
+    fn outcome_of(&mut self, id: u64, op: OpId, matched: Match) -> Result<Outcome> {
+        let op = self.ops.get(op).expect("a posted receive has not ended");
+        let Purpose::Receive(Selector { kind, .. }) = &op.purpose else {
+            unreachable!("only receives are posted")
+        };
+        let label = match &matched {
+            Match::Taken(Arrival { label, .. }) | Match::Seen(label) | Match::WrongType(label) => {
+                *label
+            }
+        };
+        let (peer, _) = self.contexts.open[&id].group.address(label.source);
+        let sent = || Kind::told(label.kind, self.text(label.kind));
+        let what = || format!("the message from {} with tag {}", self.roster.name(peer), label.tag);
+        match matched {
+            Match::Seen(_) => Ok(Outcome::Seen(label)),
+            Match::WrongType(_) => {
+                let error =
+                    sent().is_not(kind.as_ref().expect("any type suits a raw receive"), what());
+                Err(self.explain(error, op.route, &op.purpose))
+            }
+            Match::Taken(mut arrival) => {
+                let cost = std::mem::take(&mut arrival.cost);
+                let outcome = if arrival.body.len() == label.len {
+                    Ok(Outcome::Message(arrival, kind.clone().unwrap_or_else(sent)))
+                } else {
+                    let error = error::limit(format!(
+                        "there was no memory for the {} bytes of {}",
+                        label.len,
+                        what()
+                    ));
+                    Err(self.explain(error, op.route, &op.purpose))
+                };
+                self.refund(peer, cost);
+                outcome
+            }
+        }
+    }
+
+    #[inline]
+    pub(super) fn refund(&mut self, peer: usize, cost: u64) {
+        let sender = &mut self.peers[peer];
+        if let Some(bytes) = sender.debt.received(cost) {
+            sender.told_wants &= sender.debt.is_full();
+            self.emit(peer, Frame::credit(bytes), None);
+        }
+    }
+
+    /// Throws away queued messages that nothing can receive any more.
+    pub(super) fn discard(&mut self, id: u64, lane: Lane, unwanted: impl Fn(u64) -> bool) {
+        let Some(context) = self.contexts.open.get_mut(&id) else { return };
+        let group = context.group.clone();
+        for (member, cost) in context.lane_mut(lane).mailbox.discard(unwanted) {
+            self.refund(group.members[member], cost);
+        }
+    }
+
+    pub(super) fn put_back(&mut self, route: Route, arrival: Arrival) {
+        if let Some(context) = self.contexts.open.get_mut(&route.context) {
+            context.lane_mut(route.lane).mailbox.put_back(arrival, &mut self.matches);
+            self.resolve(route.context);
+        }
+    }
+
+    pub(super) fn unpost(&mut self, route: Route, from: Option<usize>, op: OpId) {
+        if let Some(context) = self.contexts.open.get_mut(&route.context) {
+            context.lane_mut(route.lane).mailbox.cancel(from, op, &mut self.matches);
+            self.resolve(route.context);
+        }
+    }
+}

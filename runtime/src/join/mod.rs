@@ -1,0 +1,135 @@
+//! How ranks become a job: each opens its sockets, and all exchange cards saying where they are.
+
+mod environment;
+mod launcher;
+mod network;
+mod rendezvous;
+
+use std::sync::Arc;
+
+pub use launcher::Launcher;
+pub use rendezvous::Rendezvous;
+use tokio::sync::oneshot;
+
+use crate::endpoint::{Channel, Endpoint, Shared};
+use crate::error::{self, Result};
+use crate::keys::Keys;
+use crate::link::Routes;
+use crate::link::quic::{self, Quic};
+use crate::link::shm::{Listener, Shm};
+use crate::memory::Pool;
+use crate::roster::{Card, Roster};
+use crate::settings::{Settings, Transport};
+
+/// The most ranks that a job can have.
+const MOST_RANKS: usize = 1 << 16;
+
+/// Everything that a rank needs to join.
+#[derive(Clone, Debug)]
+pub struct Plan {
+    /// Its rank in the world.
+    pub rank: usize,
+    /// The size of the world.
+    pub size: usize,
+    /// How it finds the others.
+    pub way: Way,
+    /// How it behaves.
+    pub settings: Settings,
+}
+
+/// How a rank finds the others.
+#[derive(Clone, Debug)]
+pub enum Way {
+    /// There are none.
+    Alone,
+    /// Its launcher tells it.
+    Launcher(Arc<Launcher>),
+    /// It asks rank 0.
+    Rendezvous(Rendezvous),
+}
+
+/// Joins a job, on any executor. Dropping the future gives up.
+///
+/// # Errors
+/// If the plan is not valid, or the job does not form.
+pub async fn join(plan: Plan) -> Result<(Endpoint, Channel)> {
+    let (rank, (mut answer, answered)) = (plan.rank, oneshot::channel());
+    let thread = std::thread::Builder::new().name("rankwire-join".into()).spawn(move || {
+        let joined = join_blocking(plan, answer.closed());
+        // If nobody waits any more, dropping the endpoint leaves the job.
+        let _ = answer.send(joined);
+    });
+    thread.map_err(|cause| error::join(format!("rank {rank} cannot start a thread: {cause}")))?;
+    answered
+        .await
+        .unwrap_or_else(|_| Err(error::join(format!("rank {rank} panicked while joining"))))
+}
+
+fn join_blocking(plan: Plan, abandoned: impl Future<Output = ()>) -> Result<(Endpoint, Channel)> {
+    let Plan { rank, size, way, mut settings } = plan;
+    if rank >= size || size > MOST_RANKS {
+        return Err(error::invalid(format!(
+            "there is no rank {rank} in a job of {size}; a job has 1 to {MOST_RANKS} ranks, counted from 0"
+        )));
+    }
+    if settings.network.is_empty()
+        && matches!(&way, Way::Rendezvous(rendezvous) if rendezvous.is_loopback())
+    {
+        settings.network = vec!["127.0.0.1/32".into()];
+    }
+    let mut card =
+        Card::new(settings.host.clone().unwrap_or_else(network::host_name), &settings.limits);
+    let cannot = |what: &str, cause: std::io::Error| {
+        error::join(format!("rank {rank} cannot {what}: {cause}"))
+    };
+    let mut sockets = None;
+    if size > 1 {
+        (card.machine, card.addresses) = network::survey(&settings.network, &card.host)?;
+        let (first, last) = (settings.ports.start(), settings.ports.end());
+        let wanted = if *last == 0 {
+            "open a UDP socket".into()
+        } else {
+            format!("open a UDP port in {first}-{last} on {}, one for each rank", card.host)
+        };
+        let udp = quic::Socket::new(&card.addresses, settings.ports.clone())
+            .map_err(|cause| cannot(&wanted, cause))?;
+        let listener =
+            (settings.transport == Transport::Auto).then(Listener::bind).and_then(Result::ok);
+        (card.port, card.socket) =
+            (udp.address.port(), listener.as_ref().map(|listener| listener.name));
+        sockets = Some((udp, listener));
+    }
+
+    let (keys, cards) = match &way {
+        Way::Launcher(launcher) => launcher.exchange(&card)?,
+        Way::Rendezvous(rendezvous) => {
+            rendezvous.exchange(rank, size, card, &settings, abandoned)?
+        }
+        Way::Alone => (Keys::new(b""), vec![card]),
+    };
+    if cards.len() != size {
+        return Err(error::join(format!(
+            "rank {rank} was told of {size} ranks, but the job has {}",
+            cards.len()
+        )));
+    }
+    let roster = Arc::new(Roster::new(rank, cards)?);
+
+    let has_local_peers = (0..size).any(|peer| roster.shares_memory_with(peer));
+    let pool = Pool::new(if has_local_peers { settings.limits.shared_pool } else { 0 });
+    let (mut routes, mut descriptors) = (Routes::default(), Vec::new());
+    if let Some((udp, listener)) = sockets {
+        let shm = listener.map(|listener| {
+            Shm::new(listener, roster.clone(), keys.clone(), pool.clone(), settings.limits.clone())
+        });
+        let shm = shm.transpose().map_err(|cause| cannot("watch its sockets", cause))?;
+        let quic = Quic::new(udp, roster.clone(), keys, &pool, &settings.limits)?;
+        descriptors.extend(shm.iter().map(Shm::descriptor).chain([quic.descriptor()]));
+        routes = Routes { shm, quic: Some(quic) };
+    }
+    let launcher = if let Way::Launcher(launcher) = way { Some(launcher) } else { None };
+    let (mut endpoint, world) =
+        Endpoint::new(Shared::new(roster, settings, pool, Box::new(routes), launcher));
+    endpoint.start(descriptors).map_err(|cause| cannot("start its threads", cause))?;
+    Ok((endpoint, world))
+}

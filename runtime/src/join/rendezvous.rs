@@ -1,0 +1,358 @@
+//! Joining with no launcher: rank 0 collects the cards over QUIC and hands out the roster.
+//!
+//! Ranks may start in any order. Rank 0 adds a random salt to the secret, so two jobs with one
+//! secret have different keys from then on.
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use quinn::{ConnectionError, Endpoint, Incoming};
+use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+
+use super::network;
+use crate::control;
+use crate::error::{self, Result};
+use crate::keys::{self, Keys, Tls};
+use crate::link::quic;
+use crate::roster::Card;
+use crate::settings::Settings;
+use crate::stall::list_ranks;
+
+const NAME: &str = "rendezvous.rankwire";
+/// A stranger can test guesses at the secret against rank 0's certificate, at leisure.
+const SHORTEST_SECRET: usize = 16;
+/// How long one attempt to reach rank 0 lasts at first. It doubles, in case the handshake is slow.
+const ATTEMPT: Duration = Duration::from_millis(500);
+/// A caller that is silent for this long has gone, and its rank is free again.
+const IDLE: Duration = Duration::from_secs(8);
+
+type Failure = Box<dyn std::error::Error + Send + Sync>;
+
+/// Where the ranks meet, and how they know each other.
+#[derive(Clone)]
+pub struct Rendezvous {
+    /// A host and UDP port of rank 0.
+    pub address: String,
+    /// Shared by the job's ranks.
+    pub secret: Vec<u8>,
+    /// Keeps apart jobs that share a secret and an address.
+    pub job: String,
+}
+
+impl std::fmt::Debug for Rendezvous {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Rendezvous")
+            .field("address", &self.address)
+            .field("job", &self.job)
+            .finish_non_exhaustive()
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct Request {
+    rank: usize,
+    size: usize,
+    card: Card,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+enum Reply {
+    Missing(String),
+    Roster { salt: [u8; 16], cards: Vec<Card> },
+    Refused(String),
+}
+
+/// Rank 0's view while the job forms.
+struct Lobby {
+    size: usize,
+    cards: BTreeMap<usize, Card>,
+    verdict: Option<Reply>,
+}
+
+impl Lobby {
+    fn missing(&self) -> String {
+        list_ranks((0..self.size).filter(|rank| !self.cards.contains_key(rank)))
+    }
+
+    fn objection_to(&self, Request { rank, size, card }: &Request) -> Option<String> {
+        if *size != self.size || rank >= size {
+            return Some(format!(
+                "it is rank {rank} of {size}, but the job has {} ranks",
+                self.size
+            ));
+        }
+        let taken = self.cards.get(rank).map(|holder| format!("a process on {} has joined as rank {rank} already; do two jobs share this address? Set RANKWIRE_JOB", holder.host));
+        taken.or_else(|| {
+            self.cards[&0].objection_to(card).map(|objection| format!("it {objection}"))
+        })
+    }
+}
+
+impl Rendezvous {
+    pub(super) fn is_loopback(&self) -> bool {
+        self.address.starts_with("localhost:")
+            || self.address.parse::<SocketAddr>().is_ok_and(|address| address.ip().is_loopback())
+    }
+
+    pub(super) fn exchange(
+        &self,
+        rank: usize,
+        size: usize,
+        card: Card,
+        settings: &Settings,
+        abandoned: impl Future<Output = ()>,
+    ) -> Result<(Keys, Vec<Card>)> {
+        let port = self
+            .address
+            .rsplit_once(':')
+            .and_then(|(_, port)| port.parse().ok())
+            .filter(|&port: &u16| port != 0);
+        let port = port.ok_or_else(|| {
+            error::invalid(format!("the rendezvous address {:?} is not HOST:PORT", self.address))
+        })?;
+        if self.secret.len() < SHORTEST_SECRET {
+            return Err(error::invalid(format!(
+                "the job's secret has {} bytes and needs at least {SHORTEST_SECRET}",
+                self.secret.len()
+            )));
+        }
+        let keys = Keys::new(&self.secret).narrow("job", self.job.as_bytes());
+        let tls = keys.tls(NAME)?;
+        let meet = async {
+            match rank {
+                0 => self.host(port, size, card, tls, settings).await,
+                _ => self.visit(Request { rank, size, card }, tls, settings.join_timeout).await,
+            }
+        };
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        let runtime = runtime
+            .map_err(|cause| error::join(format!("rank {rank} cannot start a runtime: {cause}")))?;
+        let reply = runtime.block_on(async {
+            tokio::select! {
+                reply = meet => reply,
+                () = abandoned => Err("the join was dropped".into()),
+            }
+        });
+        // A name lookup that hangs must not hold up the answer.
+        runtime.shutdown_background();
+        match reply.unwrap_or_else(|cause| Reply::Refused(cause.to_string())) {
+            Reply::Roster { salt, cards } => Ok((keys.narrow("run", &salt), cards)),
+            Reply::Refused(cause) | Reply::Missing(cause) => {
+                Err(error::join(format!("rank {rank} could not join at {}: {cause}", self.address)))
+            }
+        }
+    }
+
+    async fn host(
+        &self,
+        port: u16,
+        size: usize,
+        card: Card,
+        tls: Tls,
+        settings: &Settings,
+    ) -> Result<Reply, Failure> {
+        // Its own name may lead rank 0 to a loopback address, so it listens on all of them.
+        let addresses: Vec<IpAddr> = match self.address.parse::<SocketAddr>() {
+            Ok(address) if self.is_loopback() => vec![address.ip()],
+            _ if self.is_loopback() => vec![Ipv4Addr::LOCALHOST.into()],
+            _ => network::interfaces()?
+                .iter()
+                .map(|interface| interface.ip())
+                .chain([Ipv4Addr::UNSPECIFIED.into()])
+                .collect(),
+        };
+        let socket = quic::bind(&addresses, port)
+            .map_err(|cause| format!("cannot listen on UDP port {port}: {cause}"))?;
+        let mut server = quinn::ServerConfig::with_crypto(tls.server);
+        server.transport_config(transport()).max_incoming(settings.limits.max_handshakes);
+        let endpoint = Endpoint::new(
+            quinn::EndpointConfig::default(),
+            Some(server),
+            socket.into(),
+            Arc::new(quinn::TokioRuntime),
+        )?;
+
+        let (lobby, mut changes) =
+            watch::channel(Lobby { size, cards: BTreeMap::from([(0, card)]), verdict: None });
+        let mut guests = JoinSet::new();
+        let admit = async {
+            while let Some(incoming) = endpoint.accept().await {
+                while guests.try_join_next().is_some() {}
+                if !incoming.remote_address_validated() {
+                    // Asking the caller to come again keeps no state, so forged addresses cost nothing.
+                    let _ = incoming.retry();
+                } else if guests.len() < lobby.borrow().cards.len() + settings.limits.max_handshakes
+                {
+                    guests.spawn(serve(incoming, lobby.clone()));
+                } else {
+                    incoming.ignore();
+                }
+            }
+        };
+        tokio::select! {
+            () = admit => {}
+            _ = timeout(settings.join_timeout, changes.wait_for(|lobby| lobby.cards.len() == size)) => {}
+        }
+        let verdict = match &*lobby.borrow() {
+            lobby if lobby.cards.len() == size => Reply::Roster {
+                salt: keys::random(),
+                cards: lobby.cards.values().cloned().collect(),
+            },
+            lobby => Reply::Refused(late(&lobby.missing(), settings.join_timeout)),
+        };
+        lobby.send_modify(|lobby| lobby.verdict = Some(verdict.clone()));
+        // Each guest takes its card along when it leaves with the answer.
+        let _ = timeout(IDLE, changes.wait_for(|lobby| lobby.cards.len() == 1)).await;
+        Ok(verdict)
+    }
+
+    async fn visit(
+        &self,
+        request: Request,
+        tls: Tls,
+        patience: Duration,
+    ) -> Result<Reply, Failure> {
+        let mut client = quinn::ClientConfig::new(tls.client);
+        client.transport_config(transport());
+        let mut trouble = format!(
+            "rank 0 did not answer within {} s; is it running, and is UDP blocked?",
+            patience.as_secs_f64()
+        );
+        let mut attempt = ATTEMPT;
+        let visits = async {
+            loop {
+                let next = Instant::now() + ATTEMPT / 5;
+                match tokio::net::lookup_host(&self.address).await {
+                    Err(cause) => {
+                        trouble = format!(
+                            "rank 0's name did not resolve within {} s: {cause}",
+                            patience.as_secs_f64()
+                        )
+                    }
+                    Ok(addresses) => {
+                        let mut calls: JoinSet<_> = addresses
+                            .map(|address| timeout(attempt, call(address, client.clone())))
+                            .collect();
+                        while let Some(called) = calls.join_next().await {
+                            let reply = match called {
+                                Ok(Ok(Ok(connection))) => listen(connection, &request, |missing| trouble = late(missing, patience)).await.ok(),
+                                Ok(Ok(Err(cause))) if is_refusal(&cause) => Some(Reply::Refused("it belongs to another job: the secret or the job's name differs".into())),
+                                _ => None,
+                            };
+                            if let Some(reply) = reply {
+                                return reply;
+                            }
+                        }
+                        attempt = (IDLE / 4).min(attempt * 2);
+                    }
+                }
+                tokio::time::sleep_until(next).await;
+            }
+        };
+        let reply = timeout(patience, visits).await;
+        Ok(reply.unwrap_or(Reply::Refused(trouble)))
+    }
+}
+
+fn late(missing: &str, patience: Duration) -> String {
+    format!("{missing} did not join within {} s", patience.as_secs_f64())
+}
+
+fn transport() -> Arc<quinn::TransportConfig> {
+    let mut transport = quinn::TransportConfig::default();
+    transport
+        .initial_rtt(Duration::from_millis(10))
+        .keep_alive_interval(Some(IDLE / 8))
+        .max_idle_timeout(IDLE.try_into().ok());
+    Arc::new(transport)
+}
+
+/// Whether TLS failed, which happens only between those with different keys.
+fn is_refusal(cause: &Failure) -> bool {
+    let code = match cause.downcast_ref() {
+        Some(ConnectionError::TransportError(error)) => error.code,
+        Some(ConnectionError::ConnectionClosed(close)) => close.error_code,
+        _ => return false,
+    };
+    (0x100..0x200).contains(&u64::from(code))
+}
+
+async fn call(
+    address: SocketAddr,
+    client: quinn::ClientConfig,
+) -> Result<quinn::Connection, Failure> {
+    let local: IpAddr = match address.ip() {
+        IpAddr::V6(ip) if ip.is_loopback() => ip.into(),
+        IpAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
+        IpAddr::V4(ip) if ip.is_loopback() => Ipv4Addr::LOCALHOST.into(),
+        IpAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
+    };
+    Ok(Endpoint::client((local, 0).into())?.connect_with(client, address, NAME)?.await?)
+}
+
+/// Hands in the request, and waits for the last reply.
+async fn listen(
+    connection: quinn::Connection,
+    request: &Request,
+    mut on_missing: impl FnMut(&str),
+) -> Result<Reply, Failure> {
+    let (mut sending, receiving) = connection.open_bi().await?;
+    sending.write_all(&control::encode(request)).await?;
+    sending.finish()?;
+    let mut lines = BufReader::new(receiving).lines();
+    loop {
+        match control::decode(lines.next_line().await?.ok_or("rank 0 hung up")?.as_bytes())? {
+            Reply::Missing(missing) => on_missing(&missing),
+            reply => {
+                connection.close(0_u32.into(), b"");
+                // The close leaves only while the runtime runs.
+                sleep(Duration::from_millis(1)).await;
+                return Ok(reply);
+            }
+        }
+    }
+}
+
+/// Looks after one caller until it has the verdict, or has gone.
+async fn serve(incoming: Incoming, lobby: watch::Sender<Lobby>) -> Result<(), Failure> {
+    let deadline = Instant::now() + IDLE;
+    let connection = timeout_at(deadline, incoming).await??;
+    let (mut sending, mut receiving) = timeout_at(deadline, connection.accept_bi()).await??;
+    let request: Request =
+        control::decode(&timeout_at(deadline, receiving.read_to_end(1 << 16)).await??)?;
+    let objection = lobby.borrow().objection_to(&request);
+    if let Some(objection) = objection {
+        sending.write_all(&control::encode(&Reply::Refused(objection))).await?;
+        connection.closed().await;
+        return Ok(());
+    }
+    let mut changes = lobby.subscribe();
+    lobby.send_modify(|lobby| _ = lobby.cards.insert(request.rank, request.card));
+    let inform = async {
+        loop {
+            let _ = timeout(ATTEMPT / 5, changes.wait_for(|lobby| lobby.verdict.is_some())).await;
+            let reply = changes
+                .borrow()
+                .verdict
+                .clone()
+                .unwrap_or_else(|| Reply::Missing(changes.borrow().missing()));
+            if sending.write_all(&control::encode(&reply)).await.is_err()
+                || !matches!(reply, Reply::Missing(_))
+            {
+                return std::future::pending().await;
+            }
+        }
+    };
+    tokio::select! {
+        () = inform => {}
+        _ = connection.closed() => {}
+    }
+    lobby.send_modify(|lobby| _ = lobby.cards.remove(&request.rank));
+    Ok(())
+}

@@ -1,0 +1,112 @@
+//! Turns a job's secret into proofs and certificates.
+//!
+//! Every rank derives the same certificate authority from the secret, and signs a fresh key of
+//! its own with it. So mutual TLS needs no files and no set-up.
+
+use std::sync::Arc;
+
+use quinn_proto::crypto::rustls::{QuicClientConfig, QuicServerConfig};
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use ring::hmac;
+use ring::rand::{SecureRandom, SystemRandom};
+use rustls::crypto::ring::cipher_suite;
+use rustls::pki_types::{PrivateKeyDer, PrivatePkcs8KeyDer};
+use rustls::server::WebPkiClientVerifier;
+
+use crate::error::{self, Result};
+
+/// What comes before the seed in an Ed25519 private key (RFC 8410).
+const ED25519_PKCS8: &[u8] = b"\x30\x2e\x02\x01\x00\x30\x05\x06\x03\x2b\x65\x70\x04\x22\x04\x20";
+
+#[derive(Clone)]
+pub(crate) struct Keys(hmac::Key);
+
+pub(crate) struct Tls {
+    pub client: Arc<QuicClientConfig>,
+    pub server: Arc<QuicServerConfig>,
+}
+
+pub(crate) fn random<const N: usize>() -> [u8; N] {
+    let mut bytes = [0; N];
+    SystemRandom::new().fill(&mut bytes).expect("the kernel has random bytes");
+    bytes
+}
+
+/// Text that nobody can guess, for a job's secret.
+pub fn random_secret() -> String {
+    format!("{:032x}", u128::from_le_bytes(random()))
+}
+
+impl Keys {
+    pub(crate) fn new(secret: &[u8]) -> Self {
+        Self(hmac::Key::new(hmac::HMAC_SHA256, secret))
+    }
+
+    /// Bytes that only the holders of the secret can make, different for each purpose and subject.
+    pub(crate) fn derive(&self, purpose: &str, subject: &[u8]) -> [u8; 32] {
+        hmac::sign(&self.0, &[purpose.as_bytes(), b"\0", subject].concat())
+            .as_ref()
+            .try_into()
+            .expect("SHA-256")
+    }
+
+    /// Whether `proof` is what [`Self::derive`] gives. It takes the same time either way.
+    pub(crate) fn verify(&self, purpose: &str, subject: &[u8], proof: &[u8]) -> bool {
+        hmac::verify(&self.0, &[purpose.as_bytes(), b"\0", subject].concat(), proof).is_ok()
+    }
+
+    /// Keys for one use of the secret, which prove nothing in another.
+    pub(crate) fn narrow(&self, purpose: &str, subject: &[u8]) -> Self {
+        Self::new(&self.derive(purpose, subject))
+    }
+
+    /// TLS 1.3 for a rank called `name`, which accepts only those with the same keys.
+    pub(crate) fn tls(&self, name: &str) -> Result<Tls> {
+        self.try_tls(name)
+            .map_err(|cause| error::join(format!("cannot make the job's keys: {cause}")))
+    }
+
+    fn try_tls(&self, name: &str) -> Result<Tls, Box<dyn std::error::Error>> {
+        let seed =
+            PrivatePkcs8KeyDer::from([ED25519_PKCS8, &self.derive("authority", b"")].concat());
+        // rcgen's default validity spans centuries, so clock skew between hosts does no harm.
+        let mut authority = CertificateParams::default();
+        authority.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+        authority.distinguished_name.push(DnType::CommonName, "rankwire job");
+        let authority = CertifiedIssuer::self_signed(
+            authority,
+            KeyPair::from_pkcs8_der_and_sign_algo(&seed, &rcgen::PKCS_ED25519)?,
+        )?;
+        let key = KeyPair::generate_for(&rcgen::PKCS_ED25519)?;
+        let chain = vec![
+            CertificateParams::new([name.to_owned()])?.signed_by(&key, &authority)?.der().clone(),
+        ];
+        let key = PrivateKeyDer::Pkcs8(key.serialize_der().into());
+        let mut roots = rustls::RootCertStore::empty();
+        roots.add(authority.der().clone())?;
+        let roots = Arc::new(roots);
+
+        #[allow(
+            deprecated,
+            reason = "ring has no post-quantum key exchange, but builds with only a C compiler"
+        )]
+        let mut provider = rustls::crypto::ring::default_provider();
+        provider.cipher_suites = vec![cipher_suite::TLS13_AES_128_GCM_SHA256];
+        let provider = Arc::new(provider);
+        let mut client = rustls::ClientConfig::builder_with_provider(provider.clone())
+            .with_protocol_versions(&[&rustls::version::TLS13])?
+            .with_root_certificates(roots.clone())
+            .with_client_auth_cert(chain.clone(), key.clone_key())?;
+        client.resumption = rustls::client::Resumption::disabled();
+        let mut server = rustls::ServerConfig::builder_with_provider(provider.clone())
+            .with_protocol_versions(&[&rustls::version::TLS13])?
+            .with_client_cert_verifier(
+                WebPkiClientVerifier::builder_with_provider(roots, provider).build()?,
+            )
+            .with_single_cert(chain, key)?;
+        server.send_tls13_tickets = 0;
+        (client.alpn_protocols, server.alpn_protocols) =
+            (vec![b"rankwire".to_vec()], vec![b"rankwire".to_vec()]);
+        Ok(Tls { client: Arc::new(client.try_into()?), server: Arc::new(server.try_into()?) })
+    }
+}

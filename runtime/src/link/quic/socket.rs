@@ -1,0 +1,109 @@
+//! A rank's one UDP socket, sending and receiving in batches.
+
+use std::io::{self, IoSliceMut};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::ops::RangeInclusive;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
+use bytes::BytesMut;
+use quinn_udp::{EcnCodepoint, RecvMeta, UdpSocketState};
+use socket2::{Domain, Type};
+
+/// The kernel drops a larger batch without an error.
+const MAX_BATCH: usize = 65_507;
+/// What is asked for each socket buffer. The kernel may grant less.
+const BUFFER: usize = 8 << 20;
+/// Batches taken in one system call.
+const BATCHES: usize = 4;
+
+pub(crate) struct Socket {
+    socket: Arc<OwnedFd>,
+    state: UdpSocketState,
+    pub(crate) address: SocketAddr,
+    incoming: Box<[[u8; 1 << 16]]>,
+}
+
+/// Binds a UDP socket that the `addresses` of this host lead to, and the loopback alone if that
+/// is all of them.
+pub(crate) fn bind(addresses: &[IpAddr], port: u16) -> io::Result<socket2::Socket> {
+    let address = match addresses {
+        [first, ..] if addresses.iter().all(IpAddr::is_loopback) => *first,
+        _ if addresses.iter().any(IpAddr::is_ipv6) => Ipv6Addr::UNSPECIFIED.into(),
+        _ => Ipv4Addr::UNSPECIFIED.into(),
+    };
+    let address = SocketAddr::new(address, port);
+    let socket = socket2::Socket::new(Domain::for_address(address), Type::DGRAM, None)?;
+    if address.is_ipv6() {
+        socket.set_only_v6(false)?;
+    }
+    socket.bind(&address.into())?;
+    Ok(socket)
+}
+
+impl Socket {
+    /// Takes the first free one of `ports`.
+    pub(crate) fn new(addresses: &[IpAddr], ports: RangeInclusive<u16>) -> io::Result<Self> {
+        let is_taken = |bound: &io::Result<_>| matches!(bound, Err(error) if error.kind() == io::ErrorKind::AddrInUse);
+        let socket = ports
+            .map(|port| bind(addresses, port))
+            .find(|bound| !is_taken(bound))
+            .ok_or(io::ErrorKind::AddrInUse)??;
+        socket.set_recv_buffer_size(BUFFER)?;
+        socket.set_send_buffer_size(BUFFER)?;
+        let address = socket.local_addr()?.as_socket().expect("it is an IP socket");
+        let state = UdpSocketState::new((&socket).into())?;
+        let incoming = bytemuck::zeroed_slice_box(BATCHES);
+        Ok(Self { socket: Arc::new(socket.into()), state, address, incoming })
+    }
+
+    pub(super) fn descriptor(&self) -> Arc<OwnedFd> {
+        self.socket.clone()
+    }
+
+    pub(super) fn may_fragment(&self) -> bool {
+        self.state.may_fragment()
+    }
+
+    /// A peer's address in the form that this socket needs, if it can send there.
+    pub(super) fn target(&self, address: IpAddr, port: u16) -> Option<SocketAddr> {
+        match (self.address, address) {
+            (SocketAddr::V6(_), IpAddr::V4(address)) => {
+                Some((address.to_ipv6_mapped(), port).into())
+            }
+            (SocketAddr::V4(_), IpAddr::V6(_)) => None,
+            _ => Some((address, port).into()),
+        }
+    }
+
+    /// How many packets of this size go in one send.
+    pub(super) fn segments(&self, mtu: u16) -> usize {
+        self.state.max_gso_segments().min(MAX_BATCH / usize::from(mtu))
+    }
+
+    /// Returns `false` if the socket is full. Any other failure is a lost packet to QUIC.
+    pub(super) fn send(&self, transmit: &quinn_proto::Transmit, bytes: &[u8]) -> bool {
+        let transmit = quinn_udp::Transmit {
+            destination: transmit.destination,
+            ecn: transmit.ecn.and_then(|ecn| EcnCodepoint::from_bits(ecn as u8)),
+            contents: &bytes[..transmit.size],
+            segment_size: transmit.segment_size,
+            src_ip: transmit.src_ip,
+        };
+        self.state.send((&*self.socket).into(), &transmit).is_ok()
+    }
+
+    /// Adds what has come to `batches`. Each holds datagrams of its `stride`.
+    pub(super) fn receive(&mut self, batches: &mut Vec<(RecvMeta, BytesMut)>) {
+        let mut metas = [RecvMeta::default(); BATCHES];
+        let mut buffers = self.incoming.iter_mut().map(|buffer| IoSliceMut::new(buffer));
+        let mut buffers = [(); BATCHES].map(|()| buffers.next().expect("there are as many"));
+        let count = self.state.recv((&*self.socket).into(), &mut buffers, &mut metas).unwrap_or(0);
+        batches.extend(
+            metas[..count]
+                .iter()
+                .zip(&buffers)
+                .map(|(meta, buffer)| (*meta, buffer[..meta.len].into())),
+        );
+    }
+}

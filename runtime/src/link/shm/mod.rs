@@ -1,0 +1,301 @@
+//! The link between the ranks of one host.
+
+mod channel;
+mod handshake;
+mod ring;
+mod segment;
+mod socket;
+
+use std::collections::VecDeque;
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use channel::{Channel, Outgoing};
+use rustix::event::{Timespec, epoll};
+use segment::Flag;
+use slab::Slab;
+pub(crate) use socket::Listener;
+use socket::Note;
+
+use super::{Due, Effort, Event};
+use crate::engine::OpId;
+use crate::keys::Keys;
+use crate::memory::Pool;
+use crate::roster::Roster;
+use crate::settings::Limits;
+use crate::wire::Frame;
+
+/// The pause before a handshake is tried again.
+const RETRY: Duration = Duration::from_millis(2);
+
+pub(crate) struct Shm {
+    roster: Arc<Roster>,
+    keys: Keys,
+    pool: Pool,
+    limits: Limits,
+    listener: Listener,
+    epoll: Arc<OwnedFd>,
+    peers: Vec<Peer>,
+    /// The peers whose channel is read.
+    open: Vec<usize>,
+    /// The peers with a backlog.
+    behind: Vec<usize>,
+    handshakes: Slab<handshake::Handshake>,
+    /// When to look at handshakes that could not go on.
+    retry: Option<Instant>,
+    /// Whether a send has left work since the last poll.
+    disturbed: bool,
+    /// Frames for peers that turned out to be out of this link's reach.
+    pub declined: Vec<(usize, Frame, Option<OpId>)>,
+}
+
+#[derive(Default)]
+struct Peer {
+    channel: Option<Box<Channel>>,
+    /// Whether the peer has mapped the channel too.
+    is_ready: bool,
+    backlog: VecDeque<Outgoing>,
+    attempts: u8,
+    is_declined: bool,
+    is_over: bool,
+}
+
+/// What a socket in the epoll set is.
+#[derive(Clone, Copy)]
+enum Token {
+    Listener,
+    Handshake(usize),
+    Channel(usize),
+}
+
+impl Token {
+    fn encode(self) -> epoll::EventData {
+        epoll::EventData::new_u64(match self {
+            Self::Listener => 0,
+            Self::Handshake(key) => (key as u64) << 2 | 1,
+            Self::Channel(peer) => (peer as u64) << 2 | 2,
+        })
+    }
+
+    fn decode(data: epoll::EventData) -> Self {
+        let index = (data.u64() >> 2) as usize;
+        [Self::Listener, Self::Handshake(index), Self::Channel(index)][data.u64() as usize & 3]
+    }
+}
+
+impl Shm {
+    pub(crate) fn new(
+        listener: Listener,
+        roster: Arc<Roster>,
+        keys: Keys,
+        pool: Pool,
+        limits: Limits,
+    ) -> io::Result<Self> {
+        let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)?;
+        epoll::add(&epoll, &listener, Token::Listener.encode(), epoll::EventFlags::IN)?;
+        let peers = roster
+            .cards
+            .iter()
+            .map(|card| Peer { is_declined: card.socket.is_none(), ..Peer::default() })
+            .collect();
+        let (open, behind, handshakes, declined) = Default::default();
+        Ok(Self {
+            roster,
+            keys,
+            pool,
+            limits,
+            listener,
+            epoll: Arc::new(epoll),
+            peers,
+            open,
+            behind,
+            handshakes,
+            retry: None,
+            disturbed: false,
+            declined,
+        })
+    }
+
+    pub(crate) fn descriptor(&self) -> Arc<OwnedFd> {
+        self.epoll.clone()
+    }
+
+    #[inline]
+    pub(crate) fn may_reach(&self, peer: usize) -> bool {
+        !self.peers[peer].is_declined
+    }
+
+    #[inline]
+    pub(crate) fn send(&mut self, rank: usize, frame: Frame, receipt: Option<OpId>) -> bool {
+        let peer = &mut self.peers[rank];
+        if peer.is_over {
+            return false;
+        }
+        if peer.backlog.is_empty() {
+            if peer.is_ready
+                && peer.channel.as_mut().is_some_and(|channel| channel.try_send(&frame))
+            {
+                return true;
+            }
+            self.behind.push(rank);
+            self.disturbed = true;
+        }
+        peer.backlog.push_back(Outgoing::new(frame, receipt));
+        false
+    }
+
+    #[inline]
+    pub(crate) fn poll(&mut self, effort: Effort, events: &mut Vec<Event>) -> bool {
+        let mut worked = false;
+        for index in (0..self.open.len()).rev() {
+            let peer = self.open[index];
+            if self.peers[peer].channel.as_ref().is_some_and(|channel| !channel.reader.is_empty()) {
+                self.receive(peer, events);
+                worked = true;
+            }
+        }
+        if !self.behind.is_empty() {
+            worked |= self.flush(events);
+        }
+        self.disturbed = false;
+        if effort == Effort::Thorough || !self.handshakes.is_empty() {
+            worked |= self.poll_sockets(events);
+        }
+        worked
+    }
+
+    #[inline]
+    fn receive(&mut self, peer: usize, events: &mut Vec<Event>) {
+        if let Some(Err(malformed)) =
+            self.peers[peer].channel.as_mut().map(|channel| channel.receive(peer, events))
+        {
+            events.push(Event::Gone { peer, cause: malformed.to_string(), exited: false });
+            self.expel(peer);
+        }
+    }
+
+    fn flush(&mut self, events: &mut Vec<Event>) -> bool {
+        let mut worked = false;
+        let mut behind = std::mem::take(&mut self.behind);
+        behind.retain(|&rank| {
+            let Peer { channel, is_ready, backlog, .. } = &mut self.peers[rank];
+            match channel {
+                Some(channel) => {
+                    *is_ready |= channel.theirs.has(Flag::Ready);
+                    if *is_ready && channel.flush(backlog, events) {
+                        // A ping may be far back in the queue, but a queue that moves says as much.
+                        events.push(Event::Heard { peer: rank, mid_body: !backlog.is_empty() });
+                        worked = true;
+                    }
+                }
+                None if !backlog.is_empty() => worked |= self.dial(rank, events),
+                None => {}
+            }
+            !self.peers[rank].backlog.is_empty()
+        });
+        self.behind = behind;
+        worked
+    }
+
+    fn poll_sockets(&mut self, events: &mut Vec<Event>) -> bool {
+        if self.retry.take_if(|retry| *retry <= Instant::now()).is_some() {
+            self.resume_handshakes();
+            self.disturbed = !self.behind.is_empty();
+        }
+        let mut ready = [MaybeUninit::uninit(); 64];
+        let Ok((ready, _)) = epoll::wait(&*self.epoll, &mut ready, Some(&Timespec::default()))
+        else {
+            return false;
+        };
+        for event in &*ready {
+            match Token::decode(event.data) {
+                Token::Listener => self.accept(),
+                Token::Handshake(key) => self.on_handshake(key, events),
+                Token::Channel(peer) => self.on_channel_socket(peer, events),
+            }
+        }
+        !ready.is_empty()
+    }
+
+    fn on_channel_socket(&mut self, rank: usize, events: &mut Vec<Event>) {
+        let Some(channel) = &mut self.peers[rank].channel else { return };
+        let received = channel.socket.receive();
+        if channel.theirs.has(Flag::Expelled) {
+            events.push(Event::Expelled(rank));
+        }
+        match received {
+            Ok(Some((Note::Pool, file))) => channel.map_pool(file),
+            Ok(_) => {}
+            Err(_) => self.on_hang_up(rank, events),
+        }
+    }
+
+    fn on_hang_up(&mut self, rank: usize, events: &mut Vec<Event>) {
+        if !self.peers[rank].is_over {
+            self.receive(rank, events);
+        }
+        self.open.retain(|&open| open != rank);
+        let Some(channel) = self.peers[rank].channel.take() else { return };
+        self.unwatch(&channel.socket);
+        if !channel.theirs.has(Flag::Ready) {
+            // The peer could not map it, and nothing was written. The next attempt starts afresh.
+            return;
+        }
+        let left = channel.theirs.has(Flag::Left);
+        if !left {
+            channel.mine.note_peer_is_dead();
+        }
+        events.push(Event::Gone {
+            peer: rank,
+            cause: if left { "left the job without finishing" } else { "died" }.into(),
+            exited: true,
+        });
+        self.expel(rank);
+    }
+
+    /// Closing a socket is not enough while a forked child has a copy of it.
+    fn unwatch(&self, socket: &socket::Socket) {
+        let _ = epoll::delete(&*self.epoll, socket);
+    }
+
+    #[inline]
+    pub(crate) fn due(&self) -> Due {
+        if self.disturbed { Due::Now } else { self.retry.map_or(Due::Never, Due::At) }
+    }
+
+    pub(crate) fn set_asleep(&mut self, asleep: bool) -> bool {
+        self.open.iter().all(|&rank| {
+            let Peer { channel: Some(channel), backlog, .. } = &mut self.peers[rank] else {
+                return true;
+            };
+            if !asleep {
+                channel.reader.wake_up();
+                return true;
+            }
+            channel.reader.fall_asleep() && (backlog.is_empty() || channel.writer.fall_asleep())
+        })
+    }
+
+    /// The socket stays, since only its end can show that what the peer borrowed is free again.
+    pub(crate) fn expel(&mut self, rank: usize) {
+        let peer = &mut self.peers[rank];
+        peer.is_over = true;
+        peer.backlog.clear();
+        self.open.retain(|&open| open != rank);
+        if let Some(channel) = &peer.channel {
+            channel.mine.set(Flag::Expelled);
+            channel.socket.ring();
+        }
+    }
+}
+
+impl Drop for Shm {
+    fn drop(&mut self) {
+        for channel in self.peers.iter().filter_map(|peer| peer.channel.as_ref()) {
+            channel.mine.set(Flag::Left);
+        }
+    }
+}

@@ -1,0 +1,214 @@
+//! The memory that two ranks share, and the view that each has of the other's pool.
+#![allow(unsafe_code)]
+
+use std::fs::File;
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{self, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+
+use memmap2::{MmapOptions, MmapRaw};
+use rustix::fs::SealFlags;
+
+use super::ring::{self, Memory};
+use crate::memory::{Bytes, Foreign, Pool, sealed_memfd};
+
+pub(super) const RING_LINES: usize = 1024;
+/// How many blocks one rank can have lent to another at once.
+pub(super) const LOANS: usize = 256;
+
+const LOAN_TABLE: usize = 128;
+const RING: usize = LOAN_TABLE + 8 * LOANS;
+const HALF: usize = (RING + ring::size(RING_LINES)).next_multiple_of(4096);
+
+/// What a rank tells its peer outside the ring, by a word in its own half.
+#[derive(Clone, Copy)]
+pub(super) enum Flag {
+    /// It has mapped the segment.
+    Ready,
+    PoolMapped,
+    PoolRefused,
+    /// It has given the peer up.
+    Expelled,
+    /// It closed the socket itself, so its process may live on and still read what it borrowed.
+    Left,
+}
+
+struct Segment {
+    map: MmapRaw,
+    /// Whether the kernel has confirmed that the peer's process is gone.
+    peer_is_dead: AtomicBool,
+}
+
+/// One rank's half of a segment: its flags, its loans and the ring that it writes.
+#[derive(Clone)]
+pub(super) struct Half {
+    segment: Arc<Segment>,
+    start: usize,
+}
+
+/// Makes the file for a new segment.
+pub(super) fn create() -> io::Result<File> {
+    sealed_memfd("rankwire-ring", 2 * HALF)
+}
+
+/// The length of a file, which must be unable to shrink: touching a cut mapping is fatal.
+fn sealed_len(file: &File) -> io::Result<usize> {
+    if !rustix::fs::fcntl_get_seals(file)?.contains(SealFlags::SHRINK) {
+        return Err(io::ErrorKind::InvalidData.into());
+    }
+    Ok(file.metadata()?.len() as usize)
+}
+
+/// The halves of the lower and the higher rank.
+pub(super) fn map(file: &File) -> io::Result<[Half; 2]> {
+    if sealed_len(file)? != 2 * HALF {
+        return Err(io::ErrorKind::InvalidData.into());
+    }
+    let segment = Arc::new(Segment {
+        map: MmapOptions::new().len(2 * HALF).map_raw(file)?,
+        peer_is_dead: AtomicBool::new(false),
+    });
+    Ok([0, HALF].map(|start| Half { segment: segment.clone(), start }))
+}
+
+impl Half {
+    #[inline]
+    fn pointer(&self, at: usize, len: usize) -> *mut u8 {
+        assert!(at + len <= HALF);
+        self.segment.map.as_mut_ptr().wrapping_add(self.start + at)
+    }
+
+    #[inline]
+    fn word(&self, at: usize) -> &AtomicU64 {
+        assert!(at.is_multiple_of(8));
+        // SAFETY: the word is aligned and inside a mapping that lives as long as `self`. The ring
+        // orders every plain access to it with the atomic ones.
+        unsafe { AtomicU64::from_ptr(self.pointer(at, 8).cast()) }
+    }
+
+    pub(super) fn set(&self, flag: Flag) {
+        self.word(8 * flag as usize).store(1, Release);
+    }
+
+    pub(super) fn has(&self, flag: Flag) -> bool {
+        self.word(8 * flag as usize).load(Acquire) != 0
+    }
+
+    pub(super) fn note_peer_is_dead(&self) {
+        self.segment.peer_is_dead.store(true, Relaxed);
+    }
+
+    fn loan(&self, slot: usize) -> &AtomicU64 {
+        self.word(LOAN_TABLE + 8 * (slot % LOANS))
+    }
+
+    pub(super) fn is_free(&self, slot: usize) -> bool {
+        self.loan(slot).load(Acquire) == 0
+    }
+
+    /// Fills a free slot with a `serial` that is new and not 0, and returns a test for whether the
+    /// borrower has given the loan back.
+    pub(super) fn open_loan(&self, slot: usize, serial: u64) -> impl Fn() -> bool + Send + use<> {
+        self.loan(slot).store(serial, Relaxed);
+        let half = self.clone();
+        move || half.loan(slot).load(Acquire) != serial || half.segment.peer_is_dead.load(Relaxed)
+    }
+
+    /// Ends a loan. The borrower does this, or the lender if it could not announce the loan.
+    pub(super) fn close_loan(&self, slot: usize) {
+        self.loan(slot).store(0, Release);
+    }
+}
+
+impl Memory for Half {
+    #[inline]
+    fn load(&self, at: usize, order: Ordering) -> u64 {
+        self.word(RING + at).load(order)
+    }
+
+    #[inline]
+    fn store(&self, at: usize, word: u64, order: Ordering) {
+        self.word(RING + at).store(word, order);
+    }
+
+    fn swap(&self, at: usize, word: u64) -> u64 {
+        self.word(RING + at).swap(word, Relaxed)
+    }
+
+    #[inline]
+    fn fence(&self) {
+        std::sync::atomic::fence(Ordering::SeqCst);
+    }
+
+    #[inline]
+    fn write(&self, at: usize, bytes: &[u8]) {
+        // SAFETY: the range is inside the mapping, and the ring writes only lines that the reader
+        // is done with.
+        unsafe {
+            self.pointer(RING + at, bytes.len())
+                .copy_from_nonoverlapping(bytes.as_ptr(), bytes.len())
+        }
+    }
+
+    #[inline]
+    fn read<R>(&self, at: usize, len: usize, with: impl FnOnce(&[u8]) -> R) -> R {
+        // SAFETY: the range is inside the mapping, and the writer, a member of the job, leaves a
+        // published record alone until the tail has passed it.
+        with(unsafe { std::slice::from_raw_parts(self.pointer(RING + at, len), len) })
+    }
+}
+
+/// A peer's pool, mapped once and read-only.
+pub(super) struct Lender {
+    map: MmapRaw,
+    half: Half,
+    own_pool: Pool,
+}
+
+struct Borrowed {
+    lender: Arc<Lender>,
+    slot: usize,
+    offset: usize,
+    len: usize,
+}
+
+impl Lender {
+    /// `half` is the lender's.
+    pub(super) fn map(file: &File, half: Half, own_pool: Pool) -> io::Result<Arc<Self>> {
+        Ok(Arc::new(Self {
+            map: MmapOptions::new().len(sealed_len(file)?).map_raw_read_only(file)?,
+            half,
+            own_pool,
+        }))
+    }
+
+    /// The bytes of a loan, or `None` if they are not in the pool.
+    pub(super) fn borrow(
+        self: &Arc<Self>,
+        slot: usize,
+        offset: usize,
+        len: usize,
+    ) -> Option<Bytes> {
+        (offset.checked_add(len)? <= self.map.len())
+            .then(|| Bytes::foreign(Box::new(Borrowed { lender: self.clone(), slot, offset, len })))
+    }
+}
+
+impl Foreign for Borrowed {
+    fn bytes(&self) -> &[u8] {
+        // SAFETY: `borrow` checked the range, the mapping lives as long as `self`, and the lender
+        // does not write the block until the loan is closed or this process is dead.
+        unsafe { std::slice::from_raw_parts(self.lender.map.as_ptr().add(self.offset), self.len) }
+    }
+
+    fn pool(&self) -> &Pool {
+        &self.lender.own_pool
+    }
+}
+
+impl Drop for Borrowed {
+    fn drop(&mut self) {
+        self.lender.half.close_loan(self.slot);
+    }
+}

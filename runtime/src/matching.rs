@@ -1,0 +1,259 @@
+//! Pairs messages with receives, for one lane of one communicator.
+//!
+//! Messages from one sender normally come in order. When the budget is full, one that a receive
+//! waits for may overtake those held back at the sender. It is still the first with its tag, but
+//! it is *early*: a receive of any tag must leave it until the gap before it has closed.
+
+use std::collections::{BTreeSet, VecDeque};
+
+use crate::engine::OpId;
+use crate::memory::Bytes;
+use crate::wire::TraceContext;
+
+/// What is known of a message without taking it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Label {
+    pub source: usize,
+    pub tag: u64,
+    pub kind: u64,
+    pub len: usize,
+}
+
+#[derive(Debug)]
+pub(crate) struct Arrival {
+    pub label: Label,
+    pub seq: u64,
+    /// Its place among the arrivals from all senders.
+    pub order: u64,
+    /// What it still takes of the budget.
+    pub cost: u64,
+    pub body: Bytes,
+    pub trace: Option<TraceContext>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Posted {
+    pub op: OpId,
+    pub tag: Option<u64>,
+    pub kind: Option<u64>,
+    pub probe: bool,
+}
+
+#[derive(Debug)]
+pub(crate) enum Match {
+    Taken(Arrival),
+    Seen(Label),
+    WrongType(Label),
+}
+
+pub(crate) type Matches = Vec<(OpId, Match)>;
+
+#[derive(Default)]
+pub(crate) struct Mailbox {
+    senders: Vec<Sender>,
+    from_any: VecDeque<Posted>,
+    /// How many senders have a gap.
+    gaps: usize,
+}
+
+#[derive(Default)]
+struct Sender {
+    /// In the sender's order.
+    queue: VecDeque<Arrival>,
+    posted: VecDeque<Posted>,
+    /// The first message that has not come.
+    next: u64,
+    /// Those after it that have.
+    early: BTreeSet<u64>,
+}
+
+impl Posted {
+    fn admits(&self, tag: u64) -> bool {
+        self.tag.is_none_or(|wanted| wanted == tag)
+    }
+
+    /// What becomes of this receive if it leaves the message in place.
+    fn leaves(&self, label: Label) -> Option<Match> {
+        if self.probe {
+            return Some(Match::Seen(label));
+        }
+        self.kind.is_some_and(|kind| kind != label.kind).then_some(Match::WrongType(label))
+    }
+}
+
+impl Sender {
+    fn index_of(&self, seq: u64) -> usize {
+        self.queue.partition_point(|queued| queued.seq < seq)
+    }
+
+    fn first_for(&self, receive: &Posted) -> Option<usize> {
+        let mut in_order = self.queue.iter().take_while(|queued| queued.seq < self.next);
+        in_order.position(|queued| receive.admits(queued.label.tag))
+    }
+}
+
+impl Mailbox {
+    #[inline]
+    fn sender(&mut self, source: usize) -> &mut Sender {
+        if source >= self.senders.len() {
+            self.senders.resize_with(source + 1, Sender::default);
+        }
+        &mut self.senders[source]
+    }
+
+    /// Adds a receive, which takes the earliest message that it admits.
+    pub(crate) fn post(&mut self, from: Option<usize>, receive: Posted, matches: &mut Matches) {
+        let found = match from {
+            Some(source) => self.sender(source).first_for(&receive).map(|index| (source, index)),
+            None => (self.senders.iter().enumerate())
+                .filter_map(|(source, sender)| Some((source, sender.first_for(&receive)?)))
+                .min_by_key(|&(source, index)| self.senders[source].queue[index].order),
+        };
+        if let Some((source, index)) = found {
+            let queue = &mut self.senders[source].queue;
+            let left = receive.leaves(queue[index].label);
+            return matches.push((
+                receive.op,
+                left.unwrap_or_else(|| Match::Taken(queue.remove(index).expect("found"))),
+            ));
+        }
+        from.map_or(&mut self.from_any, |source| &mut self.senders[source].posted)
+            .push_back(receive);
+        self.offer_early(matches);
+    }
+
+    /// Adds a message, which goes to the earliest receive that admits it.
+    pub(crate) fn arrive(&mut self, arrival: Arrival, matches: &mut Matches) {
+        let (source, seq) = (arrival.label.source, arrival.seq);
+        let sender = self.sender(source);
+        let had_gap = !sender.early.is_empty();
+        if seq == sender.next {
+            sender.next += 1;
+            while had_gap && sender.early.remove(&sender.next) {
+                sender.next += 1;
+            }
+        } else {
+            sender.early.insert(seq);
+        }
+        let has_gap = !sender.early.is_empty();
+        self.gaps = self.gaps + usize::from(has_gap) - usize::from(had_gap);
+        if had_gap || has_gap {
+            let index = self.insert(arrival);
+            self.offer_from(source, index, matches);
+        } else if let Some(op) = self.taker(arrival.label, false, matches) {
+            matches.push((op, Match::Taken(arrival)));
+        } else {
+            self.senders[source].queue.push_back(arrival);
+        }
+        self.offer_early(matches);
+    }
+
+    /// Returns a message whose receive was dropped to its place.
+    pub(crate) fn put_back(&mut self, arrival: Arrival, matches: &mut Matches) {
+        let source = arrival.label.source;
+        let index = self.insert(arrival);
+        self.offer(source, index, matches);
+        self.offer_early(matches);
+    }
+
+    /// Removes a receive that has not been matched.
+    pub(crate) fn cancel(&mut self, from: Option<usize>, op: OpId, matches: &mut Matches) {
+        let posted = match from {
+            Some(source) => &mut self.sender(source).posted,
+            None => &mut self.from_any,
+        };
+        if let Ok(index) = posted.binary_search_by_key(&op, |posted| posted.op) {
+            posted.remove(index);
+        }
+        self.offer_early(matches);
+    }
+
+    fn insert(&mut self, arrival: Arrival) -> usize {
+        let sender = self.sender(arrival.label.source);
+        let index = sender.index_of(arrival.seq);
+        sender.queue.insert(index, arrival);
+        index
+    }
+
+    /// Finds the receive that takes a message, ending on the way those that only look at it.
+    #[inline]
+    fn taker(&mut self, label: Label, early: bool, matches: &mut Matches) -> Option<OpId> {
+        loop {
+            let (posted, index) = [&mut self.senders[label.source].posted, &mut self.from_any]
+                .into_iter()
+                .filter_map(|posted| {
+                    posted
+                        .iter()
+                        .position(|receive| receive.admits(label.tag))
+                        .map(|index| (posted, index))
+                })
+                .min_by_key(|(posted, index)| posted[*index].op)?;
+            if early && posted[index].tag.is_none() {
+                return None;
+            }
+            let receive = posted.remove(index)?;
+            match receive.leaves(label) {
+                Some(left) => matches.push((receive.op, left)),
+                None => return Some(receive.op),
+            }
+        }
+    }
+
+    /// Whether the queued message was taken.
+    fn offer(&mut self, source: usize, index: usize, matches: &mut Matches) -> bool {
+        let sender = &self.senders[source];
+        let queued = &sender.queue[index];
+        let Some(op) = self.taker(queued.label, queued.seq >= sender.next, matches) else {
+            return false;
+        };
+        matches.extend(
+            self.senders[source].queue.remove(index).map(|arrival| (op, Match::Taken(arrival))),
+        );
+        true
+    }
+
+    fn offer_from(&mut self, source: usize, mut index: usize, matches: &mut Matches) {
+        while index < self.senders[source].queue.len() {
+            index += usize::from(!self.offer(source, index, matches));
+        }
+    }
+
+    /// Early messages may have waited behind a receive of any tag that has just gone.
+    #[inline]
+    fn offer_early(&mut self, matches: &mut Matches) {
+        if self.gaps > 0 {
+            for source in 0..self.senders.len() {
+                let sender = &self.senders[source];
+                self.offer_from(source, sender.index_of(sender.next), matches);
+            }
+        }
+    }
+
+    /// How many messages have come from `source`.
+    pub(crate) fn seen(&self, source: usize) -> u64 {
+        self.senders.get(source).map_or(0, |sender| sender.next + sender.early.len() as u64)
+    }
+
+    /// The tags of the receives that `source` could satisfy, oldest first.
+    pub(crate) fn awaited_from(&self, source: usize) -> Vec<Option<u64>> {
+        let named = self.senders.get(source).into_iter().flat_map(|sender| &sender.posted);
+        let mut posted: Vec<_> = named.chain(&self.from_any).collect();
+        posted.sort_by_key(|receive| receive.op);
+        posted.into_iter().map(|receive| receive.tag).collect()
+    }
+
+    pub(crate) fn queued(&self) -> impl Iterator<Item = Label> {
+        self.senders.iter().flat_map(|sender| &sender.queue).map(|queued| queued.label)
+    }
+
+    /// Throws away the messages whose tag is `unwanted`, and tells each one's source and cost.
+    pub(crate) fn discard(&mut self, unwanted: impl Fn(u64) -> bool) -> Vec<(usize, u64)> {
+        let mut freed = Vec::new();
+        for (source, sender) in self.senders.iter_mut().enumerate() {
+            let gone = sender.queue.iter().filter(|queued| unwanted(queued.label.tag));
+            freed.push((source, gone.map(|queued| queued.cost).sum()));
+            sender.queue.retain(|queued| !unwanted(queued.label.tag));
+        }
+        freed
+    }
+}

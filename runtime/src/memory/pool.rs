@@ -1,0 +1,301 @@
+//! Reuses large blocks, since filling fresh pages is some twenty times slower than a copy.
+#![allow(unsafe_code)]
+
+use std::collections::BTreeMap;
+use std::os::fd::BorrowedFd;
+use std::ptr::NonNull;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use memmap2::{Advice, MmapMut, MmapRaw};
+use parking_lot::Mutex;
+
+use super::arena::Arena;
+use super::bytes::{ALIGN, Bytes, BytesMut};
+
+/// Blocks of this size and more come from the pool, and pass by reference on one host.
+pub(crate) const POOLED: usize = 16 << 10;
+/// Blocks are multiples of this, so that they can be given back to the kernel one by one.
+fn page() -> usize {
+    rustix::param::page_size()
+}
+/// Before the pool grows, it gives back the unused blocks beyond this many bytes.
+const SPARE: usize = 64 << 20;
+/// A block that stays unused for this long goes back to the kernel.
+const IDLE: Duration = Duration::from_secs(2);
+
+/// A rank's source of message memory.
+#[derive(Clone)]
+pub struct Pool(Arc<Inner>);
+
+struct Inner {
+    /// How much memory may be shared with the ranks of this host. Beyond it blocks are private.
+    shared: usize,
+    arena: OnceLock<Option<Arena>>,
+    unused: Mutex<Unused>,
+    loans: Mutex<Vec<Loan>>,
+}
+
+#[derive(Default)]
+struct Unused {
+    /// Blocks by size, the most recently used last, each with the time at which it came back.
+    blocks: BTreeMap<usize, Vec<(Block, Duration)>>,
+    bytes: usize,
+    now: Duration,
+}
+
+enum Block {
+    Shared { offset: usize },
+    Private(MmapRaw),
+}
+
+/// Bytes that a peer reads in place, kept from reuse until it is done with them.
+struct Loan {
+    bytes: Bytes,
+    is_over: Box<dyn Fn() -> bool + Send>,
+}
+
+/// The sole right to a block, which returns to the pool when this is dropped.
+pub(super) struct Lease {
+    pool: Pool,
+    block: Option<Block>,
+    size: usize,
+    forfeit: AtomicBool,
+}
+
+impl Pool {
+    /// A pool of which up to `shared` bytes can be read by other processes.
+    pub fn new(shared: usize) -> Self {
+        let (arena, unused, loans) = Default::default();
+        Self(Arc::new(Inner { shared: shared - shared % page(), arena, unused, loans }))
+    }
+
+    /// Initialised bytes with unspecified contents. Panics if there is no memory.
+    #[inline]
+    pub fn allocate(&self, len: usize, align: usize) -> BytesMut {
+        self.try_allocate(len, align)
+            .unwrap_or_else(|| panic!("no memory for a buffer of {len} bytes"))
+    }
+
+    #[inline]
+    pub(crate) fn try_allocate(&self, len: usize, align: usize) -> Option<BytesMut> {
+        if len < POOLED || align > page() {
+            return BytesMut::zeroed(len, align);
+        }
+        self.lease(len).map(|lease| BytesMut::leased(lease, len))
+    }
+
+    /// A copy of `bytes`.
+    #[inline]
+    pub fn copy(&self, bytes: &[u8], align: usize) -> BytesMut {
+        if bytes.len() < POOLED {
+            return BytesMut::copy(bytes, align);
+        }
+        let mut copy = self.allocate(bytes.len(), align);
+        copy.copy_from_slice(bytes);
+        copy
+    }
+
+    /// Whether a copy of these bytes into the pool would let peers read them in place.
+    pub fn would_share(&self, bytes: &Bytes) -> bool {
+        (POOLED..=self.0.shared).contains(&bytes.len()) && self.locate(bytes).is_none()
+    }
+
+    /// A block that peers can read, if there is room for one.
+    pub(crate) fn allocate_shared(&self, len: usize) -> Option<BytesMut> {
+        self.try_allocate(len, ALIGN).filter(|bytes| self.offset(bytes).is_some())
+    }
+
+    fn lease(&self, len: usize) -> Option<Lease> {
+        // Four sizes per doubling: the rest of a block is never touched, so it costs no pages.
+        let size =
+            len.checked_next_multiple_of((len.checked_next_power_of_two()? / 8).max(page()))?;
+        self.reclaim();
+        let reused = self.0.unused.lock().take(size);
+        let block = reused.or_else(|| self.grow(size))?;
+        Some(Lease {
+            pool: self.clone(),
+            block: Some(block),
+            size,
+            forfeit: AtomicBool::new(false),
+        })
+    }
+
+    fn grow(&self, size: usize) -> Option<Block> {
+        self.release(|unused, _| unused > SPARE);
+        let shared = || Some(Block::Shared { offset: self.arena()?.take(size)? });
+        let private = || {
+            let map = MmapMut::map_anon(size).ok()?;
+            // Without huge pages the block is only slower to fill.
+            let _ = map.advise(Advice::HugePage);
+            Some(Block::Private(map.into()))
+        };
+        shared().or_else(private)
+    }
+
+    fn arena(&self) -> Option<&Arena> {
+        let make = || (self.0.shared > 0).then(|| Arena::new(self.0.shared).ok()).flatten();
+        self.0.arena.get_or_init(make).as_ref()
+    }
+
+    /// Gives unused blocks back, oldest first, while `wanted(unused bytes, age)` holds.
+    fn release(&self, wanted: impl Fn(usize, Duration) -> bool) {
+        loop {
+            let oldest = self.0.unused.lock().take_oldest(&wanted);
+            match (oldest, self.0.arena.get()) {
+                (None, _) => return,
+                // SAFETY: a block is unused only when its lease is over, and loans hold leases.
+                (Some((Block::Shared { offset }, size)), Some(Some(arena))) => unsafe {
+                    arena.give_back(offset, size)
+                },
+                (Some(_), _) => {}
+            }
+        }
+    }
+
+    /// Lets time pass, and gives back what has been idle.
+    pub(crate) fn tick(&self, passed: Duration) {
+        self.reclaim();
+        self.0.unused.lock().now += passed;
+        self.release(|_, age| age >= IDLE);
+    }
+
+    /// A read-only descriptor of the shared part.
+    pub(crate) fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+        self.arena().map(Arena::descriptor)
+    }
+
+    /// Where `bytes` lie in the shared part, if they do.
+    pub(crate) fn locate(&self, bytes: &Bytes) -> Option<usize> {
+        bytes.lease().and_then(|_| self.offset(bytes))
+    }
+
+    fn offset(&self, bytes: &[u8]) -> Option<usize> {
+        let start = self.0.arena.get()?.as_ref()?.at(0).addr().get();
+        bytes.as_ptr().addr().checked_sub(start).filter(|&offset| offset < self.0.shared)
+    }
+
+    /// Keeps `bytes` from reuse until `is_over` says that the peer cannot read them any more.
+    pub(crate) fn lend(&self, bytes: Bytes, is_over: impl Fn() -> bool + Send + 'static) {
+        self.0.loans.lock().push(Loan { bytes, is_over: Box::new(is_over) });
+    }
+
+    pub(super) fn reclaim(&self) {
+        self.0.loans.lock().retain(|loan| !(loan.is_over)());
+    }
+
+    /// Ends the pool's part in a job. Blocks that are still lent are never used again, and their
+    /// pages go when the last process unmaps them.
+    pub(crate) fn close(&self) {
+        self.reclaim();
+        for Loan { bytes, .. } in self.0.loans.lock().drain(..) {
+            bytes.lease().expect("only pooled bytes are lent").forfeit();
+        }
+    }
+}
+
+impl Unused {
+    fn take(&mut self, size: usize) -> Option<Block> {
+        let (block, _) = self.blocks.get_mut(&size)?.pop()?;
+        self.bytes -= size;
+        Some(block)
+    }
+
+    fn take_oldest(&mut self, wanted: impl Fn(usize, Duration) -> bool) -> Option<(Block, usize)> {
+        let firsts = self.blocks.iter_mut().filter(|(_, blocks)| !blocks.is_empty());
+        let (&size, blocks) = firsts.min_by_key(|(_, blocks)| blocks[0].1)?;
+        wanted(self.bytes, self.now - blocks[0].1).then(|| {
+            self.bytes -= size;
+            (blocks.remove(0).0, size)
+        })
+    }
+}
+
+impl Lease {
+    pub(super) fn pool(&self) -> &Pool {
+        &self.pool
+    }
+
+    fn forfeit(&self) {
+        self.forfeit.store(true, Ordering::Relaxed);
+    }
+
+    /// Whether a peer may read the block for ever. Dropping a handle orders this with its setting.
+    pub(super) fn is_forfeit(&self) -> bool {
+        self.forfeit.load(Ordering::Relaxed)
+    }
+
+    /// Writable, initialised memory that lasts as long as the lease.
+    pub(super) fn memory(&self) -> (NonNull<u8>, usize) {
+        let start = match self.block.as_ref().expect("taken only on drop") {
+            Block::Shared { offset } => self.pool.arena().expect("the block is in it").at(*offset),
+            Block::Private(map) => NonNull::new(map.as_mut_ptr()).expect("a mapping is never null"),
+        };
+        (start, self.size)
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        let block = self.block.take().expect("taken only here");
+        if self.is_forfeit() {
+            return;
+        }
+        let mut unused = self.pool.0.unused.lock();
+        let now = unused.now;
+        unused.bytes += self.size;
+        unused.blocks.entry(self.size).or_default().push((block, now));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MIB: usize = 1 << 20;
+
+    #[test]
+    fn a_dropped_block_is_used_again() {
+        let pool = Pool::new(8 * MIB);
+        let first = pool.allocate(MIB, 8).as_ptr();
+        assert_eq!(pool.allocate(MIB - 100, 8).as_ptr(), first);
+    }
+
+    #[test]
+    fn a_full_pool_gives_private_memory() {
+        let pool = Pool::new(MIB);
+        let (shared, private) = (pool.allocate(MIB, 8).freeze(), pool.allocate(MIB, 8).freeze());
+        assert_eq!((pool.locate(&shared), pool.locate(&private)), (Some(0), None));
+    }
+
+    #[test]
+    fn idle_blocks_go_back_and_their_ranges_merge() {
+        let pool = Pool::new(2 * MIB);
+        drop([pool.copy(&[7; MIB], 8), pool.copy(&[7; MIB], 8)]);
+        pool.tick(IDLE);
+        let whole = pool.allocate(2 * MIB, 8).freeze();
+        assert_eq!(pool.locate(&whole), Some(0));
+        assert!(whole.iter().all(|&byte| byte == 0));
+    }
+
+    #[test]
+    fn lent_bytes_are_not_written_until_the_loan_is_over() {
+        let (pool, over) = (Pool::new(MIB), Arc::new(AtomicBool::new(false)));
+        let (bytes, flag) = (pool.allocate(MIB, 8).freeze(), over.clone());
+        pool.lend(bytes.clone(), move || flag.load(Ordering::Relaxed));
+        let Err(bytes) = bytes.try_mut() else { panic!("lent bytes became writable") };
+        over.store(true, Ordering::Relaxed);
+        assert!(bytes.try_mut().is_ok());
+    }
+
+    #[test]
+    fn bytes_still_lent_at_the_end_are_never_written() {
+        let pool = Pool::new(MIB);
+        let bytes = pool.allocate(MIB, 8).freeze();
+        pool.lend(bytes.clone(), || false);
+        pool.close();
+        assert!(bytes.try_mut().is_err());
+        assert_eq!(pool.locate(&pool.allocate(MIB, 8).freeze()), None);
+    }
+}

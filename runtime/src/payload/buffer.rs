@@ -1,0 +1,262 @@
+//! Arrays of plain data.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::ops::{Bound, Deref, DerefMut, Range, RangeBounds};
+
+use super::{Carried, Element, IntoPayload, Kind, Parcel, Payload};
+use crate::error::{self, Result};
+use crate::memory::{Bytes, BytesMut, Pool};
+
+/// An immutable array of plain data that is cheap to clone and to slice. It derefs to `[T]`.
+pub struct Buffer<T> {
+    bytes: Bytes,
+    element: PhantomData<fn() -> T>,
+}
+
+/// An array of plain data that is still being written. It derefs to `[T]`, mutably.
+pub struct BufferMut<T> {
+    bytes: BytesMut,
+    element: PhantomData<fn() -> T>,
+}
+
+/// `len` elements from the pool, with unspecified contents.
+#[inline]
+pub fn allocate<T: Element>(pool: &Pool, len: usize) -> BufferMut<T> {
+    BufferMut::new(pool.allocate(len.saturating_mul(size_of::<T>()), align_of::<T>()))
+}
+
+/// Part `part` of `len` items cut into `parts`, as [`Buffer::split_even`] cuts them.
+pub fn share_of(len: usize, part: usize, parts: usize) -> Range<usize> {
+    let cut = |part: usize| (len as u128 * part as u128 / parts as u128) as usize;
+    cut(part)..cut(part + 1)
+}
+
+impl<T: Element> Buffer<T> {
+    #[inline]
+    fn new(bytes: Bytes) -> Self {
+        const { assert!(size_of::<T>() > 0, "a buffer's elements need a size") };
+        Self { bytes, element: PhantomData }
+    }
+
+    /// A part of this buffer, without copying.
+    ///
+    /// # Panics
+    /// If the range is out of bounds.
+    #[must_use]
+    pub fn slice(&self, range: impl RangeBounds<usize>) -> Self {
+        let len = self[(range.start_bound().cloned(), range.end_bound().cloned())].len();
+        let start = match range.start_bound() {
+            Bound::Included(&start) => start,
+            Bound::Excluded(&before) => before + 1,
+            Bound::Unbounded => 0,
+        };
+        Self::new(self.bytes.slice(start * size_of::<T>()..(start + len) * size_of::<T>()))
+    }
+
+    /// Cuts the buffer into `parts` without copying. Part `i` starts at `i * len / parts`.
+    ///
+    /// # Panics
+    /// If `parts` is 0.
+    #[must_use]
+    pub fn split_even(&self, parts: usize) -> Vec<Self> {
+        assert!(parts > 0, "a buffer cannot be split into 0 parts");
+        (0..parts).map(|part| self.slice(share_of(self.len(), part, parts))).collect()
+    }
+
+    /// Makes the buffer writable. It is copied only if its memory is shared: with a clone, a
+    /// slice, a send in flight or another rank.
+    #[must_use]
+    pub fn into_mut(self) -> BufferMut<T> {
+        BufferMut::new(self.bytes.try_mut().unwrap_or_else(|shared| shared.copy(align_of::<T>())))
+    }
+}
+
+impl<T: Element> BufferMut<T> {
+    #[inline]
+    fn new(bytes: BytesMut) -> Self {
+        const { assert!(size_of::<T>() > 0, "a buffer's elements need a size") };
+        Self { bytes, element: PhantomData }
+    }
+
+    /// Makes the buffer immutable, without copying.
+    #[inline]
+    #[must_use]
+    pub fn freeze(self) -> Buffer<T> {
+        Buffer::new(self.bytes.freeze())
+    }
+
+    /// Keeps the first `len` elements. It does nothing if there are no more than that.
+    pub fn truncate(&mut self, len: usize) {
+        self.bytes.truncate(len.saturating_mul(size_of::<T>()));
+    }
+}
+
+impl<T: Element> Deref for Buffer<T> {
+    type Target = [T];
+
+    #[inline]
+    fn deref(&self) -> &[T] {
+        if self.bytes.is_empty() { &[] } else { bytemuck::cast_slice(&self.bytes) }
+    }
+}
+
+impl<T: Element> Deref for BufferMut<T> {
+    type Target = [T];
+
+    #[inline]
+    fn deref(&self) -> &[T] {
+        if self.bytes.is_empty() { &[] } else { bytemuck::cast_slice(&self.bytes) }
+    }
+}
+
+impl<T: Element> DerefMut for BufferMut<T> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut [T] {
+        if self.bytes.is_empty() { &mut [] } else { bytemuck::cast_slice_mut(&mut self.bytes) }
+    }
+}
+
+impl<T: Element> AsMut<[T]> for BufferMut<T> {
+    fn as_mut(&mut self) -> &mut [T] {
+        self
+    }
+}
+
+impl<T> Clone for Buffer<T> {
+    #[inline]
+    fn clone(&self) -> Self {
+        Self { bytes: self.bytes.clone(), element: PhantomData }
+    }
+}
+
+impl<T: Element> From<Vec<T>> for Buffer<T> {
+    fn from(vec: Vec<T>) -> Self {
+        Self::new(Bytes::from_vec(vec))
+    }
+}
+
+impl<T: Element> From<Vec<T>> for BufferMut<T> {
+    fn from(vec: Vec<T>) -> Self {
+        Buffer::from(vec).into_mut()
+    }
+}
+
+impl<T: Element> From<BufferMut<T>> for Buffer<T> {
+    fn from(buffer: BufferMut<T>) -> Self {
+        buffer.freeze()
+    }
+}
+
+macro_rules! like_a_slice {
+    ($($buffer:ident),*) => {$(
+        impl<T: Element> Default for $buffer<T> {
+            fn default() -> Self {
+                Vec::new().into()
+            }
+        }
+
+        impl<T: Element> FromIterator<T> for $buffer<T> {
+            fn from_iter<I: IntoIterator<Item = T>>(items: I) -> Self {
+                Vec::from_iter(items).into()
+            }
+        }
+
+        impl<'a, T: Element> IntoIterator for &'a $buffer<T> {
+            type Item = &'a T;
+            type IntoIter = std::slice::Iter<'a, T>;
+
+            fn into_iter(self) -> Self::IntoIter {
+                self.iter()
+            }
+        }
+
+        impl<T: Element> AsRef<[T]> for $buffer<T> {
+            fn as_ref(&self) -> &[T] {
+                self
+            }
+        }
+
+        impl<T: Element> std::borrow::Borrow<[T]> for $buffer<T> {
+            fn borrow(&self) -> &[T] {
+                self
+            }
+        }
+
+        impl<T: Element + PartialEq, O: AsRef<[T]> + ?Sized> PartialEq<O> for $buffer<T> {
+            fn eq(&self, other: &O) -> bool {
+                **self == *other.as_ref()
+            }
+        }
+
+        impl<T: Element + Eq> Eq for $buffer<T> {}
+
+        impl<T: Element + fmt::Debug> fmt::Debug for $buffer<T> {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                (**self).fmt(f)
+            }
+        }
+    )*};
+}
+
+like_a_slice!(Buffer, BufferMut);
+
+impl<T: Element> Payload for Buffer<T> {}
+
+impl<T: Element> Carried for Buffer<T> {
+    #[inline]
+    fn kind() -> Option<Kind> {
+        Some(Kind::buffer::<T>())
+    }
+
+    #[inline]
+    fn into_parcel(self) -> Parcel {
+        Parcel { kind: Kind::buffer::<T>(), bytes: self.bytes, trace: None }
+    }
+
+    #[inline]
+    fn from_parcel(Parcel { kind, bytes, .. }: Parcel, _: usize) -> Result<Self> {
+        if !bytes.len().is_multiple_of(size_of::<T>()) {
+            return Err(error::invalid(format!(
+                "{} bytes are no whole number of {kind}",
+                bytes.len()
+            )));
+        }
+        Ok(Self::new(bytes.aligned(align_of::<T>())))
+    }
+}
+
+macro_rules! into_buffer {
+    ($([$($n:ident)?] $from:ty => |$this:ident, $pool:pat_param| $buffer:expr;)*) => {$(
+        impl<T: Element $(, const $n: usize)?> IntoPayload for $from {
+            type Payload = Buffer<T>;
+
+            #[inline]
+            fn into_payload(self, $pool: &Pool) -> Buffer<T> {
+                let $this = self;
+                $buffer
+            }
+        }
+    )*};
+}
+
+#[inline]
+fn copy<T: Element>(items: &[T], pool: &Pool) -> Buffer<T> {
+    Buffer::new(pool.copy(bytemuck::cast_slice(items), align_of::<T>()).freeze())
+}
+
+into_buffer! {
+    [] Buffer<T> => |buffer, _| buffer;
+    [] BufferMut<T> => |buffer, _| buffer.freeze();
+    [] Vec<T> => |vec, _| vec.into();
+    [N] [T; N] => |items, pool| copy(&items, pool);
+    [N] &[T; N] => |items, pool| copy(items, pool);
+    [N] &mut [T; N] => |items, pool| copy(items, pool);
+    [] &[T] => |items, pool| copy(items, pool);
+    [] &&[T] => |items, pool| copy(items, pool);
+    [] &mut [T] => |items, pool| copy(items, pool);
+    [] &Vec<T> => |items, pool| copy(items, pool);
+    [] &mut Vec<T> => |items, pool| copy(items, pool);
+    [] &BufferMut<T> => |items, pool| copy(items, pool);
+    [] &mut BufferMut<T> => |items, pool| copy(items, pool);
+}

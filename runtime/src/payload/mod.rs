@@ -1,0 +1,143 @@
+//! What a message can carry, and how its type is told to the receiver.
+
+mod buffer;
+mod raw;
+mod value;
+
+use std::fmt;
+use std::sync::Arc;
+
+pub use buffer::{Buffer, BufferMut, allocate, share_of};
+pub use raw::Raw;
+pub use value::{Archivable, Value, archive, archive_format};
+
+use crate::error::{self, Error, Result};
+use crate::memory::{Bytes, Pool};
+use crate::wire::TraceContext;
+
+/// Plain data that a [`Buffer`] can hold: every [`bytemuck::Pod`] type that threads can share.
+pub trait Element: bytemuck::Pod + Send + Sync {}
+
+impl<T: bytemuck::Pod + Send + Sync> Element for T {}
+
+/// What a message carries: a [`Buffer`], a [`Value`] or a [`Raw`]. This trait is sealed.
+pub trait Payload:
+    IntoPayload<Payload = Self> + Carried + Clone + Send + Sync + Unpin + 'static
+{
+}
+
+/// What can be sent.
+///
+/// | Argument | Becomes | Cost |
+/// | --- | --- | --- |
+/// | `Vec<T>`, [`BufferMut<T>`] | [`Buffer<T>`] | moved |
+/// | a slice, an array, a reference to one of these or the above | [`Buffer<T>`] | copied |
+/// | a [`Payload`] or a reference to one | itself | shared |
+pub trait IntoPayload {
+    /// What the receiver gets.
+    type Payload: Payload;
+
+    #[doc(hidden)]
+    fn into_payload(self, pool: &Pool) -> Self::Payload;
+}
+
+impl<P: Payload> IntoPayload for &P {
+    type Payload = P;
+
+    #[inline]
+    fn into_payload(self, _: &Pool) -> P {
+        self.clone()
+    }
+}
+
+/// The side of a [`Payload`] that users do not see.
+pub trait Carried: Sized {
+    /// The type that a receive insists on, if any.
+    #[doc(hidden)]
+    fn kind() -> Option<Kind>;
+
+    /// The bytes and their type.
+    #[doc(hidden)]
+    fn into_parcel(self) -> Parcel;
+
+    /// Reads bytes that are known to have been sent as this type. Archives may nest `depth` deep.
+    #[doc(hidden)]
+    fn from_parcel(parcel: Parcel, depth: usize) -> Result<Self>;
+}
+
+/// A payload with its type erased.
+#[derive(Clone, Debug)]
+pub struct Parcel {
+    /// The type that it was sent as.
+    pub kind: Kind,
+    /// The data.
+    pub bytes: Bytes,
+    /// The span that sent it.
+    pub trace: Option<TraceContext>,
+}
+
+/// A payload's type, identified by a fingerprint of its name, size and alignment.
+#[derive(Clone, Debug)]
+pub struct Kind {
+    pub(crate) fingerprint: u64,
+    name: Name,
+}
+
+#[derive(Clone, Debug)]
+enum Name {
+    Buffer(&'static str),
+    Value(&'static str),
+    Told(Arc<str>),
+}
+
+impl PartialEq for Kind {
+    fn eq(&self, other: &Self) -> bool {
+        self.fingerprint == other.fingerprint
+    }
+}
+
+impl Kind {
+    /// The type of a buffer of `T`.
+    #[inline]
+    pub fn buffer<T>() -> Self {
+        let name = std::any::type_name::<T>();
+        Self { fingerprint: fingerprint::<T>(name, false), name: Name::Buffer(name) }
+    }
+
+    fn value<V: rkyv::Archive>() -> Self {
+        let name = std::any::type_name::<V>();
+        Self { fingerprint: fingerprint::<V::Archived>(name, true), name: Name::Value(name) }
+    }
+
+    pub(crate) fn told(fingerprint: u64, name: Arc<str>) -> Self {
+        Self { fingerprint, name: Name::Told(name) }
+    }
+
+    /// The error for `what`, which has this type, being asked for as `expected`.
+    pub(crate) fn is_not(&self, expected: &Self, what: impl fmt::Display) -> Error {
+        let (sent, expected) = (self.to_string(), expected.to_string());
+        error::wrong_type(if sent == expected {
+            format!(
+                "{what} holds a {sent} of another size or alignment; do the ranks run different builds?"
+            )
+        } else {
+            format!("{what} holds {sent}, not {expected}")
+        })
+    }
+}
+
+#[inline]
+fn fingerprint<T>(name: &str, archived: bool) -> u64 {
+    let layout = (size_of::<T>() as u64) << 8 | u64::from(align_of::<T>().ilog2()) << 1;
+    xxhash_rust::xxh3::xxh3_64(name.as_bytes()) ^ (layout | u64::from(archived))
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.name {
+            Name::Buffer(name) => f.write_str(name),
+            Name::Value(name) => write!(f, "Value<{name}>"),
+            Name::Told(name) => f.write_str(name),
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! A message of any type.
+
+use std::fmt;
+use std::ops::Deref;
+
+use super::{Carried, IntoPayload, Kind, Parcel, Payload};
+use crate::error::Result;
+use crate::memory::Pool;
+
+/// A message of any type, as its bytes: to be cast, passed on with its type, or thrown away.
+#[derive(Clone)]
+pub struct Raw {
+    parcel: Parcel,
+    depth: usize,
+}
+
+impl Raw {
+    /// Whether the message was sent as a `P`.
+    pub fn is<P: Payload>(&self) -> bool {
+        P::kind().is_none_or(|kind| kind.fingerprint == self.parcel.kind.fingerprint)
+    }
+
+    /// The message as the type that it was sent as, without copying.
+    ///
+    /// # Errors
+    /// If it was sent as another type, or is an archive that is not valid.
+    pub fn cast<P: Payload>(&self) -> Result<P> {
+        match P::kind() {
+            Some(expected) if !self.is::<P>() => {
+                Err(self.parcel.kind.is_not(&expected, "the message"))
+            }
+            _ => P::from_parcel(self.parcel.clone(), self.depth),
+        }
+    }
+}
+
+impl Deref for Raw {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.parcel.bytes
+    }
+}
+
+impl fmt::Debug for Raw {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Raw({} bytes of {})", self.len(), self.parcel.kind)
+    }
+}
+
+impl Payload for Raw {}
+
+impl Carried for Raw {
+    fn kind() -> Option<Kind> {
+        None
+    }
+
+    fn into_parcel(self) -> Parcel {
+        self.parcel
+    }
+
+    fn from_parcel(parcel: Parcel, depth: usize) -> Result<Self> {
+        Ok(Self { parcel, depth })
+    }
+}
+
+impl IntoPayload for Raw {
+    type Payload = Self;
+
+    fn into_payload(self, _: &Pool) -> Self {
+        self
+    }
+}

@@ -1,0 +1,213 @@
+//! rkyv archives, validated once and read in place.
+#![allow(unsafe_code)]
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::num::NonZeroUsize;
+use std::ops::Deref;
+
+use rkyv::api::high::{HighDeserializer, HighSerializer, HighValidator};
+use rkyv::bytecheck::CheckBytes;
+use rkyv::rancor::{self, Source as _};
+use rkyv::ser::allocator::ArenaHandle;
+use rkyv::ser::{Positional, Writer};
+use rkyv::validation::Validator;
+use rkyv::validation::archive::ArchiveValidator;
+use rkyv::validation::shared::SharedValidator;
+use rkyv::{Archive, Deserialize, Serialize};
+
+use super::{Carried, IntoPayload, Kind, Parcel, Payload};
+use crate::error::{self, Result};
+use crate::memory::{Bytes, BytesMut, Pool};
+
+/// rkyv panics when an offset does not fit its pointers, so no archive may grow past this.
+const MOST_BYTES: usize = rkyv::primitive::FixedIsize::MAX as usize - 4096;
+/// What rkyv expects of an archive's start.
+const ALIGN: usize = 16;
+
+/// A type that can travel as a [`Value`]: any that derives rkyv's `Archive` and `Serialize`.
+pub trait Archivable:
+    Archive<Archived: for<'a> CheckBytes<HighValidator<'a, rancor::Error>>>
+    + for<'a> Serialize<HighSerializer<PoolWriter, ArenaHandle<'a>, rancor::Error>>
+    + Sized
+    + 'static
+{
+}
+
+impl<V> Archivable for V where
+    V: Archive<Archived: for<'a> CheckBytes<HighValidator<'a, rancor::Error>>>
+        + for<'a> Serialize<HighSerializer<PoolWriter, ArenaHandle<'a>, rancor::Error>>
+        + 'static
+{
+}
+
+/// An rkyv archive of a `V`. It derefs to `V::Archived`, which is read where it lies, and is
+/// cheap to clone.
+///
+/// By default rkyv holds at most 2 GiB in an archive and stores a `usize` in 32 bits, dropping
+/// the rest: use `u64` for large numbers.
+pub struct Value<V> {
+    /// A valid archive of `V`, aligned wherever the handle is moved.
+    bytes: Bytes,
+    of: PhantomData<fn() -> V>,
+}
+
+/// Archives `value` into pooled memory.
+///
+/// # Errors
+/// If the archive would be too large for rkyv, or `value` refuses to be serialised.
+pub fn archive<V: Archivable>(pool: &Pool, value: &V) -> Result<Value<V>> {
+    let writer = PoolWriter { pool: pool.clone(), bytes: pool.allocate(32, ALIGN), len: 0 };
+    let kind = Kind::value::<V>();
+    let PoolWriter { mut bytes, len, .. } =
+        rkyv::api::high::to_bytes_in(value, writer).map_err(|cause: rancor::Error| {
+            let message = format!("cannot make a {kind}: {}", first_line(&cause));
+            if message.contains(TOO_LARGE) {
+                error::limit(message)
+            } else {
+                error::invalid(message)
+            }
+        })?;
+    bytes.truncate(len);
+    // `Serialize` is a safe trait, so even this rank's own archives must be checked.
+    Value::from_parcel(Parcel { kind, bytes: bytes.freeze(), trace: None }, 0)
+}
+
+/// What rkyv's format features make of a sample, so that ranks can compare their builds.
+pub fn archive_format() -> Vec<u8> {
+    let sample = (1_u8, 0x0102_0304_u32, 5_usize);
+    rkyv::to_bytes::<rancor::Error>(&sample).expect("numbers serialise").to_vec()
+}
+
+fn first_line(cause: &rancor::Error) -> String {
+    cause.to_string().lines().next().unwrap_or_default().to_owned()
+}
+
+impl<V: Archivable> Value<V> {
+    /// Makes an owned copy.
+    ///
+    /// # Errors
+    /// If the type's own deserialisation fails.
+    pub fn deserialize(&self) -> Result<V>
+    where
+        V::Archived: Deserialize<V, HighDeserializer<rancor::Error>>,
+    {
+        rkyv::deserialize(&**self).map_err(|cause: rancor::Error| {
+            error::invalid(format!(
+                "cannot deserialise a {}: {}",
+                Kind::value::<V>(),
+                first_line(&cause)
+            ))
+        })
+    }
+}
+
+impl<V: Archive> Deref for Value<V> {
+    type Target = V::Archived;
+
+    fn deref(&self) -> &V::Archived {
+        // SAFETY: `from_parcel`, the only constructor, validated these bytes, and they are
+        // immutable. An archive has no absolute pointers, so moving it does no harm.
+        unsafe { rkyv::access_unchecked(&self.bytes) }
+    }
+}
+
+impl<V> Clone for Value<V> {
+    fn clone(&self) -> Self {
+        Self { bytes: self.bytes.clone(), of: PhantomData }
+    }
+}
+
+impl<V: Archive<Archived: fmt::Debug>> fmt::Debug for Value<V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (**self).fmt(f)
+    }
+}
+
+impl<V: Archivable> Payload for Value<V> {}
+
+impl<V: Archivable> Carried for Value<V> {
+    fn kind() -> Option<Kind> {
+        Some(Kind::value::<V>())
+    }
+
+    fn into_parcel(self) -> Parcel {
+        Parcel { kind: Kind::value::<V>(), bytes: self.bytes, trace: None }
+    }
+
+    fn from_parcel(Parcel { kind, bytes, .. }: Parcel, depth: usize) -> Result<Self> {
+        // An archive of 32 bytes could hold something aligned to 32, which must not move with the
+        // handle as inline bytes do.
+        let align = if bytes.len() == 32 { 32 } else { ALIGN };
+        let bytes = bytes.aligned(align_of::<V::Archived>().max(align));
+        let archive = ArchiveValidator::with_max_depth(&bytes, NonZeroUsize::new(depth));
+        let mut validator = Validator::new(archive, SharedValidator::new());
+        match rkyv::api::access_with_context::<V::Archived, _, rancor::Error>(
+            &bytes,
+            &mut validator,
+        ) {
+            Ok(_) => Ok(Self { bytes, of: PhantomData }),
+            Err(cause) => Err(match first_line(&cause) {
+                cause if cause.contains("maximum subtree depth") => error::limit(format!(
+                    "a {kind} nests deeper than the limit of {depth}; raise RANKWIRE_MAX_DEPTH"
+                )),
+                cause => error::invalid(format!("a {kind} is not a valid archive: {cause}")),
+            }),
+        }
+    }
+}
+
+impl<V: Archivable> IntoPayload for Value<V> {
+    type Payload = Self;
+
+    fn into_payload(self, _: &Pool) -> Self {
+        self
+    }
+}
+
+/// Where [`archive`] writes.
+pub struct PoolWriter {
+    pool: Pool,
+    bytes: BytesMut,
+    len: usize,
+}
+
+const TOO_LARGE: &str = "it is larger than";
+
+impl Positional for PoolWriter {
+    fn pos(&self) -> usize {
+        self.len
+    }
+}
+
+impl Writer<rancor::Error> for PoolWriter {
+    #[inline]
+    fn write(&mut self, bytes: &[u8]) -> Result<(), rancor::Error> {
+        let end = self.len + bytes.len();
+        if end > self.bytes.len() {
+            self.grow(end)?;
+        }
+        self.bytes[self.len..end].copy_from_slice(bytes);
+        self.len = end;
+        Ok(())
+    }
+}
+
+impl PoolWriter {
+    #[cold]
+    fn grow(&mut self, needed: usize) -> Result<(), rancor::Error> {
+        let refuse = |what: String| rancor::Error::new(error::limit(format!("{TOO_LARGE} {what}")));
+        if needed > MOST_BYTES {
+            return Err(refuse(format!(
+                "rkyv's limit of {} GiB; send large arrays as a Buffer",
+                MOST_BYTES.div_ceil(1 << 30)
+            )));
+        }
+        let room = needed.saturating_mul(2).clamp(256, MOST_BYTES);
+        let mut larger =
+            self.pool.try_allocate(room, ALIGN).ok_or_else(|| refuse("the free memory".into()))?;
+        larger[..self.len].copy_from_slice(&self.bytes[..self.len]);
+        self.bytes = larger;
+        Ok(())
+    }
+}

@@ -1,0 +1,109 @@
+//! Who is in the job, and where.
+
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::{self, Result};
+use crate::settings::Limits;
+use crate::{payload, wire};
+
+/// What a rank tells the others when it joins.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Card {
+    pub version: u32,
+    pub archive_format: Vec<u8>,
+    pub host: String,
+    /// Equal for ranks that share a kernel and a network.
+    pub machine: u64,
+    pub addresses: Vec<IpAddr>,
+    pub port: u16,
+    /// The name of its Unix socket, if it allows shared memory.
+    pub socket: Option<u64>,
+    pub budget: u64,
+    pub max_message: usize,
+}
+
+impl Card {
+    /// The card of a rank that has no address yet.
+    pub(crate) fn new(host: String, limits: &Limits) -> Self {
+        Self {
+            version: wire::VERSION,
+            archive_format: payload::archive_format(),
+            host,
+            budget: limits.budget as u64,
+            max_message: limits.max_message.min(wire::MAX_BODY),
+            ..Self::default()
+        }
+    }
+
+    /// What keeps the holder of `other` from being in a job with this one.
+    pub(crate) fn objection_to(&self, other: &Self) -> Option<String> {
+        if other.version != self.version {
+            return Some(format!(
+                "speaks version {} of the protocol, not {}; build every rank with the same Rankwire",
+                other.version, self.version
+            ));
+        }
+        (other.archive_format != self.archive_format)
+            .then(|| "was built with other rkyv format features".to_owned())
+    }
+}
+
+/// The members of a job, as one of them sees it.
+#[derive(Debug)]
+pub struct Roster {
+    pub(crate) rank: usize,
+    pub(crate) cards: Vec<Card>,
+}
+
+impl Roster {
+    pub(crate) fn new(rank: usize, cards: Vec<Card>) -> Result<Self> {
+        let roster = Self { rank, cards };
+        let mine = roster.cards.get(rank).ok_or_else(|| {
+            error::join(format!("rank {rank} is not in a job of {}", roster.size()))
+        })?;
+        for (other, card) in roster.cards.iter().enumerate() {
+            if let Some(objection) = mine.objection_to(card) {
+                return Err(error::join(format!("{} {objection}", roster.name(other))));
+            }
+        }
+        Ok(roster)
+    }
+
+    /// The number of ranks.
+    pub fn size(&self) -> usize {
+        self.cards.len()
+    }
+
+    /// A rank as messages name it: `rank 3 (node4)`.
+    pub fn name(&self, rank: usize) -> String {
+        format!("rank {rank} ({})", self.host(rank))
+    }
+
+    /// The name of a rank's host.
+    pub fn host(&self, rank: usize) -> &str {
+        &self.cards[rank].host
+    }
+
+    /// A number that the ranks of one host share.
+    pub fn machine(&self, rank: usize) -> u64 {
+        self.cards[rank].machine
+    }
+
+    /// The ranks on this one's host, itself included.
+    pub fn neighbours(&self) -> usize {
+        (0..self.size()).filter(|&other| self.machine(other) == self.machine(self.rank)).count()
+    }
+
+    pub(crate) fn shares_memory_with(&self, peer: usize) -> bool {
+        let place = |rank: usize| self.cards[rank].socket.map(|_| self.machine(rank));
+        peer != self.rank && place(peer).is_some() && place(peer) == place(self.rank)
+    }
+
+    /// The part of a rank's budget that each sender has.
+    pub(crate) fn share(&self, receiver: usize) -> u64 {
+        self.cards[receiver].budget / (self.size() as u64 - 1).max(1)
+    }
+}

@@ -1,0 +1,191 @@
+//! What can be chosen about a rank, and the variables that choose it.
+
+use std::fmt;
+use std::ops::RangeInclusive;
+use std::str::FromStr;
+use std::time::Duration;
+
+use crate::error::{self, Error, Result};
+
+/// Which links join the ranks.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Transport {
+    /// Shared memory within a host, QUIC between hosts.
+    #[default]
+    Auto,
+    /// QUIC everywhere.
+    Quic,
+}
+
+impl FromStr for Transport {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        match name {
+            "auto" => Ok(Self::Auto),
+            "quic" => Ok(Self::Quic),
+            _ => Err(error::invalid("the transports are auto and quic")),
+        }
+    }
+}
+
+impl fmt::Display for Transport {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Auto => "auto",
+            Self::Quic => "quic",
+        })
+    }
+}
+
+/// The bounds on what one rank holds. Start from [`Limits::default`] and set fields.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Limits {
+    /// The largest message that this rank accepts; the sender gets the error.
+    /// `RANKWIRE_MAX_MESSAGE`, 64 GiB.
+    pub max_message: usize,
+    /// Bytes that have arrived and are not yet received, divided evenly among the peers, each of
+    /// which may overdraw by one message. `RANKWIRE_BUDGET`, 64 MiB.
+    pub budget: usize,
+    /// Bytes of sends that wait for room; a send past this fails. `RANKWIRE_SEND_QUEUE`, 4 GiB.
+    pub send_queue: usize,
+    /// How deep a received archive may nest. `RANKWIRE_MAX_DEPTH`, 256.
+    pub max_depth: usize,
+    /// Incoming handshakes in progress at once. `RANKWIRE_MAX_HANDSHAKES`, 256.
+    pub max_handshakes: usize,
+    /// Pooled memory that the ranks of this host can read in place. Beyond it messages are
+    /// copied. `RANKWIRE_SHARED_POOL`, 4 GiB.
+    pub shared_pool: usize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            max_message: 64 << 30,
+            budget: 64 << 20,
+            send_queue: 4 << 30,
+            max_depth: 256,
+            max_handshakes: 256,
+            shared_pool: 4 << 30,
+        }
+    }
+}
+
+/// How one rank behaves, whichever way it joins.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// The links to use.
+    pub transport: Transport,
+    /// How long a peer may be silent, or `None` for ever.
+    pub peer_timeout: Option<Duration>,
+    /// How long to wait for the others at a rendezvous.
+    pub join_timeout: Duration,
+    /// The interfaces and CIDRs to use, or empty for all.
+    pub network: Vec<String>,
+    /// The UDP ports to choose from.
+    pub ports: RangeInclusive<u16>,
+    /// How long a waiting thread polls before it sleeps.
+    pub spin: Duration,
+    /// The host's name in messages, if not its own.
+    pub host: Option<String>,
+    /// The bounds on memory.
+    pub limits: Limits,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            transport: Transport::Auto,
+            peer_timeout: Some(Duration::from_secs(10)),
+            join_timeout: Duration::from_secs(60),
+            network: Vec::new(),
+            ports: 0..=0,
+            spin: Duration::ZERO,
+            host: None,
+            limits: Limits::default(),
+        }
+    }
+}
+
+/// Looks up a variable.
+pub type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;
+
+/// The process's own variables. One that is empty counts as not set.
+pub fn process_environment(name: &str) -> Option<String> {
+    std::env::var_os(name)
+        .filter(|value| !value.is_empty())
+        .map(|value| value.to_string_lossy().into_owned())
+}
+
+/// Reads a variable, with an error that names it and says what was `expected`.
+pub(crate) fn variable<T>(
+    environment: Environment,
+    name: &str,
+    expected: &str,
+    parse: impl Fn(&str) -> Option<T>,
+) -> Result<Option<T>> {
+    let parse = |text: String| {
+        parse(text.trim())
+            .ok_or_else(|| error::invalid(format!("{name} is {text:?}; expected {expected}")))
+    };
+    environment(name).map(parse).transpose()
+}
+
+impl Settings {
+    /// The defaults, changed by the `RANKWIRE_` variables.
+    ///
+    /// # Errors
+    /// Names a variable that cannot be read.
+    pub fn from_environment(environment: Environment) -> Result<Self> {
+        let seconds = |name| {
+            variable(environment, name, "seconds", |text| {
+                Duration::try_from_secs_f64(text.parse().ok()?).ok()
+            })
+        };
+        let size = |name| {
+            variable(environment, name, "a size such as 64MiB", |text| {
+                parse_size::Config::new().with_binary().parse_size(text).ok()?.try_into().ok()
+            })
+        };
+        let count = |name| {
+            variable(environment, name, "a number above 0", |text| {
+                text.parse().ok().filter(|&count| count > 0)
+            })
+        };
+        let ports =
+            variable(environment, "RANKWIRE_PORTS", "a range such as 47000-47100", |text| {
+                let (first, last) = text.split_once('-').unwrap_or((text, text));
+                Some(first.parse().ok()?..=last.parse().ok()?).filter(|ports| !ports.is_empty())
+            })?;
+        let default = Self::default();
+        Ok(Self {
+            transport: variable(environment, "RANKWIRE_TRANSPORT", "auto or quic", |text| {
+                text.parse().ok()
+            })?
+            .unwrap_or_default(),
+            peer_timeout: seconds("RANKWIRE_PEER_TIMEOUT")?
+                .or(default.peer_timeout)
+                .filter(|timeout| !timeout.is_zero()),
+            join_timeout: seconds("RANKWIRE_JOIN_TIMEOUT")?.unwrap_or(default.join_timeout),
+            network: environment("RANKWIRE_NETWORK")
+                .iter()
+                .flat_map(|list| list.split(','))
+                .map(|entry| entry.trim().to_owned())
+                .collect(),
+            ports: ports.unwrap_or(default.ports),
+            spin: default.spin,
+            host: environment("RANKWIRE_HOST"),
+            limits: Limits {
+                max_message: size("RANKWIRE_MAX_MESSAGE")?.unwrap_or(default.limits.max_message),
+                budget: size("RANKWIRE_BUDGET")?.unwrap_or(default.limits.budget),
+                send_queue: size("RANKWIRE_SEND_QUEUE")?.unwrap_or(default.limits.send_queue),
+                max_depth: count("RANKWIRE_MAX_DEPTH")?.unwrap_or(default.limits.max_depth),
+                max_handshakes: count("RANKWIRE_MAX_HANDSHAKES")?
+                    .unwrap_or(default.limits.max_handshakes),
+                shared_pool: size("RANKWIRE_SHARED_POOL")?.unwrap_or(default.limits.shared_pool),
+            },
+        })
+    }
+}

@@ -1,0 +1,127 @@
+//! Puts what all ranks wait for into one report.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+
+use crate::control::{Wait, Waits};
+
+/// Ranks in ascending order as `rank 3` or `ranks 0-2, 5`.
+pub fn list_ranks(ranks: impl IntoIterator<Item = usize>) -> String {
+    let ranks: Vec<_> = ranks.into_iter().collect();
+    let run = |run: &[usize]| {
+        if let [first, .., last] = run { format!("{first}-{last}") } else { run[0].to_string() }
+    };
+    let runs: Vec<_> = ranks.chunk_by(|before, after| before + 1 == *after).map(run).collect();
+    format!("{} {}", if ranks.len() == 1 { "rank" } else { "ranks" }, runs.join(", "))
+}
+
+/// Who waits for whom, in what call and where, and a cycle if there is one. `ranks` is indexed by
+/// world rank, with `None` for one that did not answer. Ranks with the same story share a line.
+pub fn report(ranks: &[Option<Waits>]) -> String {
+    let mut stories: BTreeMap<String, Vec<usize>> = BTreeMap::new();
+    for (rank, waits) in ranks.iter().enumerate() {
+        let lines = match waits {
+            None => vec!["did not answer".to_owned()],
+            Some(Waits { waits, .. }) if waits.is_empty() => {
+                vec!["busy or asleep outside Rankwire".to_owned()]
+            }
+            Some(Waits { waits, .. }) => waits.iter().map(story).collect(),
+        };
+        for line in lines {
+            stories.entry(line).or_default().push(rank);
+        }
+    }
+    let mut stories: Vec<_> = stories.into_iter().collect();
+    stories.sort_by_key(|(_, ranks)| ranks[0]);
+    let mut lines: Vec<_> = stories
+        .into_iter()
+        .map(|(story, ranks)| format!("  {}: {story}", list_ranks(ranks)))
+        .collect();
+    if let Some(cycle) = cycle(ranks) {
+        let cycle: Vec<_> =
+            cycle.iter().chain(&cycle[..1]).map(|rank| format!("rank {rank}")).collect();
+        lines.push(format!("  cycle: {}", cycle.join(" -> ")));
+    }
+    lines.join("\n")
+}
+
+fn story(Wait { call, site, peers, near_miss }: &Wait) -> String {
+    let mut peers = peers.clone();
+    peers.sort_unstable();
+    let mut story = if peers.is_empty() {
+        format!("waiting in {call}")
+    } else {
+        format!("waiting for {} in {call}", list_ranks(peers))
+    };
+    if !site.is_empty() {
+        let _ = write!(story, " at {site}");
+    }
+    if let Some(near_miss) = near_miss {
+        let _ = write!(story, "\n    note: {near_miss}");
+    }
+    story
+}
+
+/// A ring of ranks of which each waits for the next.
+fn cycle(ranks: &[Option<Waits>]) -> Option<Vec<usize>> {
+    let awaited = |rank: usize| {
+        ranks[rank].iter().flat_map(|waits| &waits.waits).flat_map(|wait| &wait.peers).copied()
+    };
+    // Take away those who wait for nobody that is left. From the rest, every path is endless.
+    let mut is_left = vec![true; ranks.len()];
+    let next =
+        |is_left: &[bool], rank| awaited(rank).find(|&peer| is_left.get(peer) == Some(&true));
+    while let Some(free) =
+        (0..ranks.len()).find(|&rank| is_left[rank] && next(&is_left, rank).is_none())
+    {
+        is_left[free] = false;
+    }
+    let mut path = vec![is_left.iter().position(|&is_left| is_left)?];
+    loop {
+        let peer = next(&is_left, *path.last()?)?;
+        match path.iter().position(|&rank| rank == peer) {
+            Some(start) => return Some(path.split_off(start)),
+            None => path.push(peer),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn waiting_for(peer: usize) -> Option<Waits> {
+        let wait = Wait {
+            call: "barrier() on world".into(),
+            site: "a.rs:7".into(),
+            peers: vec![peer],
+            near_miss: None,
+        };
+        Some(Waits { stalled_ms: Some(1000), waits: vec![wait] })
+    }
+
+    #[test]
+    fn a_report_groups_ranks_and_finds_the_cycle() {
+        let ranks = [
+            waiting_for(2),
+            waiting_for(2),
+            waiting_for(3),
+            waiting_for(2),
+            Some(Waits::default()),
+            None,
+        ];
+        let expected = [
+            "  ranks 0-1, 3: waiting for rank 2 in barrier() on world at a.rs:7",
+            "  rank 2: waiting for rank 3 in barrier() on world at a.rs:7",
+            "  rank 4: busy or asleep outside Rankwire",
+            "  rank 5: did not answer",
+            "  cycle: rank 2 -> rank 3 -> rank 2",
+        ];
+        assert_eq!(report(&ranks), expected.join("\n"));
+    }
+
+    #[test]
+    fn a_chain_is_no_cycle() {
+        assert_eq!(cycle(&[waiting_for(1), waiting_for(2), Some(Waits::default())]), None);
+    }
+}

@@ -1,0 +1,376 @@
+//! The format of what ranks send each other, on every link.
+//!
+//! A frame is a head and a body. All numbers are little-endian.
+//!
+//! | Bytes | Field |
+//! | --- | --- |
+//! | 1 | class: data, credit or signal |
+//! | 1 | lane |
+//! | 1 | flags: a stamp follows, a trace context follows; one is kept for synchronous sends |
+//! | 5 | length of the body |
+//! | 8 | the receiver's id of the communicator |
+//! | 8 | fingerprint of the payload's type |
+//! | 8 | tag, number of the collective, or bytes of credit |
+//! | 8 | place in the sender's order for this communicator and lane |
+//! | 40 | the collective's [`Stamp`], if flagged |
+//! | 24 | the [`TraceContext`], if flagged |
+//!
+//! Signals are rare, so their body is a [`Signal`] as JSON.
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::Reason;
+use crate::memory::{Bytes, BytesMut, POOLED, Pool};
+
+/// The version of everything that ranks say to each other. Ranks that differ refuse to join.
+pub const VERSION: u32 = 1;
+/// The longest body that a head can announce.
+pub(crate) const MAX_BODY: usize = (1 << 40) - 1;
+
+const BASE: usize = 40;
+const STAMP: usize = 40;
+const TRACE: usize = 24;
+pub(crate) const MAX_HEAD: usize = BASE + STAMP + TRACE;
+const HAS_STAMP: u8 = 1;
+const HAS_TRACE: u8 = 2;
+
+/// A W3C trace id and span id.
+pub type TraceContext = [u8; TRACE];
+
+/// A separate space of tags within a communicator.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Lane {
+    /// The user's own sends.
+    #[default]
+    Direct,
+    /// Collectives, tagged by their number.
+    Collective,
+    /// Agreements, which go on when the communicator has failed.
+    Recovery,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Class {
+    #[default]
+    Data,
+    Credit,
+    Signal,
+}
+
+/// A collective's signature, and where it was called. Texts travel once, as [`Signal::Define`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Stamp {
+    /// Fingerprint of the collective's name, type, operator and forced algorithm.
+    pub what: u64,
+    pub root: u64,
+    pub count: u64,
+    pub key: u64,
+    /// Fingerprint of the file and line.
+    pub site: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Head {
+    pub class: Class,
+    pub lane: Lane,
+    pub len: usize,
+    pub context: u64,
+    pub kind: u64,
+    pub tag: u64,
+    pub seq: u64,
+    pub stamp: Option<Stamp>,
+    pub trace: Option<TraceContext>,
+}
+
+/// The body is shorter than the head says only if there was no memory to receive it.
+#[derive(Clone, Debug)]
+pub(crate) struct Frame {
+    pub head: Head,
+    pub body: Bytes,
+}
+
+/// What one engine tells another. A `context` is always the receiver's id of a communicator.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Signal {
+    /// The text behind a fingerprint.
+    Define {
+        fingerprint: u64,
+        text: String,
+    },
+    /// Receives that wait while the budget is full. Void once more than `seen` messages have
+    /// been sent on the lane, since those may be what they wait for.
+    Want {
+        context: u64,
+        lane: Lane,
+        seen: u64,
+        tags: Vec<Option<u64>>,
+    },
+    /// A receive has waited long. Answered with `Never` if nothing will come.
+    Waiting {
+        context: u64,
+        reply_to: u64,
+        lane: Lane,
+        tag: Option<u64>,
+        stamp: Option<Stamp>,
+    },
+    Never {
+        context: u64,
+        lane: Lane,
+        tag: Option<u64>,
+    },
+    /// The communicator has failed: for sends, receives, and collectives numbered `from` and up.
+    Revoke {
+        context: u64,
+        from: u64,
+        reason: Reason,
+    },
+    /// What the sender called on a communicator in all, for its neighbour to compare.
+    Account(Account),
+    Ping,
+    Pong,
+    Lost {
+        rank: usize,
+        cause: String,
+        exited: bool,
+    },
+    Abort {
+        status: u8,
+    },
+    /// The sender will send no more data.
+    Goodbye,
+    /// Everything up to the goodbye has been seen.
+    Farewell {
+        mismatch: Option<String>,
+    },
+    /// To the first living rank: all of the sender's goodbyes are answered.
+    Done {
+        mismatch: Option<String>,
+    },
+    /// From the first living rank: everyone is done.
+    Release {
+        mismatch: Option<String>,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Account {
+    pub group: u64,
+    pub calls: u64,
+    pub digest: u64,
+    /// The last call, described.
+    pub last: String,
+    pub failed: bool,
+}
+
+/// Bytes that are not a frame.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("sent a malformed frame ({0})")]
+pub(crate) struct Malformed(pub &'static str);
+
+impl Frame {
+    pub(crate) fn credit(bytes: u64) -> Self {
+        Self {
+            head: Head { class: Class::Credit, tag: bytes, ..Head::default() },
+            body: Bytes::EMPTY,
+        }
+    }
+
+    pub(crate) fn signal(signal: &Signal) -> Self {
+        let body =
+            Bytes::from_vec(serde_json::to_vec(signal).expect("signals have only text keys"));
+        Self { head: Head { class: Class::Signal, len: body.len(), ..Head::default() }, body }
+    }
+}
+
+impl Head {
+    #[inline]
+    pub(crate) fn encode<'a>(&self, out: &'a mut [u8; MAX_HEAD]) -> &'a [u8] {
+        let flags = if self.stamp.is_some() { HAS_STAMP } else { 0 }
+            | if self.trace.is_some() { HAS_TRACE } else { 0 };
+        let first = self.class as u64
+            | (self.lane as u64) << 8
+            | u64::from(flags) << 16
+            | (self.len as u64) << 24;
+        let mut end = 0;
+        let mut put = |bytes: &[u8]| {
+            out[end..end + bytes.len()].copy_from_slice(bytes);
+            end += bytes.len();
+        };
+        put([first, self.context, self.kind, self.tag, self.seq]
+            .map(u64::to_le_bytes)
+            .as_flattened());
+        if let Some(Stamp { what, root, count, key, site }) = self.stamp {
+            put([what, root, count, key, site].map(u64::to_le_bytes).as_flattened());
+        }
+        if let Some(trace) = &self.trace {
+            put(trace);
+        }
+        &out[..end]
+    }
+
+    /// The head at the start of `bytes` and its length, or `None` if more bytes are needed.
+    #[inline]
+    pub(crate) fn decode(bytes: &[u8]) -> Result<Option<(Self, usize)>, Malformed> {
+        let words = |at: usize| -> Option<[u64; 5]> {
+            let (words, _) = bytes.get(at..)?.as_chunks();
+            Some(words.first_chunk()?.map(u64::from_le_bytes))
+        };
+        let Some([first, context, kind, tag, seq]) = words(0) else { return Ok(None) };
+        let [class, lane, flags, ..] = first.to_le_bytes();
+        let class = *[Class::Data, Class::Credit, Class::Signal]
+            .get(usize::from(class))
+            .ok_or(Malformed("class"))?;
+        let lane = *[Lane::Direct, Lane::Collective, Lane::Recovery]
+            .get(usize::from(lane))
+            .ok_or(Malformed("lane"))?;
+        if flags & !(HAS_STAMP | HAS_TRACE) != 0 {
+            return Err(Malformed("flags"));
+        }
+        let len = (first >> 24) as usize;
+        let (mut head, mut end) =
+            (Self { class, lane, len, context, kind, tag, seq, stamp: None, trace: None }, BASE);
+        if flags & HAS_STAMP != 0 {
+            let Some([what, root, count, key, site]) = words(end) else { return Ok(None) };
+            (head.stamp, end) = (Some(Stamp { what, root, count, key, site }), end + STAMP);
+        }
+        if flags & HAS_TRACE != 0 {
+            let Some(trace) = bytes[end..].first_chunk() else { return Ok(None) };
+            (head.trace, end) = (Some(*trace), end + TRACE);
+        }
+        Ok(Some((head, end)))
+    }
+}
+
+/// Puts frames together from a stream of bytes that is cut anywhere. A body is written once,
+/// into the aligned memory that the receiver will read.
+pub(crate) struct Assembler {
+    pool: Pool,
+    max_message: usize,
+    head: Vec<u8>,
+    body: Option<Box<Partial>>,
+}
+
+struct Partial {
+    head: Head,
+    memory: Option<BytesMut>,
+    filled: usize,
+}
+
+impl Assembler {
+    pub(crate) fn new(pool: Pool, max_message: usize) -> Self {
+        // The limit is on users' data, and must leave room for signals.
+        Self { pool, max_message: max_message.max(16 << 20), head: Vec::new(), body: None }
+    }
+
+    pub(crate) fn is_mid_body(&self) -> bool {
+        self.body.is_some()
+    }
+
+    #[inline]
+    pub(crate) fn feed(
+        &mut self,
+        mut bytes: &[u8],
+        mut deliver: impl FnMut(Frame),
+    ) -> Result<(), Malformed> {
+        while !bytes.is_empty() {
+            if self.body.is_none() {
+                let Some(head) = self.take_head(&mut bytes)? else { break };
+                if head.len < POOLED && head.len <= bytes.len() {
+                    let (body, rest) = bytes.split_at(head.len);
+                    deliver(Frame { head, body: BytesMut::copy(body, 1).freeze() });
+                    bytes = rest;
+                    continue;
+                }
+                if head.len > self.max_message {
+                    return Err(Malformed("longer than the limit"));
+                }
+                self.body = Some(Box::new(Partial {
+                    head,
+                    memory: self.pool.try_allocate(head.len, 1),
+                    filled: 0,
+                }));
+            }
+            let partial = self.body.as_mut().expect("set above");
+            let (piece, rest) = bytes.split_at(bytes.len().min(partial.head.len - partial.filled));
+            if let Some(memory) = &mut partial.memory {
+                memory[partial.filled..][..piece.len()].copy_from_slice(piece);
+            }
+            partial.filled += piece.len();
+            bytes = rest;
+            if let Some(whole) = self.body.take_if(|partial| partial.filled == partial.head.len) {
+                deliver(Frame {
+                    head: whole.head,
+                    body: whole.memory.map_or(Bytes::EMPTY, BytesMut::freeze),
+                });
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn take_head(&mut self, bytes: &mut &[u8]) -> Result<Option<Head>, Malformed> {
+        let had = self.head.len();
+        if had == 0
+            && let Some((head, len)) = Head::decode(bytes)?
+        {
+            *bytes = &bytes[len..];
+            return Ok(Some(head));
+        }
+        self.head.extend(&bytes[..bytes.len().min(MAX_HEAD - had)]);
+        let Some((head, len)) = Head::decode(&self.head)? else { return Ok(None) };
+        self.head.clear();
+        *bytes = &bytes[len - had..];
+        Ok(Some(head))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn random_frame(rng: &mut fastrand::Rng) -> Frame {
+        let len = *rng.choice(&[0, 1, 32, 33, 1000, POOLED, 3 * POOLED + 1]).unwrap();
+        let stamp = Stamp { what: rng.u64(..), root: 1, count: 2, key: 3, site: rng.u64(..) };
+        let head = Head {
+            lane: Lane::Collective,
+            len,
+            context: rng.u64(..),
+            tag: rng.u64(..),
+            stamp: rng.bool().then_some(stamp),
+            trace: rng.bool().then_some([rng.u8(..); TRACE]),
+            ..Head::default()
+        };
+        Frame { head, body: Bytes::from_vec((0..len).map(|at| at as u8).collect()) }
+    }
+
+    #[test]
+    fn frames_survive_being_cut_anywhere() {
+        for seed in 0..50 {
+            let mut rng = fastrand::Rng::with_seed(seed);
+            let sent: Vec<_> = (0..10).map(|_| random_frame(&mut rng)).collect();
+            let stream = sent
+                .iter()
+                .map(|frame| [frame.head.encode(&mut [0; MAX_HEAD]), &frame.body].concat());
+            let stream = stream.collect::<Vec<_>>().concat();
+            let (mut assembler, mut rest, mut got) =
+                (Assembler::new(Pool::new(0), 0), &stream[..], Vec::new());
+            while !rest.is_empty() {
+                let most = *rng.choice(&[3, 100, 100_000]).unwrap();
+                let piece = rest.split_off(..rng.usize(..=most).min(rest.len())).unwrap();
+                assembler.feed(piece, |frame| got.push((frame.head, frame.body.to_vec()))).unwrap();
+            }
+            assert!(
+                got.into_iter().eq(sent.iter().map(|frame| (frame.head, frame.body.to_vec()))),
+                "seed {seed}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_length_past_the_limit_is_refused_before_any_memory_is_taken() {
+        let head = Head { len: MAX_BODY, ..Head::default() };
+        let fed = Assembler::new(Pool::new(0), 1 << 30)
+            .feed(head.encode(&mut [0; MAX_HEAD]), |_| panic!("no frame"));
+        assert_eq!(fed, Err(Malformed("longer than the limit")));
+    }
+}
