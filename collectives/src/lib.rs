@@ -1,1 +1,66 @@
-//! MPI-style message passing for async Rust.
+//! MPI-style message passing for async Rust. Ranks talk over shared memory within a host and over
+//! QUIC between hosts, with nothing to install.
+//!
+//! ```
+//! use rankwire::{Buffer, op::Sum};
+//!
+//! fn main() -> std::process::ExitCode {
+//!     rankwire::run(async |mut world| {
+//!         let parts = (world.rank() == 0)
+//!             .then(|| Buffer::from(vec![1.0_f64; 1000]).split_even(world.size()));
+//!         let mine = world.scatter(0, parts).await?;
+//!         let mut half = world.split(world.rank() % 2, 0).await?;
+//!         let total = half.allreduce([mine.iter().sum::<f64>()], Sum).await?;
+//!         println!("ranks {:?} hold {}", half.world_ranks(), total[0]);
+//!         Ok(())
+//!     })
+//! }
+//! ```
+//!
+//! - [`run`] is the `main` of a program that `rankwire run` or a scheduler starts. [`Local`] runs
+//!   ranks as threads, for tests. [`Job::join`] adds a rank to a service.
+//! - [`Comm`] has the operations. Each starts at the call and returns a [`Request`] to await.
+//! - Messages carry a [`Buffer`] of plain data, a [`Value`] read in place, or [`Raw`] bytes.
+
+mod algorithm;
+mod allgather;
+mod allreduce;
+mod alltoallv;
+mod barrier;
+mod bcast;
+mod comm;
+mod fold;
+mod gather;
+mod grid;
+mod groups;
+mod hosts;
+mod job;
+mod life;
+mod local;
+pub mod op;
+mod recovery;
+mod reduce;
+mod reduce_scatter;
+mod run;
+mod scan;
+mod scatter;
+mod team;
+mod tree;
+
+pub use algorithm::Algorithm;
+pub use comm::{Any, Comm, Source, TagMatch};
+pub use grid::{Grid, Halo};
+pub use job::{Config, Job};
+pub use local::Local;
+pub use op::Op;
+pub use rankwire_runtime::error::{Error, Result};
+pub use rankwire_runtime::payload::{
+    Archivable, Buffer, BufferMut, Element, IntoPayload, Payload, Raw, Value,
+};
+pub use rankwire_runtime::settings::{Limits, Transport};
+pub use rankwire_runtime::{Envelope, Message, Request};
+pub use run::run;
+pub use {bytemuck, rkyv};
+
+/// Any error: what the body of [`run`] and [`Local::run`] may return with `?`.
+pub type BoxError = Box<dyn std::error::Error + Send + Sync>;

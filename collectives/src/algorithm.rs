@@ -1,0 +1,98 @@
+//! The names of the algorithms.
+
+use std::fmt;
+use std::str::FromStr;
+
+use rankwire_runtime::error;
+
+use crate::{Error, Result};
+
+/// How a collective moves its data. See [`Comm::set_algorithm`](crate::Comm::set_algorithm).
+///
+/// It parses from, and displays as, its name in lower case: `recursive-doubling`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Algorithm {
+    /// Chosen by the size of the data and by which ranks share a host.
+    #[default]
+    Auto,
+    /// The root's loop of one send or receive after another. A baseline to measure against.
+    Linear,
+    /// A binomial tree.
+    Binomial,
+    /// A pipeline of segments along a line of ranks.
+    Chain,
+    /// Every message goes straight to its rank, all at once.
+    Direct,
+    /// Each rank talks only to its two neighbours. A user's operator gets [`Direct`](Self::Direct)
+    /// instead, since a ring does not keep rank order.
+    Ring,
+    /// Partners at distances 1, 2, 4 and so on.
+    RecursiveDoubling,
+    /// One partner to send to and one to receive from at a time.
+    Pairwise,
+}
+
+const ALL: [(Algorithm, &str, &[&str]); 8] = [
+    (Algorithm::Auto, "auto", &[]),
+    (Algorithm::Linear, "linear", &["bcast", "scatter", "gather"]),
+    (
+        Algorithm::Binomial,
+        "binomial",
+        &["bcast", "scatter", "gather", "reduce", "allreduce", "barrier"],
+    ),
+    (Algorithm::Chain, "chain", &["bcast"]),
+    (
+        Algorithm::Direct,
+        "direct",
+        &[
+            "bcast",
+            "scatter",
+            "gather",
+            "allgather",
+            "alltoallv",
+            "reduce",
+            "allreduce",
+            "reduce_scatter",
+        ],
+    ),
+    (Algorithm::Ring, "ring", &["allgather", "allreduce", "reduce_scatter"]),
+    (
+        Algorithm::RecursiveDoubling,
+        "recursive-doubling",
+        &["allgather", "allreduce", "barrier", "scan", "exscan"],
+    ),
+    (Algorithm::Pairwise, "pairwise", &["alltoallv"]),
+];
+
+impl Algorithm {
+    /// Whether the collective of this name, such as `"bcast"`, has this algorithm.
+    pub fn applies_to(self, collective: &str) -> bool {
+        self == Self::Auto || ALL[self as usize].2.contains(&collective)
+    }
+
+    pub(crate) fn name(self) -> &'static str {
+        ALL[self as usize].1
+    }
+}
+
+impl fmt::Display for Algorithm {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+impl FromStr for Algorithm {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let found =
+            ALL.iter().find_map(|&(algorithm, name, _)| (name == text).then_some(algorithm));
+        found.ok_or_else(|| {
+            error::invalid(format!(
+                "there is no algorithm {text:?}; there are {}",
+                ALL.map(|(_, name, _)| name).join(", ")
+            ))
+        })
+    }
+}

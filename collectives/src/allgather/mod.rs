@@ -1,0 +1,69 @@
+//! Every rank gets every rank's part.
+
+pub(crate) mod direct;
+mod doubling;
+pub(crate) mod ring;
+
+use rankwire_runtime::Call;
+use rankwire_runtime::payload::{Carried, Parcel};
+
+use crate::team::Collective;
+use crate::{Algorithm, Comm, IntoPayload, Request, Result, fold, gather};
+
+/// Up to this many ranks of one host all send to each other. More go through the first, which
+/// needs far fewer links.
+const DIRECT_RANKS: usize = 16;
+
+impl Comm {
+    /// Gives every member every member's `data`, in rank order. Parts may differ in length.
+    #[track_caller]
+    #[doc(alias = "MPI_Allgather", alias = "MPI_Allgatherv")]
+    pub fn allgather<D: IntoPayload>(&mut self, data: D) -> Request<Vec<D::Payload>> {
+        let mine = self.payload(data).into_parcel();
+        self.start(
+            Call { kind: D::Payload::kind(), ..Call::new("allgather") },
+            |collective| async move { collective.open_all(allgather(&collective, mine).await?) },
+        )
+    }
+}
+
+pub(crate) async fn allgather(collective: &Collective, mine: Parcel) -> Result<Vec<Parcel>> {
+    let everyone = collective.everyone();
+    match collective.forced {
+        Algorithm::Direct => direct::allgather(everyone, mine).await,
+        Algorithm::Ring => ring::allgather(everyone, mine).await,
+        Algorithm::RecursiveDoubling => {
+            Ok(doubling::allgather(everyone, vec![mine], |_| 1).await?.concat())
+        }
+        _ if collective.hosts.count() == 1 && everyone.size <= DIRECT_RANKS => {
+            direct::allgather(everyone, mine).await
+        }
+        _ => by_hosts(collective, mine).await,
+    }
+}
+
+/// Each host's first rank collects its host's parts, trades them with the other hosts, and hands
+/// out all of them. A part enters each host once.
+async fn by_hosts(collective: &Collective, mine: Parcel) -> Result<Vec<Parcel>> {
+    let (host, members) = (collective.host(), &collective.hosts.members);
+    let mut parts = Vec::with_capacity(collective.round.size());
+    let Some((ours, leaders)) =
+        gather::direct::gather(host, 0, mine).await?.zip(collective.leaders())
+    else {
+        for _ in 0..collective.round.size() {
+            parts.push(host.recv(0).await?);
+        }
+        return Ok(parts);
+    };
+    let blocks = doubling::allgather(leaders, ours, |host| members[host].len()).await?;
+    let mut blocks: Vec<_> = blocks.into_iter().map(Vec::into_iter).collect();
+    for &owner in &collective.hosts.of {
+        let mut part = blocks[owner].next().expect("a block has a part for each member");
+        if host.size > 1 {
+            part = fold::shareable(host.pool(), part).await;
+        }
+        host.others().try_for_each(|rank| host.send(rank, part.clone()))?;
+        parts.push(part);
+    }
+    Ok(parts)
+}

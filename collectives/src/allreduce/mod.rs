@@ -1,0 +1,110 @@
+//! All ranks' arrays are combined into one, which every rank gets.
+
+mod doubling;
+mod scattered;
+
+use rankwire_runtime::Call;
+use rankwire_runtime::payload::Parcel;
+
+use crate::fold::{Kernel, concat, like};
+use crate::team::{Collective, Team};
+use crate::tree::{BINOMIAL, WIDE};
+use crate::{
+    Algorithm, Buffer, BufferMut, Comm, Element, IntoPayload, Op, Request, Result, bcast, reduce,
+};
+
+impl Comm {
+    /// Combines the members' arrays element by element, and gives all of them the same bits. All
+    /// arrays must have one length.
+    #[track_caller]
+    #[doc(alias = "MPI_Allreduce")]
+    pub fn allreduce<T: Element>(
+        &mut self,
+        data: impl IntoPayload<Payload = Buffer<T>>,
+        op: impl Op<T>,
+    ) -> Request<Buffer<T>> {
+        let (call, mine, kernel) = self.reduction(Call::new("allreduce"), data, op);
+        self.start(call, |collective| async move {
+            collective.round.open(allreduce(&collective, mine, &kernel).await?)
+        })
+    }
+
+    /// An [`allreduce`](Self::allreduce) of one value.
+    #[track_caller]
+    pub fn allreduce_one<T: Element>(&mut self, value: T, op: impl Op<T>) -> Request<T> {
+        let (call, mine, kernel) = self.reduction(Call::new("allreduce"), [value], op);
+        self.start(call, |collective| async move {
+            let result: Buffer<T> =
+                collective.round.open(allreduce(&collective, mine, &kernel).await?)?;
+            Ok(result[0])
+        })
+    }
+
+    /// An [`allreduce`](Self::allreduce) for loops: it takes a writable buffer and gives one back.
+    /// Arrays of 16 KiB and more go round in the pool, so that a step allocates none. The buffer
+    /// that comes back need not have the address of the one that went in.
+    #[track_caller]
+    #[doc(alias = "MPI_IN_PLACE")]
+    pub fn allreduce_in_place<T: Element>(
+        &mut self,
+        data: BufferMut<T>,
+        op: impl Op<T>,
+    ) -> Request<BufferMut<T>> {
+        let (call, mine, kernel) = self.reduction(Call::new("allreduce"), data, op);
+        self.start(call, |collective| async move {
+            let mut result = allreduce(&collective, mine, &kernel).await?;
+            result.bytes = match std::mem::take(&mut result.bytes).try_mut() {
+                Ok(unshared) => unshared.freeze(),
+                Err(shared) => {
+                    concat(collective.round.pool(), &[like(&result, shared)]).await.freeze()
+                }
+            };
+            Ok(collective.round.open::<Buffer<T>>(result)?.into_mut())
+        })
+    }
+}
+
+pub(crate) async fn allreduce(
+    collective: &Collective,
+    mine: Parcel,
+    kernel: &dyn Kernel,
+) -> Result<Parcel> {
+    let everyone = collective.everyone();
+    match collective.forced {
+        Algorithm::Binomial => {
+            let result = reduce::binomial::reduce(everyone, BINOMIAL, 0, mine, kernel).await?;
+            bcast::binomial::bcast(everyone, BINOMIAL, 0, result).await
+        }
+        Algorithm::RecursiveDoubling => doubling::allreduce(everyone, mine, kernel).await,
+        Algorithm::Ring | Algorithm::Direct => {
+            scattered::allreduce(everyone, mine, kernel, collective.forced == Algorithm::Ring).await
+        }
+        _ if everyone.size == 2 || !reduce::may_go_by_hosts(collective, kernel) => {
+            among_equals(everyone, mine, kernel).await
+        }
+        _ => {
+            let host = collective.host();
+            let is_large = reduce::is_large(&mine, host);
+            let mut result = reduce::by_size(host, WIDE, 0, mine, kernel).await?;
+            if let Some(hosts) = collective.leaders().filter(|hosts| hosts.size > 1) {
+                result = Some(
+                    among_equals(hosts, result.expect("a leader has its host's result"), kernel)
+                        .await?,
+                );
+            }
+            match result {
+                Some(result) if host.size == 1 => Ok(result),
+                result => bcast::within_host(host, result, is_large).await,
+            }
+        }
+    }
+}
+
+/// For ranks with a link each: few rounds for short arrays, few bytes for long ones.
+async fn among_equals(team: Team<'_>, mine: Parcel, kernel: &dyn Kernel) -> Result<Parcel> {
+    if team.size > 2 && reduce::is_large(&mine, team) {
+        scattered::allreduce(team, mine, kernel, true).await
+    } else {
+        doubling::allreduce(team, mine, kernel).await
+    }
+}

@@ -1,0 +1,64 @@
+//! One rank's data goes to all.
+
+pub(crate) mod binomial;
+mod chain;
+pub(crate) mod direct;
+mod linear;
+
+use rankwire_runtime::Call;
+use rankwire_runtime::payload::Parcel;
+
+use crate::team::{Collective, Team};
+use crate::tree::{BINOMIAL, WIDE};
+use crate::{Algorithm, Comm, Payload, Request, Result};
+
+/// With this many bytes for each host, filling a chain costs less than a tree's repeated sends.
+const CHAIN_PER_HOST: usize = 16 << 10;
+
+impl Comm {
+    /// Gives every member the root's `data`. The root passes `Some`, and the others `None`.
+    #[track_caller]
+    #[doc(alias = "MPI_Bcast", alias = "broadcast")]
+    pub fn bcast<P: Payload>(&mut self, root: usize, data: Option<P>) -> Request<P> {
+        self.start(
+            Call { root: Some(root), kind: P::kind(), ..Call::new("bcast") },
+            |collective| async move {
+                let data = collective.roots(root, data)?;
+                let parcel = bcast(&collective, root, data.clone().map(P::into_parcel)).await?;
+                data.map_or_else(|| collective.round.open(parcel), Ok)
+            },
+        )
+    }
+}
+
+async fn bcast(collective: &Collective, root: usize, mut data: Option<Parcel>) -> Result<Parcel> {
+    let everyone = collective.everyone();
+    match collective.forced {
+        Algorithm::Linear => linear::bcast(everyone, root, data).await,
+        Algorithm::Binomial => binomial::bcast(everyone, BINOMIAL, root, data).await,
+        Algorithm::Chain => chain::bcast(everyone, root, data, 0).await,
+        Algorithm::Direct => direct::bcast(everyone, root, data).await,
+        _ if collective.hosts.count() == 1 => direct::bcast(everyone, root, data).await,
+        _ => {
+            let (leaders, leader) = collective.leaders_under(root);
+            if let Some(hosts) = collective.among(&leaders) {
+                let least = if hosts.size > 2 { hosts.size * CHAIN_PER_HOST } else { usize::MAX };
+                data = Some(chain::bcast(hosts, collective.hosts.of[root], data, least).await?);
+            }
+            direct::bcast(collective.host(), leader, data).await
+        }
+    }
+}
+
+/// Gives the ranks of a host what its first has, when all know the length.
+pub(crate) async fn within_host(
+    host: Team<'_>,
+    data: Option<Parcel>,
+    is_large: bool,
+) -> Result<Parcel> {
+    if is_large {
+        direct::bcast(host, 0, data).await
+    } else {
+        binomial::bcast(host, WIDE, 0, data).await
+    }
+}

@@ -1,0 +1,228 @@
+//! The communicator, and messages from one rank to another. Each collective adds its own method.
+
+use std::fmt;
+use std::sync::Arc;
+
+use rankwire_runtime::payload::{self, Carried};
+use rankwire_runtime::{Call, Channel, Lane};
+
+use crate::hosts::Hosts;
+use crate::team::Collective;
+use crate::{
+    Algorithm, Archivable, BufferMut, Element, Envelope, IntoPayload, Message, Payload, Request,
+    Result, Value,
+};
+
+/// A group of ranks with messages of its own.
+///
+/// Every operation starts at the call and returns a [`Request`]. Collectives take `&mut self`
+/// because all members must call them in the same order; for collectives from two tasks, give
+/// each a [`dup`](Self::dup). A collective that fails on one member fails the communicator on
+/// all; [`shrink`](Self::shrink) makes a new one.
+///
+/// Dropping a communicator is local and never blocks. What was started on it goes on.
+#[doc(alias = "MPI_Comm")]
+pub struct Comm {
+    pub(crate) channel: Channel,
+    hosts: Arc<Hosts>,
+    algorithm: Algorithm,
+    key: Option<u64>,
+}
+
+/// Any source, or any tag.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[doc(alias = "MPI_ANY_SOURCE", alias = "MPI_ANY_TAG")]
+pub struct Any;
+
+/// Whom to receive from: made from a `usize` or from [`Any`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Source(pub(crate) Option<usize>);
+
+/// Which tag to receive: made from a `u32` or from [`Any`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TagMatch(Option<u32>);
+
+impl From<usize> for Source {
+    fn from(rank: usize) -> Self {
+        Self(Some(rank))
+    }
+}
+
+impl From<Any> for Source {
+    fn from(_: Any) -> Self {
+        Self(None)
+    }
+}
+
+impl From<u32> for TagMatch {
+    fn from(tag: u32) -> Self {
+        Self(Some(tag))
+    }
+}
+
+impl From<Any> for TagMatch {
+    fn from(_: Any) -> Self {
+        Self(None)
+    }
+}
+
+impl Comm {
+    pub(crate) fn new(channel: Channel) -> Self {
+        let group = channel.group();
+        let hosts = Hosts::new(
+            group.rank,
+            group.members.iter().map(|&member| channel.roster().machine(member)),
+        );
+        Self { channel, hosts: Arc::new(hosts), algorithm: Algorithm::Auto, key: None }
+    }
+
+    /// This rank's place in the communicator, from 0.
+    #[inline]
+    #[doc(alias = "MPI_Comm_rank")]
+    pub fn rank(&self) -> usize {
+        self.channel.group().rank
+    }
+
+    /// The number of members.
+    #[inline]
+    #[doc(alias = "MPI_Comm_size")]
+    pub fn size(&self) -> usize {
+        self.world_ranks().len()
+    }
+
+    /// Each member's rank in the world.
+    #[inline]
+    pub fn world_ranks(&self) -> &[usize] {
+        &self.channel.group().members
+    }
+
+    /// The rank that a member of this communicator has in `other`, if it is in both.
+    #[doc(alias = "MPI_Group_translate_ranks")]
+    pub fn translate(&self, rank: usize, other: &Self) -> Option<usize> {
+        other
+            .channel
+            .group()
+            .rank_of(*self.world_ranks().get(rank)?)
+            .filter(|_| self.channel.is_of_same_job(&other.channel))
+    }
+
+    /// The name of this rank's host.
+    #[doc(alias = "MPI_Get_processor_name")]
+    pub fn host(&self) -> &str {
+        self.channel.roster().host(self.world_ranks()[self.rank()])
+    }
+
+    /// A pooled buffer of `len` elements. They are initialised, but their values are unspecified.
+    ///
+    /// From 16 KiB on, ranks of the same host read it where it is, with no copy.
+    ///
+    /// # Panics
+    /// If there is no memory for it.
+    #[inline]
+    #[doc(alias = "MPI_Alloc_mem")]
+    pub fn buffer<T: Element>(&self, len: usize) -> BufferMut<T> {
+        payload::allocate(self.channel.pool(), len)
+    }
+
+    /// Archives a value into pooled memory, ready to be sent any number of times.
+    ///
+    /// # Errors
+    /// If the archive would pass rkyv's limit of 2 GiB, or the value refuses to be serialised.
+    pub fn value<V: Archivable>(&self, value: &V) -> Result<Value<V>> {
+        payload::archive(self.channel.pool(), value)
+    }
+
+    /// Sends `data` to rank `to`.
+    ///
+    /// The request ends when the message is on its way. It waits for room at the receiver, never
+    /// for a matching receive, and there is always room for one message of any size. Dropping the
+    /// request lets the send finish.
+    ///
+    /// It fails if the receiver is lost or has finished, the communicator has failed, or a
+    /// [limit](crate::Limits) is passed.
+    #[inline]
+    #[track_caller]
+    #[doc(alias = "MPI_Send", alias = "MPI_Isend")]
+    pub fn send(&self, to: usize, tag: u32, data: impl IntoPayload) -> Request<()> {
+        self.channel.send(to, tag, self.payload(data).into_parcel())
+    }
+
+    /// Receives the earliest message that matches. `from` and `tag` are each a number or [`Any`].
+    ///
+    /// Dropping the request cancels it, and a message that it had matched goes back in its place.
+    ///
+    /// It fails if no sender is left or the communicator has failed. It also fails if the message
+    /// is not a `P`, and then leaves it in place; [`Raw`](crate::Raw) takes any.
+    #[inline]
+    #[track_caller]
+    #[doc(alias = "MPI_Recv", alias = "MPI_Irecv")]
+    pub fn recv<P: Payload>(
+        &self,
+        from: impl Into<Source>,
+        tag: impl Into<TagMatch>,
+    ) -> Request<Message<P>> {
+        self.channel.recv(from.into().0, tag.into().0)
+    }
+
+    /// Waits for a matching message and describes it, without taking it. It fails as
+    /// [`recv`](Self::recv) does, and dropping it does nothing.
+    #[track_caller]
+    #[doc(alias = "MPI_Probe", alias = "MPI_Iprobe")]
+    pub fn probe(&self, from: impl Into<Source>, tag: impl Into<TagMatch>) -> Request<Envelope> {
+        self.channel.probe(from.into().0, tag.into().0)
+    }
+
+    /// Forces an algorithm on the later collectives of this communicator that
+    /// [have it](Algorithm::applies_to). The others choose as before. All members must force the
+    /// same one; it is part of each collective's signature.
+    pub fn set_algorithm(&mut self, algorithm: Algorithm) {
+        self.algorithm = algorithm;
+    }
+
+    /// Adds a key, such as a request's id, to the signature of the next collective. Members that
+    /// give different keys get an error rather than a mix of unrelated data.
+    ///
+    /// ```
+    /// # rankwire::Local::new(2).run(async |mut world| {
+    /// let total = world.keyed(17).allreduce_one(1_u64, rankwire::op::Sum).await?;
+    /// # assert_eq!(total, 2); Ok(()) }).unwrap();
+    /// ```
+    pub fn keyed(&mut self, key: u64) -> &mut Self {
+        self.key = Some(key);
+        self
+    }
+
+    #[inline]
+    pub(crate) fn payload<D: IntoPayload>(&self, data: D) -> D::Payload {
+        data.into_payload(self.channel.pool())
+    }
+
+    /// Starts a collective as a task.
+    pub(crate) fn start<T, F>(
+        &mut self,
+        mut call: Call,
+        body: impl FnOnce(Collective) -> F,
+    ) -> Request<T>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<T>> + Send + 'static,
+    {
+        let forced =
+            if self.algorithm.applies_to(call.name) { self.algorithm } else { Algorithm::Auto };
+        (call.key, call.algorithm) =
+            (self.key.take(), if forced == Algorithm::Auto { "" } else { forced.name() });
+        self.channel.collective(Lane::Collective, call, |round| {
+            body(Collective { round, hosts: self.hosts.clone(), forced })
+        })
+    }
+}
+
+impl fmt::Debug for Comm {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Comm")
+            .field("name", &self.channel.group().name)
+            .field("rank", &self.rank())
+            .field("size", &self.size())
+            .finish()
+    }
+}

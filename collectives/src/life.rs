@@ -1,0 +1,92 @@
+//! One rank from its join to its end, for [`run`](crate::run) and [`Local`](crate::Local) alike.
+
+use std::panic::AssertUnwindSafe;
+use std::pin::pin;
+use std::time::Duration;
+
+use futures_lite::FutureExt;
+use rankwire_runtime::error;
+use tracing::Instrument;
+
+use crate::{BoxError, Comm, Config, Error, Job};
+
+/// How long a thread that is the rank's own polls before it sleeps.
+pub(crate) const SPIN: Duration = Duration::from_micros(100);
+
+pub(crate) enum Failure {
+    Error(BoxError),
+    Panic(String),
+}
+
+impl Failure {
+    fn causes(&self) -> impl Iterator<Item = &(dyn std::error::Error + 'static)> {
+        let first = if let Self::Error(error) = self {
+            Some(&**error as &(dyn std::error::Error + 'static))
+        } else {
+            None
+        };
+        std::iter::successors(first, |error| error.source())
+    }
+
+    /// The error of this library that it comes from, if any.
+    pub(crate) fn ours(&self) -> Option<&Error> {
+        self.causes().find_map(|cause| cause.downcast_ref())
+    }
+
+    /// The rank whose end this failure only follows from.
+    pub(crate) fn after(&self) -> Option<usize> {
+        self.ours().and_then(error::follows)
+    }
+
+    /// The error with those of its causes that it does not already tell.
+    pub(crate) fn message(&self) -> String {
+        if let Self::Panic(message) = self {
+            return format!("panicked: {message}");
+        }
+        let messages = self.causes().map(ToString::to_string);
+        messages
+            .reduce(
+                |told, cause| if told.contains(&cause) { told } else { format!("{told}: {cause}") },
+            )
+            .unwrap_or_default()
+    }
+}
+
+/// The executor of a rank's body. Its workers let spawned tasks go on while the body computes.
+pub(crate) fn runtime(workers: usize) -> std::io::Result<tokio::runtime::Runtime> {
+    tokio::runtime::Builder::new_multi_thread().worker_threads(workers.max(1)).enable_all().build()
+}
+
+/// Joins, runs `body` and finishes. A failure goes to `on_failure` before the rank leaves, so that
+/// it is known as the first cause before the others notice anything.
+pub(crate) async fn live<T, R>(
+    config: Config,
+    body: impl AsyncFnOnce(Comm) -> Result<T, BoxError>,
+    on_failure: impl FnOnce(Failure) -> R,
+) -> Result<T, R> {
+    let (rank, size) = (config.0.rank, config.0.size);
+    let (job, world) = match Job::join(config).await {
+        Ok(joined) => joined,
+        Err(error) => return Err(on_failure(Failure::Error(error.into()))),
+    };
+    let span = tracing::info_span!(target: "rankwire", "rank", rank, size, host = world.host());
+    let work = async {
+        let value = body(world).await?;
+        job.part().await?;
+        Ok(value)
+    };
+    let mut work = pin!(AssertUnwindSafe(work.instrument(span)).catch_unwind());
+    let ended = std::future::poll_fn(|cx| {
+        let poll = work.as_mut().poll(cx);
+        if poll.is_pending() {
+            job.0.rest();
+        }
+        poll
+    });
+    match ended.await {
+        Ok(result) => result.map_err(|error| on_failure(Failure::Error(error))),
+        Err(panic) => {
+            Err(on_failure(Failure::Panic(rankwire_runtime::panic_message(&*panic).to_owned())))
+        }
+    }
+}

@@ -1,0 +1,172 @@
+//! A whole job inside one process.
+
+mod supervisor;
+
+use std::pin::Pin;
+use std::task::Poll;
+use std::time::Duration;
+
+use futures_lite::FutureExt;
+use rankwire_runtime::error;
+use rankwire_runtime::settings::Settings;
+use supervisor::{Rank, Supervisor};
+
+use crate::life::{self, Failure};
+use crate::{BoxError, Comm, Error, Limits, Result, Transport};
+
+/// Runs all ranks of a job in this process, over the real links: for tests.
+///
+/// ```
+/// use rankwire::{Local, op::Sum};
+///
+/// let sums = Local::new(4).run(async |mut world| Ok(world.allreduce_one(world.rank(), Sum).await?));
+/// assert_eq!(sums.unwrap(), [6, 6, 6, 6]);
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Local {
+    size: usize,
+    settings: Settings,
+    stall_timeout: Duration,
+}
+
+/// The stack that a program's main thread usually has.
+const STACK: usize = 8 << 20;
+
+impl Local {
+    /// A job of `size` ranks, with the default settings whatever the environment says.
+    pub fn new(size: usize) -> Self {
+        Self {
+            size,
+            settings: Settings { network: vec!["127.0.0.1/32".into()], ..Settings::default() },
+            stall_timeout: Duration::from_secs(10),
+        }
+    }
+
+    /// Chooses the links.
+    pub fn transport(mut self, transport: Transport) -> Self {
+        self.settings.transport = transport;
+        self
+    }
+
+    /// Sets each rank's bounds on memory.
+    pub fn limits(mut self, limits: Limits) -> Self {
+        self.settings.limits = limits;
+        self
+    }
+
+    /// After every rank has waited this long with nothing moving, the job fails with a report of
+    /// who waits for whom: 10 s by default, 1 s at least, and never if zero.
+    pub fn stall_timeout(mut self, timeout: Duration) -> Self {
+        self.stall_timeout = timeout;
+        self
+    }
+
+    /// Runs `body` once for each rank, each on its own thread with its own tokio runtime, and
+    /// gives the results in rank order.
+    ///
+    /// # Errors
+    /// The first cause, if a rank returns an error or panics, or the job stalls. An [`Error`] is
+    /// returned as it is, and anything else as [`Error::Failed`]. The other ranks then have a
+    /// second to end before their bodies are dropped.
+    pub fn run<T: Send>(
+        &self,
+        body: impl AsyncFn(Comm) -> Result<T, BoxError> + Send + Sync,
+    ) -> Result<Vec<T>> {
+        let (supervisor, ranks) = Supervisor::start(self, false)?;
+        supervisor.verdict(on_threads(ranks, &body))
+    }
+
+    /// Like [`run`](Self::run), but a rank that fails is merely lost to the others, as under
+    /// `--keep-going`: for testing recovery. It gives each rank's own result.
+    pub fn run_each<T: Send>(
+        &self,
+        body: impl AsyncFn(Comm) -> Result<T, BoxError> + Send + Sync,
+    ) -> Vec<Result<T>> {
+        match Supervisor::start(self, true) {
+            Ok((_supervisor, ranks)) => on_threads(ranks, &body),
+            Err(error) => (0..self.size).map(|_| Err(error.clone())).collect(),
+        }
+    }
+
+    /// Like [`run`](Self::run), but all ranks run inside this future, on the caller's executor:
+    /// for `#[tokio::test]`. A rank that blocks holds up the others.
+    ///
+    /// # Errors
+    /// As for [`run`](Self::run).
+    pub async fn run_async<T>(
+        &self,
+        body: impl AsyncFn(Comm) -> Result<T, BoxError>,
+    ) -> Result<Vec<T>> {
+        let (supervisor, ranks) = Supervisor::start(self, false)?;
+        let mut lives: Vec<_> =
+            ranks.into_iter().map(|rank| (Box::pin(live(rank, &body)), None)).collect();
+        std::future::poll_fn(|cx| {
+            for (life, result) in lives.iter_mut().filter(|(_, result)| result.is_none()) {
+                if let Poll::Ready(ended) = Pin::as_mut(life).poll(cx) {
+                    *result = Some(ended);
+                }
+            }
+            if lives.iter().all(|(_, result)| result.is_some()) {
+                Poll::Ready(())
+            } else {
+                Poll::Pending
+            }
+        })
+        .await;
+        supervisor.verdict(lives.into_iter().filter_map(|(_, result)| result).collect())
+    }
+}
+
+fn on_threads<T: Send>(
+    ranks: Vec<Rank>,
+    body: &(impl AsyncFn(Comm) -> Result<T, BoxError> + Sync),
+) -> Vec<Result<T>> {
+    let (subscriber, parent) =
+        (&tracing::dispatcher::get_default(Clone::clone), &tracing::Span::current());
+    let cannot_start = |cause| error::join(format!("cannot start a rank's threads: {cause}"));
+    std::thread::scope(|scope| {
+        let start = |mut rank: Rank| {
+            rank.config = rank.config.spin(life::SPIN);
+            let thread = std::thread::Builder::new()
+                .name(format!("rank {}", rank.config.0.rank))
+                .stack_size(STACK);
+            thread.spawn_scoped(scope, move || {
+                let (_subscriber, _parent) =
+                    (tracing::dispatcher::set_default(subscriber), parent.enter());
+                let runtime = life::runtime(1).map_err(cannot_start)?;
+                let result = runtime.block_on(live(rank, body));
+                runtime.shutdown_background();
+                result
+            })
+        };
+        let threads: Vec<_> = ranks.into_iter().map(start).collect();
+        let ended = threads.into_iter().map(|thread| {
+            thread
+                .map_err(cannot_start)?
+                .join()
+                .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        });
+        ended.collect()
+    })
+}
+
+async fn live<T>(rank: Rank, body: &impl AsyncFn(Comm) -> Result<T, BoxError>) -> Result<T> {
+    let number = rank.config.0.rank;
+    let on_failure = |failure: Failure| {
+        let error = match &failure {
+            Failure::Error(error) if error.is::<Error>() => {
+                failure.ours().expect("it is the first in the chain").clone()
+            }
+            Failure::Error(_) => {
+                error::failed(number, format!("rank {number} failed: {}", failure.message()))
+            }
+            Failure::Panic(_) => {
+                error::failed(number, format!("rank {number} {}", failure.message()))
+            }
+        };
+        rank.report(&failure, &error);
+        error
+    };
+    life::live(rank.config.clone(), body, on_failure).or(async { Err(rank.stopped().await) }).await
+}

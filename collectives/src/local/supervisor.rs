@@ -1,0 +1,228 @@
+//! The launcher of a [`Local`] job. It speaks the same protocol as `rankwire run`.
+
+use std::io::{self, BufRead, BufReader, Write};
+use std::net::Shutdown;
+use std::os::unix::net::UnixStream;
+use std::sync::{Arc, Mutex, PoisonError, mpsc};
+use std::time::{Duration, Instant};
+
+use rankwire_runtime::control::{self, Notice, Order, Waits};
+use rankwire_runtime::join::{Launcher, Plan, Way};
+use rankwire_runtime::{error, random_secret, stall};
+use tokio::sync::watch;
+
+use super::Local;
+use crate::life::Failure;
+use crate::{Config, Error, Result};
+
+/// How long the other ranks have to notice a failure before they are stopped.
+const GRACE: Duration = Duration::from_secs(1);
+
+/// Errors in the order in which they happened, each with whether it only follows from another.
+type Failures = Arc<Mutex<Vec<(bool, Error)>>>;
+
+pub(super) struct Supervisor {
+    sockets: Arc<[UnixStream]>,
+    failures: Failures,
+}
+
+/// What one rank gets from the supervisor.
+pub(super) struct Rank {
+    pub config: Config,
+    launcher: Arc<Launcher>,
+    failures: Failures,
+    stop: watch::Receiver<Option<Error>>,
+}
+
+#[derive(Clone, Default)]
+struct Seen {
+    card: Option<serde_json::Value>,
+    stall: Option<(Instant, Waits)>,
+    has_ended: bool,
+}
+
+struct Watcher {
+    sockets: Arc<[UnixStream]>,
+    ranks: Vec<Seen>,
+    stall_timeout: Duration,
+    keep_going: bool,
+    failed_at: Option<Instant>,
+    stop: watch::Sender<Option<Error>>,
+}
+
+impl Rank {
+    pub(super) fn report(&self, failure: &Failure, error: &Error) {
+        self.failures
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .push((failure.after().is_some(), error.clone()));
+        self.launcher.tell(&Notice::Failed { message: failure.message(), after: failure.after() });
+    }
+
+    /// Waits until the supervisor stops the job, and gives the reason.
+    pub(super) async fn stopped(&self) -> Error {
+        let stopped =
+            self.stop.clone().wait_for(Option::is_some).await.ok().and_then(|error| error.clone());
+        match stopped {
+            Some(error) => error,
+            None => std::future::pending().await,
+        }
+    }
+}
+
+impl Supervisor {
+    pub(super) fn start(local: &Local, keep_going: bool) -> Result<(Self, Vec<Rank>)> {
+        if local.size == 0 {
+            return Err(error::invalid("a job needs at least one rank"));
+        }
+        Self::try_start(local, keep_going)
+            .map_err(|cause| error::join(format!("cannot start {} ranks: {cause}", local.size)))
+    }
+
+    fn try_start(local: &Local, keep_going: bool) -> io::Result<(Self, Vec<Rank>)> {
+        let (ours, theirs): (Vec<_>, Vec<_>) =
+            (0..local.size).map(|_| UnixStream::pair()).collect::<io::Result<_>>()?;
+        let supervisor = Self { sockets: ours.into(), failures: Failures::default() };
+        let ((tell, notices), (stop, stopped)) = (mpsc::channel(), watch::channel(None));
+        for rank in 0..local.size {
+            let (sockets, tell) = (supervisor.sockets.clone(), tell.clone());
+            std::thread::Builder::new().spawn(move || {
+                let lines = BufReader::new(&sockets[rank]).split(b'\n').map_while(io::Result::ok);
+                let notices = lines.filter_map(|line| control::decode(&line).ok()).map(Some);
+                notices.chain([None]).try_for_each(|notice| tell.send((rank, notice)).ok())
+            })?;
+        }
+        let (sockets, ranks) = (supervisor.sockets.clone(), vec![Seen::default(); local.size]);
+        let watcher = Watcher {
+            sockets,
+            ranks,
+            stall_timeout: local.stall_timeout,
+            keep_going,
+            failed_at: None,
+            stop,
+        };
+        std::thread::Builder::new().spawn(move || watcher.run(&notices))?;
+
+        let ranks = theirs.into_iter().enumerate().map(|(rank, socket)| {
+            let launcher = Arc::new(Launcher::new(socket));
+            let plan = Plan {
+                rank,
+                size: local.size,
+                way: Way::Launcher(launcher.clone()),
+                settings: local.settings.clone(),
+            };
+            Rank {
+                config: Config(plan),
+                launcher,
+                failures: supervisor.failures.clone(),
+                stop: stopped.clone(),
+            }
+        });
+        let ranks = ranks.collect();
+        Ok((supervisor, ranks))
+    }
+
+    /// All results, or the first cause of failure.
+    pub(super) fn verdict<T>(self, results: Vec<Result<T>>) -> Result<Vec<T>> {
+        let failures = self.failures.lock().unwrap_or_else(PoisonError::into_inner);
+        let is_stall = |result: &&Result<T>| matches!(result, Err(Error::Stalled { .. }));
+        let stall = results.iter().find(is_stall).and_then(|result| result.as_ref().err());
+        let first = failures.iter().find(|(follows, _)| !follows).map(|(_, error)| error);
+        match first.or(stall).or(failures.first().map(|(_, error)| error)) {
+            Some(error) => Err(error.clone()),
+            None => results.into_iter().collect(),
+        }
+    }
+}
+
+impl Drop for Supervisor {
+    /// Ends the threads, even if a communicator that outlives the job keeps its socket open.
+    fn drop(&mut self) {
+        for socket in &*self.sockets {
+            let _ = socket.shutdown(Shutdown::Both);
+        }
+    }
+}
+
+impl Watcher {
+    /// `None` from a rank is the end of its socket.
+    fn run(mut self, notices: &mpsc::Receiver<(usize, Option<Notice>)>) {
+        loop {
+            let timeout = self.deadline().map_or(Duration::MAX, |deadline| {
+                deadline.saturating_duration_since(Instant::now())
+            });
+            match notices.recv_timeout(timeout) {
+                Ok((rank, notice)) => self.on_notice(rank, notice),
+                Err(mpsc::RecvTimeoutError::Disconnected) => return,
+                Err(mpsc::RecvTimeoutError::Timeout) => break,
+            }
+        }
+        self.stop.send_replace(Some(self.reason_to_stop()));
+    }
+
+    fn on_notice(&mut self, rank: usize, notice: Option<Notice>) {
+        match notice {
+            Some(Notice::Hello { card, .. }) => {
+                self.ranks[rank].card = Some(card);
+                if let Some(cards) = self.ranks.iter().map(|seen| seen.card.clone()).collect() {
+                    self.tell_all(&Order::Roster { secret: random_secret(), cards });
+                }
+            }
+            Some(Notice::Waits(waits)) => {
+                let since = waits
+                    .stalled_ms
+                    .and_then(|stalled| Instant::now().checked_sub(Duration::from_millis(stalled)));
+                self.ranks[rank].stall = since.map(|since| (since, waits));
+            }
+            Some(Notice::Moving) => self.ranks[rank].stall = None,
+            Some(Notice::Finished) => self.ranks[rank].has_ended = true,
+            Some(Notice::Failed { .. }) | None
+                if !std::mem::replace(&mut self.ranks[rank].has_ended, true) =>
+            {
+                self.failed_at = self.failed_at.or((!self.keep_going).then(Instant::now));
+                self.tell_all(&match self.ranks[rank].card {
+                    Some(_) => Order::Gone { rank, cause: "failed".into(), exited: true },
+                    None => Order::Abandon { reason: format!("rank {rank} could not join") },
+                });
+            }
+            _ => {}
+        }
+    }
+
+    fn tell_all(&self, order: &Order) {
+        let line = control::encode(order);
+        for (mut socket, _) in
+            self.sockets.iter().zip(&self.ranks).filter(|(_, seen)| !seen.has_ended)
+        {
+            // A rank that has gone needs no orders.
+            let _ = socket.write_all(&line);
+        }
+    }
+
+    fn deadline(&self) -> Option<Instant> {
+        let living = self.ranks.iter().filter(|seen| !seen.has_ended);
+        let stalls: Option<Vec<_>> =
+            living.map(|seen| seen.stall.as_ref().map(|(since, _)| *since)).collect();
+        let stalled = || {
+            stalls?
+                .into_iter()
+                .max()
+                .filter(|_| !self.stall_timeout.is_zero())?
+                .checked_add(self.stall_timeout)
+        };
+        self.failed_at.map(|failed_at| failed_at + GRACE).or_else(stalled)
+    }
+
+    fn reason_to_stop(&self) -> Error {
+        if self.failed_at.is_some() {
+            return error::closed("stopped because another rank failed");
+        }
+        let waits: Vec<_> =
+            self.ranks.iter().map(|seen| seen.stall.clone().map(|(_, waits)| waits)).collect();
+        error::stalled(format!(
+            "every rank has waited {} s with nothing moving:\n{}",
+            self.stall_timeout.as_secs_f64(),
+            stall::report(&waits)
+        ))
+    }
+}

@@ -1,0 +1,91 @@
+//! Arithmetic, order and bits.
+
+use super::sealed::Combine;
+
+macro_rules! operators {
+    ($($(#[$attribute:meta])* $operator:ident = $name:literal;)*) => {$(
+        $(#[$attribute])*
+        #[derive(Clone, Copy, Debug, Default)]
+        pub struct $operator;
+
+        impl $operator {
+            const NAME: &str = $name;
+        }
+
+        on_arrays!($operator);
+    )*};
+}
+
+operators! {
+    /// Addition.
+    #[doc(alias = "MPI_SUM")]
+    Sum = "sum";
+    /// Multiplication.
+    #[doc(alias = "MPI_PROD")]
+    Product = "product";
+    /// The least. It is NaN if any input is, and -0.0 is below 0.0.
+    #[doc(alias = "MPI_MIN")]
+    Min = "min";
+    /// The greatest. It is NaN if any input is, and 0.0 is above -0.0.
+    #[doc(alias = "MPI_MAX")]
+    Max = "max";
+    /// Bitwise and.
+    #[doc(alias = "MPI_BAND")]
+    BitAnd = "bit and";
+    /// Bitwise or.
+    #[doc(alias = "MPI_BOR")]
+    BitOr = "bit or";
+    /// Bitwise exclusive or.
+    #[doc(alias = "MPI_BXOR")]
+    BitXor = "bit xor";
+}
+
+macro_rules! combine {
+    ($number:ty: $($operator:ident => |$left:ident, $right:ident| $result:expr;)*) => {$(
+        impl Combine<$number> for $operator {
+            const NAME: &'static str = $operator::NAME;
+
+            #[inline(always)]
+            fn combine(&self, $left: $number, $right: $number) -> $number {
+                $result
+            }
+        }
+    )*};
+}
+
+macro_rules! integers {
+    ($($integer:ty),*) => {$(
+        combine! { $integer:
+            Sum => |left, right| left.wrapping_add(right);
+            Product => |left, right| left.wrapping_mul(right);
+            Min => |left, right| left.min(right);
+            Max => |left, right| left.max(right);
+            BitAnd => |left, right| left & right;
+            BitOr => |left, right| left | right;
+            BitXor => |left, right| left ^ right;
+        }
+    )*};
+}
+
+integers!(u8, u16, u32, u64, u128, usize, i8, i16, i32, i64, i128, isize);
+
+macro_rules! floats {
+    ($($float:ident),*) => {$(
+        // A comparison gives its second operand for a NaN and for two zeroes. Comparing both ways
+        // and joining the bits gives the sign of a zero, in a form that becomes vector code.
+        combine! { $float:
+            Sum => |left, right| left + right;
+            Product => |left, right| left * right;
+            Min => |left, right| {
+                let [one, other] = [if left < right { left } else { right }, if right < left { right } else { left }];
+                if left.is_nan() | right.is_nan() { $float::NAN } else { $float::from_bits(one.to_bits() | other.to_bits()) }
+            };
+            Max => |left, right| {
+                let [one, other] = [if left > right { left } else { right }, if right > left { right } else { left }];
+                if left.is_nan() | right.is_nan() { $float::NAN } else { $float::from_bits(one.to_bits() & other.to_bits()) }
+            };
+        }
+    )*};
+}
+
+floats!(f32, f64);

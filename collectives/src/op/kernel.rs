@@ -1,0 +1,51 @@
+//! Applies an operator to arrays, with the widest vector instructions that the processor has.
+
+use std::marker::PhantomData;
+
+use bytemuck::{cast_slice, cast_slice_mut};
+use multiversion::multiversion;
+
+use super::Op;
+use crate::Element;
+use crate::fold::Kernel;
+
+/// An operator together with its element type.
+pub(crate) struct Typed<T, O>(O, PhantomData<fn() -> T>);
+
+impl<T, O> Typed<T, O> {
+    pub(crate) fn new(op: O) -> Self {
+        Self(op, PhantomData)
+    }
+}
+
+impl<T: Element, O: Op<T>> Kernel for Typed<T, O> {
+    fn layout(&self) -> (usize, usize) {
+        (size_of::<T>(), align_of::<T>())
+    }
+
+    fn commutes(&self) -> bool {
+        O::COMMUTES
+    }
+
+    fn combine(&self, out: &mut [u8], left: &[u8], right: &[u8]) {
+        combine::<T, O>(&self.0, cast_slice_mut(out), cast_slice(left), cast_slice(right));
+    }
+
+    fn absorb(&self, left: &mut [u8], right: &[u8]) {
+        absorb::<T, O>(&self.0, cast_slice_mut(left), cast_slice(right));
+    }
+}
+
+#[multiversion(targets("x86_64+avx512f+avx512bw+avx512dq+avx512vl", "x86_64+avx2"))]
+fn combine<T: Element, O: Op<T>>(op: &O, out: &mut [T], left: &[T], right: &[T]) {
+    for ((out, left), right) in out.iter_mut().zip(left).zip(right) {
+        *out = op.combine(*left, *right);
+    }
+}
+
+#[multiversion(targets("x86_64+avx512f+avx512bw+avx512dq+avx512vl", "x86_64+avx2"))]
+fn absorb<T: Element, O: Op<T>>(op: &O, left: &mut [T], right: &[T]) {
+    for (left, right) in left.iter_mut().zip(right) {
+        *left = op.combine(*left, *right);
+    }
+}

@@ -1,0 +1,78 @@
+//! The least or greatest value, and where it is.
+#![allow(unsafe_code)]
+
+use super::sealed::Combine;
+use super::{Max, Min};
+use crate::Element;
+
+/// A value and where it was found, for [`MinLoc`] and [`MaxLoc`].
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[repr(C, packed)]
+pub struct Located<T: Copy> {
+    value: T,
+    location: u64,
+}
+
+// SAFETY: both fields are plain data, and a packed struct has no padding.
+unsafe impl<T: Element> bytemuck::Zeroable for Located<T> {}
+// SAFETY: as for `Zeroable`.
+unsafe impl<T: Element> bytemuck::Pod for Located<T> {}
+
+impl<T: Copy> Located<T> {
+    /// A value at a location, such as a rank or an index.
+    pub fn new(value: T, location: usize) -> Self {
+        Self { value, location: location as u64 }
+    }
+
+    /// The value.
+    pub fn value(self) -> T {
+        self.value
+    }
+
+    /// Where it was found.
+    pub fn location(self) -> usize {
+        self.location as usize
+    }
+}
+
+macro_rules! operators {
+    ($($(#[$attribute:meta])* $operator:ident = $name:literal by $order:ident;)*) => {$(
+        $(#[$attribute])*
+        #[derive(Clone, Copy, Debug, Default)]
+        pub struct $operator;
+
+        impl<T: Element + PartialOrd> Combine<Located<T>> for $operator
+        where
+            $order: Combine<T>,
+        {
+            const NAME: &'static str = $name;
+
+            #[inline(always)]
+            fn combine(&self, left: Located<T>, right: Located<T>) -> Located<T> {
+                pick($order.combine(left.value, right.value), left, right)
+            }
+        }
+
+        on_arrays!($operator);
+    )*};
+}
+
+operators! {
+    /// The least [`Located`] value in the order of [`Min`], and the lowest location that has it.
+    #[doc(alias = "MPI_MINLOC")]
+    MinLoc = "min with location" by Min;
+    /// The greatest [`Located`] value in the order of [`Max`], and the lowest location that has it.
+    #[doc(alias = "MPI_MAXLOC")]
+    MaxLoc = "max with location" by Max;
+}
+
+/// The lowest location among those that hold `best`. All NaNs count as one value.
+#[inline(always)]
+fn pick<T: Element + PartialOrd>(best: T, left: Located<T>, right: Located<T>) -> Located<T> {
+    let holds = |value: T| {
+        value.partial_cmp(&value).is_none()
+            || bytemuck::bytes_of(&value) == bytemuck::bytes_of(&best)
+    };
+    let takes_left = holds(left.value) && (left.location <= right.location || !holds(right.value));
+    Located { value: best, location: if takes_left { left.location } else { right.location } }
+}

@@ -1,0 +1,76 @@
+//! Operators for reductions.
+//!
+//! The built-in ones work on numbers and, element by element, on arrays such as `[f64; 3]`.
+//! Integers wrap. A reduction gives the same bits on every rank and in every run, for a given
+//! number of ranks on the same hosts.
+
+/// Lets an operator work on arrays, element by element.
+macro_rules! on_arrays {
+    ($operator:ident) => {
+        impl<T: Copy, const N: usize> Combine<[T; N]> for $operator
+        where
+            Self: Combine<T>,
+        {
+            const NAME: &'static str = <Self as Combine<T>>::NAME;
+
+            #[inline(always)]
+            fn combine(&self, left: [T; N], right: [T; N]) -> [T; N] {
+                std::array::from_fn(|index| self.combine(left[index], right[index]))
+            }
+        }
+    };
+}
+
+mod builtin;
+mod kernel;
+mod located;
+
+pub use builtin::{BitAnd, BitOr, BitXor, Max, Min, Product, Sum};
+pub(crate) use kernel::Typed;
+pub use located::{Located, MaxLoc, MinLoc};
+
+use crate::Element;
+
+/// An associative way to combine two `T`. This trait is sealed; [`from_fn`] makes your own.
+#[doc(alias = "MPI_Op")]
+pub trait Op<T>: sealed::Combine<T> {}
+
+impl<T, O: sealed::Combine<T>> Op<T> for O {}
+
+pub(crate) mod sealed {
+    pub trait Combine<T>: Send + Sync + 'static {
+        const NAME: &'static str;
+        const COMMUTES: bool = true;
+
+        fn combine(&self, left: T, right: T) -> T;
+    }
+}
+
+/// The operator that [`from_fn`] makes.
+#[derive(Clone, Copy, Debug)]
+pub struct FromFn<F>(F);
+
+/// An operator from a function, which must be associative. It need not commute: its left argument
+/// always comes from lower ranks than its right. If it panics, the communicator fails.
+///
+/// ```
+/// # use rankwire::op;
+/// # rankwire::Local::new(3).run(async |mut world| {
+/// let first = world.allreduce_one(world.rank() as u32 + 5, op::from_fn(|left, _| left)).await?;
+/// assert_eq!(first, 5);
+/// # Ok(()) }).unwrap();
+/// ```
+#[doc(alias = "MPI_Op_create")]
+pub fn from_fn<T: Element, F: Fn(T, T) -> T + Send + Sync + 'static>(combine: F) -> FromFn<F> {
+    FromFn(combine)
+}
+
+impl<T, F: Fn(T, T) -> T + Send + Sync + 'static> sealed::Combine<T> for FromFn<F> {
+    const NAME: &'static str = "user operator";
+    const COMMUTES: bool = false;
+
+    #[inline(always)]
+    fn combine(&self, left: T, right: T) -> T {
+        self.0(left, right)
+    }
+}

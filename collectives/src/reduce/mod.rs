@@ -1,0 +1,107 @@
+//! All ranks' arrays are combined into one, on one rank.
+
+pub(crate) mod binomial;
+mod direct;
+
+use rankwire_runtime::Call;
+use rankwire_runtime::payload::{Carried, Parcel};
+
+use crate::fold::Kernel;
+use crate::op::Typed;
+use crate::team::{Collective, Team};
+use crate::tree::{BINOMIAL, WIDE};
+use crate::{Algorithm, Buffer, Comm, Element, IntoPayload, Op, Request, Result};
+
+/// With parts of this size for each rank, sharing out the work beats a tree.
+const LARGE_PART: usize = 16 << 10;
+
+impl Comm {
+    /// Combines the members' arrays element by element, and gives the result to the root and
+    /// `None` to the others. All arrays must have one length.
+    #[track_caller]
+    #[doc(alias = "MPI_Reduce")]
+    pub fn reduce<T: Element>(
+        &mut self,
+        root: usize,
+        data: impl IntoPayload<Payload = Buffer<T>>,
+        op: impl Op<T>,
+    ) -> Request<Option<Buffer<T>>> {
+        let (call, mine, kernel) =
+            self.reduction(Call { root: Some(root), ..Call::new("reduce") }, data, op);
+        self.start(call, |collective| async move {
+            reduce(&collective, root, mine, &kernel)
+                .await?
+                .map(|result| collective.round.open(result))
+                .transpose()
+        })
+    }
+
+    /// The signature, the data and the kernel of any reduction.
+    pub(crate) fn reduction<T: Element, O: Op<T>>(
+        &self,
+        call: Call,
+        data: impl IntoPayload<Payload = Buffer<T>>,
+        op: O,
+    ) -> (Call, Parcel, Typed<T, O>) {
+        let data = self.payload(data);
+        let (count, mine) = (Some(data.len()), data.into_parcel());
+        (
+            Call { operator: O::NAME, kind: Some(mine.kind.clone()), count, ..call },
+            mine,
+            Typed::new(op),
+        )
+    }
+}
+
+pub(crate) fn is_large(data: &Parcel, team: Team) -> bool {
+    data.bytes.len() >= team.size * LARGE_PART
+}
+
+/// Whether an operator may be applied host by host.
+pub(crate) fn may_go_by_hosts(collective: &Collective, kernel: &dyn Kernel) -> bool {
+    kernel.commutes() || collective.hosts.keep_order
+}
+
+async fn reduce(
+    collective: &Collective,
+    root: usize,
+    mine: Parcel,
+    kernel: &dyn Kernel,
+) -> Result<Option<Parcel>> {
+    collective.round.group().check(root)?;
+    let everyone = collective.everyone();
+    match collective.forced {
+        Algorithm::Binomial => binomial::reduce(everyone, BINOMIAL, root, mine, kernel).await,
+        Algorithm::Direct => direct::reduce(everyone, root, mine, kernel).await,
+        _ if !may_go_by_hosts(collective, kernel) => {
+            by_size(everyone, BINOMIAL, root, mine, kernel).await
+        }
+        _ => {
+            let (leaders, leader) = collective.leaders_under(root);
+            match by_size(collective.host(), WIDE, leader, mine, kernel)
+                .await?
+                .zip(collective.among(&leaders))
+            {
+                Some((ours, hosts)) => {
+                    by_size(hosts, BINOMIAL, collective.hosts.of[root], ours, kernel).await
+                }
+                None => Ok(None),
+            }
+        }
+    }
+}
+
+/// The better of the two algorithms for this length.
+pub(crate) async fn by_size(
+    team: Team<'_>,
+    radix: usize,
+    root: usize,
+    mine: Parcel,
+    kernel: &dyn Kernel,
+) -> Result<Option<Parcel>> {
+    match team.size {
+        1 => Ok(Some(mine)),
+        3.. if is_large(&mine, team) => direct::reduce(team, root, mine, kernel).await,
+        _ => binomial::reduce(team, radix, root, mine, kernel).await,
+    }
+}

@@ -1,0 +1,61 @@
+//! All ranks' arrays are combined, and each rank gets one part of the result.
+
+pub(crate) mod direct;
+pub(crate) mod ring;
+
+use rankwire_runtime::Call;
+use rankwire_runtime::payload::Parcel;
+
+use crate::fold::{Kernel, fold, part};
+use crate::team::Collective;
+use crate::tree::WIDE;
+use crate::{Algorithm, Buffer, Comm, Element, IntoPayload, Op, Request, Result, reduce};
+
+impl Comm {
+    /// Combines the members' arrays element by element, and gives member `i` part `i` of the
+    /// result, as [`Buffer::split_even`] cuts it. All arrays must have one length.
+    #[track_caller]
+    #[doc(alias = "MPI_Reduce_scatter")]
+    pub fn reduce_scatter<T: Element>(
+        &mut self,
+        data: impl IntoPayload<Payload = Buffer<T>>,
+        op: impl Op<T>,
+    ) -> Request<Buffer<T>> {
+        let (call, mine, kernel) = self.reduction(Call::new("reduce_scatter"), data, op);
+        self.start(call, |collective| async move {
+            collective.round.open(reduce_scatter(&collective, mine, &kernel).await?)
+        })
+    }
+}
+
+async fn reduce_scatter(
+    collective: &Collective,
+    mine: Parcel,
+    kernel: &dyn Kernel,
+) -> Result<Parcel> {
+    let (everyone, hosts) = (collective.everyone(), collective.hosts.count());
+    let is_auto = collective.forced == Algorithm::Auto && hosts > 1;
+    if is_auto && hosts < everyone.size && reduce::may_go_by_hosts(collective, kernel) {
+        by_hosts(collective, mine, kernel).await
+    } else if kernel.commutes()
+        && (collective.forced == Algorithm::Ring || is_auto && reduce::is_large(&mine, everyone))
+    {
+        ring::reduce_scatter(everyone, mine, kernel).await
+    } else {
+        direct::reduce_scatter(everyone, mine, kernel).await
+    }
+}
+
+/// Each host combines its own arrays first, so it sends one part to each rank, not one per member.
+async fn by_hosts(collective: &Collective, mine: Parcel, kernel: &dyn Kernel) -> Result<Parcel> {
+    let everyone = collective.everyone();
+    if let Some(ours) = reduce::by_size(collective.host(), WIDE, 0, mine, kernel).await? {
+        (0..everyone.size)
+            .try_for_each(|rank| everyone.send(rank, part(kernel, &ours, rank, everyone.size)))?;
+    }
+    let mut parts = Vec::new();
+    for &leader in &collective.hosts.leaders {
+        parts.push(everyone.recv(leader).await?);
+    }
+    fold(everyone.pool(), kernel, &mut parts).await
+}

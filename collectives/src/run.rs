@@ -1,0 +1,76 @@
+//! The `main` of a rank's process.
+
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use rankwire_runtime::control::Notice;
+use rankwire_runtime::join::{Launcher, Way};
+use rankwire_runtime::settings::process_environment;
+use tracing_subscriber::EnvFilter;
+
+use crate::life::{self, Failure};
+use crate::{BoxError, Comm, Config, Error};
+
+/// Runs `body` as one rank of the job that started this process, and gives the exit status.
+///
+/// The job is that of `rankwire run`, of Slurm's `srun`, or of the `RANKWIRE_` variables; started
+/// alone, the process is a job of one. `body` gets the communicator of all ranks and runs in a
+/// tokio runtime, so timers, I/O and `tokio::spawn` work. When it returns `Ok`, the rank
+/// [finishes](crate::Job::finish).
+///
+/// An error gives status 1, a panic 101, and an [abort](Comm::abort) its own. The launcher prints
+/// the job's first error; without one, each rank prints its own. If `RUST_LOG` is set and the
+/// program has no subscriber, one is installed that logs to standard error.
+///
+/// # Panics
+/// If it is called inside a tokio runtime. Use [`Job::join`](crate::Job::join) there.
+#[must_use = "return it from main"]
+pub fn run(body: impl AsyncFnOnce(Comm) -> Result<(), BoxError>) -> ExitCode {
+    if process_environment(EnvFilter::DEFAULT_ENV).is_some() {
+        // A subscriber that the program has installed stays.
+        let _ = tracing_subscriber::fmt()
+            .with_env_filter(EnvFilter::from_default_env())
+            .with_writer(std::io::stderr)
+            .try_init();
+    }
+    let config = match Config::from_env() {
+        Ok(config) => config.spin(life::SPIN),
+        Err(error) => return report(None, None, &Failure::Error(error.into())),
+    };
+    let launcher =
+        if let Way::Launcher(launcher) = &config.0.way { Some(launcher.clone()) } else { None };
+    let rank = (config.0.size > 1).then_some(config.0.rank);
+    let neighbours = process_environment("RANKWIRE_LOCAL_SIZE")
+        .and_then(|size| size.parse().ok())
+        .unwrap_or(config.0.size);
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let runtime = match life::runtime(cores / neighbours.max(1)) {
+        Ok(runtime) => runtime,
+        Err(error) => return report(launcher, rank, &Failure::Error(error.into())),
+    };
+    let ended =
+        runtime.block_on(life::live(config, body, |failure| report(launcher, rank, &failure)));
+    // A blocking read of standard input, say, must not keep the process.
+    runtime.shutdown_background();
+    ended.map_or_else(|status| status, |()| ExitCode::SUCCESS)
+}
+
+fn report(launcher: Option<Arc<Launcher>>, rank: Option<usize>, failure: &Failure) -> ExitCode {
+    // The panic hook has printed a panic's own words already.
+    let is_panic = matches!(failure, Failure::Panic(_));
+    let message = if is_panic { "panicked".to_owned() } else { failure.message() };
+    let is_told = launcher.is_some_and(|launcher| {
+        launcher.tell(&Notice::Failed { message: message.clone(), after: failure.after() })
+    });
+    if !is_told && !is_panic {
+        eprintln!(
+            "rankwire: {}{message}",
+            rank.map(|rank| format!("rank {rank} failed: ")).unwrap_or_default()
+        );
+    }
+    ExitCode::from(match failure.ours() {
+        Some(Error::Aborted { status, .. }) => *status,
+        _ if is_panic => 101,
+        _ => 1,
+    })
+}

@@ -1,0 +1,144 @@
+//! What an algorithm is written against: some ranks, numbered from 0, and send and receive.
+
+use std::sync::Arc;
+
+use rankwire_runtime::memory::Pool;
+use rankwire_runtime::payload::Parcel;
+use rankwire_runtime::{Round, error};
+
+use crate::hosts::Hosts;
+use crate::{Algorithm, Payload, Result};
+
+/// One running collective.
+pub(crate) struct Collective {
+    pub round: Round,
+    pub hosts: Arc<Hosts>,
+    pub forced: Algorithm,
+}
+
+/// The members that run one algorithm together: all, those of a host, or one of each host.
+#[derive(Clone, Copy)]
+pub(crate) struct Team<'a> {
+    round: &'a Round,
+    /// Their ranks in the communicator, unless it is all of them.
+    members: Option<&'a [usize]>,
+    pub rank: usize,
+    pub size: usize,
+}
+
+impl Collective {
+    pub(crate) fn everyone(&self) -> Team<'_> {
+        Team { round: &self.round, members: None, rank: self.round.rank(), size: self.round.size() }
+    }
+
+    /// The members on this rank's host.
+    pub(crate) fn host(&self) -> Team<'_> {
+        let (host, rank) = self.hosts.mine;
+        let members = &self.hosts.members[host];
+        Team { round: &self.round, members: Some(members), rank, size: members.len() }
+    }
+
+    /// One member of each host, in the hosts' order, if this rank is among them.
+    pub(crate) fn among<'a>(&'a self, leaders: &'a [usize]) -> Option<Team<'a>> {
+        let (host, _) = self.hosts.mine;
+        (leaders[host] == self.round.rank()).then_some(Team {
+            round: &self.round,
+            members: Some(leaders),
+            rank: host,
+            size: leaders.len(),
+        })
+    }
+
+    pub(crate) fn leaders(&self) -> Option<Team<'_>> {
+        self.among(&self.hosts.leaders)
+    }
+
+    /// The hosts' leaders with `root` leading its own host, and this host's leader's place there.
+    pub(crate) fn leaders_under(&self, root: usize) -> (Vec<usize>, usize) {
+        let (mut leaders, (host, _)) = (self.hosts.leaders.clone(), self.hosts.mine);
+        leaders[self.hosts.of[root]] = root;
+        let place = self.hosts.members[host].partition_point(|&member| member < leaders[host]);
+        (leaders, place)
+    }
+
+    /// What the root gave, on the root. Whatever the others gave is dropped.
+    pub(crate) fn roots<T>(&self, root: usize, data: Option<T>) -> Result<Option<T>> {
+        self.round.group().check(root)?;
+        match data {
+            None if root == self.round.rank() => {
+                Err(error::invalid("the root gave None instead of its data"))
+            }
+            data => Ok(data.filter(|_| root == self.round.rank())),
+        }
+    }
+
+    /// Checks that there is a part for each member.
+    pub(crate) fn one_each(&self, parts: Vec<Parcel>) -> Result<Vec<Parcel>> {
+        let (count, size) = (parts.len(), self.round.size());
+        if count == size {
+            Ok(parts)
+        } else {
+            Err(error::invalid(format!("{count} parts were given for {size} ranks")))
+        }
+    }
+
+    pub(crate) fn open_all<P: Payload>(&self, parcels: Vec<Parcel>) -> Result<Vec<P>> {
+        parcels.into_iter().map(|parcel| self.round.open(parcel)).collect()
+    }
+}
+
+impl<'a> Team<'a> {
+    fn member(&self, rank: usize) -> usize {
+        self.members.map_or(rank, |members| members[rank])
+    }
+
+    /// Starts a send, which the collective awaits when it ends.
+    pub(crate) fn send(&self, to: usize, parcel: Parcel) -> Result<()> {
+        self.round.send(self.member(to), parcel)
+    }
+
+    /// Waits for the sends so far. A rank that does this must not receive afterwards.
+    pub(crate) async fn flush(&self) -> Result<()> {
+        self.round.flush().await
+    }
+
+    /// Starts a receive.
+    pub(crate) fn recv(&self, from: usize) -> impl Future<Output = Result<Parcel>> + Send + use<> {
+        self.round.recv(self.member(from))
+    }
+
+    /// Receives from all the others at once, and puts `mine` in its place among their messages.
+    pub(crate) async fn recv_from_all(&self, mine: Parcel) -> Result<Vec<Parcel>> {
+        let receives: Vec<_> =
+            (0..self.size).filter(|&rank| rank != self.rank).map(|rank| self.recv(rank)).collect();
+        let mut parcels = Vec::with_capacity(self.size);
+        for receive in receives {
+            parcels.push(receive.await?);
+        }
+        parcels.insert(self.rank, mine);
+        Ok(parcels)
+    }
+
+    /// The rank `distance` places on, going round. `distance` is at most the size.
+    pub(crate) fn after(&self, distance: usize) -> usize {
+        (self.rank + distance) % self.size
+    }
+
+    pub(crate) fn before(&self, distance: usize) -> usize {
+        (self.rank + self.size - distance) % self.size
+    }
+
+    /// The others, starting after this rank so that not everyone turns to rank 0 first.
+    pub(crate) fn others(self) -> impl Iterator<Item = usize> + use<'a> {
+        (1..self.size).map(move |distance| self.after(distance))
+    }
+
+    pub(crate) fn pool(&self) -> &'a Pool {
+        self.round.pool()
+    }
+
+    /// Names the algorithm in the trace.
+    pub(crate) fn uses(&self, algorithm: Algorithm) {
+        self.round.note_algorithm(algorithm.name());
+    }
+}
