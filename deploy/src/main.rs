@@ -4,7 +4,6 @@ mod agent;
 mod commands;
 mod digest;
 mod frames;
-#[allow(dead_code)] // Until the built-in commands use it.
 mod job;
 mod launch;
 mod process;

@@ -1,3 +1,8 @@
 //! Workloads built on Rankwire.
 
+pub mod bench;
+mod host;
+pub mod matrix;
 pub mod output;
+pub mod stencil;
+pub mod table;

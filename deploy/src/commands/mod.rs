@@ -1,7 +1,12 @@
 //! The subcommands, one to a file.
 
+mod bench;
+mod builtin;
 mod check;
+mod matrix;
 mod run;
+mod stencil;
+mod table;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -11,6 +16,12 @@ use std::process::ExitCode;
 pub enum Command {
     /// Run a program as the ranks of one job
     Run(run::Args),
+    /// Take steps of a three-point stencil on a ring of integers
+    Stencil(stencil::Args),
+    /// Find the maximum of each row or the minimum of each column of a matrix
+    Matrix(matrix::Args),
+    /// Time a message-passing operation
+    Bench(bench::Args),
     /// Test that the hosts can run a job and reach each other
     Check(check::Args),
     #[command(hide = true)]
@@ -22,6 +33,9 @@ impl Command {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         match self {
             Self::Run(args) => args.run(),
+            Self::Stencil(args) => args.run(),
+            Self::Matrix(args) => args.run(),
+            Self::Bench(args) => args.run(),
             Self::Check(args) => args.run(),
             Self::Agent(args) => args.run(),
         }

@@ -3,5 +3,6 @@
 mod hosts;
 mod lab;
 mod launch;
+mod numeric;
 mod remote;
 mod scene;

@@ -1,0 +1,150 @@
+//! `rankwire stencil`: steps of `A[i] = A[i-1] + A[i] + A[i+1]` on a ring of integers.
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::sync::{Arc, OnceLock};
+use std::time::Instant;
+
+use anyhow::Context;
+use rankwire::{BoxError, Comm};
+use rankwire_workloads::output::{OutputFile, for_rank, is_per_rank};
+use rankwire_workloads::stencil::{self, Cells, Overflow};
+
+use super::builtin::{self, Rank, Setup, Site};
+use super::table::{self, Route};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    table: table::Flags,
+    /// Start from A[i] = i on N cells instead of reading a file
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    #[allow(rustdoc::broken_intra_doc_links, reason = "this is help text")]
+    generate: Option<u64>,
+    /// How many steps to take
+    #[arg(long, value_name = "K", default_value_t = 1)]
+    steps: u64,
+    /// Let sums wrap round at 64 bits instead of failing
+    #[arg(long)]
+    wrap: bool,
+    /// Write the result here: one value per line, or .npy if so named; with {rank}, each rank's part
+    #[arg(short, long, value_name = "OUT")]
+    output: Option<PathBuf>,
+    #[command(flatten)]
+    job: crate::job::Flags,
+}
+
+impl Args {
+    pub fn run(self) -> anyhow::Result<ExitCode> {
+        builtin::run(
+            &self.job,
+            |site| self.setup(site),
+            async |world, rank| self.rank(world, rank).await,
+        )
+    }
+
+    fn setup(&self, site: &Site) -> anyhow::Result<Setup<Route>> {
+        let setup = self.table.setup(site)?;
+        let Some(path) = self.output.clone() else { return Ok(setup) };
+        if is_per_rank(&path) {
+            return Ok(setup.opens(&path));
+        }
+        let file = OutputFile::create(&path).with_context(|| cannot_write(&path))?;
+        let time = Arc::new(OnceLock::new());
+        let output = TimeThenCells {
+            line: Vec::new(),
+            time: time.clone(),
+            file: file.file().try_clone()?,
+            path: path.clone(),
+        };
+        Ok(setup.output(output).commit(move || {
+            file.commit().with_context(|| cannot_write(&path))?;
+            Ok(io::stdout().write_all(time.get().map_or(&[], Vec::as_slice))?)
+        }))
+    }
+
+    async fn rank(&self, mut world: Comm, mut rank: Rank<Route>) -> Result<(), BoxError> {
+        let own_path = self.output.as_deref().filter(|path| is_per_rank(path));
+        let own_path = own_path.map(|path| for_rank(path, world.rank()));
+        let create = |path| OutputFile::create(path).map_err(|error| naming(path, &error));
+        let own_file = own_path.as_deref().map(create).transpose()?;
+
+        let in_parts = rank.brief == Route::PerRank;
+        let input = self.table.input(rank.brief, world.rank(), rank.input);
+        let load = || match self.generate {
+            Some(len) => Cells::counting(len as usize),
+            None => Cells::read(input),
+        };
+        let loaded = (in_parts || world.rank() == 0).then(load).transpose()?;
+
+        world.barrier().await?;
+        let start = Instant::now();
+        let mut part = match loaded {
+            Some(part) if in_parts => part,
+            whole => stencil::scatter(&mut world, whole).await?,
+        };
+        let overflow = if self.wrap { Overflow::Wrap } else { Overflow::Fail };
+        stencil::advance(&mut world, &mut part, self.steps, overflow).await?;
+        let result = match own_file {
+            Some(_) => Some(part),
+            None => stencil::gather(&mut world, part).await?,
+        };
+        let time = format!("{:.6} s\n", start.elapsed().as_secs_f64());
+
+        if let (Some(mut file), Some(path), Some(part)) = (own_file, &own_path, &result) {
+            write(part, path, &mut file).map_err(|error| naming(path, &error))?;
+            // No old file is replaced until every new one is written.
+            world.barrier().await?;
+            file.commit().map_err(|error| naming(path, &error))?;
+            world.barrier().await?;
+        }
+        rank.output.write_all(time.as_bytes())?;
+        if let (None, Some(path), Some(whole)) = (own_path, &self.output, &result) {
+            write(whole, path, &mut rank.output)?;
+        }
+        Ok(rank.output.flush()?)
+    }
+}
+
+fn write(cells: &Cells, path: &Path, output: impl Write) -> io::Result<()> {
+    match path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("npy")) {
+        true => cells.write_npy(output),
+        false => cells.write_text(output),
+    }
+}
+
+fn cannot_write(path: &Path) -> String {
+    format!("cannot write {}", path.display())
+}
+
+fn naming(path: &Path, error: &io::Error) -> io::Error {
+    io::Error::new(error.kind(), format!("{}: {error}", cannot_write(path)))
+}
+
+/// Rank 0 has one channel to the launcher. Its first line is the time, which is printed once the
+/// rest is safely in the output file.
+struct TimeThenCells {
+    line: Vec<u8>,
+    time: Arc<OnceLock<Vec<u8>>>,
+    file: std::fs::File,
+    path: PathBuf,
+}
+
+impl Write for TimeThenCells {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.time.get().is_some() {
+            return self.file.write(bytes).map_err(|error| naming(&self.path, &error));
+        }
+        let taken = bytes.split_inclusive(|&byte| byte == b'\n').next().unwrap_or_default();
+        self.line.extend_from_slice(taken);
+        if taken.ends_with(b"\n") {
+            self.time.get_or_init(|| std::mem::take(&mut self.line));
+        }
+        Ok(taken.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

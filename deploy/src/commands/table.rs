@@ -1,0 +1,66 @@
+//! How the `stencil` and `matrix` commands get a table of numbers to their ranks.
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use rankwire_workloads::output::{for_rank, is_per_rank};
+use rankwire_workloads::table::{self, Input};
+use serde::{Deserialize, Serialize};
+
+use super::builtin::{Setup, Site};
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Flags {
+    /// A .npy or text file; - for standard input; with {rank}, each rank's own part
+    #[arg(required_unless_present = "generate", conflicts_with = "generate")]
+    file: Option<PathBuf>,
+    /// The first row names the columns, even if it looks like numbers
+    #[arg(long, conflicts_with = "generate")]
+    header: bool,
+    /// Read 1,5 as one and a half
+    #[arg(long, conflicts_with = "generate")]
+    decimal_comma: bool,
+}
+
+/// The way that the table takes.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Route {
+    /// Ranks open the one file themselves.
+    Shared,
+    /// Each rank opens a file of its own.
+    PerRank,
+    /// The launcher feeds it to rank 0.
+    Fed,
+}
+
+impl Flags {
+    /// Chooses the route, on the machine that the user's paths belong to.
+    pub fn setup(&self, site: &Site) -> anyhow::Result<Setup<Route>> {
+        let Some(path) = self.path() else { return Ok(Setup::new(Route::Fed)) };
+        if is_per_rank(path) {
+            return Ok(Setup::new(Route::PerRank).opens(path));
+        }
+        let file = table::open(path)?;
+        // These name something else in every process.
+        let private = ["/dev/fd", "/dev/stdin", "/proc"].iter().any(|own| path.starts_with(own));
+        Ok(match site.shares_files && path.is_file() && !private {
+            true => Setup::new(Route::Shared).opens(path),
+            false => Setup::new(Route::Fed).input(file),
+        })
+    }
+
+    /// The table as `rank` sees it, given what the launcher feeds it.
+    pub fn input(&self, route: Route, rank: usize, fed: impl Read + Send + 'static) -> Input {
+        let input = match (self.path(), route) {
+            (None, _) => Input::stream("standard input", fed),
+            (Some(path), Route::Fed) => Input::stream(path.display().to_string(), fed),
+            (Some(path), Route::Shared | Route::PerRank) => Input::file(for_rank(path, rank)),
+        };
+        input.header(self.header).decimal_comma(self.decimal_comma)
+    }
+
+    fn path(&self) -> Option<&Path> {
+        self.file.as_deref().filter(|path| *path != "-")
+    }
+}

@@ -1,0 +1,45 @@
+//! Which rounds are still to be measured, and the order in which tools take their turns.
+
+use std::ops::Range;
+use std::time::Instant;
+
+use crate::Args;
+use crate::results::{Case, Results};
+
+pub struct Session<'a> {
+    pub results: &'a mut Results,
+    pub args: &'a Args,
+    deadline: Option<Instant>,
+    unfinished: bool,
+}
+
+impl<'a> Session<'a> {
+    pub fn new(results: &'a mut Results, args: &'a Args, deadline: Option<Instant>) -> Self {
+        Self { results, args, deadline, unfinished: false }
+    }
+
+    /// The rounds that the case called `name` lacks.
+    pub fn rounds(&self, name: &str, case: &Case, tools: &[&str]) -> Range<u32> {
+        let kept = tools.iter().map(|tool| self.results.samples(case, tool).len() as u32).min();
+        match (name.contains(&self.args.only), self.args.resume) {
+            (false, _) => 0..0,
+            (true, false) => 0..self.args.runs,
+            (true, true) => kept.unwrap_or(0)..self.args.runs,
+        }
+    }
+
+    /// Whether there is time to start a round.
+    pub fn may_start(&mut self) -> bool {
+        self.unfinished |= self.deadline.is_some_and(|deadline| Instant::now() > deadline);
+        !self.unfinished
+    }
+
+    pub fn unfinished(&self) -> bool {
+        self.unfinished
+    }
+}
+
+/// Each round starts with the next tool, so that none always runs after the same other one.
+pub fn turns<T>(tools: &[T], round: u32) -> impl Iterator<Item = &T> {
+    tools.iter().cycle().skip(round as usize).take(tools.len())
+}

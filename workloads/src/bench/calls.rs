@@ -1,0 +1,127 @@
+//! One call of each operation, written as a program would write it.
+
+use rankwire::{Buffer, Comm, Result, Value, op::Sum};
+
+use super::{
+    contents::Contents,
+    operation::{Operation, WINDOW},
+};
+
+const DATA: u32 = 0;
+const ANSWER: u32 = 1;
+
+/// The rkyv value of `pingpong-value`.
+#[derive(rkyv::Archive, rkyv::Serialize)]
+struct Parcel {
+    sender: u64,
+    label: String,
+    contents: Vec<u8>,
+}
+
+pub(super) async fn call(
+    comm: &mut Comm,
+    operation: Operation,
+    bytes: usize,
+    contents: &mut impl Contents,
+) -> Result<()> {
+    let (rank, size) = (comm.rank(), comm.size());
+    let my_block = rank * bytes..(rank + 1) * bytes;
+    match (operation, rank) {
+        (Operation::Pingpong, 0) => {
+            comm.send(1, DATA, fresh(comm, bytes, contents)).await?;
+            contents.consume(1, 0..bytes, &comm.recv::<Buffer<u8>>(1, DATA).await?.data);
+        }
+        (Operation::Pingpong, 1) => {
+            contents.consume(0, 0..bytes, &comm.recv::<Buffer<u8>>(0, DATA).await?.data);
+            comm.send(0, DATA, fresh(comm, bytes, contents)).await?;
+        }
+        (Operation::PingpongValue, 0) => {
+            send_parcel(comm, 1, bytes, contents).await?;
+            receive_parcel(comm, 1, bytes, contents).await?;
+        }
+        (Operation::PingpongValue, 1) => {
+            receive_parcel(comm, 0, bytes, contents).await?;
+            send_parcel(comm, 0, bytes, contents).await?;
+        }
+        (Operation::Stream, 0) => {
+            for _ in 0..WINDOW {
+                comm.send(1, DATA, fresh(comm, bytes, contents)).await?;
+            }
+            comm.recv::<Buffer<u8>>(1, ANSWER).await?;
+        }
+        (Operation::Stream, 1) => {
+            for _ in 0..WINDOW {
+                contents.consume(0, 0..bytes, &comm.recv::<Buffer<u8>>(0, DATA).await?.data);
+            }
+            comm.send(0, ANSWER, [0_u8]).await?;
+        }
+        (Operation::Pingpong | Operation::PingpongValue | Operation::Stream, _) => {}
+        (Operation::Barrier, _) => comm.barrier().await?,
+        (Operation::Bcast, _) => {
+            let data = (rank == 0).then(|| fresh(comm, bytes, contents));
+            let data = comm.bcast(0, data).await?;
+            if rank != 0 {
+                contents.consume(0, 0..bytes, &data);
+            }
+        }
+        (Operation::Scatter, _) => {
+            let parts = (rank == 0).then(|| fresh(comm, bytes * size, contents).split_even(size));
+            contents.consume(0, my_block, &comm.scatter(0, parts).await?);
+        }
+        (Operation::Gather, _) => {
+            let mine = fresh(comm, bytes, contents);
+            for (from, part) in comm.gather(0, mine).await?.iter().flatten().enumerate() {
+                contents.consume(from, 0..bytes, part);
+            }
+        }
+        (Operation::Allgather, _) => {
+            let mine = fresh(comm, bytes, contents);
+            for (from, part) in comm.allgather(mine).await?.iter().enumerate() {
+                contents.consume(from, 0..bytes, part);
+            }
+        }
+        (Operation::Allreduce, _) => {
+            let len = bytes / size_of::<f64>();
+            let mut terms = comm.buffer::<f64>(len);
+            contents.produce_terms(rank, &mut terms);
+            contents.consume_sums(size, len, &comm.allreduce(terms, Sum).await?);
+        }
+        (Operation::Alltoallv, _) => {
+            let parts = fresh(comm, bytes * size, contents).split_even(size);
+            for (from, part) in comm.alltoallv(parts).await?.iter().enumerate() {
+                contents.consume(from, my_block.clone(), part);
+            }
+        }
+    }
+    Ok(())
+}
+
+/// A pooled buffer, newly written.
+fn fresh(comm: &Comm, bytes: usize, contents: &mut impl Contents) -> Buffer<u8> {
+    let mut data = comm.buffer(bytes);
+    contents.produce(comm.rank(), &mut data);
+    data.freeze()
+}
+
+async fn send_parcel(
+    comm: &Comm,
+    to: usize,
+    bytes: usize,
+    contents: &mut impl Contents,
+) -> Result<()> {
+    let sender = comm.rank() as u64;
+    let mut parcel = Parcel { sender, label: "pingpong".into(), contents: vec![0; bytes] };
+    contents.produce(comm.rank(), &mut parcel.contents);
+    comm.send(to, DATA, comm.value(&parcel)?).await
+}
+
+async fn receive_parcel(
+    comm: &Comm,
+    from: usize,
+    bytes: usize,
+    contents: &mut impl Contents,
+) -> Result<()> {
+    let parcel = comm.recv::<Value<Parcel>>(from, DATA).await?.data;
+    contents.consume(parcel.sender.to_native() as usize, 0..bytes, &parcel.contents);
+    Ok(())
+}

@@ -1,0 +1,138 @@
+//! Times one operation by the method of `peers/mpi_bench.c`, so that the two can be compared.
+//!
+//! The time of an operation is the median over seven batches, each closed by a barrier and timed on
+//! its slowest rank. Senders write their data afresh and receivers read each cache line, as in a
+//! real program, so a link that passes a reference still pays for the memory traffic.
+//!
+//! ```
+//! use rankwire::Local;
+//! use rankwire_workloads::bench::{self, Operation};
+//!
+//! let times = Local::new(2)
+//!     .run(async |mut world| Ok(bench::measure(&mut world, Operation::Bcast, 1024).await?))?;
+//! println!("{:.2} us", times[0].microseconds());
+//! # Ok::<(), rankwire::Error>(())
+//! ```
+
+mod calls;
+mod contents;
+mod operation;
+
+use std::time::Instant;
+
+use rankwire::{Comm, op::Max};
+use tracing::{Instrument, info_span};
+
+use calls::call;
+use contents::{Checked, Touched};
+pub use operation::Operation;
+
+const BATCHES: usize = 7;
+const BATCH_SECONDS: f64 = 0.05;
+
+/// Why a measurement failed.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The name is not that of an [`Operation`].
+    #[error("there is no operation `{0}`")]
+    UnknownOperation(String),
+    /// The operation is between two ranks, and the communicator has one.
+    #[error("{0} needs at least 2 ranks; try -n 2")]
+    Alone(Operation),
+    /// A rank would need more memory for one call than the host has.
+    #[error("{operation} of {bytes} bytes needs more memory than this host has")]
+    #[non_exhaustive]
+    TooLarge {
+        /// What was asked for.
+        operation: Operation,
+        /// The size that was asked for.
+        bytes: usize,
+    },
+    /// The operation gave a wrong result.
+    #[error("{operation} delivered wrong data to rank {rank}")]
+    #[non_exhaustive]
+    WrongData {
+        /// What was measured.
+        operation: Operation,
+        /// The rank that noticed.
+        rank: usize,
+    },
+    /// Communication failed.
+    #[error(transparent)]
+    Comm(#[from] rankwire::Error),
+}
+
+/// How long one operation took.
+#[derive(Clone, Copy, Debug)]
+pub struct Measurement {
+    microseconds: f64,
+}
+
+impl Measurement {
+    /// The time of one operation: half a round trip for a pingpong, one message for a stream.
+    pub fn microseconds(&self) -> f64 {
+        self.microseconds
+    }
+}
+
+/// Times `operation`, then runs it once more and checks every byte. All ranks call this and get the
+/// same answer.
+///
+/// `bytes` is the message for the pingpongs, stream, bcast and allreduce, and one rank's block for
+/// scatter, gather, allgather and alltoallv.
+pub async fn measure(
+    comm: &mut Comm,
+    operation: Operation,
+    bytes: usize,
+) -> Result<Measurement, Error> {
+    let pairwise = [Operation::Pingpong, Operation::PingpongValue, Operation::Stream];
+    if comm.size() < 2 && pairwise.contains(&operation) {
+        return Err(Error::Alone(operation));
+    }
+    if !crate::host::could_hold(bytes as u128 * operation.blocks(comm.size()) as u128) {
+        return Err(Error::TooLarge { operation, bytes });
+    }
+
+    let calls = calibrate(comm, operation, bytes).instrument(info_span!("calibrate")).await?;
+    let mut seconds = [0.0; BATCHES];
+    for slot in &mut seconds {
+        *slot = batch(comm, operation, bytes, calls).instrument(info_span!("batch", calls)).await?;
+    }
+    seconds.sort_by(f64::total_cmp);
+
+    let mut checked = Checked::default();
+    call(comm, operation, bytes, &mut checked).instrument(info_span!("check")).await?;
+    if checked.wrong {
+        return Err(Error::WrongData { operation, rank: comm.rank() });
+    }
+    let operations = calls * operation.per_call();
+    Ok(Measurement { microseconds: seconds[BATCHES / 2] * 1e6 / operations as f64 })
+}
+
+/// Warms the links up and finds how many calls fill a batch.
+async fn calibrate(comm: &mut Comm, operation: Operation, bytes: usize) -> rankwire::Result<usize> {
+    let mut calls = 1;
+    batch(comm, operation, bytes, calls).await?;
+    while batch(comm, operation, bytes, calls).await? < BATCH_SECONDS {
+        calls *= 2;
+    }
+    Ok(calls)
+}
+
+/// The seconds that the slowest rank takes for `calls` calls.
+async fn batch(
+    comm: &mut Comm,
+    operation: Operation,
+    bytes: usize,
+    calls: usize,
+) -> rankwire::Result<f64> {
+    let mut contents = Touched::default();
+    comm.barrier().await?;
+    let start = Instant::now();
+    for _ in 0..calls {
+        call(comm, operation, bytes, &mut contents).await?;
+    }
+    comm.barrier().await?;
+    comm.allreduce_one(start.elapsed().as_secs_f64(), Max).await
+}

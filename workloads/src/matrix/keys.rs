@@ -1,0 +1,154 @@
+//! The extremes of a block of binary elements.
+//!
+//! Every element maps to a key: a signed integer of its own width, such that the wanted extreme has
+//! the greatest key and a NaN a greater one still. So one vectorised maximum serves all types and
+//! both directions, and ranks combine their results with the built-in `Max`.
+
+use std::ops::{BitAnd, BitXor};
+
+use multiversion::multiversion;
+
+use super::blocks::Tile;
+use crate::table::{
+    Number,
+    npy::{Element, Kind},
+};
+
+/// A signed integer as wide as an element.
+pub(super) trait Key:
+    rankwire::Element + Ord + Into<i64> + BitAnd<Output = Self> + BitXor<Output = Self>
+{
+    const MIN: Self;
+    const MAX: Self;
+
+    fn truncate(wide: i64) -> Self;
+    fn swap_bytes(self) -> Self;
+}
+
+macro_rules! keys {
+    ($($key:ty),*) => {$(
+        impl Key for $key {
+            const MIN: Self = Self::MIN;
+            const MAX: Self = Self::MAX;
+
+            fn truncate(wide: i64) -> Self {
+                wide as Self
+            }
+
+            #[inline(always)]
+            fn swap_bytes(self) -> Self {
+                Self::swap_bytes(self)
+            }
+        }
+    )*};
+}
+keys!(i8, i16, i32, i64);
+
+/// The mapping between elements and keys.
+#[derive(Clone, Copy)]
+pub(super) struct Order<K> {
+    element: Element,
+    /// The bits to flip in every element.
+    flip: K,
+    /// A float's bits below the sign, which count the other way if it is negative.
+    magnitude: K,
+    infinity: K,
+}
+
+impl<K: Key> Order<K> {
+    /// The order in which the maximum has the greatest key.
+    pub fn ascending(element: Element) -> Self {
+        let zero = K::zeroed();
+        let infinity = K::truncate(match element.size {
+            2 => 0x7c00,
+            4 => f32::INFINITY.to_bits().into(),
+            _ => f64::INFINITY.to_bits() as i64,
+        });
+        match element.kind {
+            Kind::Signed => Self { element, flip: zero, magnitude: zero, infinity: zero },
+            Kind::Unsigned => Self { element, flip: K::MIN, magnitude: zero, infinity: zero },
+            Kind::Float => Self { element, flip: zero, magnitude: K::MAX, infinity },
+        }
+    }
+
+    /// The order in which the minimum has it.
+    pub fn descending(element: Element) -> Self {
+        let ascending = Self::ascending(element);
+        Self { flip: ascending.flip ^ K::truncate(-1), ..ascending }
+    }
+
+    #[inline(always)]
+    fn mirror(&self, bits: K) -> K {
+        bits ^ if bits < K::zeroed() { self.magnitude } else { K::zeroed() }
+    }
+
+    #[inline(always)]
+    fn key(&self, bits: K) -> K {
+        if bits & self.magnitude > self.infinity { K::MAX } else { self.mirror(bits) ^ self.flip }
+    }
+
+    pub fn number(&self, key: i64) -> Number {
+        self.element.number(self.mirror(K::truncate(key) ^ self.flip).into())
+    }
+}
+
+/// The greatest keys so far along one axis of a block. They grow as tiles arrive, so a header that
+/// claims too much costs no memory.
+pub(super) struct Maxima<K> {
+    /// `None` if they are not wanted.
+    pub order: Option<Order<K>>,
+    keys: Vec<K>,
+}
+
+impl<K: Key> Maxima<K> {
+    pub fn new(order: Option<Order<K>>) -> Self {
+        Self { order, keys: Vec::new() }
+    }
+
+    /// Takes the maximum of each of the tile's lines.
+    pub fn along(&mut self, tile: &Tile, elements: &[K]) {
+        if let Some(order) = self.order {
+            along(order, elements, tile.width, self.at(tile.line, elements.len() / tile.width));
+        }
+    }
+
+    /// Takes the maximum across the tile's lines, at each place in them.
+    pub fn across(&mut self, tile: &Tile, elements: &[K]) {
+        if let Some(order) = self.order {
+            across(order, elements, self.at(tile.column, tile.width));
+        }
+    }
+
+    fn at(&mut self, start: usize, len: usize) -> &mut [K] {
+        self.keys.resize(self.keys.len().max(start + len), K::MIN);
+        &mut self.keys[start..start + len]
+    }
+
+    /// The keys of a block that is `len` long on this axis, even if it is empty on the other.
+    pub fn finish(mut self, len: usize) -> Vec<i64> {
+        self.keys.resize(len, K::MIN);
+        self.keys.into_iter().map(Into::into).collect()
+    }
+}
+
+#[multiversion(targets("x86_64+avx2"))]
+fn along<K: Key>(order: Order<K>, elements: &[K], width: usize, maxima: &mut [K]) {
+    for (line, maximum) in elements.chunks_exact(width).zip(maxima) {
+        *maximum = line.iter().fold(*maximum, |maximum, &bits| maximum.max(order.key(bits)));
+    }
+}
+
+#[multiversion(targets("x86_64+avx2"))]
+fn across<K: Key>(order: Order<K>, elements: &[K], maxima: &mut [K]) {
+    for line in elements.chunks_exact(maxima.len()) {
+        for (maximum, &bits) in maxima.iter_mut().zip(line) {
+            *maximum = order.key(bits).max(*maximum);
+        }
+    }
+}
+
+/// Turns elements of the other byte order into this machine's.
+#[multiversion(targets("x86_64+avx2"))]
+pub(super) fn swap_bytes<K: Key>(elements: &mut [K]) {
+    elements.iter_mut().for_each(|element| *element = element.swap_bytes());
+}

@@ -1,0 +1,184 @@
+//! The maximum of each row and the minimum of each column of a matrix, in one pass.
+//!
+//! Ranks read their shares a cache-sized piece at a time, so memory holds little but the results.
+//! Those are NumPy's: a NaN makes its row's maximum and its column's minimum NaN. Integers stay
+//! exact, even among floats.
+//!
+//! ```
+//! use rankwire::Local;
+//! use rankwire_workloads::{matrix::{self, Wanted}, table::Input};
+//!
+//! let results = Local::new(3).run(async |mut world| {
+//!     let input = Input::stream("example", &b"a,b,c\n1,5,3\n4,2,6\n"[..]);
+//!     Ok(matrix::of_table(&mut world, input, Wanted::Both).await?)
+//! })?;
+//! let extremes = results[0].as_ref().expect("rank 0 has the result");
+//! assert_eq!(format!("{:?}", extremes.row_max()), "Some([5, 6])");
+//! assert_eq!(format!("{:?}", extremes.col_min()), "Some([1, 2, 3])");
+//! # Ok::<(), rankwire::Error>(())
+//! ```
+
+mod array;
+mod blocks;
+mod keys;
+mod text;
+
+use std::{fs::File, path::Path};
+
+use rankwire::{Buffer, Comm, op};
+use tracing::{Instrument, info_span};
+
+use crate::table::{self, Body, Fault, Format, Input, Number, Stream};
+
+/// Which results to compute.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Wanted {
+    /// The maximum of each row.
+    RowMax,
+    /// The minimum of each column.
+    ColMin,
+    /// Both.
+    Both,
+}
+
+impl Wanted {
+    fn rows(self) -> bool {
+        self != Self::ColMin
+    }
+
+    fn columns(self) -> bool {
+        self != Self::RowMax
+    }
+}
+
+/// The results that were wanted.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Extremes {
+    /// Empty unless wanted, as a matrix has at least one row and one column.
+    row_max: Vec<Number>,
+    col_min: Vec<Number>,
+    columns: u64,
+}
+
+impl Extremes {
+    /// The maximum of each row, if that was wanted.
+    pub fn row_max(&self) -> Option<&[Number]> {
+        Some(&self.row_max[..]).filter(|maxima| !maxima.is_empty())
+    }
+
+    /// The minimum of each column, if that was wanted.
+    pub fn col_min(&self) -> Option<&[Number]> {
+        Some(&self.col_min[..]).filter(|minima| !minima.is_empty())
+    }
+}
+
+/// Why the matrix could not be reduced.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The input cannot be read. All ranks get the same error: the first in the file.
+    #[error(transparent)]
+    Input(#[from] table::Error),
+    /// Communication failed.
+    #[error(transparent)]
+    Comm(#[from] rankwire::Error),
+}
+
+/// Reduces one table. All ranks call this; rank 0 gets the result and the others `None`.
+///
+/// Each rank reads its own share of an [`Input::file`]. An [`Input::stream`] is read by rank 0 and
+/// dealt out, and the other ranks' streams are not touched.
+pub async fn of_table(
+    comm: &mut Comm,
+    input: Input,
+    wanted: Wanted,
+) -> Result<Option<Extremes>, Error> {
+    let (name, path) = (input.name.clone(), input.path().map(Path::to_owned));
+    let opened = info_span!("open").in_scope(|| (comm.rank() == 0).then(|| input.open()));
+    let (format, stream) = together(comm, &name, opened.transpose()).await?.unzip();
+    let format = format.map(|format| comm.value(&format)).transpose()?;
+    let Format { body, len } = comm.bcast(0, format).await?.deserialize()?;
+
+    let bytes = match path.zip(len) {
+        Some((path, len)) => {
+            let file = open_same(&path, len, comm.rank());
+            Bytes::Shared(together(comm, &name, file).await?, len)
+        }
+        None => Bytes::Dealt(stream),
+    };
+    match body {
+        Body::Npy(array) => array::reduce(comm, &name, &array, bytes, wanted).await,
+        Body::Text(layout) => text::reduce(comm, &name, &layout, bytes, wanted).await,
+    }
+}
+
+/// Reduces the matrix that the ranks' own tables form, one below the other in rank order.
+pub async fn of_bands(
+    comm: &mut Comm,
+    input: Input,
+    wanted: Wanted,
+) -> Result<Option<Extremes>, Error> {
+    let name = input.name.clone();
+    let mut alone = comm.split(comm.rank(), 0).await?;
+    let band = match of_table(&mut alone, input, wanted).await {
+        Err(Error::Input(error)) => Err(error),
+        other => Ok(other?.expect("a lone rank is rank 0")),
+    };
+    let band = first_error(comm, band).await?;
+
+    let columns = comm.allgather([band.columns]).await?[0][0];
+    let same = (band.columns == columns).then_some(()).ok_or_else(|| {
+        format!("it has {} columns where rank 0's file has {columns}", band.columns).into()
+    });
+    together(comm, &name, same).await?;
+    let row_max = comm.gather(0, band.row_max);
+    let col_min = comm.reduce(0, band.col_min, op::from_fn(Number::min));
+    let combined = async { Ok::<_, Error>(row_max.await?.zip(col_min.await?)) };
+    Ok(combined.instrument(info_span!("combine")).await?.map(|(bands, col_min)| Extremes {
+        row_max: bands.iter().flat_map(|band| band.iter().copied()).collect(),
+        col_min: col_min.to_vec(),
+        columns,
+    }))
+}
+
+/// Reduces a made-up matrix of 64-bit integers, of which each rank makes its own block:
+/// `A[i][j] = (i * columns + j) * 2654435761 mod 2^32`.
+pub async fn of_generated(
+    comm: &mut Comm,
+    rows: u64,
+    columns: u64,
+    wanted: Wanted,
+) -> Result<Option<Extremes>, Error> {
+    array::reduce_generated(comm, rows, columns, wanted).await
+}
+
+/// How a rank comes by its share of a file.
+enum Bytes {
+    /// It reads the file, which has this length.
+    Shared(File, u64),
+    /// Rank 0, which has the stream, sends it.
+    Dealt(Option<Stream>),
+}
+
+fn open_same(path: &Path, len: u64, rank: usize) -> Result<File, Fault> {
+    let file = File::open(path).map_err(|error| format!("rank {rank} cannot open it: {error}"))?;
+    if file.metadata()?.len() != len {
+        return Err(format!("rank {rank} and rank 0 see different files by this name").into());
+    }
+    Ok(file)
+}
+
+/// Lets all ranks go on, or fails them all with the fault of the lowest rank that has one.
+async fn together<T>(comm: &mut Comm, name: &str, mine: Result<T, Fault>) -> Result<T, Error> {
+    first_error(comm, mine.map_err(|fault| fault.of(name))).await
+}
+
+async fn first_error<T>(comm: &mut Comm, mine: Result<T, table::Error>) -> Result<T, Error> {
+    let text = mine.as_ref().err().map(ToString::to_string).unwrap_or_default();
+    let texts: Vec<Buffer<u8>> = comm.allgather(text.into_bytes()).await?;
+    match texts.iter().find(|text| !text.is_empty()) {
+        Some(text) => Err(table::Error(String::from_utf8_lossy(text).into_owned()).into()),
+        None => Ok(mine?),
+    }
+}

@@ -1,0 +1,195 @@
+//! A matrix as text, where the work is the parsing and is shared by bytes.
+//!
+//! A rank scans stretches of the file, which may begin and end within a row. Rank 0 gathers what
+//! they found in the file's order, joins the rows that were cut, and checks the widths. Column
+//! minima stay with their ranks until the end.
+
+use std::{
+    fs::File,
+    io::{Read, Seek, SeekFrom},
+};
+
+use rankwire::{Buffer, Comm, op};
+use tracing::{Instrument, info_span};
+
+use super::{Bytes, Error, Extremes, Wanted, together};
+use crate::table::{
+    Fault, Number, Stream,
+    text::{Layout, Pieces, Rows, Scan, Scanner, Tally, share_of},
+};
+
+pub(super) async fn reduce(
+    comm: &mut Comm,
+    name: &str,
+    layout: &Layout,
+    bytes: Bytes,
+    wanted: Wanted,
+) -> Result<Option<Extremes>, Error> {
+    let mut mine = Partial::new(wanted);
+    let mut all = Joined::new(layout);
+    match bytes {
+        Bytes::Shared(file, len) => {
+            let scan =
+                info_span!("scan").in_scope(|| scan_share(comm, file, len, layout, &mut mine));
+            let scan = together(comm, name, scan).await?;
+            all.gather(comm, scan, &mut mine).await?;
+        }
+        Bytes::Dealt(stream) => {
+            scan_dealt(comm, stream, layout, &mut mine, &mut all)
+                .instrument(info_span!("scan"))
+                .await?;
+        }
+    }
+
+    let combine = async {
+        let tally = (comm.rank() == 0).then(|| all.tally.and_then(Tally::finish)).transpose();
+        let columns = together(comm, name, tally).await?;
+        let columns = comm.bcast(0, columns.map(|columns| Buffer::from(vec![columns]))).await?[0];
+        // A rank may have seen only some of the columns, or none.
+        mine.col_min.resize(if wanted.columns() { columns } else { 0 }, Number::HIGHEST);
+        let col_min = comm.reduce(0, mine.col_min, op::from_fn(Number::min)).await?;
+        let (row_max, columns) = (all.row_max, columns as u64);
+        Ok(col_min.map(|col_min| Extremes { row_max, col_min: col_min.to_vec(), columns }))
+    };
+    combine.instrument(info_span!("combine")).await
+}
+
+/// Scans this rank's own range of a file.
+fn scan_share(
+    comm: &Comm,
+    mut file: File,
+    len: u64,
+    layout: &Layout,
+    mine: &mut Partial,
+) -> Result<Scan, Fault> {
+    let (range, column) = share_of(&file, len, layout, comm.rank(), comm.size())?;
+    file.seek(SeekFrom::Start(range.start))?;
+    let ends_table = range.end == len && !range.is_empty();
+    let mut pieces = Pieces::new(file.take(range.end - range.start), layout.dialect, ends_table);
+    let mut scanner = Scanner::new(layout.dialect, column);
+    while let piece @ [_, ..] = pieces.next()?
+        && scanner.feed(piece, mine)
+    {}
+    Ok(scanner.finish())
+}
+
+/// Scans a stream that rank 0 deals out in rounds, a piece to each rank, until its end or a fault.
+async fn scan_dealt(
+    comm: &mut Comm,
+    stream: Option<Stream>,
+    layout: &Layout,
+    mine: &mut Partial,
+    all: &mut Joined,
+) -> rankwire::Result<()> {
+    let mut dealer = stream.map(|stream| (Pieces::new(stream, layout.dialect, true), 0));
+    loop {
+        let (mut columns, mut texts) = (Vec::new(), Vec::new());
+        if let Some((pieces, column)) = &mut dealer {
+            while texts.len() < comm.size() {
+                let piece = match all.tally.is_ok().then(|| pieces.next()) {
+                    Some(Ok(piece)) => piece,
+                    Some(Err(error)) => {
+                        all.tally = Err(error.into());
+                        &[]
+                    }
+                    None => &[],
+                };
+                let mut text = comm.buffer(piece.len());
+                text.copy_from_slice(piece);
+                texts.push(text.freeze());
+                columns.push(*column);
+                *column = layout.dialect.column_after(*column, piece);
+            }
+            if texts[0].is_empty() {
+                columns.clear();
+            }
+        }
+
+        // The column at which each rank's piece begins, or none if there are no more pieces.
+        let columns = comm.bcast(0, dealer.is_some().then(|| Buffer::from(columns))).await?;
+        let Some(&column) = columns.get(comm.rank()) else { return Ok(()) };
+        let text = comm.scatter(0, dealer.is_some().then_some(texts)).await?;
+        let mut scanner = Scanner::new(layout.dialect, column);
+        scanner.feed(&text, mine);
+        all.gather(comm, scanner.finish(), mine).await?;
+    }
+}
+
+/// What one rank has found.
+struct Partial {
+    wanted: Wanted,
+    /// Of the rows that ended in the current stretch.
+    row_max: Vec<Number>,
+    /// Of the row that has not ended.
+    open_row: Number,
+    col_min: Vec<Number>,
+}
+
+impl Partial {
+    fn new(wanted: Wanted) -> Self {
+        Self { wanted, row_max: Vec::new(), open_row: Number::LOWEST, col_min: Vec::new() }
+    }
+}
+
+impl Rows for Partial {
+    type Cell = Number;
+
+    #[inline(always)]
+    fn cell(&mut self, column: usize, cell: Number) {
+        self.open_row = self.open_row.max(cell);
+        if let Some(minimum) = self.col_min.get_mut(column) {
+            *minimum = (*minimum).min(cell);
+        } else if self.wanted.columns() {
+            self.col_min.resize(column, Number::HIGHEST);
+            self.col_min.push(cell);
+        }
+    }
+
+    #[inline]
+    fn end_row(&mut self) {
+        let maximum = std::mem::replace(&mut self.open_row, Number::LOWEST);
+        if self.wanted.rows() {
+            self.row_max.push(maximum);
+        }
+    }
+}
+
+/// What rank 0 knows of the file so far.
+struct Joined {
+    tally: Result<Tally, Fault>,
+    row_max: Vec<Number>,
+    open_row: Number,
+}
+
+impl Joined {
+    fn new(layout: &Layout) -> Self {
+        Self { tally: Ok(Tally::new(layout)), row_max: Vec::new(), open_row: Number::LOWEST }
+    }
+
+    /// Appends the stretch that each rank has just scanned.
+    async fn gather(
+        &mut self,
+        comm: &mut Comm,
+        scan: Scan,
+        mine: &mut Partial,
+    ) -> rankwire::Result<()> {
+        // The open row travels as the last one.
+        let mut rows = std::mem::take(&mut mine.row_max);
+        rows.push(std::mem::replace(&mut mine.open_row, Number::LOWEST));
+        let scan = comm.value(&scan)?;
+        let (scans, rows) = (comm.gather(0, scan), comm.gather(0, rows));
+        let (Some(scans), Some(rows)) = (scans.await?, rows.await?) else { return Ok(()) };
+
+        for (scan, rows) in scans.iter().zip(rows) {
+            if let Ok(tally) = &mut self.tally
+                && let Err(fault) = tally.add(&scan.deserialize()?)
+            {
+                self.tally = Err(fault);
+            }
+            self.row_max.push(self.open_row.max(rows[0]));
+            self.row_max.extend_from_slice(&rows[1..]);
+            self.open_row = self.row_max.pop().expect("one was just pushed");
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,127 @@
+//! A three-point stencil on a ring of 64-bit integers: each step sets
+//! `A[i] = A[i-1] + A[i] + A[i+1]` from the previous step's values.
+//!
+//! ```
+//! use rankwire::Local;
+//! use rankwire_workloads::stencil::{self, Cells, Overflow};
+//!
+//! let results = Local::new(3).run(async |mut world| {
+//!     let whole = (world.rank() == 0).then(|| Cells::copy_of(&[1, 2, 3, 4, 5])).transpose()?;
+//!     let mut part = stencil::scatter(&mut world, whole).await?;
+//!     stencil::advance(&mut world, &mut part, 1, Overflow::Fail).await?;
+//!     Ok(stencil::gather(&mut world, part).await?)
+//! })?;
+//! assert_eq!(results[0].as_deref(), Some(&[8, 6, 9, 12, 10][..]));
+//! # Ok::<(), rankwire::Error>(())
+//! ```
+
+mod cells;
+mod deal;
+mod files;
+mod kernel;
+
+use rankwire::{Comm, op::Min};
+use tracing::{Instrument, info_span};
+
+pub use cells::Cells;
+pub use deal::{gather, scatter};
+
+use crate::table;
+
+/// The most steps taken between two exchanges, and so the deepest halo.
+const DEEPEST: usize = 120;
+
+/// What becomes of a sum that leaves 64 bits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Overflow {
+    /// All ranks get [`Error::Overflow`].
+    Fail,
+    /// It wraps round.
+    Wrap,
+}
+
+/// Why the stencil failed.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A sum left 64 bits.
+    #[error("a sum leaves 64 bits at step {step}; take fewer steps, or pass --wrap")]
+    #[non_exhaustive]
+    Overflow {
+        /// The first step at which one did, counted from 1.
+        step: u64,
+    },
+    /// The cells do not fit in memory.
+    #[error("{cells} cells do not fit in this host's memory")]
+    #[non_exhaustive]
+    TooLarge {
+        /// How many were asked for.
+        cells: usize,
+    },
+    /// The input cannot be read.
+    #[error(transparent)]
+    Input(#[from] table::Error),
+    /// Communication failed.
+    #[error(transparent)]
+    Comm(#[from] rankwire::Error),
+}
+
+/// Takes `steps` steps on the ring that the ranks' parts form in rank order. All ranks call this
+/// with the same `steps` and `overflow`.
+///
+/// Parts may have any length, 0 included. After an error their values are unspecified.
+pub async fn advance(
+    comm: &mut Comm,
+    part: &mut [i64],
+    steps: u64,
+    overflow: Overflow,
+) -> Result<(), Error> {
+    let lengths = comm.allgather([part.len()]).await?;
+    let holders: Vec<usize> = (0..comm.size()).filter(|&rank| lengths[rank][0] > 0).collect();
+    // A halo comes from one neighbour, so it is no deeper than the shortest part.
+    let Some(shortest) = holders.iter().map(|&rank| lengths[rank][0]).min() else { return Ok(()) };
+
+    let mut failed = None;
+    if let Some(mut holders) = comm.subset(&holders).await? {
+        failed = step_ring(&mut holders, part, steps, shortest.min(DEEPEST), overflow).await?;
+    }
+    // Ranks without cells have yet to hear of an overflow.
+    match first(comm, failed).await? {
+        Some(step) => Err(Error::Overflow { step }),
+        None => Ok(()),
+    }
+}
+
+/// Exchanges halos `depth` cells deep, takes `depth` steps, and repeats. Gives the step that
+/// overflowed, if one did.
+async fn step_ring(
+    comm: &mut Comm,
+    part: &mut [i64],
+    steps: u64,
+    depth: usize,
+    overflow: Overflow,
+) -> rankwire::Result<Option<u64>> {
+    let mut ring = comm.grid([comm.size()], [true]).await?;
+    for done in (0..steps).step_by(depth) {
+        let depth = (steps - done).min(depth as u64) as usize;
+        let exchange = ring.exchange(0, &part[..depth], &part[part.len() - depth..]);
+        let halo = exchange.instrument(info_span!("halo", depth)).await?;
+        let (lower, upper) = halo.lower.zip(halo.upper).expect("a ring has no open edge");
+
+        let failed = info_span!("steps", done, depth)
+            .in_scope(|| kernel::advance(&lower, part, &upper, overflow));
+        if overflow == Overflow::Fail
+            && let Some(step) = first(comm, failed.map(|step| done + step as u64)).await?
+        {
+            return Ok(Some(step));
+        }
+    }
+    Ok(None)
+}
+
+/// The earliest of the ranks' steps.
+async fn first(comm: &mut Comm, step: Option<u64>) -> rankwire::Result<Option<u64>> {
+    let step = comm.allreduce_one(step.unwrap_or(u64::MAX), Min).await?;
+    Ok((step != u64::MAX).then_some(step))
+}
