@@ -3,7 +3,8 @@
 use std::fs;
 
 use super::{HEAD, Lab};
-use crate::scene::Launch;
+use crate::failure::{program, report_in};
+use crate::scene::{Launch, wait_until};
 
 /// Drops what arrives over the lab's network and matches `rule`.
 pub fn firewall(rule: &str) -> String {
@@ -67,5 +68,31 @@ fn a_firewall_is_named_and_its_open_range_serves_two_jobs_at_once() {
     lab.rankwire("check", flags).finish().expect(0);
     for job in [(); 2].map(|()| lab.rankwire("sort", &format!("{flags} in")).start()) {
         assert!(job.finish().expect(0).out == sorted);
+    }
+}
+
+#[test]
+#[ignore = "needs root and sshd; run .ci/lab"]
+fn the_majority_carries_on_when_a_host_is_cut_off() {
+    let program = program(async |mut world| {
+        report_in(&mut world).await?;
+        while world.barrier().await.is_ok() {
+            tokio::time::sleep(std::time::Duration::from_millis(20)).await;
+        }
+        let mut rest = world.shrink().await?;
+        println!("{} carry on", rest.allreduce_one(1, rankwire::op::Sum).await?);
+        Ok(())
+    });
+    let lab = Lab::up(3);
+    // With only UDP gone, the launcher still hears the two ranks there blame all the others.
+    for fault in ["loss 1 100", "cut 1"] {
+        let flags = "--hosts 'node[1-3]:2' --keep-going --peer-timeout 3";
+        let job = lab.rankwire("run", flags).args(&program).start();
+        job.pids(6);
+        lab.cluster(fault).finish().expect(0);
+        let ended = job.finish().expect(0).says("finished without ranks 0-1");
+        assert_eq!(ended.out.matches("4 carry on").count(), 4, "{}", ended.out);
+        wait_until("the hosts to be idle", || lab.is_idle());
+        lab.cluster("loss 1 0").finish().expect(0);
     }
 }

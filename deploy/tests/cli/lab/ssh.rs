@@ -141,3 +141,18 @@ fn nothing_outlives_a_signal_or_a_cut_link() {
     job.finish().expect(1).says("rank 2 (node3) was lost with its host: no answer for 3 s");
     wait_until("the hosts to be idle", || lab.is_idle());
 }
+
+#[test]
+#[ignore = "needs root and sshd; run .ci/lab"]
+fn the_users_aliases_and_a_busy_jump_host_work() {
+    let lab = Lab::up(4);
+    lab.second_sshd(4, "true", "-o MaxStartups=2");
+    let aliases = "Host inner*\nProxyJump node4:2222\nRequestTTY force\n\
+                   Host inner1\nHostName node1\nHost inner2\nHostName node2\n\
+                   Host inner3\nHostName node3\n";
+    let config = format!("{}/ssh_config", lab.shared());
+    fs::write(&config, fs::read_to_string(&config).unwrap() + aliases).unwrap();
+    let ended = lab.rankwire("run", "--hosts 'inner[1-3]' hostname").finish().expect(0);
+    assert_eq!(ended.sorted_lines(), ["node1", "node2", "node3"]);
+    wait_until("the hosts to be idle", || lab.is_idle());
+}
