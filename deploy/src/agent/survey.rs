@@ -147,7 +147,7 @@ fn interfaces(network: &[String]) -> anyhow::Result<Vec<Interface>> {
     let all = if_addrs::get_if_addrs().context("cannot list the interfaces")?;
     let chosen = |found: &&if_addrs::Interface| {
         let matches = |wanted: &String| {
-            let subnet = wanted.parse::<IpNet>().or(wanted.parse::<IpAddr>().map(IpNet::from));
+            let subnet = wanted.parse::<IpNet>();
             subnet.map_or(*wanted == found.name, |subnet| subnet.contains(&found.ip()))
         };
         if network.is_empty() { !found.is_loopback() } else { network.iter().any(matches) }

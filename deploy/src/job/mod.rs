@@ -18,7 +18,7 @@ pub use config::{Ssh, Tracing};
 pub use flags::{Bind, Flags, Ports};
 use flags::{MAX_RANKS, Seconds, Transport};
 pub use hosts::Host;
-pub use placement::ranges;
+use placement::ranges;
 
 use crate::Usage;
 

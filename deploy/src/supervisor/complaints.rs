@@ -1,78 +1,78 @@
 //! Decides who must go when ranks give each other up.
 //!
 //! A complaint shows only that two ranks cannot talk: a rank that is cut off blames everyone else.
-//! So complaints are collected for a moment, and then ranks are expelled until no two that remain
-//! are at odds. First goes one that does not answer the launcher either, then the one at odds with
-//! the most others, then one that complains of a rank which has no complaint of it.
+//! Ranks pass a loss on to those they still reach, and each of them complains too, so complaints
+//! are votes. Ranks are expelled until no two that remain are at odds:
+//!
+//! 1. an accused rank that does not answer the launcher either;
+//! 2. a rank that a strict majority accuses;
+//! 3. after a longer wait, a complainer that the majority has not backed.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use super::rank::Rank;
-use crate::protocol::Exit;
 
-/// How long after a first complaint the others have to come in.
-const HEARING: Duration = Duration::from_millis(800);
+/// How long after a first complaint the accused has to answer.
+const ANSWER: Duration = Duration::from_millis(800);
+/// How long the others have to back it.
+const BACKING: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub struct Complaints {
-    /// What was said, by complainer and accused. Settled ones stay, as evidence for the next.
-    said: BTreeMap<(usize, usize), String>,
-    /// When the open hearing ends.
-    until: Option<Instant>,
+    /// What was said, by accused and then by complainer.
+    said: BTreeMap<usize, BTreeMap<usize, String>>,
+    /// When the present hearing began.
+    since: Option<Instant>,
     /// Who has spoken to the launcher during it.
     awake: BTreeSet<usize>,
 }
 
 impl Complaints {
-    /// Notes a complaint, and says whether it opens a hearing.
+    /// Notes a complaint, and says whether it begins a hearing. Each newly accused rank does.
     pub fn add(&mut self, now: Instant, from: usize, about: usize, cause: String) -> bool {
-        self.said.insert((from, about), cause);
-        let opens = self.until.is_none();
-        if opens {
-            self.until = Some(now + HEARING);
+        let begins = !self.said.contains_key(&about);
+        self.said.entry(about).or_default().insert(from, cause);
+        if begins {
+            self.since = Some(now);
             self.awake = BTreeSet::from([from]);
         }
-        opens
+        begins
     }
 
     pub fn heard_from(&mut self, rank: usize) {
-        if self.until.is_some() {
+        if self.since.is_some() {
             self.awake.insert(rank);
         }
     }
 
-    /// The next rank to expel and why, once the hearing or the job is over.
+    /// The next rank to expel and why. When the job is `over`, there is no more to wait for.
     pub fn culprit(&mut self, now: Instant, over: bool, ranks: &[Rank]) -> Option<(usize, String)> {
-        self.until.filter(|&until| over || until <= now)?;
-        let mut foes = BTreeMap::<usize, BTreeSet<usize>>::new();
-        for &(from, about) in self.said.keys() {
-            foes.entry(from).or_default().insert(about);
-            foes.entry(about).or_default().insert(from);
+        let waited = if over { BACKING } else { now.saturating_duration_since(self.since?) };
+        if waited < ANSWER {
+            return None;
         }
-        let silent = |rank: usize| ranks[rank].is_running() && !self.awake.contains(&rank);
-        // A rank that has since died is believed only of one that is silent.
-        let open = self.said.iter().filter(|&(&(from, about), _)| {
-            ranks[about].is_party() && (ranks[from].is_party() || silent(about))
-        });
-        let suspects = open.flat_map(|(&(from, about), cause)| {
-            let weigh = |rank: usize, complains: bool| {
-                let unfinished = ranks[rank].exit != Some(Exit::Status(0));
-                (!complains && silent(rank), foes[&rank].len(), unfinished, complains)
-            };
-            [(weigh(from, true), from, about, cause), (weigh(about, false), about, from, cause)]
-        });
-        let Some(((silent, _, _, complains), rank, other, cause)) = suspects.max() else {
-            self.until = None;
+        self.said.retain(|&about, _| ranks[about].is_party());
+        let silent = |about: usize| ranks[about].is_running() && !self.awake.contains(&about);
+        if let Some((&about, causes)) = self.said.iter().find(|(about, _)| silent(**about)) {
+            return Some((about, causes.values().next()?.clone()));
+        }
+
+        for causes in self.said.values_mut() {
+            causes.retain(|&from, _| ranks[from].is_party());
+        }
+        self.said.retain(|_, causes| !causes.is_empty());
+        let Some((&about, causes)) = self.said.iter().max_by_key(|(_, causes)| causes.len()) else {
+            self.since = None;
             return None;
         };
-        let other = &ranks[other];
-        let advice = "Is UDP blocked? Try: rankwire check";
-        let cause = match (silent, complains) {
-            (true, _) => cause.clone(),
-            (_, true) => format!("is cut off: {other} {cause}. {advice}"),
-            (_, false) => format!("is cut off: to {other} it {cause}. {advice}"),
-        };
-        Some((rank, cause))
+        if 2 * causes.len() > ranks.iter().filter(|rank| rank.is_party()).count() {
+            let cause = causes.values().next()?;
+            return Some((about, format!("is cut off from the other ranks: it {cause}")));
+        }
+        let (&about, causes) = self.said.iter().min_by_key(|(_, causes)| causes.len())?;
+        let (&from, cause) = causes.last_key_value()?;
+        (waited >= BACKING)
+            .then(|| (from, format!("lost touch with {}, which {cause}", ranks[about])))
     }
 }

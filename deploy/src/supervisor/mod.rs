@@ -14,11 +14,11 @@ use std::time::{Duration, Instant};
 use complaints::Complaints;
 use rank::{Rank, signal_name};
 use rankwire_runtime::control::{Notice, Order, VERSION};
+use rankwire_runtime::stall::list_ranks;
 use roster::Roster;
 use rustix::process::Signal;
 use stall::Stalls;
 
-use crate::job::ranges;
 use crate::protocol::Exit;
 
 /// How long the other ranks have to see a failure and end by themselves.
@@ -118,8 +118,9 @@ impl Supervisor {
                 self.fail(Verdict::failure(1, message));
             }
             Notice::Failed { message, after } => {
-                let follows = after.is_some() || self.abandoned.is_some();
-                self.ranks[rank].error = Some((message, follows));
+                // An abandoned rank only repeats the launcher's own reason.
+                let after = after.or(self.abandoned.as_ref().map(|_| rank));
+                self.ranks[rank].error = Some((message, after));
                 self.troubled.push(rank);
             }
             Notice::Abort { status } => {
@@ -274,7 +275,13 @@ impl Supervisor {
     fn first_cause(&self) -> Option<Verdict> {
         let root = self.troubled().find(|rank| !rank.only_followed()).map(Rank::verdict);
         let abandoned = || Some(Verdict::failure(1, self.abandoned.clone()?));
-        root.or_else(abandoned).or_else(|| self.troubled().next().map(Rank::verdict))
+        // An error that follows from a rank which did nothing wrong is where the chain begins.
+        let follows_failure = |rank: &&Rank| {
+            let after = rank.error.as_ref().and_then(|(_, after)| self.ranks.get((*after)?));
+            after.is_some_and(|after| after.status() != 0)
+        };
+        let earliest = || self.troubled().min_by_key(follows_failure).map(Rank::verdict);
+        root.or_else(abandoned).or_else(earliest)
     }
 
     fn conclude(&self) -> Verdict {
@@ -293,7 +300,7 @@ impl Supervisor {
             }
             None if lost.len() == self.ranks.len() => Verdict { message: None, ..cause },
             None => {
-                let message = format!("the job finished without {}", name_ranks(&lost));
+                let message = format!("the job finished without {}", list_ranks(lost));
                 Verdict { status: 0, message: Some(message) }
             }
         }
@@ -318,9 +325,4 @@ impl Supervisor {
     fn order(&mut self, to: Option<usize>, order: Order) {
         self.actions.push(Action::Order { to, order });
     }
-}
-
-/// `rank 3` or `ranks 0-2,5`.
-fn name_ranks(ranks: &[usize]) -> String {
-    format!("rank{} {}", if ranks.len() == 1 { "" } else { "s" }, ranges(ranks))
 }

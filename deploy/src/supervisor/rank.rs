@@ -14,8 +14,8 @@ pub struct Rank {
     /// Whether it has said hello, and so uses Rankwire.
     pub joined: bool,
     pub finished: bool,
-    /// The error that it reported, and whether that only followed from another rank's trouble.
-    pub error: Option<(String, bool)>,
+    /// The error that it reported, and the rank whose end that only followed from.
+    pub error: Option<(String, Option<usize>)>,
     pub exit: Option<Exit>,
     /// Why the job goes on without it, though it may still run. Its exit then counts for nothing.
     pub given_up: Option<String>,
@@ -31,7 +31,7 @@ impl Rank {
     }
 
     pub fn only_followed(&self) -> bool {
-        self.given_up.is_none() && matches!(self.error, Some((_, true)))
+        self.given_up.is_none() && matches!(self.error, Some((_, Some(_))))
     }
 
     /// Whether it can be blamed in a quarrel: it has not been given up, nor failed by itself.

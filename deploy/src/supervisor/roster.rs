@@ -3,9 +3,10 @@
 use std::time::{Duration, Instant};
 
 use rankwire_runtime::control::Order;
+use rankwire_runtime::random_secret;
+use rankwire_runtime::stall::list_ranks;
 use serde_json::Value;
 
-use super::name_ranks;
 use super::rank::Rank;
 
 /// A script may run several programs in turn, so after one roster the next can be collected.
@@ -45,7 +46,7 @@ impl Roster {
             let seconds = timeout.filter(|&timeout| waited >= timeout)?.as_secs_f64();
             let who = match missing.len() {
                 1 => ranks[first].to_string(),
-                _ => name_ranks(&missing),
+                _ => list_ranks(missing),
             };
             Err(format!(
                 "the job cannot start: {who} did not join within {seconds} s of the first. \
@@ -54,15 +55,9 @@ impl Roster {
         } else {
             self.formed = true;
             let cards = self.cards.iter_mut().filter_map(Option::take).collect();
-            let secret = format!("{:032x}{:032x}", random(), random());
-            Ok(Order::Roster { secret, cards })
+            Ok(Order::Roster { secret: random_secret(), cards })
         };
         self.since = None;
         Some(outcome)
     }
-}
-
-fn random() -> u128 {
-    let bytes = ring::rand::generate(&ring::rand::SystemRandom::new());
-    u128::from_le_bytes(bytes.expect("the kernel gives random bytes").expose())
 }

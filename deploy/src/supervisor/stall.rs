@@ -4,8 +4,8 @@ use std::fmt::Write;
 use std::time::{Duration, Instant};
 
 use rankwire_runtime::control::Waits;
+use rankwire_runtime::stall::{self, list_ranks};
 
-use super::name_ranks;
 use super::rank::Rank;
 
 /// For how long every rank must have been stalled before the launcher says so.
@@ -85,28 +85,20 @@ impl Stalls {
 }
 
 fn report(title: &str, waits: &[Option<Waits>], ranks: &[Rank]) -> String {
-    let mut text = format!("{title}:\n{}", render(waits).trim_end());
+    // The launcher knows better than the runtime why a rank has said nothing.
+    let known = stall::report(waits);
+    let known = known.lines().filter(|line| !line.ends_with(": did not answer"));
+    let mut text = known.fold(format!("{title}:"), |text, line| text + "\n" + line);
     let mut list = |what: &str, is: fn(&Rank) -> bool| {
         let those = (0..ranks.len()).filter(|&rank| waits[rank].is_none() && is(&ranks[rank]));
         let those: Vec<usize> = those.collect();
         if !those.is_empty() {
-            let _ = write!(text, "\n  {}: {what}", name_ranks(&those));
+            let _ = write!(text, "\n  {}: {what}", list_ranks(those));
         }
     };
     list("not joined yet", |rank| rank.is_running() && !rank.joined);
-    list("no answer; stopped or out of reach", |r| r.is_running() && r.joined && !r.finished);
+    list("did not answer; stopped or out of reach", |r| r.is_running() && r.joined && !r.finished);
     list("finished", |rank| rank.is_running() && rank.finished);
     list("gone", |rank| !rank.is_running());
     text
-}
-
-fn render(waits: &[Option<Waits>]) -> String {
-    let calls = |(rank, waits): (usize, &Option<Waits>)| {
-        let calls: Vec<_> = waits.as_ref()?.waits.iter().map(|wait| wait.call.as_str()).collect();
-        Some(format!(
-            "  rank {rank}: {}\n",
-            if calls.is_empty() { "busy".into() } else { calls.join(", ") }
-        ))
-    };
-    waits.iter().enumerate().filter_map(calls).collect()
 }

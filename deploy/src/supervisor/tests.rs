@@ -128,7 +128,7 @@ fn the_start_deadline_runs_from_the_first_hello_and_lists_the_missing() {
     assert_eq!(job.actions, []);
     job.pass(1);
     job.pass(1000);
-    assert!(job.verdict().1.contains("ranks 0,2-3 did not join within 3 s"));
+    assert!(job.verdict().1.contains("ranks 0, 2-3 did not join within 3 s"));
 }
 
 #[test]
@@ -146,7 +146,8 @@ fn the_first_cause_wins_even_when_its_effects_are_heard_first() {
 
 #[test]
 fn a_follow_on_error_is_printed_when_there_is_no_other() {
-    let mut job = Job::formed(2, Policy::default());
+    let mut job = Job::formed(3, Policy::default());
+    job.fails(2, "rank 0 is gone", Some(0));
     job.exits(1, Exit::Status(0));
     job.fails(0, "rank 1 left early", Some(1));
     assert_eq!(job.verdict(), (1, "rank 0 (h0) failed: rank 1 left early"));
@@ -208,18 +209,30 @@ fn a_complaint_outlives_the_rank_that_made_it() {
 
 #[test]
 fn a_cut_off_minority_cannot_condemn_the_majority() {
-    for answered in [false, true] {
+    // Each side has missed only its neighbour in the ring, and one side may not have noticed yet.
+    for (backed, wait) in [(false, 2000), (true, 800)] {
         let mut job = Job::formed(5, KEEP_GOING);
-        for (few, many) in [0, 1].into_iter().flat_map(|few| (2..5).map(move |many| (few, many))) {
-            job.complains(few, many);
-            job.waits(many, None);
-            if answered {
-                job.complains(many, few);
-            }
-        }
-        job.pass(800);
-        assert_eq!(job.expelled(), [1, 0]);
+        (0..2).for_each(|few| job.complains(few, 2));
+        (2..5).filter(|_| backed).for_each(|many| job.complains(many, 0));
+        (0..5).for_each(|rank| job.waits(rank, None));
+        job.pass(wait - 1);
+        assert!(job.expelled().is_empty());
+        job.pass(1);
+        assert_eq!(job.expelled(), if backed { &[0][..] } else { &[1, 0] });
+        job.pass(2000);
+        assert_eq!(job.expelled(), if backed { [0, 1] } else { [1, 0] });
     }
+}
+
+#[test]
+fn of_two_equal_sides_one_is_left_whole() {
+    let mut job = Job::formed(4, KEEP_GOING);
+    [(0, 2), (1, 2), (2, 0), (3, 0)]
+        .into_iter()
+        .for_each(|(from, about)| job.complains(from, about));
+    (0..4).for_each(|rank| job.waits(rank, None));
+    job.pass(2000);
+    assert_eq!(job.expelled(), [3, 2]);
 }
 
 #[test]
@@ -229,7 +242,7 @@ fn a_cut_off_rank_is_the_cause_even_if_it_exits_first() {
     job.fails(1, "rank 0 did not answer", Some(0));
     job.fails(0, "rank 1 is gone", Some(1));
     job.fails(2, "rank 1 is gone", Some(1));
-    assert!(job.verdict().1.starts_with("rank 1 (h1) is cut off: rank 0 (h0) did not answer"));
+    assert!(job.verdict().1.starts_with("rank 1 (h1) lost touch with rank 0 (h0)"));
 }
 
 #[test]

@@ -56,7 +56,9 @@ fn the_first_cause_is_printed_once() {
         ("kill", 137, "killed by SIGKILL"),
         ("stop --peer-timeout 2", 1, "answer"),
     ];
-    let start = |link, fate| run(&scene, &format!("-n 4 --transport {link} -x FATE={fate}"), &program).start();
+    let start = |link, fate| {
+        run(&scene, &format!("-n 4 --transport {link} -x FATE={fate}"), &program).start()
+    };
     for (fate, status, cause) in fates {
         for job in ["auto", "quic"].map(|link| start(link, fate)) {
             job.finish().expect(status).says(cause).says("rankwire: ").says("rankwire: rank 2 (");
@@ -126,7 +128,9 @@ fn a_report_on_request_names_the_busy_and_the_stopped() {
     let job = run(&scene, "-n 3 --peer-timeout 0", &program).start();
     send(job.pids(3)[2][1], Signal::STOP);
     let lines = [["rank 0", "barrier"], ["rank 1", "busy"], ["rank 2", "answer"]];
-    let names = |report: &str, [rank, state]: [&str; 2]| report.lines().any(|l| l.contains(rank) && l.contains(state));
+    let names = |report: &str, [rank, state]: [&str; 2]| {
+        report.lines().any(|l| l.contains(rank) && l.contains(state))
+    };
     wait_until("a report of all three", || {
         let before = job.stderr().len();
         job.signal(Signal::USR1);

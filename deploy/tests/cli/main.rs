@@ -1,5 +1,6 @@
 //! The `rankwire` command, run as real processes.
 
+mod failure;
 mod hosts;
 mod lab;
 mod launch;
