@@ -4,5 +4,6 @@ pub mod bench;
 mod host;
 pub mod matrix;
 pub mod output;
+pub mod sort;
 pub mod stencil;
 pub mod table;

@@ -102,8 +102,7 @@ impl OutputFile {
         let hidden = match self.draft {
             Draft::InPlace => return Ok(()),
             Draft::Hidden(path) => {
-                // A network file system reports a full disk only when it is flushed.
-                self.file.sync_data()?;
+                confirm_writes(&self.file)?;
                 path
             }
             Draft::Nameless => {
@@ -153,6 +152,13 @@ impl Ticket {
         }
         OpenOptions::new().write(true).open(path).ok()
     }
+}
+
+/// Call this on a [`Ticket`]'s file after the last write and before the commit. A network file
+/// system reports a full disk only when it is flushed; a nameless draft is not on one.
+pub fn confirm_writes(file: &File) -> io::Result<()> {
+    let status = file.metadata()?;
+    if status.is_file() && status.nlink() > 0 { file.sync_data() } else { Ok(()) }
 }
 
 fn identity(file: &Metadata) -> [i128; 2] {

@@ -5,6 +5,7 @@ mod builtin;
 mod check;
 mod matrix;
 mod run;
+mod sort;
 mod stencil;
 mod table;
 
@@ -22,6 +23,8 @@ pub enum Command {
     Matrix(matrix::Args),
     /// Time a message-passing operation
     Bench(bench::Args),
+    /// Sort lines by their bytes, as `LC_ALL=C sort` does
+    Sort(sort::Args),
     /// Test that the hosts can run a job and reach each other
     Check(check::Args),
     #[command(hide = true)]
@@ -36,6 +39,7 @@ impl Command {
             Self::Stencil(args) => args.run(),
             Self::Matrix(args) => args.run(),
             Self::Bench(args) => args.run(),
+            Self::Sort(args) => args.run(),
             Self::Check(args) => args.run(),
             Self::Agent(args) => args.run(),
         }

@@ -7,3 +7,4 @@ mod launch;
 mod numeric;
 mod remote;
 mod scene;
+mod sort;

@@ -1,0 +1,199 @@
+//! `rankwire sort`: decides which paths the ranks open and which the launcher passes through.
+
+mod feed;
+mod report;
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::Context;
+use rankwire::{BoxError, Comm};
+use rankwire_workloads::output::{OutputFile, is_per_rank};
+use rankwire_workloads::sort::{Error, Input, Output, Sort};
+use rustix::fs::{FileType, fstat};
+use serde::{Deserialize, Serialize};
+
+use self::feed::Feed;
+use super::builtin::{self, Rank, Setup, Site};
+
+/// The arguments of `rankwire sort`.
+#[derive(clap::Args)]
+pub struct Args {
+    /// Files to sort; none, or `-`, is standard input. With {rank} in its path, each rank reads
+    /// its own file on its own host
+    #[arg(value_name = "FILE")]
+    files: Vec<PathBuf>,
+
+    /// Sort this many random lines of 100 bytes instead of files
+    #[arg(long, value_name = "LINES", conflicts_with = "files")]
+    generate: Option<u64>,
+
+    /// Write to this file, which is replaced whole or not at all. With {rank} in its path, each
+    /// rank writes its share on its own host
+    #[arg(short, long, value_name = "OUT")]
+    output: Option<PathBuf>,
+
+    /// Put the greatest line first
+    #[arg(short, long)]
+    reverse: bool,
+
+    /// Write only one of equal lines
+    #[arg(short, long)]
+    unique: bool,
+
+    /// Memory for each rank, such as 512M or 4G; the rest goes to disk [default: the ranks of a
+    /// host share half of what is available]
+    #[arg(long, value_name = "SIZE", value_parser = parse_memory)]
+    memory: Option<u64>,
+
+    /// Folder on each host for what does not fit in memory [default: $TMPDIR, or /var/tmp]
+    #[arg(short = 'T', long, value_name = "FOLDER")]
+    temporary_directory: Option<PathBuf>,
+
+    /// Threads for each rank [default: the ranks of a host share its cores]
+    #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    threads: Option<u16>,
+
+    /// Show each rank's lines, bytes and time per phase on standard error
+    #[arg(long)]
+    stats: bool,
+
+    #[command(flatten)]
+    job: crate::job::Flags,
+}
+
+/// What the ranks cannot tell from the arguments.
+#[derive(Serialize, Deserialize)]
+struct Brief {
+    /// For each input, `1` if the ranks open it and `0` if it is part of rank 0's stream.
+    opened: String,
+    output_opened: bool,
+    /// The sorted lines may end up on the terminal, where a bar would garble them.
+    output_shows: bool,
+}
+
+impl Args {
+    /// Runs the sort as a job.
+    pub fn run(mut self) -> anyhow::Result<ExitCode> {
+        if self.files.is_empty() && self.generate.is_none() {
+            self.files.push("-".into());
+        }
+        self.output.take_if(|path| is_standard(path));
+        builtin::run(
+            &self.job,
+            |site| self.set_up(site),
+            async |world, rank| self.sort(world, rank).await,
+        )
+    }
+
+    fn set_up(&self, site: &Site) -> anyhow::Result<Setup<Brief>> {
+        let ranks_open = |path: &Path| is_per_rank(path) || site.shares_files && is_plain(path);
+        let (opened, fed): (Vec<_>, Vec<_>) = self.files.iter().partition(|path| ranks_open(path));
+        let output_opened = self.output.as_deref().is_some_and(ranks_open);
+        let mark = |path: &PathBuf| if ranks_open(path) { '1' } else { '0' };
+        let to_file =
+            fstat(io::stdout()).is_ok_and(|out| FileType::from_raw_mode(out.st_mode).is_file());
+        let output_shows = self.output.is_none() && !to_file;
+        let marks = self.files.iter().map(mark).collect();
+        let mut setup = Setup::new(Brief { opened: marks, output_opened, output_shows });
+
+        let output = self.output.iter().filter(|_| output_opened);
+        for path in opened.into_iter().chain(output).chain(&self.temporary_directory) {
+            setup = setup.opens(path);
+        }
+        if !matches!(fed[..], [only] if is_standard(only)) {
+            setup = setup.input(Feed::new(fed.into_iter().cloned().collect())?);
+        }
+        if let Some(path) = self.output.as_ref().filter(|_| !output_opened) {
+            let failed = format!("cannot write {}", path.display());
+            let draft = OutputFile::create(path).context(failed.clone())?;
+            let file = draft.file().try_clone().context(failed.clone())?;
+            setup = setup.output(Named { file, path: path.clone() });
+            setup = setup.commit(move || draft.commit().context(failed));
+        }
+        Ok(setup)
+    }
+
+    async fn sort(&self, mut world: Comm, rank: Rank<Brief>) -> Result<(), BoxError> {
+        let Rank { brief, input, output, progress, .. } = rank;
+        let marks = self.files.iter().zip(brief.opened.chars());
+        let opened = marks.filter(|&(_, mark)| mark == '1').map(|(path, _)| Input::file(path));
+        let inputs = opened
+            .chain(brief.opened.contains('0').then(|| Input::stream(input)))
+            .chain(self.generate.map(Input::generated));
+        let output = match &self.output {
+            Some(path) if brief.output_opened => Output::file(path),
+            _ => Output::stream(output),
+        };
+
+        let mut sort = Sort::new().reverse(self.reverse).unique(self.unique);
+        if let Some(bytes) = self.memory {
+            sort = sort.memory(bytes);
+        }
+        if let Some(count) = self.threads {
+            sort = sort.threads(count.into());
+        }
+        if let Some(folder) = &self.temporary_directory {
+            sort = sort.temp_dir(folder);
+        }
+        if !progress.is_hidden() {
+            sort =
+                sort.on_progress(report::progress_bar(progress, world.size(), brief.output_shows));
+        }
+
+        match sort.run(&mut world, inputs.collect(), output).await {
+            Ok(stats) if self.stats && world.rank() == 0 => {
+                Ok(io::stderr().write_all(report::table(&stats).as_bytes())?)
+            }
+            Ok(_) => Ok(()),
+            Err(error) => {
+                // The rank at fault fails first, so that the report names it and its host.
+                if matches!(error, Error::Io { rank, .. } if rank != world.rank()) {
+                    world.barrier().await?;
+                }
+                Err(error.into())
+            }
+        }
+    }
+}
+
+fn is_standard(path: &Path) -> bool {
+    path.as_os_str() == "-"
+}
+
+/// Whether `path` is no pipe or device, and means the same to every process.
+fn is_plain(path: &Path) -> bool {
+    let descriptors = ["/dev/fd", "/dev/stdin", "/dev/stdout", "/dev/stderr", "/proc"];
+    !is_standard(path)
+        && !descriptors.iter().any(|special| path.starts_with(special))
+        && path.metadata().map_or(true, |file| file.is_file() || file.is_dir())
+}
+
+fn parse_memory(text: &str) -> Result<u64, String> {
+    match parse_size::Config::new().with_binary().parse_size(text) {
+        Ok(bytes) if bytes >= Sort::MIN_MEMORY => Ok(bytes),
+        Ok(_) => Err("a rank needs at least 1M".into()),
+        Err(_) => Err("expected a size such as 512M or 4G".into()),
+    }
+}
+
+/// A file whose write errors say which file it is.
+struct Named {
+    file: std::fs::File,
+    path: PathBuf,
+}
+
+impl Write for Named {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.file.write(bytes).map_err(|error| named(&self.path, error))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+fn named(path: &Path, error: io::Error) -> io::Error {
+    io::Error::new(error.kind(), format!("{}: {error}", path.display()))
+}

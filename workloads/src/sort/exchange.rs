@@ -1,0 +1,109 @@
+//! Moves every line to the rank whose share it is in, and merges it there.
+//!
+//! In each round every rank says from which ranks it wants a block, and an `alltoallv` brings
+//! them. While those travel, it packs its next blocks and merges and writes the last ones. A rank
+//! asks only where it is running low, so it holds a few blocks for each peer whatever the input.
+
+use rankwire::{Buffer, Comm};
+
+use super::budget::{Budget, power_of_two_below};
+use super::error::Fault;
+use super::merge::Merger;
+use super::runs::Runs;
+use super::sink::Sink;
+use super::splitters::Shares;
+use super::stats::{Meter, Phase};
+
+/// What a rank tells each of its sources in a round.
+const HAVE_ALL: u8 = 0;
+const NOT_YET: u8 = 1;
+const SEND: u8 = 2;
+
+pub async fn exchange(
+    comm: &mut Comm,
+    runs: &Runs,
+    shares: Shares,
+    unique: bool,
+    sink: &mut Sink,
+    budget: &Budget,
+    meter: &mut Meter,
+) -> Result<(), Fault> {
+    let (me, ranks) = (comm.rank(), comm.size());
+    let sizes = shares
+        .ranges
+        .iter()
+        .map(|runs| vec![runs.iter().map(|run| run.end - run.start).sum::<u64>()]);
+    let sizes = meter.wait(Phase::Exchange, comm.alltoallv(sizes.collect())).await?;
+    let share: u64 = sizes.iter().map(|size| size[0]).sum();
+    let spare = budget.for_lines().saturating_sub(runs.footprint(ranks, budget));
+    sink.prepare(comm, share, spare, budget, meter).await?;
+
+    // Blocks stay a small part of a small input, or they would be most of its memory.
+    let pair = shares.total as usize / (ranks * ranks);
+    let block = budget.block().min(power_of_two_below((pair / 16).max(32 << 10)));
+    let mut senders: Vec<_> = shares
+        .ranges
+        .into_iter()
+        .map(|ranges| (runs.reader(ranges, ranks, budget), None))
+        .collect();
+    let mut merger = Merger::new(sizes.iter().map(|size| size[0]), runs.order, unique);
+    merger.follow(shares.preceding);
+    let mut merged = vec![0; block * ranks.min(4)];
+
+    loop {
+        meter.reached(Phase::Exchange, meter.stats.bytes, Some(share));
+        let word = |source| match merger.due(source) {
+            0 => HAVE_ALL,
+            _ if merger.queued(source) < 2 * block => SEND,
+            _ => NOT_YET,
+        };
+        let words = comm.allgather((0..ranks).map(word).collect::<Vec<_>>());
+        let words = meter.wait(Phase::Exchange, words).await?;
+        if words.iter().all(|words| words.iter().all(|&word| word == HAVE_ALL)) {
+            return drain(&mut merger, &mut merged, sink, budget, meter);
+        }
+
+        let blocks = senders.iter_mut().zip(&words).map(|((_, packed), words)| {
+            packed.take_if(|_| words[me] == SEND).unwrap_or_else(|| Buffer::from(Vec::new()))
+        });
+        let arriving = comm.alltoallv(blocks.collect());
+        let pack = || {
+            for (reader, packed) in senders.iter_mut().filter(|(_, packed)| packed.is_none()) {
+                *packed = Some(reader.next(comm, block, budget)?);
+            }
+            Ok::<_, Fault>(())
+        };
+        let (packed, drained) =
+            budget.cores.join(pack, || drain(&mut merger, &mut merged, sink, budget, meter));
+        packed.and(drained)?;
+
+        for (source, block) in meter.wait(Phase::Exchange, arriving).await?.into_iter().enumerate()
+        {
+            meter.stats.lines += memchr::memchr_iter(b'\n', &block).count() as u64;
+            meter.stats.bytes += block.len() as u64;
+            merger.push(source, block);
+        }
+    }
+}
+
+/// Merges and writes as far as the blocks at hand allow.
+fn drain(
+    merger: &mut Merger,
+    merged: &mut Vec<u8>,
+    sink: &mut Sink,
+    budget: &Budget,
+    meter: &mut Meter,
+) -> Result<(), Fault> {
+    meter.worked(Phase::Exchange);
+    loop {
+        merged.resize(merged.len().max(merger.longest_head()), 0);
+        let mut filled = None;
+        while let Some(written) = merger.merge(&mut merged[filled.unwrap_or(0)..], &budget.cores) {
+            *filled.get_or_insert(0) += written;
+        }
+        meter.worked(Phase::Merge);
+        let Some(filled) = filled else { return Ok(()) };
+        sink.write(&merged[..filled])?;
+        meter.worked(Phase::Write);
+    }
+}

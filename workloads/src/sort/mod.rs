@@ -1,0 +1,162 @@
+//! Sorts lines of bytes across ranks, as `LC_ALL=C sort` does on one machine.
+//!
+//! Every rank reads a part of the input and sorts it, in runs on disk if it exceeds the rank's
+//! memory. The ranks then sample their runs to agree on splitters that give each an equal share of
+//! the bytes, and exchange the shares in rounds of `alltoallv`, merging and writing as they come.
+//!
+//! ```
+//! use rankwire_workloads::sort::{Input, Output, Sort};
+//!
+//! let folder = tempfile::tempdir()?;
+//! let path = folder.path().join("fruit");
+//! std::fs::write(&path, "pear\nfig\napple\nfig\n")?;
+//!
+//! rankwire::Local::new(3).run(async |mut world| {
+//!     let (input, output) = (Input::file(&path), Output::file(&path));
+//!     Ok(Sort::new().unique(true).run(&mut world, vec![input], output).await?)
+//! })?;
+//! assert_eq!(std::fs::read_to_string(&path)?, "apple\nfig\npear\n");
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod arena;
+mod budget;
+mod cores;
+mod deal;
+mod error;
+mod exchange;
+mod generate;
+mod input;
+mod line;
+mod merge;
+mod prefetch;
+mod radix;
+mod runs;
+mod sink;
+mod spill;
+mod splitters;
+mod spool;
+mod stats;
+#[cfg(test)]
+mod tests;
+mod tournament;
+
+use std::path::PathBuf;
+
+use rankwire::Comm;
+use tracing::{Instrument, info_span};
+
+use self::budget::Budget;
+pub use self::error::Error;
+use self::error::Fault;
+pub use self::input::Input;
+use self::input::Sources;
+use self::line::Order;
+use self::runs::Collector;
+pub use self::sink::Output;
+use self::sink::Sink;
+use self::stats::{Meter, Observer};
+pub use self::stats::{Phase, Progress, Stats};
+
+/// The settings of a sort. All ranks must agree on `reverse` and `unique`.
+#[derive(Default)]
+#[must_use]
+pub struct Sort {
+    order: Order,
+    unique: bool,
+    memory: Option<u64>,
+    threads: Option<usize>,
+    temp_dir: Option<PathBuf>,
+    observer: Option<Observer>,
+}
+
+impl Sort {
+    /// The least that [`memory`](Self::memory) can be.
+    pub const MIN_MEMORY: u64 = 1 << 20;
+
+    /// An ascending sort that keeps every line.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Puts the greatest line first, like `sort -r`.
+    pub fn reverse(self, reverse: bool) -> Self {
+        Self { order: if reverse { Order::Descending } else { Order::Ascending }, ..self }
+    }
+
+    /// Writes only one of equal lines, like `sort -u`.
+    pub fn unique(self, unique: bool) -> Self {
+        Self { unique, ..self }
+    }
+
+    /// Bounds this rank's memory for lines; what does not fit goes to disk. By default the ranks
+    /// of a host share half of what the host, or their cgroup, has available.
+    pub fn memory(self, bytes: u64) -> Self {
+        Self { memory: Some(bytes), ..self }
+    }
+
+    /// How many threads this rank uses. By default the ranks of a host share its cores.
+    pub fn threads(self, count: usize) -> Self {
+        Self { threads: Some(count), ..self }
+    }
+
+    /// Where this rank keeps what does not fit in memory: by default `$TMPDIR`, or `/var/tmp`.
+    /// Its files there have no names, so they vanish however the process ends.
+    pub fn temp_dir(self, folder: impl Into<PathBuf>) -> Self {
+        Self { temp_dir: Some(folder.into()), ..self }
+    }
+
+    /// Calls `observer` as this rank advances, up to some thousand times a second.
+    pub fn on_progress(self, observer: impl Fn(Progress) + Send + Sync + 'static) -> Self {
+        Self { observer: Some(Box::new(observer)), ..self }
+    }
+
+    /// Sorts the lines of all `inputs` into `output`, and returns every rank's figures.
+    ///
+    /// This is a collective: every rank calls it, with the same kinds of input and output. It
+    /// computes and does file I/O on the thread that polls it.
+    ///
+    /// If one rank cannot read or write, all return the same error, an output file stays as it
+    /// was, and `comm` can be used on. Dropping the future leaves the other ranks waiting.
+    pub async fn run(
+        self,
+        comm: &mut Comm,
+        inputs: Vec<Input>,
+        output: Output,
+    ) -> Result<Vec<Stats>, Error> {
+        // A rank that fails frees the others by revoking a communicator that only the sort uses.
+        let mut own = comm.dup().await?;
+        let outcome = self.phases(&mut own, inputs, output).await;
+        if outcome.is_err() {
+            own.revoke();
+        }
+        let stats = error::agree(comm, outcome).await?;
+        let all = comm.allgather(comm.value(&stats)?).await?;
+        Ok(all.iter().map(|stats| stats.deserialize()).collect::<Result<_, _>>()?)
+    }
+
+    async fn phases(
+        mut self,
+        comm: &mut Comm,
+        inputs: Vec<Input>,
+        output: Output,
+    ) -> Result<Stats, Fault> {
+        let meter = &mut Meter::new(self.observer.take());
+        let budget = &Budget::settle(comm, &self, meter).await?;
+        let sources = Sources::find(comm, inputs, meter).await?;
+        let mut sink = Sink::open(comm, output, self.unique, meter).await?;
+
+        let mut collector = Collector::new(self.order, budget, sources.bytes())?;
+        sources.read(comm, &mut collector, budget, meter).instrument(info_span!("read")).await?;
+        let runs = collector.finish(comm, meter)?;
+
+        let shares =
+            splitters::split(comm, &runs, budget, meter).instrument(info_span!("split")).await?;
+        exchange::exchange(comm, &runs, shares, self.unique, &mut sink, budget, meter)
+            .instrument(info_span!("exchange"))
+            .await?;
+        drop(runs);
+        sink.finish(comm, budget, meter).instrument(info_span!("write")).await?;
+        Ok(meter.stats.clone())
+    }
+}

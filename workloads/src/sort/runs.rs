@@ -1,0 +1,179 @@
+//! A rank's input as sorted runs: one in memory if it fits, and otherwise several on disk.
+//!
+//! Either way a run reads as a sorted text, and a place in it is a byte offset.
+
+use std::borrow::Cow;
+use std::io::{self, Read};
+use std::ops::Range;
+
+use rankwire::{Buffer, Comm};
+use tracing::info_span;
+
+use super::arena::{Arena, Intake, WORST_GROWTH};
+use super::budget::Budget;
+use super::error::{Attempt, Fault};
+use super::line::Order;
+use super::spill::{Spill, SpillReader};
+use super::stats::{Meter, Phase};
+
+/// Turns input into runs.
+pub struct Collector<'a> {
+    order: Order,
+    budget: &'a Budget,
+    arena: Arena,
+    spill: Option<Spill>,
+    read: u64,
+    expected: Option<u64>,
+}
+
+impl<'a> Collector<'a> {
+    pub fn new(order: Order, budget: &'a Budget, expected: Option<u64>) -> Result<Self, Fault> {
+        // The margin is for the line that reaches past the end of this rank's part.
+        let enough = expected
+            .map_or(usize::MAX, |bytes| (bytes as usize).saturating_mul(WORST_GROWTH).max(1 << 30));
+        let size = budget.for_lines().min(enough);
+        let arena = Arena::new(size).to(format_args!("reserve {size} bytes of memory"))?;
+        Ok(Self { order, budget, arena, spill: None, read: 0, expected })
+    }
+
+    /// Takes all the lines of `source`.
+    pub fn take(
+        &mut self,
+        source: &mut dyn Read,
+        action: &str,
+        meter: &mut Meter,
+    ) -> Result<(), Fault> {
+        loop {
+            match self.arena.read(source, &self.budget.cores) {
+                Ok(Intake::Bytes(read)) => {
+                    self.read += read as u64;
+                    meter.reached(Phase::Read, self.read, self.expected);
+                }
+                Ok(Intake::Full) => {
+                    self.sort(meter);
+                    self.spill(meter)?;
+                }
+                Ok(Intake::End) => return Ok(()),
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error) => return Err(error).to(action),
+            }
+        }
+    }
+
+    pub fn finish(mut self, comm: &Comm, meter: &mut Meter) -> Result<Runs, Fault> {
+        meter.reached(Phase::Sort, 0, Some(self.arena.bytes()));
+        self.sort(meter);
+        if self.spill.is_some() && self.arena.lines() > 0 {
+            self.spill(meter)?;
+        }
+        let Self { order, budget, arena, spill, .. } = self;
+        let longest = arena.longest();
+        let Some(mut spill) = spill else {
+            return Ok(Runs { order, longest, store: Store::Memory(arena) });
+        };
+        drop(arena);
+        // The exchange reads every run at one place for each rank.
+        let most = (budget.disk_readers() / comm.size()).max(1);
+        info_span!("spill").in_scope(|| spill.reduce_to(most, comm, order, budget))?;
+        meter.stats.bytes_spilled += spill.written();
+        meter.worked(Phase::Spill);
+        Ok(Runs { order, longest, store: Store::Disk(spill) })
+    }
+
+    fn sort(&mut self, meter: &mut Meter) {
+        meter.worked(Phase::Read);
+        let _span = info_span!("sort", lines = self.arena.lines()).entered();
+        self.arena.sort(self.order, &self.budget.cores);
+        meter.stats.lines_read += self.arena.lines();
+        meter.stats.bytes_read += self.arena.bytes();
+        meter.worked(Phase::Sort);
+    }
+
+    fn spill(&mut self, meter: &mut Meter) -> Result<(), Fault> {
+        let _span = info_span!("spill", bytes = self.arena.bytes()).entered();
+        let spill = match &mut self.spill {
+            Some(spill) => spill,
+            none => none.insert(Spill::new(self.budget.temp_dir.clone())?),
+        };
+        spill.append(&self.arena, self.budget)?;
+        self.arena.clear();
+        meter.worked(Phase::Spill);
+        Ok(())
+    }
+}
+
+pub struct Runs {
+    pub order: Order,
+    /// The length of the longest line.
+    pub longest: usize,
+    store: Store,
+}
+
+enum Store {
+    Memory(Arena),
+    Disk(Spill),
+}
+
+impl Runs {
+    /// The offsets of each run.
+    pub fn extents(&self) -> Vec<Range<u64>> {
+        match &self.store {
+            Store::Memory(arena) => std::iter::once(0..arena.bytes()).collect(),
+            Store::Disk(spill) => spill.runs().to_vec(),
+        }
+    }
+
+    /// The line that holds byte `offset`, and where it starts.
+    pub fn line_at(&self, offset: u64) -> Result<(u64, Cow<'_, [u8]>), Fault> {
+        match &self.store {
+            Store::Memory(arena) => Ok(arena.line_at(offset)).map(|(at, line)| (at, line.into())),
+            Store::Disk(spill) => spill.line_at(offset).map(|(at, line)| (at, line.into())),
+        }
+    }
+
+    /// The memory that the runs take while each of `ranks` has a reader of them.
+    pub fn footprint(&self, ranks: usize, budget: &Budget) -> usize {
+        match &self.store {
+            Store::Memory(arena) => arena.footprint(),
+            Store::Disk(spill) => {
+                let readers = ranks * spill.runs().len();
+                readers * budget.disk_block(readers)
+            }
+        }
+    }
+
+    /// Reads one range of each run as a single sorted text. Each of `ranks` gets such a reader.
+    pub fn reader(&self, ranges: Vec<Range<u64>>, ranks: usize, budget: &Budget) -> Reader<'_> {
+        match &self.store {
+            Store::Memory(arena) => Reader::Memory(arena, ranges[0].clone()),
+            Store::Disk(spill) => {
+                let step = budget.disk_block(ranks * ranges.len());
+                Reader::Disk(spill.reader(ranges, self.order, step))
+            }
+        }
+    }
+}
+
+pub enum Reader<'a> {
+    Memory(&'a Arena, Range<u64>),
+    Disk(SpillReader<'a>),
+}
+
+impl Reader<'_> {
+    /// The next whole lines: up to `size` bytes, or one longer line. Empty after the end.
+    pub fn next(&mut self, comm: &Comm, size: usize, budget: &Budget) -> Result<Buffer<u8>, Fault> {
+        match self {
+            Self::Memory(_, range) if range.is_empty() => Ok(Buffer::from(Vec::new())),
+            Self::Memory(arena, range) => {
+                let len = arena.block_len(range.clone(), size);
+                // Blocks of one size reuse each other's pages.
+                let mut block = comm.buffer(len.next_power_of_two());
+                block.truncate(len);
+                arena.copy_sorted(range.start, &mut block, &budget.cores);
+                range.start += len as u64;
+                Ok(block.freeze())
+            }
+            Self::Disk(reader) => reader.next(comm, size, &budget.cores),
+        }
+    }
+}

@@ -1,0 +1,232 @@
+//! Finds the lines at which the sorted whole is cut into shares of equal bytes.
+//!
+//! In each round the ranks sample their runs by bytes, rank 0 picks the samples that seem nearest
+//! to the cuts and broadcasts them, and a sum tells where each of them truly lies. A cut is made at
+//! a splitter that lies near enough. For the other cuts, the next round samples only between the
+//! splitters on either side. Equal lines are ordered by where they are held, so a cut can fall
+//! among them.
+//!
+//! Balance is thus measured, not hoped for: a share exceeds the mean by at most 2% and one line.
+//! It takes a few rounds of a gather, a bcast and an allreduce.
+
+use std::cmp::Ordering;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::ops::Range;
+
+use rankwire::op::{Max, Sum};
+use rankwire::{Comm, Value};
+
+use super::budget::Budget;
+use super::error::Fault;
+use super::input::even_cut;
+use super::line::Order;
+use super::runs::Runs;
+use super::stats::{Meter, Phase};
+
+const SAMPLES_PER_RANK: usize = 256;
+/// A cut may miss its place by the mean share divided by this.
+const PRECISION: u64 = 100;
+
+/// How one rank's runs are divided.
+pub struct Shares {
+    /// For each rank, its range of each run.
+    pub ranges: Vec<Vec<Range<u64>>>,
+    /// The line just before this rank's share.
+    pub preceding: Option<Vec<u8>>,
+    /// The bytes of all ranks together.
+    pub total: u64,
+}
+
+#[derive(rkyv::Archive, rkyv::Serialize)]
+struct Sample {
+    line: Vec<u8>,
+    rank: u64,
+    offset: u64,
+    /// How many sampled bytes fell in the line.
+    weight: u64,
+}
+
+/// A place between two lines of the sorted whole.
+#[derive(Clone)]
+struct Place {
+    /// The bytes before it on all ranks.
+    global: u64,
+    /// Where it falls in each of this rank's runs.
+    local: Vec<u64>,
+}
+
+/// A cut that is still to be made, and the places between which it lies.
+struct Search {
+    /// The rank whose share starts here.
+    rank: usize,
+    target: u64,
+    low: Place,
+    high: Place,
+}
+
+pub async fn split(
+    comm: &mut Comm,
+    runs: &Runs,
+    budget: &Budget,
+    meter: &mut Meter,
+) -> Result<Shares, Fault> {
+    let (me, ranks, extents) = (comm.rank(), comm.size(), runs.extents());
+    let total = comm.allreduce_one(extents.iter().map(|run| run.end - run.start).sum::<u64>(), Sum);
+    let longest = comm.allreduce_one(runs.longest as u64, Max);
+    let total = meter.wait(Phase::Split, total).await?;
+    let longest = meter.wait(Phase::Split, longest).await? as usize;
+    let affordable = budget.for_samples() / (longest + size_of::<Sample>());
+    let sample_count = affordable.clamp(2, SAMPLES_PER_RANK * ranks) as u64;
+    let tolerance = total / ranks as u64 / PRECISION;
+
+    let low = Place { global: 0, local: extents.iter().map(|run| run.start).collect() };
+    let high = Place { global: total, local: extents.iter().map(|run| run.end).collect() };
+    let mut cuts = vec![low.local.clone(); ranks];
+    cuts.push(high.local.clone());
+    let mut searches: Vec<_> = (1..ranks)
+        .map(|rank| (rank, even_cut(total, rank, ranks)))
+        .filter(|_| total > 0)
+        .map(|(rank, target)| Search { rank, target, low: low.clone(), high: high.clone() })
+        .collect();
+    let (mut preceding, mut round) = (None, 0);
+
+    while !searches.is_empty() {
+        round += 1;
+        let samples = comm.value(&sample(runs, &searches, sample_count, me, round)?)?;
+        let samples = meter.wait(Phase::Split, comm.gather(0, samples)).await?;
+        let picked = samples.map(|samples| comm.value(&pick(&samples, &searches, runs.order)));
+        let splitters = meter.wait(Phase::Split, comm.bcast(0, picked.transpose()?)).await?;
+
+        let ends = splitters.iter().map(|splitter| locate(runs, &extents, me, splitter));
+        let ends = ends.collect::<Result<Vec<_>, _>>()?;
+        let start_sum: u64 = low.local.iter().sum();
+        let mine: Vec<u64> = ends.iter().map(|end| end.iter().sum::<u64>() - start_sum).collect();
+        let global = meter.wait(Phase::Split, comm.allreduce(mine, Sum)).await?;
+
+        for ((splitter, local), &global) in splitters.iter().zip(ends).zip(global.iter()) {
+            let after = Place { global, local };
+            let before = step_back(&after, splitter, me, &extents);
+            searches.retain_mut(|search| {
+                if after.global + tolerance <= search.target {
+                    if after.global > search.low.global {
+                        search.low = after.clone();
+                    }
+                } else if before.global > search.target + tolerance {
+                    if before.global < search.high.global {
+                        search.high = before.clone();
+                    }
+                } else {
+                    cuts[search.rank] = after.local.clone();
+                    if search.rank == me {
+                        preceding = Some(splitter.line.to_vec());
+                    }
+                    return false;
+                }
+                true
+            });
+        }
+    }
+    let between = |cuts: &[Vec<u64>]| cuts[0].iter().zip(&cuts[1]).map(|(&a, &b)| a..b).collect();
+    Ok(Shares { ranges: cuts.windows(2).map(between).collect(), preceding, total })
+}
+
+/// The stretches of the sorted whole that are still searched, each with the searches in it. Every
+/// splitter narrows every search, so two stretches are the same or do not overlap.
+fn stretches(searches: &[Search]) -> impl Iterator<Item = (u64, &[Search])> {
+    let groups = searches.chunk_by(|a, b| a.low.global == b.low.global);
+    groups.map(|group| (group[0].high.global - group[0].low.global, group))
+}
+
+/// Takes lines at even steps, such that all ranks together take about `count`.
+fn sample(
+    runs: &Runs,
+    searches: &[Search],
+    count: u64,
+    me: usize,
+    round: u32,
+) -> Result<Vec<Sample>, Fault> {
+    let step = stretches(searches).map(|(bytes, _)| bytes).sum::<u64>().div_ceil(count);
+    let mut samples = Vec::new();
+    for (_, group) in stretches(searches) {
+        for (&low, &high) in group[0].low.local.iter().zip(&group[0].high.local) {
+            // Runs that start at different points of a step err in different directions.
+            let mut hasher = DefaultHasher::new();
+            (me, round, low).hash(&mut hasher);
+            let mut at = low + hasher.finish() % step;
+            while at < high {
+                let (offset, line) = runs.line_at(at)?;
+                let weight = (offset + line.len() as u64 - at) / step + 1;
+                samples.push(Sample { line: line.into_owned(), rank: me as u64, offset, weight });
+                at += weight * step;
+            }
+        }
+    }
+    Ok(samples)
+}
+
+/// Picks for each search the sample that has the right part of the weight before it.
+fn pick(samples: &[Value<Vec<Sample>>], searches: &[Search], order: Order) -> Vec<Sample> {
+    let mut samples: Vec<_> = samples.iter().flat_map(|samples| samples.iter()).collect();
+    samples.sort_unstable_by(|a, b| compare(order, &a.line, a.holder(), b));
+    let weight: u64 = samples.iter().map(|sample| sample.weight.to_native()).sum();
+
+    let (mut targets, mut bytes) = (Vec::new(), 0);
+    for (stretch, group) in stretches(searches) {
+        targets.extend(group.iter().map(|search| bytes + search.target - search.low.global));
+        bytes += stretch;
+    }
+    let (mut passed, mut reached) = (0, 0);
+    samples.retain(|sample| {
+        passed += sample.weight.to_native();
+        let estimate = even_cut(bytes, passed as usize, weight as usize);
+        let before = std::mem::replace(&mut reached, targets.partition_point(|&at| at < estimate));
+        reached > before
+    });
+    let own = |sample: &ArchivedSample| {
+        let (rank, offset) = sample.holder();
+        Sample { line: sample.line.to_vec(), rank, offset, weight: 1 }
+    };
+    samples.into_iter().map(own).collect()
+}
+
+/// Finds the place just after `splitter` in each run.
+fn locate(
+    runs: &Runs,
+    extents: &[Range<u64>],
+    me: usize,
+    splitter: &ArchivedSample,
+) -> Result<Vec<u64>, Fault> {
+    let search = |&Range { start: mut low, end: mut high }: &Range<u64>| {
+        while low < high {
+            let (offset, line) = runs.line_at(low.midpoint(high))?;
+            if compare(runs.order, &line, (me as u64, offset), splitter).is_le() {
+                low = offset + line.len() as u64 + 1;
+            } else {
+                high = offset;
+            }
+        }
+        Ok(low)
+    };
+    extents.iter().map(search).collect()
+}
+
+/// The place just before `splitter`, from the one just after it.
+fn step_back(after: &Place, splitter: &ArchivedSample, me: usize, extents: &[Range<u64>]) -> Place {
+    let mut before = after.clone();
+    before.global -= splitter.line.len() as u64 + 1;
+    let (rank, offset) = splitter.holder();
+    if rank == me as u64 {
+        before.local[extents.partition_point(|run| run.end <= offset)] = offset;
+    }
+    before
+}
+
+fn compare(order: Order, line: &[u8], holder: (u64, u64), other: &ArchivedSample) -> Ordering {
+    order.compare(line, &other.line).then(holder.cmp(&other.holder()))
+}
+
+impl ArchivedSample {
+    fn holder(&self) -> (u64, u64) {
+        (self.rank.to_native(), self.offset.to_native())
+    }
+}
