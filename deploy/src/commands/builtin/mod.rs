@@ -28,7 +28,6 @@ type Commit = Box<dyn FnOnce() -> anyhow::Result<()>>;
 pub struct Site {
     /// Whether every rank can open the user's paths.
     pub shares_files: bool,
-    pub ranks: usize,
 }
 
 /// What a command has made ready, in the place where the user's paths are.
@@ -119,8 +118,7 @@ fn run_launcher<B: Serialize>(
         // The ranks open the launcher's paths, so they must start from the same place.
         settings.workdir = None;
     }
-    let Setup { brief, input, output, needs_workdir, commit } =
-        prepare(&Site { shares_files, ranks: settings.size })?;
+    let Setup { brief, input, output, needs_workdir, commit } = prepare(&Site { shares_files })?;
     let briefing = serde_json::to_string(&Briefing { brief, columns: progress::columns() })?;
     ensure!(briefing.len() <= MAX_BRIEF, "there are too many files for one job");
     settings.env.insert(BRIEF.into(), briefing.into());
@@ -143,7 +141,7 @@ fn run_without_launcher<B: Serialize + DeserializeOwned>(
         return Err(again.args(std::env::args_os().skip(1)).envs(env).exec().into());
     }
     Ok(rankwire::run(async move |mut world| {
-        let site = Site { shares_files, ranks: world.size() };
+        let site = Site { shares_files };
         let setup = (world.rank() == 0).then(|| prepare(&site)).transpose();
         let (mut briefing, mut input, mut output, mut commit) = (None, None, None, None);
         if let Some(setup) = setup.map_err(|error| format!("{error:#}"))? {
