@@ -44,6 +44,8 @@ mod reduce_scatter;
 mod run;
 mod scan;
 mod scatter;
+#[cfg(test)]
+mod simulation;
 mod team;
 mod tree;
 
@@ -64,3 +66,7 @@ pub use {bytemuck, rkyv};
 
 /// Any error: what the body of [`run`] and [`Local::run`] may return with `?`.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
+// The simulation shares its reference results with the tests of the public API.
+#[cfg(test)]
+extern crate self as rankwire;

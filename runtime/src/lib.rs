@@ -23,6 +23,8 @@ pub mod memory;
 pub mod payload;
 mod roster;
 pub mod settings;
+#[cfg(feature = "sim")]
+pub mod sim;
 pub mod stall;
 mod wire;
 

@@ -1,7 +1,11 @@
 //! The public API, with ranks as threads over the real links.
 
 mod collectives;
+mod failure;
 mod groups;
+mod messages;
+mod mismatch;
+mod payloads;
 mod reference;
 
 use std::time::Duration;
@@ -22,4 +26,13 @@ fn on_both_links(size: usize, body: impl AsyncFn(Comm) -> Result<(), BoxError> +
             .run(&body)
             .unwrap_or_else(|error| panic!("{size} ranks over {link}: {error}"));
     }
+}
+
+/// Asserts that an error's message has all these parts.
+#[track_caller]
+fn assert_says(error: &rankwire::Error, parts: &[&str]) {
+    assert!(
+        parts.iter().all(|part| error.to_string().contains(part)),
+        "{parts:?} are not all in: {error}"
+    );
 }
