@@ -17,7 +17,7 @@ struct Ledger {
 
 #[derive(Archive, Serialize)]
 #[rkyv(serialize_bounds(__S: rkyv::ser::Writer + rkyv::ser::Allocator, __S::Error: rkyv::rancor::Source))]
-#[rkyv(bytecheck(bounds(__C: rkyv::validation::ArchiveContext)))]
+#[rkyv(bytecheck(bounds(__C: rkyv::validation::ArchiveContext, __C::Error: rkyv::rancor::Source)))]
 struct Nest(#[rkyv(omit_bounds)] Option<Box<Nest>>);
 
 #[test]

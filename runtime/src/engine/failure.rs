@@ -57,19 +57,34 @@ impl Engine {
     /// This rank has seen for itself that a peer is gone.
     pub(super) fn notice_loss(&mut self, rank: usize, cause: String, exited: bool) {
         if !exited && self.peers[rank].lost.is_none() {
-            self.notices.push(Notice::Lost { rank, cause: cause.clone() });
+            // The fault may be this rank's own link. Find out about all the others at once.
+            self.peers.iter_mut().for_each(|peer| peer.pulse.doubt());
         }
         self.hear_of_loss(rank, cause, exited);
     }
 
     /// Gives a peer up, and passes the news on, so that it reaches those who never met the peer.
     pub(super) fn hear_of_loss(&mut self, rank: usize, cause: String, exited: bool) {
-        if self.lose(rank, cause.clone(), exited) && !(exited && self.is_done()) {
-            let (news, next) = (Signal::Lost { rank, cause, exited }, self.next_living());
-            for peer in self.others() {
-                if self.peers[peer].met || Some(peer) == next {
-                    self.signal(peer, &news);
-                }
+        if !self.lose(rank, cause.clone(), exited) || exited && self.is_done() {
+            return;
+        }
+        if !exited {
+            self.notices.push(Notice::Lost { rank, cause: cause.clone() });
+        }
+        let news = Signal::Lost { rank, cause, exited };
+        // A host that can send but not receive would condemn one healthy rank after another.
+        let is_credible = exited || !self.is_remote(rank) || self.hears_other_hosts();
+        self.gossip(&news, is_credible);
+        if !is_credible {
+            self.unconfirmed.push(news);
+        }
+    }
+
+    pub(super) fn gossip(&mut self, news: &Signal, beyond_this_host: bool) {
+        let next = self.next_living();
+        for peer in self.others() {
+            if (self.peers[peer].met || Some(peer) == next) && (beyond_this_host || !self.is_remote(peer)) {
+                self.signal(peer, news);
             }
         }
     }
@@ -81,10 +96,6 @@ impl Engine {
         }
         self.peers[rank].lost = Some(Loss { cause, exited });
         self.link.expel(rank);
-        if !exited {
-            // The fault may be this rank's own link. Find out about all the others at once.
-            self.peers.iter_mut().for_each(|peer| peer.pulse.doubt());
-        }
         self.fail_all_hopeless();
         true
     }

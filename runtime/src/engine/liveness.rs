@@ -24,12 +24,14 @@ pub(super) struct Pulse {
     /// The silence at the last ping.
     pinged: Duration,
     doubted: bool,
+/// Whether there has been a sign of life since the last tick.
+is_fresh: bool,
 }
 
 impl Pulse {
     #[inline]
     pub(super) fn heard(&mut self) {
-        *self = Self::default();
+        *self = Self { is_fresh: true, ..Self::default() };
     }
 
     /// Watches the peer until it is next heard.
@@ -63,12 +65,35 @@ impl Engine {
                 questions += usize::from(self.ask(id));
             }
         }
-        let neighbour = self.next_living();
+        self.listen_to_other_hosts(passed);
+let neighbour = self.next_living();
         for peer in self.others() {
             self.take_pulse(peer, awaited[peer], Some(peer) == neighbour, passed);
         }
         self.finish.linger(passed);
         self.settle();
+    }
+
+    pub(super) fn is_remote(&self, peer: usize) -> bool {
+        self.roster.machine(peer) != self.roster.machine(self.rank)
+    }
+
+    pub(super) fn hears_other_hosts(&self) -> bool {
+        self.peer_timeout.is_none_or(|timeout| self.remote_silence < timeout / 2)
+    }
+
+    fn listen_to_other_hosts(&mut self, passed: Duration) {
+        self.remote_silence += passed;
+        for peer in self.others() {
+            if std::mem::take(&mut self.peers[peer].pulse.is_fresh) && self.is_remote(peer) {
+                self.remote_silence = Duration::ZERO;
+            }
+        }
+        if self.remote_silence.is_zero() {
+            for news in std::mem::take(&mut self.unconfirmed) {
+                self.gossip(&news, true);
+            }
+        }
     }
 
     /// The living ranks of the world that an operation waits for.
@@ -91,7 +116,7 @@ impl Engine {
         let peer = &mut self.peers[rank];
         let pulse = &mut peer.pulse;
         if peer.lost.is_some() || !(awaited || neighbour || pulse.doubted) {
-            return pulse.heard();
+            *pulse = Pulse::default(); return;
         }
         // The first tick may come at once after the last sign of life, so it proves nothing.
         let proven = pulse.silent;
@@ -108,7 +133,7 @@ impl Engine {
                 false,
             );
         } else if pulse.silent - pulse.pinged >= interval
-            || awaited && !peer.met && !proven.is_zero()
+            || pulse.doubted && pulse.pinged.is_zero() || awaited && !peer.met && !proven.is_zero()
         {
             pulse.pinged = pulse.silent;
             self.signal(rank, &Signal::Ping);

@@ -55,6 +55,10 @@ pub(crate) struct Engine {
     /// The cost of all sends that wait for room.
     held: u64,
     running_calls: usize,
+    /// For how long nothing has come from another host.
+    remote_silence: Duration,
+    /// Losses to tell other hosts of, once it is clear that this one can hear.
+    unconfirmed: Vec<Signal>,
     finish: finish::Finish,
     events: Vec<Event>,
     matches: Matches,
@@ -106,7 +110,7 @@ impl Engine {
             ops: ops::Ops::default(),
             texts: FxHashMap::default(),
             held: 0,
-            running_calls: 0,
+            running_calls: 0, remote_silence: Duration::ZERO, unconfirmed: Vec::new(),
             finish: finish::Finish::default(),
             events: Vec::new(),
             matches: Vec::new(),
@@ -191,7 +195,7 @@ impl Engine {
         }
         match signal {
             Signal::Define { fingerprint, text } => {
-                drop(self.texts.entry(fingerprint).or_insert_with(|| text.into()))
+                self.texts.entry(fingerprint).or_insert_with(|| text.into());
             }
             Signal::Want { context, lane, seen, tags } => {
                 self.on_want(from, context, lane, seen, tags)

@@ -64,7 +64,7 @@ impl Quic {
             incoming: None,
             is_active: false,
             is_readable: false,
-            was_heard: false,
+            was_heard: false, is_muted: false,
             burst: 0,
         };
         self.sessions.insert(handle, session);
@@ -177,10 +177,17 @@ impl Quic {
         (peer.is_over, peer.chosen, peer.outbox) = (true, None, Default::default());
     }
 
+    /// The peer is told only when it is next heard, since the fault may be that this rank is deaf.
     pub(crate) fn expel(&mut self, rank: usize) {
         self.forget(rank);
-        for handle in self.sessions_with(rank).collect::<Vec<_>>() {
-            self.close(handle, EXPELLED, Instant::now());
+        for session in self.sessions.values_mut().filter(|session| session.peer == Some(rank)) {
+            session.is_muted = true;
+        }
+    }
+
+    pub(super) fn unmute(&mut self, handle: ConnectionHandle, now: Instant) {
+        if self.sessions.get_mut(&handle).is_some_and(|session| std::mem::take(&mut session.is_muted)) {
+            self.close(handle, EXPELLED, now);
         }
     }
 
@@ -202,6 +209,7 @@ impl Drop for Quic {
     fn drop(&mut self) {
         let now = Instant::now();
         for handle in self.sessions.keys().copied().collect::<Vec<_>>() {
+            self.unmute(handle, now);
             self.transmit(handle, now);
             self.close(handle, LEFT, now);
             self.transmit(handle, now);
