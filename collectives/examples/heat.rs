@@ -10,7 +10,9 @@ fn main() -> std::process::ExitCode {
         let mut grid = world.grid(Grid::<2>::balanced(world.size()), [false, false]).await?;
         let [top, left] = grid.coords().map(|coordinate| coordinate * TILE);
         let [middle_y, middle_x] = grid.dims().map(|tiles| tiles * TILE / 2);
-        let distance = |y: usize, x: usize| (top + y).abs_diff(middle_y).pow(2) + (left + x).abs_diff(middle_x).pow(2);
+        let distance = |y: usize, x: usize| {
+            (top + y).abs_diff(middle_y).pow(2) + (left + x).abs_diff(middle_x).pow(2)
+        };
         let mut tile: [[f64; TILE]; TILE] =
             std::array::from_fn(|y| std::array::from_fn(|x| f64::from(distance(y, x) == 0)));
 
@@ -19,7 +21,9 @@ fn main() -> std::process::ExitCode {
             let rows = grid.exchange(0, tile[0], tile[TILE - 1]);
             let columns = grid.exchange(1, tile.map(|row| row[0]), tile.map(|row| row[TILE - 1]));
             let (rows, columns) = (rows.await?, columns.await?);
-            let edge = |halo: &Option<rankwire::Buffer<f64>>, at: usize| halo.as_ref().map_or(0.0, |halo| halo[at]);
+            let edge = |halo: &Option<rankwire::Buffer<f64>>, at: usize| {
+                halo.as_ref().map_or(0.0, |halo| halo[at])
+            };
             let around = |y: usize, x: usize| {
                 (if y > 0 { tile[y - 1][x] } else { edge(&rows.lower, x) })
                     + (if y + 1 < TILE { tile[y + 1][x] } else { edge(&rows.upper, x) })

@@ -11,7 +11,8 @@ const BATCH: u64 = 10_000;
 
 /// The living ranks share one batch, however many they are.
 async fn count(comm: &mut Comm, batch: u64) -> Result<usize> {
-    let is_prime = |&number: &u64| number > 1 && (2..=number.isqrt()).all(|factor| number % factor > 0);
+    let is_prime =
+        |&number: &u64| number > 1 && (2..=number.isqrt()).all(|factor| number % factor > 0);
     let mine = (batch * BATCH..(batch + 1) * BATCH).skip(comm.rank()).step_by(comm.size());
     comm.allreduce_one(mine.filter(is_prime).count(), Sum).await
 }

@@ -10,8 +10,10 @@ fn main() -> std::process::ExitCode {
         let (rank, size) = (world.rank(), world.size());
         // A rank's lowest set bit is the width of its subtree, and clearing it gives the parent.
         let width = if rank == 0 { size.next_power_of_two() } else { 1 << rank.trailing_zeros() };
-        let children: Vec<usize> =
-            (0..width.ilog2()).map(|level| rank + (1 << level)).filter(|&child| child < size).collect();
+        let children: Vec<usize> = (0..width.ilog2())
+            .map(|level| rank + (1 << level))
+            .filter(|&child| child < size)
+            .collect();
 
         let mut mine = match rank {
             0 => Buffer::from_iter(1..=10_u32),

@@ -134,6 +134,7 @@ pub(crate) enum Signal {
         exited: bool,
     },
     Abort {
+        rank: usize,
         status: u8,
     },
     /// The sender will send no more data.

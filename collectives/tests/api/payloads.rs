@@ -95,10 +95,11 @@ fn a_double_is_not_received_as_a_long() {
 #[test]
 fn a_value_over_two_gibibytes_is_an_error() {
     // Zeroed pages that are never touched, since the limit is checked before the copy.
-    let text = String::from_utf8(vec![0; 1 << 31]).unwrap();
-    let error =
-        local(1, Transport::Auto).run(async |world| Ok(world.value(&text).map(drop)?)).unwrap_err();
-    assert!(matches!(error, Error::Limit { .. }));
+    let bytes = vec![0_u8; 1 << 31];
+    let error = local(1, Transport::Auto)
+        .run(async |world| Ok(world.value(&bytes).map(drop)?))
+        .unwrap_err();
+    assert!(matches!(error, Error::Limit { .. }), "{error}");
     assert_says(&error, &["2 GiB"]);
 }
 

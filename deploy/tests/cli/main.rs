@@ -1,5 +1,6 @@
 //! The `rankwire` command, run as real processes.
 
+mod examples;
 mod failure;
 mod hosts;
 mod lab;

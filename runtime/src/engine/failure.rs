@@ -83,7 +83,9 @@ impl Engine {
     pub(super) fn gossip(&mut self, news: &Signal, beyond_this_host: bool) {
         let next = self.next_living();
         for peer in self.others() {
-            if (self.peers[peer].met || Some(peer) == next) && (beyond_this_host || !self.is_remote(peer)) {
+            if (self.peers[peer].met || Some(peer) == next)
+                && (beyond_this_host || !self.is_remote(peer))
+            {
                 self.signal(peer, news);
             }
         }
@@ -228,15 +230,19 @@ impl Engine {
 
     /// Fails the whole job.
     pub(crate) fn abort(&mut self, status: u8) {
-        if self.halted.is_none() {
-            for peer in self.others() {
-                self.signal(peer, &Signal::Abort { status });
-            }
-            self.on_abort(self.rank, status);
-        }
+        self.on_abort(self.rank, status);
     }
 
+    /// Passes the news on first, so that peers hear why this rank leaves before they see it go.
     pub(super) fn on_abort(&mut self, rank: usize, status: u8) {
+        if self.halted.is_some() || rank >= self.peers.len() {
+            return;
+        }
+        for peer in self.others() {
+            if rank == self.rank || self.peers[peer].met {
+                self.signal(peer, &Signal::Abort { rank, status });
+            }
+        }
         self.halt(error::aborted(
             rank,
             status,

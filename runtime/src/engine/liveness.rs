@@ -24,8 +24,8 @@ pub(super) struct Pulse {
     /// The silence at the last ping.
     pinged: Duration,
     doubted: bool,
-/// Whether there has been a sign of life since the last tick.
-is_fresh: bool,
+    /// Whether there has been a sign of life since the last tick.
+    is_fresh: bool,
 }
 
 impl Pulse {
@@ -66,7 +66,7 @@ impl Engine {
             }
         }
         self.listen_to_other_hosts(passed);
-let neighbour = self.next_living();
+        let neighbour = self.next_living();
         for peer in self.others() {
             self.take_pulse(peer, awaited[peer], Some(peer) == neighbour, passed);
         }
@@ -116,7 +116,8 @@ let neighbour = self.next_living();
         let peer = &mut self.peers[rank];
         let pulse = &mut peer.pulse;
         if peer.lost.is_some() || !(awaited || neighbour || pulse.doubted) {
-            *pulse = Pulse::default(); return;
+            *pulse = Pulse::default();
+            return;
         }
         // The first tick may come at once after the last sign of life, so it proves nothing.
         let proven = pulse.silent;
@@ -133,7 +134,8 @@ let neighbour = self.next_living();
                 false,
             );
         } else if pulse.silent - pulse.pinged >= interval
-            || pulse.doubted && pulse.pinged.is_zero() || awaited && !peer.met && !proven.is_zero()
+            || pulse.doubted && pulse.pinged.is_zero()
+            || awaited && !peer.met && !proven.is_zero()
         {
             pulse.pinged = pulse.silent;
             self.signal(rank, &Signal::Ping);

@@ -8,7 +8,7 @@ use std::ops::Deref;
 
 use rkyv::api::high::{HighDeserializer, HighSerializer, HighValidator};
 use rkyv::bytecheck::CheckBytes;
-use rkyv::rancor::{self, Source as _};
+use rkyv::rancor::{BoxedError, Source as _};
 use rkyv::ser::allocator::ArenaHandle;
 use rkyv::ser::{Positional, Writer};
 use rkyv::validation::Validator;
@@ -25,18 +25,21 @@ const MOST_BYTES: usize = rkyv::primitive::FixedIsize::MAX as usize - 4096;
 /// What rkyv expects of an archive's start.
 const ALIGN: usize = 16;
 
+/// rkyv's default error type forgets its cause in release builds.
+type Cause = BoxedError;
+
 /// A type that can travel as a [`Value`]: any that derives rkyv's `Archive` and `Serialize`.
 pub trait Archivable:
-    Archive<Archived: for<'a> CheckBytes<HighValidator<'a, rancor::Error>>>
-    + for<'a> Serialize<HighSerializer<PoolWriter, ArenaHandle<'a>, rancor::Error>>
+    Archive<Archived: for<'a> CheckBytes<HighValidator<'a, Cause>>>
+    + for<'a> Serialize<HighSerializer<PoolWriter, ArenaHandle<'a>, Cause>>
     + Sized
     + 'static
 {
 }
 
 impl<V> Archivable for V where
-    V: Archive<Archived: for<'a> CheckBytes<HighValidator<'a, rancor::Error>>>
-        + for<'a> Serialize<HighSerializer<PoolWriter, ArenaHandle<'a>, rancor::Error>>
+    V: Archive<Archived: for<'a> CheckBytes<HighValidator<'a, Cause>>>
+        + for<'a> Serialize<HighSerializer<PoolWriter, ArenaHandle<'a>, Cause>>
         + 'static
 {
 }
@@ -60,9 +63,9 @@ pub fn archive<V: Archivable>(pool: &Pool, value: &V) -> Result<Value<V>> {
     let writer = PoolWriter { pool: pool.clone(), bytes: pool.allocate(32, ALIGN), len: 0 };
     let kind = Kind::value::<V>();
     let PoolWriter { mut bytes, len, .. } =
-        rkyv::api::high::to_bytes_in(value, writer).map_err(|cause: rancor::Error| {
+        rkyv::api::high::to_bytes_in(value, writer).map_err(|cause: Cause| {
             let message = format!("cannot make a {kind}: {}", first_line(&cause));
-            if message.contains(TOO_LARGE) {
+            if [TOO_LARGE, "too long"].iter().any(|sign| message.contains(sign)) {
                 error::limit(message)
             } else {
                 error::invalid(message)
@@ -76,10 +79,10 @@ pub fn archive<V: Archivable>(pool: &Pool, value: &V) -> Result<Value<V>> {
 /// What rkyv's format features make of a sample, so that ranks can compare their builds.
 pub fn archive_format() -> Vec<u8> {
     let sample = (1_u8, 0x0102_0304_u32, 5_usize);
-    rkyv::to_bytes::<rancor::Error>(&sample).expect("numbers serialise").to_vec()
+    rkyv::to_bytes::<Cause>(&sample).expect("numbers serialise").to_vec()
 }
 
-fn first_line(cause: &rancor::Error) -> String {
+fn first_line(cause: &Cause) -> String {
     cause.to_string().lines().next().unwrap_or_default().to_owned()
 }
 
@@ -90,9 +93,9 @@ impl<V: Archivable> Value<V> {
     /// If the type's own deserialisation fails.
     pub fn deserialize(&self) -> Result<V>
     where
-        V::Archived: Deserialize<V, HighDeserializer<rancor::Error>>,
+        V::Archived: Deserialize<V, HighDeserializer<Cause>>,
     {
-        rkyv::deserialize(&**self).map_err(|cause: rancor::Error| {
+        rkyv::deserialize(&**self).map_err(|cause: Cause| {
             error::invalid(format!(
                 "cannot deserialise a {}: {}",
                 Kind::value::<V>(),
@@ -142,17 +145,17 @@ impl<V: Archivable> Carried for Value<V> {
         let bytes = bytes.aligned(align_of::<V::Archived>().max(align));
         let archive = ArchiveValidator::with_max_depth(&bytes, NonZeroUsize::new(depth));
         let mut validator = Validator::new(archive, SharedValidator::new());
-        match rkyv::api::access_with_context::<V::Archived, _, rancor::Error>(
-            &bytes,
-            &mut validator,
-        ) {
+        match rkyv::api::access_with_context::<V::Archived, _, Cause>(&bytes, &mut validator) {
             Ok(_) => Ok(Self { bytes, of: PhantomData }),
-            Err(cause) => Err(match first_line(&cause) {
-                cause if cause.contains("maximum subtree depth") => error::limit(format!(
+            Err(cause) if cause.to_string().contains("maximum subtree depth") => {
+                Err(error::limit(format!(
                     "a {kind} nests deeper than the limit of {depth}; raise RANKWIRE_MAX_DEPTH"
-                )),
-                cause => error::invalid(format!("a {kind} is not a valid archive: {cause}")),
-            }),
+                )))
+            }
+            Err(cause) => Err(error::invalid(format!(
+                "a {kind} is not a valid archive: {}",
+                first_line(&cause)
+            ))),
         }
     }
 }
@@ -180,9 +183,9 @@ impl Positional for PoolWriter {
     }
 }
 
-impl Writer<rancor::Error> for PoolWriter {
+impl Writer<Cause> for PoolWriter {
     #[inline]
-    fn write(&mut self, bytes: &[u8]) -> Result<(), rancor::Error> {
+    fn write(&mut self, bytes: &[u8]) -> Result<(), Cause> {
         let end = self.len + bytes.len();
         if end > self.bytes.len() {
             self.grow(end)?;
@@ -195,8 +198,8 @@ impl Writer<rancor::Error> for PoolWriter {
 
 impl PoolWriter {
     #[cold]
-    fn grow(&mut self, needed: usize) -> Result<(), rancor::Error> {
-        let refuse = |what: String| rancor::Error::new(error::limit(format!("{TOO_LARGE} {what}")));
+    fn grow(&mut self, needed: usize) -> Result<(), Cause> {
+        let refuse = |what: String| Cause::new(error::limit(format!("{TOO_LARGE} {what}")));
         if needed > MOST_BYTES {
             return Err(refuse(format!(
                 "rkyv's limit of {} GiB; send large arrays as a Buffer",

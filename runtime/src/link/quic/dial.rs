@@ -64,7 +64,8 @@ impl Quic {
             incoming: None,
             is_active: false,
             is_readable: false,
-            was_heard: false, is_muted: false,
+            was_heard: false,
+            is_muted: false,
             burst: 0,
         };
         self.sessions.insert(handle, session);
@@ -186,7 +187,11 @@ impl Quic {
     }
 
     pub(super) fn unmute(&mut self, handle: ConnectionHandle, now: Instant) {
-        if self.sessions.get_mut(&handle).is_some_and(|session| std::mem::take(&mut session.is_muted)) {
+        if self
+            .sessions
+            .get_mut(&handle)
+            .is_some_and(|session| std::mem::take(&mut session.is_muted))
+        {
             self.close(handle, EXPELLED, now);
         }
     }

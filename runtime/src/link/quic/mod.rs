@@ -67,8 +67,8 @@ struct Session {
     is_active: bool,
     is_readable: bool,
     was_heard: bool,
-/// Whether it sends nothing and has no timers, because its peer has been given up.
-is_muted: bool,
+    /// Whether it sends nothing and has no timers, because its peer has been given up.
+    is_muted: bool,
     burst: u32,
 }
 
@@ -193,7 +193,7 @@ impl Quic {
                 if let Some(session) = self.sessions.get_mut(&handle) {
                     session.connection.handle_event(event);
                     session.was_heard = true;
-self.unmute(handle, now);
+                    self.unmute(handle, now);
                     self.activate(handle);
                 }
             }
@@ -206,7 +206,10 @@ self.unmute(handle, now);
     fn on_timers(&mut self, now: Instant) {
         self.next_timer = None;
         for handle in self.sessions.keys().copied().collect::<Vec<_>>() {
-            let Some(session) = self.sessions.get_mut(&handle).filter(|session| !session.is_muted) else { continue };
+            let Some(session) = self.sessions.get_mut(&handle).filter(|session| !session.is_muted)
+            else {
+                continue;
+            };
             if session.deadline.is_some_and(|deadline| deadline <= now) {
                 self.give_up(handle, now);
             } else if session.connection.poll_timeout().is_some_and(|timer| timer <= now) {
@@ -291,7 +294,10 @@ self.unmute(handle, now);
     /// Moves the outbox into the stream, and the session's packets into the socket.
     fn transmit(&mut self, handle: ConnectionHandle, now: Instant) {
         let mut has_room = self.flush_unsent();
-        let Some(session) = self.sessions.get_mut(&handle).filter(|session| !session.is_muted) else { return };
+        let Some(session) = self.sessions.get_mut(&handle).filter(|session| !session.is_muted)
+        else {
+            return;
+        };
         let connection = &mut session.connection;
         if let Some(peer) = session
             .peer

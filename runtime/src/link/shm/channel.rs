@@ -17,6 +17,9 @@ const STREAM: u8 = 1;
 /// A record with a slot, an offset in the sender's pool, and the head of the frame that lies there.
 const LOAN: u8 = 2;
 
+/// A long copy into the pool sends an empty record after every so many bytes.
+const SIGN_OF_LIFE: usize = 16 << 20;
+
 /// A frame that the ring has not yet taken whole.
 pub(super) struct Outgoing {
     pub frame: Frame,
@@ -155,6 +158,10 @@ impl Channel {
                 let piece = *done..len.min(*done + POOLED);
                 block[piece.clone()].copy_from_slice(&frame.body[piece.clone()]);
                 *done = piece.end;
+                if piece.end.is_multiple_of(SIGN_OF_LIFE) {
+                    // Answers to pings wait behind the copy. If the ring is full, that shows life too.
+                    self.writer.push(STREAM, [&[], &[]]);
+                }
                 if piece.end == len
                     && let Stage::Staging { block, .. } = std::mem::replace(stage, Stage::New)
                 {
@@ -221,6 +228,7 @@ impl Channel {
         peer: usize,
         events: &mut Vec<Event>,
     ) -> Result<(), Malformed> {
+        let before = events.len();
         let mut take = |kind, bytes: &[u8]| match kind {
             STREAM => self
                 .assembler
@@ -243,7 +251,7 @@ impl Channel {
         if self.reader.must_wake_writer() {
             self.socket.ring();
         }
-        if self.assembler.is_mid_body() {
+        if events.len() == before {
             events.push(Event::Heard { peer, mid_body: true });
         }
         Ok(())
