@@ -52,21 +52,25 @@ impl Complaints {
         if waited < ANSWER {
             return None;
         }
-        self.said.retain(|&about, _| ranks[about].is_party());
+        self.said.retain(|&about, _| !ranks[about].is_lost());
         let silent = |about: usize| ranks[about].is_running() && !self.awake.contains(&about);
         if let Some((&about, causes)) = self.said.iter().find(|(about, _)| silent(**about)) {
             return Some((about, causes.values().next()?.clone()));
         }
 
         for causes in self.said.values_mut() {
-            causes.retain(|&from, _| ranks[from].is_party());
+            causes.retain(|&from, _| !ranks[from].is_lost());
         }
         self.said.retain(|_, causes| !causes.is_empty());
         let Some((&about, causes)) = self.said.iter().max_by_key(|(_, causes)| causes.len()) else {
             self.since = None;
             return None;
         };
-        if 2 * causes.len() > ranks.iter().filter(|rank| rank.is_party()).count() {
+        // A rank that has since ended, perhaps because of the quarrel, keeps its vote.
+        let mut voters: BTreeSet<usize> =
+            (0..ranks.len()).filter(|&r| ranks[r].is_running()).collect();
+        voters.extend(self.said.iter().flat_map(|(about, causes)| causes.keys().chain([about])));
+        if 2 * causes.len() > voters.len() {
             let cause = causes.values().next()?;
             return Some((about, format!("is cut off from the other ranks: it {cause}")));
         }

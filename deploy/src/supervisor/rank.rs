@@ -34,12 +34,6 @@ impl Rank {
         self.given_up.is_none() && matches!(self.error, Some((_, Some(_))))
     }
 
-    /// Whether it can be blamed in a quarrel: it has not been given up, nor failed by itself.
-    pub fn is_party(&self) -> bool {
-        self.given_up.is_none()
-            && (matches!(self.exit, None | Some(Exit::Status(0))) || self.only_followed())
-    }
-
     /// Whether it vanished, rather than ending with an error of its own. `--keep-going` forgives
     /// only this.
     pub fn is_lost(&self) -> bool {

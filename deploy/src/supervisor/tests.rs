@@ -225,6 +225,15 @@ fn a_cut_off_minority_cannot_condemn_the_majority() {
 }
 
 #[test]
+fn the_errors_of_a_cut_off_rank_do_not_fail_a_job_that_keeps_going() {
+    let mut job = Job::formed(3, KEEP_GOING);
+    job.complains(0, 1);
+    job.fails(0, "no majority", None);
+    (1..3).for_each(|rank| job.finishes(rank));
+    assert_eq!(job.verdict(), (0, "the job finished without rank 0"));
+}
+
+#[test]
 fn of_two_equal_sides_one_is_left_whole() {
     let mut job = Job::formed(4, KEEP_GOING);
     [(0, 2), (1, 2), (2, 0), (3, 0)]
