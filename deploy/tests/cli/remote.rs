@@ -168,3 +168,23 @@ fn check_tabulates_the_hosts_and_gives_remedies() {
     assert!(out.contains("fault: a: no address is on the job's network"), "{out}");
     assert!(out.contains("fault: b: cannot log in") && out.contains("ssh-add"), "{out}");
 }
+
+#[test]
+fn a_workloads_result_is_raw_and_a_closed_output_is_quiet() {
+    let scene = hosts();
+    scene.write("in", b"b\xff\r\na\0\n".repeat(100_000));
+    let sorted = [b"a\0\n".repeat(100_000), b"b\xff\r\n".repeat(100_000)].concat();
+    for job in ["-n 2", installed(&scene, "['a', 'b']")] {
+        let sort = format!(r#"set -o pipefail; cat in | "$0" sort {job} --tag-output"#);
+        assert!(scene.bash(&sort).finish().expect(0).bytes == sorted);
+        let ended = scene.bash(&format!("{sort} | head -1")).finish().expect(141);
+        assert_eq!((&*ended.out, &*ended.err), ("a\0\n", ""));
+    }
+}
+
+#[test]
+fn a_half_set_environment_is_not_a_job_of_one() {
+    let scene = Scene::new();
+    let ended = scene.rankwire("sort --generate 3").env("RANKWIRE_SIZE", "2").finish();
+    assert_eq!(ended.expect(1).says("RANKWIRE_RANK is not set").out, "");
+}
