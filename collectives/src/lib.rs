@@ -21,7 +21,9 @@
 //!   ranks as threads, for tests. [`Job::join`] adds a rank to a service.
 //! - [`Comm`] has the operations. Each starts at the call and returns a [`Request`] to await.
 //! - Messages carry a [`Buffer`] of plain data, a [`Value`] read in place, or [`Raw`] bytes.
+//! - [`actor`] adds typed mailboxes, with `tell` and `ask`.
 
+pub mod actor;
 mod algorithm;
 mod allgather;
 mod allreduce;
@@ -47,6 +49,7 @@ mod scatter;
 #[cfg(test)]
 mod simulation;
 mod team;
+mod trace;
 mod tree;
 
 pub use algorithm::Algorithm;
@@ -62,6 +65,7 @@ pub use rankwire_runtime::payload::{
 pub use rankwire_runtime::settings::{Limits, Transport};
 pub use rankwire_runtime::{Envelope, Message, Request};
 pub use run::run;
+pub use trace::trace_layer;
 pub use {bytemuck, rkyv};
 
 /// Any error: what the body of [`run`] and [`Local::run`] may return with `?`.

@@ -61,6 +61,7 @@ pub(crate) fn runtime(workers: usize) -> std::io::Result<tokio::runtime::Runtime
 /// it is known as the first cause before the others notice anything.
 pub(crate) async fn live<T, R>(
     config: Config,
+    on_joined: impl FnOnce(&Job),
     body: impl AsyncFnOnce(Comm) -> Result<T, BoxError>,
     on_failure: impl FnOnce(Failure) -> R,
 ) -> Result<T, R> {
@@ -69,13 +70,22 @@ pub(crate) async fn live<T, R>(
         Ok(joined) => joined,
         Err(error) => return Err(on_failure(Failure::Error(error.into()))),
     };
-    let span = tracing::info_span!(target: "rankwire", "rank", rank, size, host = world.host());
+    on_joined(&job);
+    let span = tracing::info_span!(
+        target: "rankwire",
+        "rank",
+        otel.name = format_args!("rank {rank}"),
+        rank = rank as i64,
+        size = size as i64,
+        host = world.host(),
+        otel.status_description = tracing::field::Empty,
+    );
     let work = async {
         let value = body(world).await?;
-        job.part().await?;
+        job.part().instrument(tracing::info_span!(target: "rankwire", "finish")).await?;
         Ok(value)
     };
-    let mut work = pin!(AssertUnwindSafe(work.instrument(span)).catch_unwind());
+    let mut work = pin!(AssertUnwindSafe(work.instrument(span.clone())).catch_unwind());
     let ended = std::future::poll_fn(|cx| {
         let poll = work.as_mut().poll(cx);
         if poll.is_pending() {
@@ -83,10 +93,11 @@ pub(crate) async fn live<T, R>(
         }
         poll
     });
-    match ended.await {
-        Ok(result) => result.map_err(|error| on_failure(Failure::Error(error))),
-        Err(panic) => {
-            Err(on_failure(Failure::Panic(rankwire_runtime::panic_message(&*panic).to_owned())))
-        }
-    }
+    let failure = match ended.await {
+        Ok(Ok(value)) => return Ok(value),
+        Ok(Err(error)) => Failure::Error(error),
+        Err(panic) => Failure::Panic(rankwire_runtime::panic_message(&*panic).to_owned()),
+    };
+    span.record(rankwire_runtime::trace::FAILURE, failure.message());
+    Err(on_failure(failure))
 }

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use rankwire_runtime::control::Notice;
 use rankwire_runtime::join::{Launcher, Way};
 use rankwire_runtime::settings::process_environment;
-use tracing_subscriber::EnvFilter;
 
 use crate::life::{self, Failure};
+use crate::trace::Tracing;
 use crate::{BoxError, Comm, Config, Error};
 
 /// Runs `body` as one rank of the job that started this process, and gives the exit status.
@@ -19,20 +19,14 @@ use crate::{BoxError, Comm, Config, Error};
 /// [finishes](crate::Job::finish).
 ///
 /// An error gives status 1, a panic 101, and an [abort](Comm::abort) its own. The launcher prints
-/// the job's first error; without one, each rank prints its own. If `RUST_LOG` is set and the
-/// program has no subscriber, one is installed that logs to standard error.
+/// the job's first error; without one, each rank prints its own. If the program has no
+/// subscriber, one is installed when the job is traced or `RUST_LOG` is set, and in the second case
+/// it logs to standard error. A program with its own adds [`trace_layer`](crate::trace_layer).
 ///
 /// # Panics
 /// If it is called inside a tokio runtime. Use [`Job::join`](crate::Job::join) there.
 #[must_use = "return it from main"]
 pub fn run(body: impl AsyncFnOnce(Comm) -> Result<(), BoxError>) -> ExitCode {
-    if process_environment(EnvFilter::DEFAULT_ENV).is_some() {
-        // A subscriber that the program has installed stays.
-        let _ = tracing_subscriber::fmt()
-            .with_env_filter(EnvFilter::from_default_env())
-            .with_writer(std::io::stderr)
-            .try_init();
-    }
     let config = match Config::from_env() {
         Ok(config) => config.spin(life::SPIN),
         Err(error) => return report(None, None, &Failure::Error(error.into())),
@@ -40,6 +34,10 @@ pub fn run(body: impl AsyncFnOnce(Comm) -> Result<(), BoxError>) -> ExitCode {
     let launcher =
         if let Way::Launcher(launcher) = &config.0.way { Some(launcher.clone()) } else { None };
     let rank = (config.0.size > 1).then_some(config.0.rank);
+    let mut tracing = match Tracing::install(launcher.clone()) {
+        Ok(tracing) => tracing,
+        Err(error) => return report(launcher, rank, &Failure::Error(error.into())),
+    };
     let neighbours = process_environment("RANKWIRE_LOCAL_SIZE")
         .and_then(|size| size.parse().ok())
         .unwrap_or(config.0.size);
@@ -48,10 +46,11 @@ pub fn run(body: impl AsyncFnOnce(Comm) -> Result<(), BoxError>) -> ExitCode {
         Ok(runtime) => runtime,
         Err(error) => return report(launcher, rank, &Failure::Error(error.into())),
     };
-    let ended =
-        runtime.block_on(life::live(config, body, |failure| report(launcher, rank, &failure)));
+    let on_failure = |failure| report(launcher, rank, &failure);
+    let ended = runtime.block_on(life::live(config, |job| tracing.start(job), body, on_failure));
     // A blocking read of standard input, say, must not keep the process.
     runtime.shutdown_background();
+    tracing.finish();
     ended.map_or_else(|status| status, |()| ExitCode::SUCCESS)
 }
 

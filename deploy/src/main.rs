@@ -9,6 +9,7 @@ mod launch;
 mod process;
 mod protocol;
 mod supervisor;
+mod trace;
 
 use std::fmt;
 use std::io::Write;

@@ -9,6 +9,7 @@
 //! - `matching`, `flow` and `wire` are its state machines.
 //! - `link` carries frames: shared memory within a host, QUIC between hosts.
 //! - [`payload`] and [`memory`] are what messages are made of.
+//! - [`trace`] tells what was done.
 
 pub mod control;
 mod endpoint;
@@ -26,6 +27,7 @@ pub mod settings;
 #[cfg(feature = "sim")]
 pub mod sim;
 pub mod stall;
+pub mod trace;
 mod wire;
 
 pub use endpoint::{Channel, Endpoint, Envelope, Message, Request, Reservation, Round, ready};

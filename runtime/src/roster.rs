@@ -54,7 +54,8 @@ impl Card {
 /// The members of a job, as one of them sees it.
 #[derive(Debug)]
 pub struct Roster {
-    pub(crate) rank: usize,
+    /// This rank in the world.
+    pub rank: usize,
     pub(crate) cards: Vec<Card>,
 }
 

@@ -168,5 +168,7 @@ async fn live<T>(rank: Rank, body: &impl AsyncFn(Comm) -> Result<T, BoxError>) -
         rank.report(&failure, &error);
         error
     };
-    life::live(rank.config.clone(), body, on_failure).or(async { Err(rank.stopped().await) }).await
+    life::live(rank.config.clone(), |_| (), body, on_failure)
+        .or(async { Err(rank.stopped().await) })
+        .await
 }

@@ -1,5 +1,6 @@
 //! The public API, with ranks as threads over the real links.
 
+mod actors;
 mod collectives;
 mod failure;
 mod groups;
@@ -7,6 +8,8 @@ mod messages;
 mod mismatch;
 mod payloads;
 mod reference;
+mod service;
+mod spans;
 
 use std::time::Duration;
 

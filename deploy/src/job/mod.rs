@@ -113,6 +113,7 @@ impl Flags {
         };
         // A rank that waits in a debugger has not joined yet either.
         let start_default = if peer_timeout.is_some() { 60 } else { 0 };
+        let tracing = self.tracing(&config);
         Ok(Settings {
             size: hosts.iter().map(|placed| placed.ranks.len()).sum(),
             hosts,
@@ -127,10 +128,7 @@ impl Flags {
             ports: variable(&env, "RANKWIRE_PORTS")?,
             tag_output: self.tag_output,
             output_dir: self.output_dir.clone(),
-            tracing: Tracing {
-                otlp: self.otlp.clone().or(config.tracing.otlp),
-                file: self.trace.clone().or(config.tracing.file),
-            },
+            tracing,
             keep_going: self.keep_going,
             peer_timeout,
             start_timeout: timeout(self.start_timeout.or(config.start_timeout), start_default),
@@ -143,7 +141,16 @@ impl Flags {
     /// whether the hosts share their files.
     pub fn for_rank(&self) -> anyhow::Result<(Env, bool)> {
         let (config, _hosts) = self.read().map_err(Usage)?;
-        Ok((self.merge_env(&config).map_err(Usage)?, self.shared_fs || config.shared_fs))
+        let mut env = self.merge_env(&config).map_err(Usage)?;
+        env.extend(crate::trace::without_launcher(&self.tracing(&config))?);
+        Ok((env, self.shared_fs || config.shared_fs))
+    }
+
+    fn tracing(&self, config: &Config) -> Tracing {
+        Tracing {
+            otlp: self.otlp.as_ref().or(config.tracing.otlp.as_ref()).cloned(),
+            file: self.trace.as_ref().or(config.tracing.file.as_ref()).cloned(),
+        }
     }
 
     fn read(&self) -> Result<(Config, Option<Vec<Host>>), String> {

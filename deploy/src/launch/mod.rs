@@ -9,7 +9,6 @@ mod input;
 mod lines;
 mod link;
 mod login;
-mod observer;
 mod output;
 mod session;
 mod ship;
@@ -37,6 +36,7 @@ use tokio::sync::mpsc;
 
 use crate::job::{Bind, Placed, Settings};
 use crate::protocol::{Pin, Plan, Program};
+use crate::trace::Trace;
 
 /// What the ranks run, and what rank 0 reads and writes.
 pub struct Launch {
@@ -67,12 +67,9 @@ type Events = mpsc::UnboundedSender<Event>;
 
 /// Runs a job to its end and gives its exit status. What went wrong in it has been printed.
 pub fn run(settings: &Settings, launch: Launch) -> anyhow::Result<u8> {
-    let mut observer = observer::for_job(settings)?;
-    let status = block_on(start(settings, launch, &mut observer))??;
-    // The job's own result counts for more than a report about it.
-    if let Some(Err(error)) = observer.map(|observer| observer.finish(status)) {
-        crate::complain(&format!("{error:#}"));
-    }
+    let mut trace = Trace::for_job(settings, launch.program.as_ref().or(launch.args.first()))?;
+    let status = block_on(start(settings, launch, &mut trace))??;
+    trace.into_iter().for_each(|trace| trace.finish(status));
     Ok(status)
 }
 
@@ -85,7 +82,7 @@ pub fn block_on<T>(work: impl Future<Output = T>) -> io::Result<T> {
 async fn start(
     settings: &Settings,
     mut launch: Launch,
-    observer: &mut Option<Box<dyn observer::Observer>>,
+    trace: &mut Option<Trace>,
 ) -> anyhow::Result<u8> {
     let freight = Arc::new(freight(settings, &launch)?);
     let connector = Arc::new(Connector::new(settings)?);
@@ -93,6 +90,8 @@ async fn start(
     for placed in &settings.hosts {
         plans.push(plan(settings, &launch, &freight, placed)?);
     }
+
+    plans.iter_mut().for_each(|plan| plan.env.extend(trace.as_ref().map(Trace::variable)));
 
     // Rank 0 is on the first host. If that is this one, it can use the launcher's descriptors.
     let (local, raw) = (settings.hosts[0].local, launch.program.is_none());
@@ -121,7 +120,7 @@ async fn start(
         let (connector, freight, lent) = (connector.clone(), freight.clone(), lent.split_off(0));
         tokio::spawn(host::attend(connector, placed.clone(), lent, freight, plan, tell));
     }
-    let session = Session::new(settings, output, launch.input, lends_stdout, events, observer);
+    let session = Session::new(settings, output, launch.input, lends_stdout, events, trace);
     Ok(session.run(queue).await)
 }
 

@@ -8,13 +8,13 @@ use rustix::process::Signal;
 use tokio::sync::mpsc;
 
 use super::host::News;
-use super::observer::Observer;
 use super::output::{self, Output};
 use super::{Event, Events, input};
 use crate::frames::Sender;
 use crate::job::Settings;
 use crate::protocol::{Down, Stream, Up};
 use crate::supervisor::{Action, Policy, Supervisor, Verdict};
+use crate::trace::Trace;
 
 /// How often the supervisor is told the time.
 const TICK: Duration = Duration::from_millis(100);
@@ -33,7 +33,7 @@ enum HostState {
 pub struct Session<'a> {
     settings: &'a Settings,
     supervisor: Supervisor,
-    observer: &'a mut Option<Box<dyn Observer>>,
+    trace: &'a mut Option<Trace>,
     hosts: Vec<HostState>,
     /// Each rank's index into `hosts`.
     host_of: Vec<usize>,
@@ -56,7 +56,7 @@ impl<'a> Session<'a> {
         input: Option<Box<dyn Read + Send>>,
         lends_stdout: bool,
         events: Events,
-        observer: &'a mut Option<Box<dyn Observer>>,
+        trace: &'a mut Option<Trace>,
     ) -> Self {
         let mut host_of = vec![0; settings.size];
         for (index, placed) in settings.hosts.iter().enumerate() {
@@ -69,7 +69,7 @@ impl<'a> Session<'a> {
         Self {
             settings,
             supervisor: Supervisor::new(names, Policy { keep_going, start_timeout, stall_timeout }),
-            observer,
+            trace,
             hosts: settings.hosts.iter().map(|_| HostState::Connecting).collect(),
             host_of,
             output,
@@ -134,7 +134,7 @@ impl<'a> Session<'a> {
         let owns = |rank| self.host_of.get(rank) == Some(&host);
         match news {
             News::Ready(down) => self.hosts[host] = HostState::Up(down),
-            News::Clock(clock) => self.observer.iter_mut().for_each(|o| o.clock(host, clock)),
+            News::Clock(clock) => self.trace.iter_mut().for_each(|t| t.clock(host, clock)),
             News::Frame(Up::Output { rank, stream }, bytes) if owns(rank) => {
                 self.output_ended[rank] |= stream == Stream::Out && bytes.is_empty();
                 if let HostState::Up(down) = &self.hosts[host] {
@@ -142,12 +142,14 @@ impl<'a> Session<'a> {
                 }
             }
             News::Frame(Up::Notice { rank }, line) if owns(rank) => {
-                self.observer.iter_mut().for_each(|observer| observer.record(rank, &line));
-                if let Ok(notice) = control::decode(&line) {
-                    self.supervisor.notice(now, rank, notice);
+                match (control::decode(&line), &mut self.trace) {
+                    (Ok(control::Notice::Spans(batch)), Some(trace)) => trace.add(rank, batch),
+                    (Ok(notice), _) => self.supervisor.notice(now, rank, notice),
+                    (Err(_), _) => {}
                 }
             }
             News::Frame(Up::Exited { rank, exit }, _) if owns(rank) => {
+                self.trace.iter_mut().for_each(|trace| trace.exited(rank, exit));
                 self.supervisor.exited(now, rank, exit);
             }
             News::Frame(Up::Taken { bytes }, _) => {

@@ -139,6 +139,7 @@ impl Supervisor {
             Notice::Waits(waits) => self.stalls.waits(now, rank, waits),
             Notice::Moving => self.stalls.moving(rank),
             Notice::Finished => self.ranks[rank].finished = true,
+            Notice::Spans(_) => {}
             _ => {}
         }
     }

@@ -1,5 +1,6 @@
 //! The `rankwire` command, run as real processes.
 
+mod embedding;
 mod examples;
 mod failure;
 mod hosts;
@@ -9,3 +10,4 @@ mod numeric;
 mod remote;
 mod scene;
 mod sort;
+mod trace;

@@ -2,15 +2,17 @@
 
 use std::panic::Location;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
-use super::request::{Request, ready};
+use super::request::{Operation, Request, ready};
 use super::shared::Shared;
 use crate::control::Notice;
-use crate::engine::{Group, Outcome, Route, Selector};
+use crate::engine::{Group, Outcome, Route, Selector, Site};
 use crate::error::{self, Result};
 use crate::memory::Pool;
-use crate::payload::{Parcel, Payload};
+use crate::payload::{Carried, Parcel, Payload, Raw};
 use crate::roster::Roster;
+use crate::trace::{self, Transfer};
 use crate::wire::Lane;
 
 /// A received message.
@@ -118,26 +120,107 @@ impl Channel {
 
     #[track_caller]
     fn route(&self) -> Route {
-        Route { context: self.id.context, lane: Lane::Direct, site: Location::caller() }
+        self.route_at(Location::caller())
+    }
+
+    #[inline]
+    fn route_at(&self, site: Site) -> Route {
+        Route { context: self.id.context, lane: Lane::Direct, site }
     }
 
     /// Starts a send.
     #[inline]
     #[track_caller]
     pub fn send(&self, to: usize, tag: u32, parcel: Parcel) -> Request<()> {
-        let started = self.id.shared.lock().engine.send(self.route(), to, tag.into(), parcel);
+        if trace::is_on() {
+            return self.send_traced(self.route(), to, tag, parcel);
+        }
+        self.start_send(self.route(), to, tag, parcel)
+    }
+
+    #[cold]
+    fn send_traced(&self, route: Route, to: usize, tag: u32, mut parcel: Parcel) -> Request<()> {
+        let transfer = Transfer::send(&self.group, to, Some(tag), &mut parcel);
+        self.start_send(route, to, tag, parcel).traced(transfer)
+    }
+
+    #[inline]
+    fn start_send(&self, route: Route, to: usize, tag: u32, parcel: Parcel) -> Request<()> {
+        let started = self.id.shared.lock().engine.send(route, to, tag.into(), parcel);
         started.transpose().map_or(ready(Ok(())), |started| {
             Request::operation(&self.id.shared, started, |_, _| Ok(()))
         })
+    }
+
+    /// Starts a send that nobody awaits.
+    ///
+    /// # Errors
+    /// If it cannot be started.
+    pub fn post(&self, to: usize, tag: u32, mut parcel: Parcel, site: Site) -> Result<()> {
+        let _span = trace::is_on().then(|| Transfer::send(&self.group, to, Some(tag), &mut parcel));
+        let started =
+            self.id.shared.lock().engine.send(self.route_at(site), to, tag.into(), parcel);
+        started.map(|id| drop(id.map(|id| Operation::new(&self.id.shared, id))))
+    }
+
+    /// Starts a receive of a member's next message. Unlike a request, it never drives the engine,
+    /// so it can be polled under a lock or in a [task](Self::spawn).
+    pub fn listen(
+        &self,
+        from: usize,
+        site: Site,
+    ) -> impl Future<Output = Result<Message<Raw>>> + Send + use<> {
+        let (shared, depth) = (&self.id.shared, self.id.shared.settings.limits.max_depth);
+        let selector = Selector { from: Some(from), tag: None, kind: None, probe: false };
+        let started = shared.lock().engine.receive(self.route_at(site), selector);
+        let operation = started.map(|id| Operation::new(shared, id));
+        async move {
+            let Message { source, tag, data } = unpack(operation?.await?);
+            Ok(Message { source, tag, data: Raw::from_parcel(data, depth)? })
+        }
+    }
+
+    /// Runs `work` on the rank's own executor, as collectives are. It must not await a request.
+    pub fn spawn<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = Result<T>> + Send + 'static,
+    ) -> Request<T> {
+        let shared = self.id.shared.clone();
+        self.start_task(async move {
+            let result = work.await;
+            shared.tasks_ended.fetch_add(1, Relaxed);
+            result
+        })
+    }
+
+    pub(super) fn start_task<T: Send + 'static>(
+        &self,
+        task: impl Future<Output = Result<T>> + Send + 'static,
+    ) -> Request<T> {
+        let scheduler = self.id.shared.clone();
+        let (runnable, task) = async_task::spawn(task, move |task| scheduler.schedule(task));
+        runnable.run();
+        Request::task(self.id.shared.clone(), task)
     }
 
     /// Starts a receive.
     #[inline]
     #[track_caller]
     pub fn recv<P: Payload>(&self, from: Option<usize>, tag: Option<u32>) -> Request<Message<P>> {
+        self.recv_at(from, tag, Location::caller())
+    }
+
+    /// Starts a receive on behalf of a call made elsewhere.
+    #[inline]
+    pub fn recv_at<P: Payload>(
+        &self,
+        from: Option<usize>,
+        tag: Option<u32>,
+        site: Site,
+    ) -> Request<Message<P>> {
         let selector = Selector { from, tag: tag.map(u64::from), kind: P::kind(), probe: false };
-        let started = self.id.shared.lock().engine.receive(self.route(), selector);
-        Request::operation(&self.id.shared, started, |shared, outcome| {
+        let started = self.id.shared.lock().engine.receive(self.route_at(site), selector);
+        let request = Request::operation(&self.id.shared, started, |shared, outcome| {
             let Message { source, tag, data } = unpack(outcome);
             let data = P::from_parcel(data, shared.settings.limits.max_depth);
             Ok(Message {
@@ -147,7 +230,8 @@ impl Channel {
                     error::during(error, format_args!("recv(from {source}, tag {tag})"))
                 })?,
             })
-        })
+        });
+        if trace::is_on() { request.traced(Transfer::receive(&self.group)) } else { request }
     }
 
     /// Starts a probe.

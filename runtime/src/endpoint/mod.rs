@@ -29,11 +29,14 @@ use crate::engine::{Group, WORLD};
 use crate::error;
 use crate::join::Launcher;
 use crate::roster::Roster;
+use crate::trace::record::Root;
 
 /// One rank's part in a job. Dropping it leaves the job at once.
 pub struct Endpoint {
     pub(crate) shared: Arc<Shared>,
     threads: Vec<JoinHandle<()>>,
+    /// The same on all ranks, for a trace that no launcher names.
+    pub trace_root: Root,
 }
 
 impl Endpoint {
@@ -46,7 +49,7 @@ impl Endpoint {
             WORLD,
             Group::new(0, "world".into(), shared.roster.rank, members),
         );
-        (Self { shared, threads: Vec::new() }, world)
+        (Self { shared, threads: Vec::new(), trace_root: Root::random() }, world)
     }
 
     /// Lets it move by itself. `descriptors` become readable when the link has news.

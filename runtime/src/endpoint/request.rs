@@ -10,6 +10,7 @@ use async_task::Task;
 use super::shared::Shared;
 use crate::engine::{OpId, Outcome};
 use crate::error::Result;
+use crate::trace::Transfer;
 
 /// An operation that has been started. Awaiting it collects the result.
 ///
@@ -29,6 +30,7 @@ type Convert<T> = fn(&Shared, Outcome) -> Result<T>;
 enum State<T> {
     Ready(Result<T>),
     Operation(Operation, Convert<T>),
+    Traced(Operation, Convert<T>, Box<Transfer>),
     Task(Arc<Shared>, Task<Result<T>>),
     Collected,
 }
@@ -61,6 +63,22 @@ impl<T> Request<T> {
         }
     }
 
+    /// Ends a message's span when the request ends.
+    #[cold]
+    pub(super) fn traced(mut self, transfer: Transfer) -> Self {
+        self.state = match std::mem::replace(&mut self.state, State::Collected) {
+            State::Operation(operation, convert) => {
+                State::Traced(operation, convert, Box::new(transfer))
+            }
+            State::Ready(result) => {
+                transfer.end(result.as_ref().map(|_| &Outcome::Done));
+                State::Ready(result)
+            }
+            state => state,
+        };
+        self
+    }
+
     pub(super) fn task(shared: Arc<Shared>, task: Task<Result<T>>) -> Self {
         Self { state: State::Task(shared, task), is_sleeper: false }
     }
@@ -68,8 +86,9 @@ impl<T> Request<T> {
     #[inline]
     fn set_sleeper(&mut self, is_sleeper: bool) {
         if std::mem::replace(&mut self.is_sleeper, is_sleeper) != is_sleeper
-            && let State::Operation(Operation { shared, .. }, _) | State::Task(shared, _) =
-                &self.state
+            && let State::Operation(Operation { shared, .. }, _)
+            | State::Traced(Operation { shared, .. }, ..)
+            | State::Task(shared, _) = &self.state
         {
             if is_sleeper {
                 shared.sleepers.fetch_add(1, Relaxed)
@@ -90,6 +109,9 @@ impl<T> Future for Request<T> {
         let poll = match &mut self.state {
             State::Operation(operation, convert) => {
                 operation.drive(cx).map(|outcome| convert(&operation.shared, outcome?))
+            }
+            State::Traced(operation, convert, transfer) => {
+                operation.drive_traced(cx, transfer).map(|end| convert(&operation.shared, end?))
             }
             State::Task(shared, task) => {
                 if !task.is_finished() {
@@ -146,6 +168,18 @@ impl Operation {
             }
             None => Pin::new(self).poll(cx),
         }
+    }
+
+    #[cold]
+    fn drive_traced(
+        &mut self,
+        cx: &mut Context<'_>,
+        transfer: &mut Transfer,
+    ) -> Poll<Result<Outcome>> {
+        transfer.awaited();
+        let outcome = std::task::ready!(self.drive(cx));
+        transfer.end(outcome.as_ref());
+        Poll::Ready(outcome)
     }
 }
 

@@ -6,16 +6,16 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use futures_lite::FutureExt;
 use parking_lot::Mutex;
-use tracing::{Instrument, Span};
 
 use super::channel::{Channel, unpack};
 use super::request::{Operation, Request, ready};
 use super::shared::Shared;
-use crate::engine::{Call, Group, Route, Selector};
+use crate::engine::{Call, Group, Outcome, Route, Selector};
 use crate::error::{self, Result};
 use crate::memory::Pool;
 use crate::payload::{Parcel, Payload};
 use crate::roster::Roster;
+use crate::trace::{self, Tally};
 use crate::wire::Lane;
 
 /// One collective's view of its communicator. Its messages meet no others, and those between two
@@ -27,10 +27,11 @@ struct Inner {
     group: Arc<Group>,
     route: Route,
     number: u64,
-    span: Span,
+    /// `None` unless the collective is traced.
+    tally: Option<Box<Tally>>,
     /// Sends that have not ended. They are awaited last, so that no collective waits for room
     /// while its peers wait for it to receive.
-    sends: Mutex<Vec<Operation>>,
+    sends: Mutex<Vec<(usize, Operation)>>,
 }
 
 impl Channel {
@@ -47,27 +48,29 @@ impl Channel {
     {
         let (shared, name) = (&self.id.shared, call.name);
         let route = Route { context: self.id.context, lane, site: call.site };
-        let number = match shared.lock().engine.begin(route.context, lane, call) {
+        let tally = if trace::is_on() { Tally::start(&call, &self.group) } else { None };
+        let begun = shared.lock().engine.begin(route.context, lane, call);
+        let number = match begun {
             Ok(number) => number,
             Err(error) => {
+                tally.inspect(|tally| tally.end(Some(&error)));
                 return ready(Err(error::during(
                     error,
                     format_args!("{name} on {} at {}", self.group.name, route.site),
                 )));
             }
         };
-        let algorithm = tracing::field::Empty;
-        let span = tracing::info_span!(target: "rankwire", "collective", otel.name = name, communicator = self.group.name, number = number + 1, algorithm);
+        tally.as_ref().inspect(|tally| tally.number(number));
         let round = Arc::new(Inner {
             shared: shared.clone(),
             group: self.group.clone(),
             route,
             number,
-            span: span.clone(),
+            tally,
             sends: Mutex::default(),
         });
         let body = AssertUnwindSafe(body(Round(round.clone()))).catch_unwind();
-        let task = async move {
+        self.start_task(async move {
             let result = body.await.unwrap_or_else(|panic| {
                 let rank = round.shared.roster.rank;
                 Err(error::failed(
@@ -79,21 +82,25 @@ impl Channel {
                 ))
             });
             round.end(result).await
-        };
-        let scheduler = shared.clone();
-        let (runnable, task) =
-            async_task::spawn(task.instrument(span), move |task| scheduler.schedule(task));
-        runnable.run();
-        Request::task(shared.clone(), task)
+        })
     }
 }
 
 impl Inner {
+    /// Awaits an operation that depends on a member.
+    #[inline]
+    async fn wait(&self, member: usize, operation: Operation) -> Result<Outcome> {
+        match &self.tally {
+            None => operation.await,
+            Some(tally) => tally.wait(self.group.members[member], operation).await,
+        }
+    }
+
     async fn flush(&self) -> Result<()> {
         let sends = std::mem::take(&mut *self.sends.lock());
-        for send in sends {
+        for (to, send) in sends {
             // An agreement expects some of its receivers to be gone.
-            send.await.map(drop).or_else(|error| {
+            self.wait(to, send).await.map(drop).or_else(|error| {
                 if self.route.lane == Lane::Recovery { Ok(()) } else { Err(error) }
             })?;
         }
@@ -109,6 +116,7 @@ impl Inner {
             result.map_or_else(|error| (None, Some(error)), |value| (Some(value), None));
         let ended =
             self.shared.lock().engine.end(self.route.context, self.route.lane, self.number, error);
+        self.tally.as_ref().inspect(|tally| tally.end(ended.as_ref().err()));
         self.shared.tasks_ended.fetch_add(1, Relaxed);
         ended.map(|()| value.expect("an error is passed on"))
     }
@@ -149,19 +157,21 @@ impl Round {
 
     /// Names the algorithm in the collective's span.
     pub fn note_algorithm(&self, name: &'static str) {
-        self.0.span.record("algorithm", name);
+        self.0.tally.as_ref().inspect(|tally| tally.uses(name));
     }
 
     /// Starts a send. The collective does not end before the send has.
     ///
     /// # Errors
     /// If it cannot be started.
-    pub fn send(&self, to: usize, parcel: Parcel) -> Result<()> {
-        let Inner { shared, route, number, sends, .. } = &*self.0;
+    pub fn send(&self, to: usize, mut parcel: Parcel) -> Result<()> {
+        let Inner { shared, route, number, sends, tally, group } = &*self.0;
+        let transfer = tally.as_ref().and_then(|tally| tally.send(group, to, &mut parcel));
         let started = shared.lock().engine.send(*route, to, *number, parcel)?;
         if let Some(id) = started {
-            sends.lock().push(Operation::new(shared, id));
+            sends.lock().push((to, Operation::new(shared, id)));
         }
+        transfer.inspect(|transfer| transfer.end(Ok(&Outcome::Done)));
         Ok(())
     }
 
@@ -179,7 +189,17 @@ impl Round {
         let selector = Selector { from: Some(from), tag: Some(*number), kind: None, probe: false };
         let started = shared.lock().engine.receive(*route, selector);
         let operation = started.map(|id| Operation::new(shared, id));
-        async move { Ok(unpack(operation?.await?).data) }
+        let traced = self
+            .0
+            .tally
+            .as_ref()
+            .map(|tally| Box::new((self.0.clone(), tally.receive(&self.0.group))));
+        async move {
+            let Some(traced) = traced else { return Ok(unpack(operation?.await?).data) };
+            let outcome = Box::pin(traced.0.wait(from, operation?)).await;
+            traced.1.as_ref().inspect(|transfer| transfer.end(outcome.as_ref()));
+            Ok(unpack(outcome?).data)
+        }
     }
 
     /// Gives a parcel its type back.

@@ -20,6 +20,7 @@ use crate::link::shm::{Listener, Shm};
 use crate::memory::Pool;
 use crate::roster::{Card, Roster};
 use crate::settings::{Settings, Transport};
+use crate::trace::record::Root;
 
 /// The most ranks that a job can have.
 const MOST_RANKS: usize = 1 << 16;
@@ -115,6 +116,8 @@ fn join_blocking(plan: Plan, abandoned: impl Future<Output = ()>) -> Result<(End
     }
     let roster = Arc::new(Roster::new(rank, cards)?);
 
+    let trace = *keys.derive("trace", b"").first_chunk().expect("24 of 32");
+
     let has_local_peers = (0..size).any(|peer| roster.shares_memory_with(peer));
     let pool = Pool::new(if has_local_peers { settings.limits.shared_pool } else { 0 });
     let (mut routes, mut descriptors) = (Routes::default(), Vec::new());
@@ -130,6 +133,9 @@ fn join_blocking(plan: Plan, abandoned: impl Future<Output = ()>) -> Result<(End
     let launcher = if let Way::Launcher(launcher) = way { Some(launcher) } else { None };
     let (mut endpoint, world) =
         Endpoint::new(Shared::new(roster, settings, pool, Box::new(routes), launcher));
+    if size > 1 {
+        endpoint.trace_root = Root::of(trace);
+    }
     endpoint.start(descriptors).map_err(|cause| cannot("start its threads", cause))?;
     Ok((endpoint, world))
 }

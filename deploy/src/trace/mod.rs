@@ -1,0 +1,206 @@
+//! Makes one trace of what a job's ranks record, on the launcher's clock, and exports it.
+
+mod blame;
+mod file;
+
+use std::ffi::OsString;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::Context;
+use blame::Blame;
+use file::TraceFile;
+use rankwire_runtime::settings::process_environment;
+use rankwire_runtime::stall::list_ranks;
+use rankwire_runtime::trace::otlp::{self, Endpoint, Exporter};
+use rankwire_runtime::trace::record::{self, Batch, Origin, Root, Span, Unfinished, Value};
+
+use crate::job::{Settings, Tracing};
+use crate::launch::Clock;
+use crate::protocol::Exit;
+use crate::{Usage, complain};
+
+/// A job's trace while the job runs. Only [`Self::finish`] waits for anything.
+pub struct Trace {
+    root: Root,
+    job: Span,
+    ranks: Vec<Rank>,
+    /// How far each host's clock is ahead, in nanoseconds. `None` for this machine.
+    offsets: Vec<Option<i64>>,
+    file: Option<TraceFile>,
+    exporter: Option<Exporter>,
+    blame: Blame,
+    spans: usize,
+    dropped: u64,
+}
+
+#[derive(Default)]
+struct Rank {
+    /// An index into the settings' hosts.
+    host: usize,
+    host_name: String,
+    unfinished: Unfinished,
+    is_blind: bool,
+}
+
+impl Trace {
+    /// `None` unless the settings or the standard variables ask for a trace.
+    pub fn for_job(
+        settings: &Settings,
+        program: Option<&OsString>,
+    ) -> anyhow::Result<Option<Self>> {
+        // A job started inside a trace, as by a CI system, becomes part of it.
+        let outer = process_environment("TRACEPARENT").and_then(|text| Root::parse(&text));
+        let mut root = Root::random();
+        root.trace = outer.map_or(root.trace, |outer| outer.trace);
+        let start = |endpoint| Exporter::start(endpoint, root.trace);
+        let exporter = match &settings.tracing.otlp {
+            Some(url) => Some(start(collector(url)?).map_err(|error| Usage(error.to_string()))?),
+            // The variables may be meant for other programs, so they never stop a job.
+            None => Endpoint::from_environment(&process_environment)
+                .and_then(|endpoint| endpoint.map(start).transpose())
+                .unwrap_or_else(|error| {
+                    complain(&format!("the trace is not exported: {error}"));
+                    None
+                }),
+        };
+        let file = settings.tracing.file.as_deref().map(|path| {
+            TraceFile::create(path, root.trace)
+                .with_context(|| format!("cannot write the trace to {}", path.display()))
+        });
+        let file = file.transpose()?;
+        if file.is_none() && exporter.is_none() {
+            return Ok(None);
+        }
+
+        let mut ranks: Vec<_> = (0..settings.size).map(|_| Rank::default()).collect();
+        for (host, placed) in settings.hosts.iter().enumerate() {
+            for &rank in &placed.ranks {
+                (ranks[rank].host, ranks[rank].host_name) = (host, placed.host.name.clone());
+            }
+        }
+        // The arguments are left out, since they may hold secrets.
+        let program =
+            program.and_then(|program| Path::new(program).file_name()).unwrap_or_default();
+        let attributes = [
+            ("program".into(), Value::Text(program.to_string_lossy().into_owned())),
+            ("size".into(), Value::Int(settings.size as i64)),
+        ];
+        let job = Span {
+            id: root.span,
+            parent: outer.map(|outer| outer.span),
+            name: "job".into(),
+            start: record::now(),
+            attributes: attributes.into(),
+            ..Span::default()
+        };
+        let offsets = settings.hosts.iter().map(|placed| (!placed.local).then_some(0)).collect();
+        let blame = Blame::default();
+        Ok(Some(Self { root, job, ranks, offsets, file, exporter, blame, spans: 0, dropped: 0 }))
+    }
+
+    /// What asks a rank for its spans.
+    pub fn variable(&self) -> (OsString, OsString) {
+        (record::ROOT.into(), self.root.to_string().into())
+    }
+
+    /// Takes a better reading of a host's clock. An offset within the reading's error proves
+    /// nothing, and clocks that are kept in step are closer than that.
+    pub fn clock(&mut self, host: usize, Clock { offset_ns, round_trip_ns }: Clock) {
+        if let Some(offset) = &mut self.offsets[host] {
+            *offset = if offset_ns.abs() > round_trip_ns / 2 { offset_ns } else { 0 };
+        }
+    }
+
+    pub fn add(&mut self, rank: usize, mut batch: Batch) {
+        let offset = self.offsets[self.ranks[rank].host].unwrap_or(0);
+        for span in &mut batch.spans {
+            let events = span.events.iter_mut().map(|event| &mut event.time);
+            for time in events.chain([&mut span.start]).chain(&mut span.end) {
+                *time = time.saturating_sub_signed(offset);
+            }
+        }
+        self.dropped += batch.dropped;
+        self.ranks[rank].is_blind |= batch.is_blind;
+        let ended = self.ranks[rank].unfinished.sift(batch.spans);
+        self.blame.add(rank, &ended, &batch.waits);
+        self.export_from(rank, ended);
+    }
+
+    /// Ends the spans that a rank was still in.
+    pub fn exited(&mut self, rank: usize, exit: Exit) {
+        let error = match exit {
+            Exit::Status(0) => None,
+            Exit::Status(status) => Some(format!("the rank exited with status {status}")),
+            Exit::Signal(signal) => Some(format!("the rank was killed by signal {signal}")),
+        };
+        self.close(rank, error.as_deref());
+    }
+
+    fn close(&mut self, rank: usize, error: Option<&str>) {
+        let spans = self.ranks[rank].unfinished.close(record::now(), error);
+        self.export_from(rank, spans);
+    }
+
+    fn export_from(&mut self, rank: usize, spans: Vec<Span>) {
+        self.export(&Origin { rank: Some(rank), host: self.ranks[rank].host_name.clone() }, spans);
+    }
+
+    fn export(&mut self, origin: &Origin, spans: Vec<Span>) {
+        self.spans += spans.len();
+        self.file.iter().for_each(|file| file.write(origin, spans.clone()));
+        if let Some(exporter) = &mut self.exporter {
+            exporter.export(origin, spans);
+        }
+    }
+
+    /// Exports the rest and reports. The job's own result counts for more than a trace of it, so
+    /// nothing here changes the status.
+    pub fn finish(mut self, status: u8) {
+        (0..self.ranks.len()).for_each(|rank| self.close(rank, Some("the rank was lost")));
+        let mut job = std::mem::take(&mut self.job);
+        job.end = Some(record::now());
+        job.error = (status != 0).then(|| format!("the job ended with status {status}"));
+        job.attributes.insert("spans_dropped".into(), Value::Int(self.dropped as i64));
+        let straggler = std::mem::take(&mut self.blame).straggler();
+        let straggler = straggler.filter(|&(rank, _)| rank < self.ranks.len());
+        job.attributes
+            .extend(straggler.map(|(rank, _)| ("straggler".into(), Value::Int(rank as i64))));
+        let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+        self.export(&Origin { rank: None, host }, vec![job]);
+
+        let undelivered = self.exporter.and_then(Exporter::finish);
+        let unwritten = self.file.and_then(|file| file.finish().err()).map(|e| format!("{e:#}"));
+        undelivered.iter().chain(&unwritten).for_each(|complaint| complain(complaint));
+        let blind: Vec<_> =
+            (0..self.ranks.len()).filter(|&rank| self.ranks[rank].is_blind).collect();
+        if !blind.is_empty() {
+            complain(&format!(
+                "{} recorded nothing: add rankwire::trace_layer() to the program's own subscriber",
+                list_ranks(blind)
+            ));
+        }
+        if self.dropped > 0 {
+            complain(&format!("{} spans were dropped; raise RANKWIRE_MAX_SPANS", self.dropped));
+        }
+        let waits = straggler.map_or("no rank held up the others".into(), |(rank, micros)| {
+            let (host, time) = (&self.ranks[rank].host_name, Duration::from_micros(micros));
+            format!("the others waited most for rank {rank} ({host}), {time:.1?} in all")
+        });
+        let count = if self.spans == 1 { "1 span".into() } else { format!("{} spans", self.spans) };
+        complain(&format!("trace {:032x} has {count}; {waits}", self.root.trace));
+    }
+}
+
+fn collector(url: &str) -> Result<Endpoint, Usage> {
+    Endpoint::of_collector(url).map_err(|error| Usage(format!("--otlp: {error}")))
+}
+
+/// The variable that makes a rank export its own spans, where some other launcher has started it.
+pub fn without_launcher(tracing: &Tracing) -> Result<Option<(OsString, OsString)>, Usage> {
+    if tracing.file.is_some() {
+        return Err(Usage("--trace needs rankwire as the launcher; use --otlp here".into()));
+    }
+    let endpoint = tracing.otlp.as_deref().map(collector).transpose()?;
+    Ok(endpoint.map(|endpoint| (otlp::ENDPOINT.into(), endpoint.url().into())))
+}

@@ -1,0 +1,29 @@
+//! What a job did, as spans.
+//!
+//! The library makes ordinary `tracing` spans, which go to whatever subscriber the caller has. In
+//! a traced job that includes a [`Recorder`], which turns them into the plain [`record`]s that a
+//! launcher or the `otlp` module exports.
+
+mod context;
+mod operations;
+#[cfg(feature = "otlp")]
+pub mod otlp;
+pub mod record;
+mod recorder;
+
+pub use context::{Roaming, adopt, context_of};
+pub(crate) use operations::{Tally, Transfer};
+pub use recorder::Recorder;
+use tracing::level_filters::LevelFilter;
+
+/// The field that marks a span as failed, and says why.
+pub const FAILURE: &str = "otel.status_description";
+
+/// The target of the library's log lines. They repeat what its spans say.
+const LOG: &str = "rankwire::log";
+
+/// Whether any subscriber could want a span: all that an operation pays when none does.
+#[inline]
+pub(crate) fn is_on() -> bool {
+    tracing::Level::INFO <= LevelFilter::current()
+}

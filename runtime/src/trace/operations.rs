@@ -1,0 +1,194 @@
+//! The spans of collectives and of messages. Ranks in them are ranks of the world.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use tracing::field::Empty;
+
+use super::context::link;
+use super::{LOG, Recorder, Roaming, context_of};
+use crate::engine::{Call, Group, Outcome};
+use crate::error::{Error, Result};
+use crate::payload::Parcel;
+
+const MESSAGE: &str = "rankwire::message";
+
+/// A collective's span, and the sums that go into it at the end.
+pub(crate) struct Tally {
+    span: Roaming,
+    sums: Mutex<Sums>,
+}
+
+#[derive(Default)]
+struct Sums {
+    algorithms: Vec<&'static str>,
+    sent: usize,
+    received: usize,
+    waits: BTreeMap<usize, Duration>,
+}
+
+impl Tally {
+    /// `None` if no subscriber wants the span. The collective gets its number later.
+    #[cold]
+    pub(crate) fn start(call: &Call, group: &Group) -> Option<Box<Self>> {
+        let span = tracing::info_span!(
+            target: "rankwire",
+            "collective",
+            otel.name = call.name,
+            communicator = group.name,
+            communicator_id = %format_args!("{:x}", group.id),
+            size = group.members.len() as i64,
+            root = call.root.and_then(|root| group.members.get(root)).map(|&root| root as i64),
+            key = call.key,
+            number = Empty,
+            algorithm = Empty,
+            bytes_sent = Empty,
+            bytes_received = Empty,
+            waited_us = Empty,
+            waited_for = Empty,
+            otel.status_description = Empty,
+        );
+        (!span.is_disabled())
+            .then(|| Box::new(Self { span: Roaming::new(span), sums: Mutex::default() }))
+    }
+
+    pub(crate) fn number(&self, number: u64) {
+        self.span.record("number", number as i64 + 1);
+    }
+
+    pub(crate) fn uses(&self, algorithm: &'static str) {
+        let algorithms = &mut self.sums.lock().algorithms;
+        if !algorithms.contains(&algorithm) {
+            algorithms.push(algorithm);
+        }
+    }
+
+    /// Counts a message, and starts its span if messages are traced.
+    #[cold]
+    pub(crate) fn send(&self, group: &Group, to: usize, parcel: &mut Parcel) -> Option<Transfer> {
+        self.sums.lock().sent += parcel.bytes.len();
+        are_messages_on().then(|| self.span.within(|| Transfer::send(group, to, None, parcel)))
+    }
+
+    /// Starts a message's span if messages are traced.
+    #[cold]
+    pub(crate) fn receive(&self, group: &Arc<Group>) -> Option<Transfer> {
+        are_messages_on().then(|| self.span.within(|| Transfer::receive(group)))
+    }
+
+    /// Awaits an operation that depends on `peer`, and counts what it brings and how long it took.
+    pub(crate) async fn wait(
+        &self,
+        peer: usize,
+        operation: impl Future<Output = Result<Outcome>> + Unpin,
+    ) -> Result<Outcome> {
+        let (mut operation, mut since) = (operation, None);
+        let outcome = std::future::poll_fn(|cx| {
+            let poll = std::pin::Pin::new(&mut operation).poll(cx);
+            if poll.is_pending() {
+                since.get_or_insert_with(Instant::now);
+            }
+            poll
+        })
+        .await;
+        let mut sums = self.sums.lock();
+        if let Some(since) = since {
+            *sums.waits.entry(peer).or_default() += since.elapsed();
+        }
+        if let Ok(Outcome::Message(arrival, _)) = &outcome {
+            sums.received += arrival.label.len;
+        }
+        outcome
+    }
+
+    #[cold]
+    pub(crate) fn end(&self, error: Option<&Error>) {
+        let Sums { algorithms, sent, received, waits } = std::mem::take(&mut *self.sums.lock());
+        let longest = waits.iter().max_by_key(|(_, wait)| **wait).map(|(&peer, _)| peer as i64);
+        self.span
+            .record("algorithm", (!algorithms.is_empty()).then(|| algorithms.join("+")))
+            .record("bytes_sent", sent as i64)
+            .record("bytes_received", received as i64)
+            .record("waited_us", waits.values().sum::<Duration>().as_micros() as i64)
+            .record("waited_for", longest);
+        finish(&self.span, error);
+    }
+}
+
+fn are_messages_on() -> bool {
+    tracing::Level::DEBUG <= tracing::level_filters::LevelFilter::current()
+}
+
+fn finish(span: &Roaming, error: Option<&Error>) {
+    error.inspect(|error| span.fail(error));
+    if are_messages_on() && !span.is_disabled() {
+        span.within(|| {
+            tracing::debug!(target: LOG, "{}", if error.is_some() { "failed" } else { "done" });
+        });
+    }
+}
+
+/// One message's send or receive.
+pub(crate) struct Transfer {
+    span: Roaming,
+    /// For a receive, whose sender may not be known yet.
+    group: Option<Arc<Group>>,
+    awaited_since: Option<Instant>,
+}
+
+impl Transfer {
+    /// Also makes the parcel name the span.
+    #[cold]
+    pub(crate) fn send(group: &Group, to: usize, tag: Option<u32>, parcel: &mut Parcel) -> Self {
+        let span = tracing::debug_span!(
+            target: MESSAGE,
+            "send",
+            communicator = group.name,
+            to = group.members.get(to).map(|&to| to as i64),
+            tag = tag.map(i64::from),
+            bytes = parcel.bytes.len() as i64,
+            otel.status_description = Empty,
+        );
+        parcel.trace = context_of(&span).or(parcel.trace);
+        Self { span: Roaming::new(span), group: None, awaited_since: None }
+    }
+
+    #[cold]
+    pub(crate) fn receive(group: &Arc<Group>) -> Self {
+        let span = tracing::debug_span!(
+            target: MESSAGE,
+            "recv",
+            communicator = group.name,
+            from = Empty,
+            tag = Empty,
+            bytes = Empty,
+            otel.status_description = Empty,
+        );
+        Self { span: Roaming::new(span), group: Some(group.clone()), awaited_since: None }
+    }
+
+    /// The user has begun to wait. A collective counts its waits itself.
+    pub(crate) fn awaited(&mut self) {
+        self.awaited_since.get_or_insert_with(Instant::now);
+    }
+
+    #[cold]
+    pub(crate) fn end(&self, outcome: Result<&Outcome, &Error>) {
+        if let (Ok(Outcome::Message(arrival, _)), Some(group)) = (outcome, &self.group) {
+            let (label, from) = (arrival.label, group.members[arrival.label.source]);
+            if !self.span.is_disabled() {
+                // Inside a collective the tag is only the collective's number.
+                let tag = self.awaited_since.map(|_| label.tag as i64);
+                self.span.record("from", from as i64).record("tag", tag);
+                self.span.record("bytes", label.len as i64);
+                arrival.trace.inspect(|&send| link(&self.span, send));
+            }
+            if let Some(since) = self.awaited_since {
+                Recorder::with_current(|recorder| recorder.note_wait(from, since.elapsed()));
+            }
+        }
+        finish(&self.span, outcome.err());
+    }
+}
