@@ -58,6 +58,9 @@ pub struct Limits {
     /// Pooled memory that the ranks of this host can read in place. Beyond it messages are
     /// copied. `RANKWIRE_SHARED_POOL`, 4 GiB.
     pub shared_pool: usize,
+    /// What is asked for each of the UDP socket's two buffers; Linux grants at most
+    /// `net.core.rmem_max` and `wmem_max`. `RANKWIRE_SOCKET_BUFFER`, 8 MiB.
+    pub socket_buffer: usize,
 }
 
 impl Default for Limits {
@@ -69,6 +72,7 @@ impl Default for Limits {
             max_depth: 256,
             max_handshakes: 256,
             shared_pool: 4 << 30,
+            socket_buffer: 8 << 20,
         }
     }
 }
@@ -184,6 +188,8 @@ impl Settings {
                 max_depth: count("RANKWIRE_MAX_DEPTH")?.unwrap_or(default.limits.max_depth),
                 max_handshakes: count("RANKWIRE_MAX_HANDSHAKES")?
                     .unwrap_or(default.limits.max_handshakes),
+                socket_buffer: size("RANKWIRE_SOCKET_BUFFER")?
+                    .unwrap_or(default.limits.socket_buffer),
                 shared_pool: size("RANKWIRE_SHARED_POOL")?.unwrap_or(default.limits.shared_pool),
             },
         })

@@ -1,6 +1,7 @@
 //! The `rankwire` command, run as real processes.
 
 mod embedding;
+mod chaos;
 mod examples;
 mod failure;
 mod hosts;
@@ -8,6 +9,7 @@ mod lab;
 mod launch;
 mod numeric;
 mod remote;
+mod resources;
 mod scene;
 mod sort;
 mod trace;

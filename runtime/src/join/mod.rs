@@ -92,8 +92,12 @@ fn join_blocking(plan: Plan, abandoned: impl Future<Output = ()>) -> Result<(End
         } else {
             format!("open a UDP port in {first}-{last} on {}, one for each rank", card.host)
         };
-        let udp = quic::Socket::new(&card.addresses, settings.ports.clone())
-            .map_err(|cause| cannot(&wanted, cause))?;
+        let udp = quic::Socket::new(
+            &card.addresses,
+            settings.ports.clone(),
+            settings.limits.socket_buffer,
+        )
+        .map_err(|cause| cannot(&wanted, cause))?;
         let listener =
             (settings.transport == Transport::Auto).then(Listener::bind).and_then(Result::ok);
         (card.port, card.socket) =

@@ -3,6 +3,8 @@
 pub(crate) mod quic;
 mod routes;
 pub(crate) mod shm;
+#[cfg(test)]
+mod tests;
 
 use std::time::Instant;
 

@@ -1,5 +1,6 @@
 //! Tests on hosts made of network namespaces, each with a real sshd. `.ci/lab` runs them.
 
+mod faults;
 mod network;
 mod slurm;
 mod ssh;

@@ -122,6 +122,13 @@ impl Quic {
         })
     }
 
+    /// Calls others as another rank than its certificate is for.
+    #[cfg(test)]
+    pub(crate) fn claiming(mut self, roster: Arc<Roster>) -> Self {
+        self.roster = roster;
+        self
+    }
+
     pub(crate) fn descriptor(&self) -> Arc<OwnedFd> {
         self.socket.descriptor()
     }

@@ -12,8 +12,7 @@ use socket2::{Domain, Type};
 
 /// The kernel drops a larger batch without an error.
 const MAX_BATCH: usize = 65_507;
-/// What is asked for each socket buffer. The kernel may grant less.
-const BUFFER: usize = 8 << 20;
+
 /// Batches taken in one system call.
 const BATCHES: usize = 4;
 
@@ -43,14 +42,19 @@ pub(crate) fn bind(addresses: &[IpAddr], port: u16) -> io::Result<socket2::Socke
 
 impl Socket {
     /// Takes the first free one of `ports`.
-    pub(crate) fn new(addresses: &[IpAddr], ports: RangeInclusive<u16>) -> io::Result<Self> {
+    pub(crate) fn new(
+        addresses: &[IpAddr],
+        ports: RangeInclusive<u16>,
+        buffer: usize,
+    ) -> io::Result<Self> {
         let is_taken = |bound: &io::Result<_>| matches!(bound, Err(error) if error.kind() == io::ErrorKind::AddrInUse);
         let socket = ports
             .map(|port| bind(addresses, port))
             .find(|bound| !is_taken(bound))
             .ok_or(io::ErrorKind::AddrInUse)??;
-        socket.set_recv_buffer_size(BUFFER)?;
-        socket.set_send_buffer_size(BUFFER)?;
+        let buffer = buffer.min(i32::MAX as usize);
+        socket.set_recv_buffer_size(buffer)?;
+        socket.set_send_buffer_size(buffer)?;
         let address = socket.local_addr()?.as_socket().expect("it is an IP socket");
         let state = UdpSocketState::new((&socket).into())?;
         let incoming = bytemuck::zeroed_slice_box(BATCHES);

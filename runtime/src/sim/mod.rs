@@ -1,10 +1,13 @@
 //! Real engines over a simulated link and clock, with every choice drawn from one seed.
 
+mod hostile;
+
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
+pub use hostile::{feed_hostile, sample_inputs};
 use parking_lot::Mutex;
 
 use crate::endpoint::{Channel, Endpoint, Shared};

@@ -1,0 +1,133 @@
+//! Only the job's own ranks get in, each as itself, on both links.
+
+use std::net::{Ipv4Addr, UdpSocket};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::quic::{Quic, Socket};
+use super::shm::{Listener, Shm};
+use super::{Effort, Event, Link, Routes};
+use crate::keys::Keys;
+use crate::memory::Pool;
+use crate::roster::{Card, Roster};
+use crate::settings::Limits;
+use crate::wire::Frame;
+
+const SECRET: &[u8] = b"the secret";
+
+/// A process that takes itself for `rank`, and has a certificate as `certified` under `secret`.
+struct Claim {
+    rank: usize,
+    certified: usize,
+    secret: &'static [u8],
+}
+
+fn honest(rank: usize) -> Claim {
+    Claim { rank, certified: rank, secret: SECRET }
+}
+
+/// The first three claims are the job, and any others know its addresses.
+fn links(claims: &[Claim], with_shm: bool) -> (Vec<Routes>, Vec<Card>) {
+    let (limits, addresses) =
+        (Limits { max_handshakes: 4, ..Limits::default() }, vec![Ipv4Addr::LOCALHOST.into()]);
+    let open = |_| {
+        (
+            Socket::new(&addresses, 0..=0, 1 << 20).unwrap(),
+            with_shm.then(|| Listener::bind().unwrap()),
+        )
+    };
+    let sockets: Vec<_> = claims.iter().map(open).collect();
+    let card = |(udp, listener): &(Socket, Option<Listener>)| Card {
+        addresses: addresses.clone(),
+        port: udp.address.port(),
+        socket: listener.as_ref().map(|listener| listener.name),
+        ..Card::new("here".into(), &limits)
+    };
+    let cards: Vec<_> = sockets[..3].iter().map(card).collect();
+    let link = |(claim, (udp, listener)): (&Claim, (Socket, Option<Listener>))| {
+        let roster = |rank| Arc::new(Roster::new(rank, cards.clone()).unwrap());
+        let (keys, pool) = (Keys::new(claim.secret), Pool::new(0));
+        let shm = listener.map(|listener| {
+            Shm::new(listener, roster(claim.rank), keys.clone(), pool.clone(), limits.clone())
+                .unwrap()
+        });
+        let quic = Quic::new(udp, roster(claim.certified), keys, &pool, &limits)
+            .unwrap()
+            .claiming(roster(claim.rank));
+        Routes { shm, quic: Some(quic) }
+    };
+    (claims.iter().zip(sockets).map(link).collect(), cards)
+}
+
+/// Lets the intruders call rank 0 first, and then checks that it hears the real rank 1 alone.
+fn only_rank_1_is_heard(mut links: Vec<Routes>, meddle: impl Fn()) {
+    for intruder in &mut links[3..] {
+        intruder.send(0, Frame::credit(666), None);
+    }
+    let (mut heard, deadline) = (Vec::new(), Instant::now() + Duration::from_secs(60));
+    for round in 0.. {
+        meddle();
+        if round == 200 {
+            links[1].send(0, Frame::credit(1), None);
+        }
+        for (index, link) in links.iter_mut().enumerate() {
+            let mut events = Vec::new();
+            link.poll(Effort::Thorough, &mut events);
+            heard.extend(
+                events
+                    .into_iter()
+                    .filter(|event| index == 0 && !matches!(event, Event::Heard { .. })),
+            );
+        }
+        if !heard.is_empty() || Instant::now() > deadline {
+            break;
+        }
+    }
+    assert!(matches!(&heard[..], [Event::Frame(1, frame)] if frame.head.tag == 1), "{heard:?}");
+}
+
+#[test]
+fn a_rank_of_another_job_is_not_heard() {
+    for with_shm in [true, false] {
+        let stranger = Claim { secret: b"another secret", ..honest(1) };
+        only_rank_1_is_heard(
+            links(&[honest(0), honest(1), honest(2), stranger], with_shm).0,
+            || (),
+        );
+    }
+}
+
+#[test]
+fn a_rank_cannot_call_as_another() {
+    let impostor = Claim { certified: 2, ..honest(1) };
+    only_rank_1_is_heard(links(&[honest(0), honest(1), honest(2), impostor], false).0, || ());
+}
+
+#[test]
+fn a_strangers_packets_disturb_nothing() {
+    let (links, cards) = links(&[honest(0), honest(1), honest(2)], false);
+    let (socket, rng) = (
+        UdpSocket::bind("127.0.0.1:0").unwrap(),
+        std::cell::RefCell::new(fastrand::Rng::with_seed(1)),
+    );
+    only_rank_1_is_heard(links, || {
+        let mut rng = rng.borrow_mut();
+        let mut packet = vec![0; rng.usize(..1400)];
+        rng.fill(&mut packet);
+        // Half of them begin as the first packet of a QUIC connection does.
+        let start = if rng.bool() { &b"\xc0\0\0\0\x01\x14"[..] } else { &[] };
+        socket.send_to(&[start, &packet].concat(), (Ipv4Addr::LOCALHOST, cards[0].port)).unwrap();
+    });
+}
+
+#[test]
+fn another_protocol_version_or_archive_format_is_named() {
+    let ours = Card::new("here".into(), &Limits::default());
+    for (theirs, named) in [
+        (Card { version: 99, ..ours.clone() }, "version 99"),
+        (Card { archive_format: vec![], ..ours.clone() }, "rkyv"),
+    ] {
+        let error = Roster::new(0, vec![ours.clone(), theirs]).unwrap_err().to_string();
+        assert!(error.starts_with("rank 1 (here)") && error.contains(named), "{error}");
+    }
+}
