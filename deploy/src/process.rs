@@ -10,12 +10,16 @@ use rustix::io::{Errno, FdFlags, fcntl_setfd};
 use rustix::process::{self, Resource, Signal};
 use rustix::thread::CpuSet;
 
-/// Makes the child lead a session of its own, where the terminal's signals do not reach it, and
-/// has it sent `signal` if this thread ends first.
+/// Makes the child lead a session of its own, where the terminal's signals do not reach it.
+pub fn detach(command: &mut Command) {
+    // SAFETY: the hook only makes a system call; it neither allocates nor locks.
+    unsafe { command.pre_exec(|| Ok(process::setsid().map(drop)?)) };
+}
+
+/// Has the child sent `signal` if this thread ends first.
 pub fn tether(command: &mut Command, signal: Signal) {
     let parent = process::getpid();
     let hook = move || {
-        process::setsid()?;
         process::set_parent_process_death_signal(Some(signal))?;
         if process::getppid() == Some(parent) { Ok(()) } else { Err(Errno::SRCH.into()) }
     };

@@ -25,8 +25,8 @@ pub(crate) struct Arrival {
     pub seq: u64,
     /// Its place among the arrivals from all senders.
     pub order: u64,
-    /// What it still takes of the budget.
-    pub cost: u64,
+    /// Whether it still counts against the budget.
+    pub is_charged: bool,
     pub body: Bytes,
     pub trace: Option<TraceContext>,
 }
@@ -67,7 +67,14 @@ struct Sender {
     early: BTreeSet<u64>,
 }
 
+impl Arrival {
+    pub(crate) fn cost(&self) -> u64 {
+        if self.is_charged { crate::flow::cost(self.label.len) } else { 0 }
+    }
+}
+
 impl Posted {
+    #[inline]
     fn admits(&self, tag: u64) -> bool {
         self.tag.is_none_or(|wanted| wanted == tag)
     }
@@ -86,6 +93,7 @@ impl Sender {
         self.queue.partition_point(|queued| queued.seq < seq)
     }
 
+    #[inline]
     fn first_for(&self, receive: &Posted) -> Option<usize> {
         let mut in_order = self.queue.iter().take_while(|queued| queued.seq < self.next);
         in_order.position(|queued| receive.admits(queued.label.tag))
@@ -102,6 +110,7 @@ impl Mailbox {
     }
 
     /// Adds a receive, which takes the earliest message that it admits.
+    #[inline]
     pub(crate) fn post(&mut self, from: Option<usize>, receive: Posted, matches: &mut Matches) {
         let found = match from {
             Some(source) => self.sender(source).first_for(&receive).map(|index| (source, index)),
@@ -120,6 +129,25 @@ impl Mailbox {
         from.map_or(&mut self.from_any, |source| &mut self.senders[source].posted)
             .push_back(receive);
         self.offer_early(matches);
+    }
+
+    /// The usual case of [`Self::arrive`]: the message is the next from its sender, and the oldest
+    /// receive takes it. Gives that receive, or `None` and changes nothing.
+    #[inline]
+    pub(crate) fn arrive_awaited(&mut self, label: Label, seq: u64) -> Option<OpId> {
+        let sender = self.senders.get_mut(label.source).filter(|sender| sender.next == seq)?;
+        let posted = match (sender.posted.is_empty(), self.from_any.is_empty(), self.gaps) {
+            (_, true, 0) => &mut sender.posted,
+            (true, _, 0) => &mut self.from_any,
+            _ => return None,
+        };
+        let oldest = posted.pop_front_if(|oldest| {
+            oldest.admits(label.tag)
+                && !oldest.probe
+                && oldest.kind.is_none_or(|kind| kind == label.kind)
+        })?;
+        sender.next += 1;
+        Some(oldest.op)
     }
 
     /// Adds a message, which goes to the earliest receive that admits it.
@@ -251,7 +279,7 @@ impl Mailbox {
         let mut freed = Vec::new();
         for (source, sender) in self.senders.iter_mut().enumerate() {
             let gone = sender.queue.iter().filter(|queued| unwanted(queued.label.tag));
-            freed.push((source, gone.map(|queued| queued.cost).sum()));
+            freed.push((source, gone.map(Arrival::cost).sum()));
             sender.queue.retain(|queued| !unwanted(queued.label.tag));
         }
         freed

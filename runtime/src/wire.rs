@@ -184,33 +184,41 @@ impl Frame {
 }
 
 impl Head {
-    #[inline]
-    pub(crate) fn encode<'a>(&self, out: &'a mut [u8; MAX_HEAD]) -> &'a [u8] {
-        let flags = if self.stamp.is_some() { HAS_STAMP } else { 0 }
-            | if self.trace.is_some() { HAS_TRACE } else { 0 };
+    /// How many bytes it takes.
+    #[inline(always)]
+    pub(crate) fn size(&self) -> usize {
+        BASE + self.stamp.map_or(0, |_| STAMP) + self.trace.map_or(0, |_| TRACE)
+    }
+
+    /// Gives the head's bytes, eight at a time.
+    #[inline(always)]
+    pub(crate) fn write(&self, mut put: impl FnMut([u8; 8])) {
+        let flags = self.stamp.map_or(0, |_| HAS_STAMP) | self.trace.map_or(0, |_| HAS_TRACE);
         let first = self.class as u64
             | (self.lane as u64) << 8
             | u64::from(flags) << 16
             | (self.len as u64) << 24;
-        let mut end = 0;
-        let mut put = |bytes: &[u8]| {
-            out[end..end + bytes.len()].copy_from_slice(bytes);
-            end += bytes.len();
-        };
-        put([first, self.context, self.kind, self.tag, self.seq]
-            .map(u64::to_le_bytes)
-            .as_flattened());
+        for word in [first, self.context, self.kind, self.tag, self.seq] {
+            put(word.to_le_bytes());
+        }
         if let Some(Stamp { what, root, count, key, site }) = self.stamp {
-            put([what, root, count, key, site].map(u64::to_le_bytes).as_flattened());
+            for word in [what, root, count, key, site] {
+                put(word.to_le_bytes());
+            }
         }
         if let Some(trace) = &self.trace {
-            put(trace);
+            trace.as_chunks().0.iter().copied().for_each(put);
         }
-        &out[..end]
+    }
+
+    pub(crate) fn encode<'a>(&self, out: &'a mut [u8; MAX_HEAD]) -> &'a [u8] {
+        let mut words = out.as_chunks_mut().0.iter_mut();
+        self.write(|word| *words.next().expect("there is room for any head") = word);
+        &out[..self.size()]
     }
 
     /// The head at the start of `bytes` and its length, or `None` if more bytes are needed.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn decode(bytes: &[u8]) -> Result<Option<(Self, usize)>, Malformed> {
         let words = |at: usize| -> Option<[u64; 5]> {
             let (words, _) = bytes.get(at..)?.as_chunks();
@@ -267,7 +275,7 @@ impl Assembler {
         self.body.is_some()
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn feed(
         &mut self,
         mut bytes: &[u8],
@@ -308,7 +316,7 @@ impl Assembler {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn take_head(&mut self, bytes: &mut &[u8]) -> Result<Option<Head>, Malformed> {
         let had = self.head.len();
         if had == 0

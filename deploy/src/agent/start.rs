@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::{fmt, io};
@@ -126,6 +127,8 @@ impl Starter {
             .env("RANKWIRE_LOCAL_RANK", local.to_string())
             .env("RANKWIRE_LOCAL_SIZE", plan.ranks.len().to_string())
             .env("RANKWIRE_HOST", &plan.host);
+        // Not a session each: Linux schedules by session, and ranks could not yield to each other.
+        command.process_group(0);
         process::tether(&mut command, Signal::KILL);
         if let Some(cpus) = self.cpus.get(local) {
             process::pin(&mut command, *cpus);

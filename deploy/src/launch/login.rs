@@ -167,6 +167,7 @@ impl Session {
     /// An ssh is killed when dropped. A local agent never is, since it has clearing up to do.
     fn spawn(mut command: std::process::Command, is_ssh: bool) -> std::io::Result<Self> {
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        process::detach(&mut command);
         process::tether(&mut command, Signal::TERM);
         let mut child = tokio::process::Command::from(command).kill_on_drop(is_ssh).spawn()?;
         let pipes = child.stdin.take().zip(child.stdout.take()).zip(child.stderr.take());

@@ -115,7 +115,7 @@ impl<T> Future for Request<T> {
             }
             State::Task(shared, task) => {
                 if !task.is_finished() {
-                    shared.drive(cx.waker(), |_| task.is_finished().then_some(()));
+                    shared.drive(cx.waker(), &|_| task.is_finished());
                 }
                 Pin::new(task).poll(cx)
             }
@@ -159,15 +159,9 @@ impl Operation {
     #[inline]
     fn drive(&mut self, cx: &mut Context<'_>) -> Poll<Result<Outcome>> {
         let id = self.id.expect("it is polled only until it ends");
-        match self.shared.drive(cx.waker(), |engine| {
-            engine.has_ended(id).then(|| engine.collect(id, cx.waker()))
-        }) {
-            Some(ended) => {
-                self.id = None;
-                ended
-            }
-            None => Pin::new(self).poll(cx),
-        }
+        let mut core = self.shared.drive(cx.waker(), &|engine| engine.has_ended(id));
+        self.id.take_if(|_| core.engine.has_ended(id));
+        core.engine.collect(id, cx.waker())
     }
 
     #[cold]

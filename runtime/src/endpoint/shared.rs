@@ -166,26 +166,36 @@ impl DerefMut for Locked<'_> {
 }
 
 impl Drop for Locked<'_> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
         let Some(mut core) = self.core.take() else { return };
         core.engine.settle();
-        let due = self.shared.driver_is_asleep.load(Relaxed).then(|| core.engine.link.due());
-        let must_ring = due.is_some_and(|due| due < core.driver_due);
+        if !core.engine.wakers.is_empty() || self.shared.driver_is_asleep.load(Relaxed) {
+            self.shared.unlock_and_wake(core);
+        }
+    }
+}
+
+impl Shared {
+    fn unlock_and_wake(&self, mut core: MutexGuard<'_, Core>) {
+        let must_ring =
+            self.driver_is_asleep.load(Relaxed) && core.engine.link.due() < core.driver_due;
         if must_ring {
             core.driver_due = Due::Now;
         }
         // One waker is the usual case, and leaves the list its memory.
         let wakers = &mut core.engine.wakers;
-        let (one, many) = if wakers.len() > 1 {
-            (None, std::mem::take(wakers))
-        } else {
-            (wakers.pop(), Vec::new())
-        };
+        let (last, others) =
+            (wakers.pop(), if wakers.is_empty() { Vec::new() } else { std::mem::take(wakers) });
         drop(core);
-        one.into_iter().chain(many).for_each(std::task::Waker::wake);
+        for waker in others {
+            waker.wake();
+        }
+        if let Some(waker) = last {
+            waker.wake();
+        }
         if must_ring {
-            self.shared.driver_bell.ring();
+            self.driver_bell.ring();
         }
     }
 }

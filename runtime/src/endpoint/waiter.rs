@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
-use super::shared::{Core, Shared};
+use super::shared::{Core, Locked, Shared};
 use crate::engine::Engine;
 use crate::link::Effort;
 
@@ -16,39 +16,24 @@ const THOROUGH: u64 = 64;
 const SLICE: Duration = Duration::from_micros(500);
 
 impl Shared {
-    /// Runs the engine and the ready collectives until `take` gives something. If it returns
-    /// `None`, the caller must register `waker`; the driver goes on, or `waker` has been woken.
-    #[inline]
-    pub(super) fn drive<T>(
-        &self,
-        waker: &Waker,
-        mut take: impl FnMut(&mut Engine) -> Option<T>,
-    ) -> Option<T> {
+    /// Runs the engine and the ready collectives until the caller's operation `has_ended`, and
+    /// gives the lock. If it has not, the caller must register `waker`: the driver goes on, or
+    /// `waker` is woken when the lock is released.
+    pub(super) fn drive(&self, waker: &Waker, has_ended: &dyn Fn(&Engine) -> bool) -> Locked<'_> {
         let mut core = self.lock();
-        if let taken @ Some(_) = take(&mut core.engine) {
-            return taken;
+        if has_ended(&core.engine) {
+            return core;
         }
         if self.settings.spin.is_zero() || core.spun_out_at == Some(core.engine.moves) {
             self.rest(&mut core);
-            return None;
+            return core;
         }
         let endings = self.endings(&core);
         let (mut started, mut idle_since) = (None, None);
         loop {
-            let mut effort = self.take_turn(&mut core);
-            let mut polls = if self.is_crowded || !core.engine.link.is_cheap_to_poll() {
-                1
-            } else {
-                BUSY_POLLS
-            };
-            let mut worked = false;
-            while polls > 0 && !worked && !self.has_ready_task() {
-                worked = core.engine.progress(effort);
-                (effort, polls) = (Effort::Quick, polls - 1);
-                std::hint::spin_loop();
-            }
-            if let taken @ Some(_) = take(&mut core.engine) {
-                return taken;
+            let mut worked = self.poll_link(&mut core);
+            if has_ended(&core.engine) {
+                return core;
             }
             drop(core);
             worked |= self.run_task();
@@ -56,24 +41,41 @@ impl Shared {
                 std::thread::yield_now();
             }
             core = self.lock();
-            if let taken @ Some(_) = take(&mut core.engine) {
-                return taken;
+            if has_ended(&core.engine) {
+                return core;
             }
             let now = Instant::now();
             idle_since = (!worked).then(|| idle_since.unwrap_or(now));
             if idle_since.is_some_and(|since| now - since >= self.settings.spin) {
                 core.spun_out_at = Some(core.engine.moves);
                 self.rest(&mut core);
-                return None;
+                return core;
             }
             if self.endings(&core) != endings
                 || now - *started.get_or_insert(now) >= SLICE && worked
             {
                 core.is_yielding = true;
                 core.engine.wakers.push(waker.clone());
-                return None;
+                return core;
             }
         }
+    }
+
+    /// Polls once, or for a moment if that is cheap and the core is this rank's own.
+    #[inline(always)]
+    fn poll_link(&self, core: &mut Core) -> bool {
+        let mut effort = self.take_turn(core);
+        let is_cheap = !self.is_crowded && core.engine.link.is_cheap_to_poll();
+        for _ in 0..if is_cheap { BUSY_POLLS } else { 1 } {
+            if core.engine.progress(std::mem::replace(&mut effort, Effort::Quick)) {
+                return true;
+            }
+            if self.has_ready_task() {
+                break;
+            }
+            std::hint::spin_loop();
+        }
+        false
     }
 
     /// Takes the engine from the driver, which stands by for as long as turns are taken.

@@ -183,7 +183,7 @@ impl Engine {
         self.contexts.open.insert(id, Context { group, lanes, failure: None, dropped, holds: 0 });
         for (from, early) in self.contexts.forming.remove(&id).unwrap_or_default() {
             match early {
-                Early::Data(frame) => self.deliver(from, frame),
+                Early::Data(mut frame) => self.deliver(from, &mut frame),
                 Early::Signal(signal) => self.on_signal(from, signal),
             }
         }

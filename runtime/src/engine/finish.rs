@@ -78,6 +78,7 @@ impl Engine {
         Ok(op)
     }
 
+    #[inline]
     pub(super) fn is_finishing(&self) -> bool {
         self.finish.stage > Stage::Running
     }

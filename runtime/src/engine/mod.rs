@@ -51,7 +51,7 @@ pub(crate) struct Engine {
     contexts: context::Contexts,
     ops: ops::Ops,
     /// The text behind each fingerprint that has been sent or received.
-    texts: FxHashMap<u64, Arc<str>>,
+    texts: FxHashMap<u64, Arc<String>>,
     /// The cost of all sends that wait for room.
     held: u64,
     running_calls: usize,
@@ -124,24 +124,31 @@ impl Engine {
     #[inline]
     pub(crate) fn progress(&mut self, effort: Effort) -> bool {
         let worked = self.link.poll(effort, &mut self.events);
-        if self.events.is_empty() {
-            return worked;
-        }
+        if self.events.is_empty() { worked } else { self.on_events() }
+    }
+
+    fn on_events(&mut self) -> bool {
         let mut events = std::mem::take(&mut self.events);
-        for event in events.drain(..) {
-            self.on_event(event);
-        }
+        events.iter_mut().for_each(|event| self.on_event(event));
+        events.clear();
         self.events = events;
         self.settle();
         true
     }
 
     /// Does what the last call left over. Handlers queue work here rather than call each other.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn settle(&mut self) {
+        if !self.loopback.is_empty() || !self.contexts.unused.is_empty() || self.is_finishing() {
+            self.work_off();
+        }
+    }
+
+    #[cold]
+    fn work_off(&mut self) {
         loop {
-            if let Some(frame) = self.loopback.pop_front() {
-                self.on_frame(self.rank, frame);
+            if let Some(mut frame) = self.loopback.pop_front() {
+                self.on_frame(self.rank, &mut frame);
             } else if let Some(context) = self.contexts.unused.pop() {
                 self.close_context(context);
             } else if !self.advance_finish() {
@@ -150,21 +157,26 @@ impl Engine {
         }
     }
 
-    fn on_event(&mut self, event: Event) {
-        match event {
+    /// Frames are large, so they stay where they are and only their body is taken.
+    #[inline]
+    fn on_event(&mut self, event: &mut Event) {
+        match *event {
             _ if self.halted.is_some() => {}
-            Event::Frame(peer, frame) => self.on_frame(peer, frame),
+            Event::Frame(peer, ref mut frame) => self.on_frame(peer, frame),
             Event::Sent(op) => self.complete(op, Ok(Outcome::Done)),
             Event::Heard { peer, mid_body } => {
                 self.peers[peer].pulse.heard();
                 self.moves += u64::from(mid_body);
             }
-            Event::Gone { peer, cause, exited } => self.notice_loss(peer, cause, exited),
+            Event::Gone { peer, ref cause, exited } => {
+                self.notice_loss(peer, cause.clone(), exited)
+            }
             Event::Expelled(by) => self.expelled(Some(by)),
         }
     }
 
-    fn on_frame(&mut self, from: usize, frame: Frame) {
+    #[inline]
+    fn on_frame(&mut self, from: usize, frame: &mut Frame) {
         let peer = &mut self.peers[from];
         if peer.lost.is_some() {
             return;
@@ -174,12 +186,17 @@ impl Engine {
         match frame.head.class {
             Class::Data => self.on_data(from, frame),
             Class::Credit => self.on_credit(from, frame.head.tag),
-            Class::Signal => match serde_json::from_slice(&frame.body) {
-                Ok(signal) => self.on_signal(from, signal),
-                Err(cause) => {
-                    self.notice_loss(from, format!("sent a malformed signal ({cause})"), false)
-                }
-            },
+            Class::Signal => self.on_signal_bytes(from, &frame.body),
+        }
+    }
+
+    #[cold]
+    fn on_signal_bytes(&mut self, from: usize, bytes: &[u8]) {
+        match serde_json::from_slice(bytes) {
+            Ok(signal) => self.on_signal(from, signal),
+            Err(cause) => {
+                self.notice_loss(from, format!("sent a malformed signal ({cause})"), false)
+            }
         }
     }
 
@@ -223,9 +240,9 @@ impl Engine {
 
     /// Hands a frame to the link, and returns whether it was taken whole.
     #[inline]
-    fn emit(&mut self, to: usize, frame: Frame, receipt: Option<OpId>) -> bool {
+    fn emit(&mut self, to: usize, frame: &Frame, receipt: Option<OpId>) -> bool {
         if to == self.rank {
-            self.loopback.push_back(frame);
+            self.loopback.push_back(frame.clone());
             return true;
         }
         let peer = &mut self.peers[to];
@@ -234,7 +251,7 @@ impl Engine {
     }
 
     fn signal(&mut self, to: usize, signal: &Signal) {
-        self.emit(to, Frame::signal(signal), None);
+        self.emit(to, &Frame::signal(signal), None);
     }
 
     /// Makes sure that a peer has the text behind a fingerprint before it meets the fingerprint.
@@ -246,8 +263,8 @@ impl Engine {
         }
     }
 
-    fn text(&self, fingerprint: u64) -> Arc<str> {
-        self.texts.get(&fingerprint).cloned().unwrap_or_else(|| "unknown".into())
+    fn text(&self, fingerprint: u64) -> Arc<String> {
+        self.texts.get(&fingerprint).cloned().unwrap_or_else(|| Arc::new("unknown".into()))
     }
 
     #[inline]

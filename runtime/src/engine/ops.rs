@@ -3,8 +3,6 @@
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
-use slab::Slab;
-
 use super::{Engine, Site};
 use crate::error::{self, Error, Result};
 use crate::matching::{Arrival, Label};
@@ -17,6 +15,9 @@ pub(crate) struct OpId {
     serial: u64,
     slot: usize,
 }
+
+/// The serial of a slot that holds no operation.
+const STALE: u64 = u64::MAX;
 
 /// Where an operation belongs.
 #[derive(Clone, Copy, Debug)]
@@ -65,7 +66,9 @@ pub(super) struct Op {
 
 #[derive(Default)]
 pub(super) struct Ops {
-    slots: Slab<Op>,
+    /// Operations are large, so one that is removed only leaves its slot stale.
+    slots: Vec<Op>,
+    stale: Vec<usize>,
     serial: u64,
 }
 
@@ -92,7 +95,7 @@ impl Purpose {
 impl Ops {
     /// The id that the next operation will get.
     pub(super) fn next_id(&self) -> OpId {
-        OpId { serial: self.serial, slot: self.slots.vacant_key() }
+        OpId { serial: self.serial, slot: self.stale.last().copied().unwrap_or(self.slots.len()) }
     }
 
     #[inline]
@@ -107,7 +110,11 @@ impl Ops {
 
     /// The operations that have not ended and that are `wanted`, oldest first.
     pub(super) fn pending(&self, wanted: impl Fn(&Op) -> bool) -> Vec<OpId> {
-        let pending = self.slots.iter().filter(|(_, op)| op.outcome.is_none() && wanted(op));
+        let pending = self
+            .slots
+            .iter()
+            .enumerate()
+            .filter(|(_, op)| op.serial != STALE && op.outcome.is_none() && wanted(op));
         let mut ids: Vec<_> = pending.map(|(slot, op)| OpId { serial: op.serial, slot }).collect();
         ids.sort_unstable();
         ids
@@ -115,30 +122,42 @@ impl Ops {
 }
 
 impl Engine {
-    #[inline]
+    #[inline(always)]
     pub(super) fn start(&mut self, route: Route, purpose: Purpose) -> OpId {
         let id = self.ops.next_id();
         self.ops.serial += 1;
         self.moves += 1;
         self.contexts.hold(route.context);
         let age = Duration::ZERO;
-        self.ops.slots.insert(Op {
-            serial: id.serial,
-            route,
-            purpose,
-            age,
-            waker: None,
-            outcome: None,
-            abandoned: false,
-        });
+        if let Some(slot) = self.ops.stale.pop() {
+            let op = &mut self.ops.slots[slot];
+            (op.serial, op.route, op.purpose, op.age, op.abandoned) =
+                (id.serial, route, purpose, age, false);
+        } else {
+            let (waker, outcome) = (None, None);
+            self.ops.slots.push(Op {
+                serial: id.serial,
+                route,
+                purpose,
+                age,
+                waker,
+                outcome,
+                abandoned: false,
+            });
+        }
         id
     }
 
-    #[inline]
     pub(super) fn complete(&mut self, id: OpId, outcome: Result<Outcome>) {
+        self.complete_with(id, || outcome);
+    }
+
+    /// An outcome is large, so it is made in its place.
+    #[inline(always)]
+    pub(super) fn complete_with(&mut self, id: OpId, outcome: impl FnOnce() -> Result<Outcome>) {
         let Some(op) = self.ops.get_mut(id).filter(|op| op.outcome.is_none()) else { return };
         self.moves += 1;
-        op.outcome = Some(outcome);
+        op.outcome.get_or_insert_with(outcome);
         if let Some(waker) = op.waker.take() {
             self.users_woken += u64::from(op.route.lane == Lane::Direct);
             self.wakers.push(waker);
@@ -172,31 +191,33 @@ impl Engine {
         }
     }
 
-    #[inline]
-    fn remove(&mut self, id: OpId) -> Op {
-        let op = self.ops.slots.remove(id.slot);
+    /// Removes an operation that has no waker, and gives its outcome.
+    #[inline(always)]
+    fn remove(&mut self, id: OpId) -> Option<Result<Outcome>> {
+        self.ops.stale.push(id.slot);
+        let op = &mut self.ops.slots[id.slot];
+        op.serial = STALE;
         self.contexts.release(op.route.context);
-        op
+        op.outcome.take()
     }
 
     #[inline]
     pub(crate) fn has_ended(&self, id: OpId) -> bool {
-        self.ops.get(id).is_none_or(|op| op.outcome.is_some())
+        self.ops.get(id).is_some_and(|op| op.outcome.is_some())
     }
 
     /// Takes an operation's outcome, or arranges for `waker` to hear of it.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn collect(&mut self, id: OpId, waker: &Waker) -> Poll<Result<Outcome>> {
         let op = self.ops.get_mut(id).expect("an operation is collected once");
-        let Some(outcome) = op.outcome.take() else {
+        if op.outcome.is_none() {
             if !op.waker.as_ref().is_some_and(|known| known.will_wake(waker)) {
                 // Dropping a waker may run an executor's code, which must not find the lock held.
                 self.wakers.extend(op.waker.replace(waker.clone()));
             }
             return Poll::Pending;
-        };
-        self.remove(id);
-        Poll::Ready(outcome)
+        }
+        self.remove(id).map_or(Poll::Pending, Poll::Ready)
     }
 
     /// Nobody will collect the operation: a send goes on, and a receive gives its message back.
@@ -207,13 +228,10 @@ impl Engine {
             op.abandoned = true;
             return;
         }
-        match self.remove(id) {
-            Op { route, outcome: Some(Ok(Outcome::Message(arrival, _))), .. } => {
-                self.put_back(route, arrival)
-            }
-            Op { route, outcome: None, purpose: Purpose::Receive(selector), .. } => {
-                self.unpost(route, selector.from, id)
-            }
+        let (route, purpose) = (op.route, op.purpose.clone());
+        match (self.remove(id), purpose) {
+            (Some(Ok(Outcome::Message(arrival, _))), _) => self.put_back(route, arrival),
+            (None, Purpose::Receive(selector)) => self.unpost(route, selector.from, id),
             _ => {}
         }
     }

@@ -7,7 +7,7 @@ use crate::error::{self, Result};
 use crate::flow;
 use crate::matching::{Arrival, Label, Match, Posted};
 use crate::payload::Kind;
-use crate::wire::{Frame, Lane, Signal};
+use crate::wire::{Frame, Head, Lane, Signal};
 
 impl Engine {
     /// Starts a receive or a probe.
@@ -26,8 +26,10 @@ impl Engine {
             &mut self.matches,
         );
         let senders = from.map_or(0..context.group.members.len(), |from| from..from + 1);
+        let sender = from.map(|from| &self.peers[context.group.members[from]]);
+        let will_come = sender.is_some_and(|sender| !sender.told_wants && !sender.is_gone());
         self.resolve(route.context);
-        if !self.has_ended(op) {
+        if !will_come && !self.has_ended(op) {
             for member in senders {
                 self.want(route.context, route.lane, member, Some(tag));
             }
@@ -47,7 +49,7 @@ impl Engine {
     }
 
     #[inline]
-    pub(super) fn on_data(&mut self, peer: usize, frame: Frame) {
+    pub(super) fn on_data(&mut self, peer: usize, frame: &mut Frame) {
         self.moves += 1;
         self.peers[peer].debt.arrived(flow::cost(frame.head.len));
         self.deliver(peer, frame);
@@ -67,42 +69,58 @@ impl Engine {
     }
 
     #[inline]
-    pub(super) fn deliver(&mut self, peer: usize, frame: Frame) {
-        let head = frame.head;
-        let (id, lane, cost) = (head.context, head.lane, flow::cost(head.len));
-        if let Some(stamp) = head.stamp {
-            self.witness(peer, id, head.tag, stamp, true);
+    pub(super) fn deliver(&mut self, peer: usize, frame: &mut Frame) {
+        let Head { context: id, lane, tag, kind, len, seq, .. } = frame.head;
+        if let Some(stamp) = &frame.head.stamp {
+            self.witness(peer, id, tag, *stamp, true);
         }
         let Some(context) = self.contexts.open.get_mut(&id) else {
             return match self.contexts.forming.get_mut(&id) {
-                Some(early) => early.push((peer, Early::Data(frame))),
-                None => self.refund(peer, cost),
+                Some(early) => early.push((peer, Early::Data(frame.clone()))),
+                None => self.refund(peer, flow::cost(len)),
             };
         };
-        let Some(source) = context.group.rank_of(peer) else { return self.refund(peer, cost) };
-        let unwanted = context.failure_for(lane, Some(head.tag)).is_some()
-            || match lane {
-                Lane::Direct => context.dropped,
-                Lane::Collective | Lane::Recovery => {
-                    context.lane(lane).calls.is_over(head.tag, context.dropped)
-                }
-            };
-        let label = Label { source, tag: head.tag, kind: head.kind, len: head.len };
-        let arrival = Arrival {
+        let Some(source) = context.group.rank_of(peer) else {
+            return self.refund(peer, flow::cost(len));
+        };
+        let (label, order) = (Label { source, tag, kind, len }, self.moves);
+        let is_whole = frame.body.len() == len;
+        let mut arrival = |is_charged| Arrival {
             label,
-            seq: head.seq,
-            order: self.moves,
-            cost,
-            body: frame.body,
-            trace: head.trace,
+            seq,
+            order,
+            is_charged,
+            body: std::mem::take(&mut frame.body),
+            trace: frame.head.trace,
         };
-        context.lane_mut(lane).mailbox.arrive(arrival, &mut self.matches);
-        self.resolve(id);
-        if unwanted {
-            self.discard(id, lane, |tag| tag == head.tag);
+        let mailbox = &mut context.lane_mut(lane).mailbox;
+        if let Some(op) = is_whole.then(|| mailbox.arrive_awaited(label, seq)).flatten() {
+            let kind = self.kind_for(op, kind);
+            self.complete_with(op, || Ok(Outcome::Message(arrival(false), kind)));
+            self.refund(peer, flow::cost(len));
+        } else {
+            mailbox.arrive(arrival(true), &mut self.matches);
+            let unwanted = context.failure_for(lane, Some(tag)).is_some()
+                || match lane {
+                    Lane::Direct => context.dropped,
+                    _ => context.lane(lane).calls.is_over(tag, context.dropped),
+                };
+            self.resolve(id);
+            if unwanted {
+                self.discard(id, lane, |queued| queued == tag);
+            }
         }
         if self.peers[peer].told_wants {
             self.want(id, lane, source, None);
+        }
+    }
+
+    /// The type of a message that a receive has taken.
+    #[inline]
+    fn kind_for(&self, op: OpId, fingerprint: u64) -> Kind {
+        match self.ops.get(op).map(|op| &op.purpose) {
+            Some(Purpose::Receive(Selector { kind: Some(kind), .. })) => kind.clone(),
+            _ => Kind::told(fingerprint, self.text(fingerprint)),
         }
     }
 
@@ -126,9 +144,12 @@ impl Engine {
     /// Ends the receives that the mailbox has just matched.
     #[inline]
     fn resolve(&mut self, id: u64) {
-        if self.matches.is_empty() {
-            return;
+        if !self.matches.is_empty() {
+            self.resolve_matches(id);
         }
+    }
+
+    fn resolve_matches(&mut self, id: u64) {
         let mut matches = std::mem::take(&mut self.matches);
         for (op, matched) in matches.drain(..) {
             let outcome = self.outcome_of(id, op, matched);
@@ -159,7 +180,8 @@ impl Engine {
                 Err(self.explain(error, op.route, &op.purpose))
             }
             Match::Taken(mut arrival) => {
-                let cost = std::mem::take(&mut arrival.cost);
+                let cost = arrival.cost();
+                arrival.is_charged = false;
                 let outcome = if arrival.body.len() == label.len {
                     Ok(Outcome::Message(arrival, kind.clone().unwrap_or_else(sent)))
                 } else {
@@ -181,7 +203,7 @@ impl Engine {
         let sender = &mut self.peers[peer];
         if let Some(bytes) = sender.debt.received(cost) {
             sender.told_wants &= sender.debt.is_full();
-            self.emit(peer, Frame::credit(bytes), None);
+            self.emit(peer, &Frame::credit(bytes), None);
         }
     }
 

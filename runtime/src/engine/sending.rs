@@ -46,7 +46,7 @@ impl Engine {
             .map_err(|error| self.explain(error, route, &Purpose::Send { to, tag }))
     }
 
-    #[inline]
+    #[inline(always)]
     fn try_send(
         &mut self,
         route: Route,
@@ -114,7 +114,7 @@ impl Engine {
         if !goes {
             self.held += flow::cost(len);
             self.peers[peer].held.push_back(Held { op, context: id, member: to, frame });
-        } else if self.emit(peer, frame, Some(op)) {
+        } else if self.emit(peer, &frame, Some(op)) {
             return Ok(None);
         }
         Ok(Some(self.start(route, Purpose::Send { to, tag })))
@@ -174,7 +174,7 @@ impl Engine {
         if let Some(context) = self.contexts.open.get_mut(&context) {
             context.lane_mut(frame.head.lane).outbound(member).note_sent();
         }
-        if self.emit(peer, frame, Some(op)) {
+        if self.emit(peer, &frame, Some(op)) {
             self.complete(op, Ok(Outcome::Done));
         }
         true

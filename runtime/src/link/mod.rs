@@ -54,7 +54,7 @@ pub(crate) enum Due {
 pub(crate) trait Link: Send {
     /// Sends a frame, connecting first if need be. Returns whether the link has taken all of it;
     /// if not, [`Event::Sent`] brings `receipt` back later.
-    fn send(&mut self, peer: usize, frame: Frame, receipt: Option<OpId>) -> bool;
+    fn send(&mut self, peer: usize, frame: &Frame, receipt: Option<OpId>) -> bool;
 
     /// Does a bounded amount of work, and returns whether there was any.
     fn poll(&mut self, effort: Effort, events: &mut Vec<Event>) -> bool;

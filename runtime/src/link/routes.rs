@@ -14,7 +14,7 @@ pub(crate) struct Routes {
 }
 
 impl Link for Routes {
-    fn send(&mut self, peer: usize, frame: Frame, receipt: Option<OpId>) -> bool {
+    fn send(&mut self, peer: usize, frame: &Frame, receipt: Option<OpId>) -> bool {
         match (&mut self.shm, &mut self.quic) {
             (Some(shm), _) if shm.may_reach(peer) => shm.send(peer, frame, receipt),
             (_, Some(quic)) => quic.send(peer, frame, receipt),
@@ -29,7 +29,7 @@ impl Link for Routes {
             worked = shm.poll(effort, events);
             if !shm.declined.is_empty() {
                 for (peer, frame, receipt) in shm.declined.drain(..) {
-                    if quic.send(peer, frame, receipt) {
+                    if quic.send(peer, &frame, receipt) {
                         events.extend(receipt.map(Event::Sent));
                     }
                 }

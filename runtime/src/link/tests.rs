@@ -62,13 +62,13 @@ fn links(claims: &[Claim], with_shm: bool) -> (Vec<Routes>, Vec<Card>) {
 /// Lets the intruders call rank 0 first, and then checks that it hears the real rank 1 alone.
 fn only_rank_1_is_heard(mut links: Vec<Routes>, meddle: impl Fn()) {
     for intruder in &mut links[3..] {
-        intruder.send(0, Frame::credit(666), None);
+        intruder.send(0, &Frame::credit(666), None);
     }
     let (mut heard, deadline) = (Vec::new(), Instant::now() + Duration::from_secs(60));
     for round in 0.. {
         meddle();
         if round == 200 {
-            links[1].send(0, Frame::credit(1), None);
+            links[1].send(0, &Frame::credit(1), None);
         }
         for (index, link) in links.iter_mut().enumerate() {
             let mut events = Vec::new();

@@ -12,7 +12,7 @@ use bytemuck::Pod;
 use super::pool::{Lease, Pool};
 
 /// Up to this many bytes live in the handle itself, so a small message allocates nothing.
-const INLINE: usize = 32;
+const INLINE: usize = 16;
 /// The alignment that all new bytes have at least.
 pub(super) const ALIGN: usize = 16;
 
@@ -26,7 +26,7 @@ pub struct BytesMut(Bytes);
 #[derive(Clone)]
 enum Repr {
     Inline {
-        len: u8,
+        len: usize,
         data: Inline,
     },
     /// `start..start + len` lies in initialised memory that `owner` keeps alive.
@@ -130,7 +130,7 @@ impl Bytes {
 
     /// These bytes, copied if need be so that they start at a multiple of `align` wherever the
     /// handle is moved.
-    #[inline]
+    #[inline(always)]
     pub fn aligned(self, align: usize) -> Self {
         let is_aligned = match &self.0 {
             Repr::Inline { .. } => align <= ALIGN,
@@ -164,18 +164,27 @@ impl Bytes {
 }
 
 impl BytesMut {
-    #[inline]
+    /// Small bytes are put together in registers. Were they stored piece by piece, each move of the
+    /// handle would stall the processor until the pieces had reached the cache.
+    #[inline(always)]
     fn inline(bytes: &[u8]) -> Self {
-        let mut data = Inline([0; INLINE]);
-        data.0[..bytes.len()].copy_from_slice(bytes);
-        Self(Bytes(Repr::Inline { len: bytes.len() as u8, data }))
+        let short =
+            |bytes: &[u8]| bytes.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte));
+        let data = match (bytes.first_chunk(), bytes.split_first_chunk()) {
+            (Some(&whole), _) => u128::from_le_bytes(whole),
+            (_, Some((&low, high))) => {
+                u128::from(u64::from_le_bytes(low)) | u128::from(short(high)) << 64
+            }
+            (None, None) => u128::from(short(bytes)),
+        };
+        Self(Bytes(Repr::Inline { len: bytes.len(), data: Inline(data.to_le_bytes()) }))
     }
 
     /// Zeroes from the global allocator, or `None` if it has no room.
-    #[inline]
+    #[inline(always)]
     pub(super) fn zeroed(len: usize, align: usize) -> Option<Self> {
         if len <= INLINE && align <= ALIGN {
-            return Some(Self(Bytes(Repr::Inline { len: len as u8, data: Inline([0; INLINE]) })));
+            return Some(Self(Bytes(Repr::Inline { len, data: Inline([0; INLINE]) })));
         }
         let layout = Layout::from_size_align(len.max(1), align.max(ALIGN)).ok()?;
         // SAFETY: the layout is not empty.
@@ -184,7 +193,7 @@ impl BytesMut {
     }
 
     /// A copy in memory from the global allocator.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn copy(bytes: &[u8], align: usize) -> Self {
         if bytes.len() <= INLINE && align <= ALIGN {
             return Self::inline(bytes);
@@ -209,8 +218,7 @@ impl BytesMut {
     /// Keeps the first `keep` bytes.
     pub(crate) fn truncate(&mut self, keep: usize) {
         match &mut self.0.0 {
-            Repr::Inline { len, .. } => *len = keep.min(usize::from(*len)) as u8,
-            Repr::Shared { len, .. } => *len = keep.min(*len),
+            Repr::Inline { len, .. } | Repr::Shared { len, .. } => *len = keep.min(*len),
         }
     }
 
@@ -227,7 +235,7 @@ impl Deref for Bytes {
     #[inline]
     fn deref(&self) -> &[u8] {
         match &self.0 {
-            Repr::Inline { len, data } => &data.0[..usize::from(*len)],
+            Repr::Inline { len, data } => &data.0[..*len],
             // SAFETY: see `Repr::Shared`. No `BytesMut` exists while these bytes are shared.
             Repr::Shared { start, len, .. } => unsafe {
                 std::slice::from_raw_parts(start.as_ptr(), *len)
@@ -261,7 +269,7 @@ impl DerefMut for BytesMut {
     #[inline]
     fn deref_mut(&mut self) -> &mut [u8] {
         match &mut self.0.0 {
-            Repr::Inline { len, data } => &mut data.0[..usize::from(*len)],
+            Repr::Inline { len, data } => &mut data.0[..*len],
             // SAFETY: a `BytesMut` is made only of writable memory with no other handle.
             Repr::Shared { start, len, .. } => unsafe {
                 std::slice::from_raw_parts_mut(start.as_ptr(), *len)

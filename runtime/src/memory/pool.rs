@@ -72,13 +72,13 @@ impl Pool {
     }
 
     /// Initialised bytes with unspecified contents. Panics if there is no memory.
-    #[inline]
+    #[inline(always)]
     pub fn allocate(&self, len: usize, align: usize) -> BytesMut {
         self.try_allocate(len, align)
             .unwrap_or_else(|| panic!("no memory for a buffer of {len} bytes"))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn try_allocate(&self, len: usize, align: usize) -> Option<BytesMut> {
         if len < POOLED || align > page() {
             return BytesMut::zeroed(len, align);
@@ -87,7 +87,7 @@ impl Pool {
     }
 
     /// A copy of `bytes`.
-    #[inline]
+    #[inline(always)]
     pub fn copy(&self, bytes: &[u8], align: usize) -> BytesMut {
         if bytes.len() < POOLED {
             return BytesMut::copy(bytes, align);

@@ -21,7 +21,7 @@ pub struct BufferMut<T> {
 }
 
 /// `len` elements from the pool, with unspecified contents.
-#[inline]
+#[inline(always)]
 pub fn allocate<T: Element>(pool: &Pool, len: usize) -> BufferMut<T> {
     BufferMut::new(pool.allocate(len.saturating_mul(size_of::<T>()), align_of::<T>()))
 }
@@ -33,7 +33,7 @@ pub fn share_of(len: usize, part: usize, parts: usize) -> Range<usize> {
 }
 
 impl<T: Element> Buffer<T> {
-    #[inline]
+    #[inline(always)]
     fn new(bytes: Bytes) -> Self {
         const { assert!(size_of::<T>() > 0, "a buffer's elements need a size") };
         Self { bytes, element: PhantomData }
@@ -73,14 +73,14 @@ impl<T: Element> Buffer<T> {
 }
 
 impl<T: Element> BufferMut<T> {
-    #[inline]
+    #[inline(always)]
     fn new(bytes: BytesMut) -> Self {
         const { assert!(size_of::<T>() > 0, "a buffer's elements need a size") };
         Self { bytes, element: PhantomData }
     }
 
     /// Makes the buffer immutable, without copying.
-    #[inline]
+    #[inline(always)]
     #[must_use]
     pub fn freeze(self) -> Buffer<T> {
         Buffer::new(self.bytes.freeze())
@@ -95,7 +95,7 @@ impl<T: Element> BufferMut<T> {
 impl<T: Element> Deref for Buffer<T> {
     type Target = [T];
 
-    #[inline]
+    #[inline(always)]
     fn deref(&self) -> &[T] {
         if self.bytes.is_empty() { &[] } else { bytemuck::cast_slice(&self.bytes) }
     }
@@ -104,14 +104,14 @@ impl<T: Element> Deref for Buffer<T> {
 impl<T: Element> Deref for BufferMut<T> {
     type Target = [T];
 
-    #[inline]
+    #[inline(always)]
     fn deref(&self) -> &[T] {
         if self.bytes.is_empty() { &[] } else { bytemuck::cast_slice(&self.bytes) }
     }
 }
 
 impl<T: Element> DerefMut for BufferMut<T> {
-    #[inline]
+    #[inline(always)]
     fn deref_mut(&mut self) -> &mut [T] {
         if self.bytes.is_empty() { &mut [] } else { bytemuck::cast_slice_mut(&mut self.bytes) }
     }
@@ -124,7 +124,7 @@ impl<T: Element> AsMut<[T]> for BufferMut<T> {
 }
 
 impl<T> Clone for Buffer<T> {
-    #[inline]
+    #[inline(always)]
     fn clone(&self) -> Self {
         Self { bytes: self.bytes.clone(), element: PhantomData }
     }
@@ -204,17 +204,17 @@ like_a_slice!(Buffer, BufferMut);
 impl<T: Element> Payload for Buffer<T> {}
 
 impl<T: Element> Carried for Buffer<T> {
-    #[inline]
+    #[inline(always)]
     fn kind() -> Option<Kind> {
         Some(Kind::buffer::<T>())
     }
 
-    #[inline]
+    #[inline(always)]
     fn into_parcel(self) -> Parcel {
         Parcel { kind: Kind::buffer::<T>(), bytes: self.bytes, trace: None }
     }
 
-    #[inline]
+    #[inline(always)]
     fn from_parcel(Parcel { kind, bytes, .. }: Parcel, _: usize) -> Result<Self> {
         if !bytes.len().is_multiple_of(size_of::<T>()) {
             return Err(error::invalid(format!(
@@ -231,7 +231,7 @@ macro_rules! into_buffer {
         impl<T: Element $(, const $n: usize)?> IntoPayload for $from {
             type Payload = Buffer<T>;
 
-            #[inline]
+            #[inline(always)]
             fn into_payload(self, $pool: &Pool) -> Buffer<T> {
                 let $this = self;
                 $buffer
@@ -240,7 +240,7 @@ macro_rules! into_buffer {
     )*};
 }
 
-#[inline]
+#[inline(always)]
 fn copy<T: Element>(items: &[T], pool: &Pool) -> Buffer<T> {
     Buffer::new(pool.copy(bytemuck::cast_slice(items), align_of::<T>()).freeze())
 }

@@ -4,6 +4,7 @@ mod buffer;
 mod raw;
 mod value;
 
+use std::any::type_name;
 use std::fmt;
 use std::sync::Arc;
 
@@ -85,9 +86,8 @@ pub struct Kind {
 
 #[derive(Clone, Debug)]
 enum Name {
-    Buffer(&'static str),
-    Value(&'static str),
-    Told(Arc<str>),
+    Known(fn(&mut fmt::Formatter<'_>) -> fmt::Result),
+    Told(Arc<String>),
 }
 
 impl PartialEq for Kind {
@@ -100,16 +100,16 @@ impl Kind {
     /// The type of a buffer of `T`.
     #[inline]
     pub fn buffer<T>() -> Self {
-        let name = std::any::type_name::<T>();
-        Self { fingerprint: fingerprint::<T>(name, false), name: Name::Buffer(name) }
+        let name = Name::Known(|f| f.write_str(type_name::<T>()));
+        Self { fingerprint: fingerprint::<T>(type_name::<T>(), false), name }
     }
 
     fn value<V: rkyv::Archive>() -> Self {
-        let name = std::any::type_name::<V>();
-        Self { fingerprint: fingerprint::<V::Archived>(name, true), name: Name::Value(name) }
+        let name = Name::Known(|f| write!(f, "Value<{}>", type_name::<V>()));
+        Self { fingerprint: fingerprint::<V::Archived>(type_name::<V>(), true), name }
     }
 
-    pub(crate) fn told(fingerprint: u64, name: Arc<str>) -> Self {
+    pub(crate) fn told(fingerprint: u64, name: Arc<String>) -> Self {
         Self { fingerprint, name: Name::Told(name) }
     }
 
@@ -135,8 +135,7 @@ fn fingerprint<T>(name: &str, archived: bool) -> u64 {
 impl fmt::Display for Kind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.name {
-            Name::Buffer(name) => f.write_str(name),
-            Name::Value(name) => write!(f, "Value<{name}>"),
+            Name::Known(write) => write(f),
             Name::Told(name) => f.write_str(name),
         }
     }

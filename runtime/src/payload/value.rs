@@ -60,7 +60,7 @@ pub struct Value<V> {
 /// # Errors
 /// If the archive would be too large for rkyv, or `value` refuses to be serialised.
 pub fn archive<V: Archivable>(pool: &Pool, value: &V) -> Result<Value<V>> {
-    let writer = PoolWriter { pool: pool.clone(), bytes: pool.allocate(32, ALIGN), len: 0 };
+    let writer = PoolWriter { pool: pool.clone(), bytes: pool.allocate(16, ALIGN), len: 0 };
     let kind = Kind::value::<V>();
     let PoolWriter { mut bytes, len, .. } =
         rkyv::api::high::to_bytes_in(value, writer).map_err(|cause: Cause| {
@@ -139,10 +139,7 @@ impl<V: Archivable> Carried for Value<V> {
     }
 
     fn from_parcel(Parcel { kind, bytes, .. }: Parcel, depth: usize) -> Result<Self> {
-        // An archive of 32 bytes could hold something aligned to 32, which must not move with the
-        // handle as inline bytes do.
-        let align = if bytes.len() == 32 { 32 } else { ALIGN };
-        let bytes = bytes.aligned(align_of::<V::Archived>().max(align));
+        let bytes = bytes.aligned(align_of::<V::Archived>().max(ALIGN));
         let archive = ArchiveValidator::with_max_depth(&bytes, NonZeroUsize::new(depth));
         let mut validator = Validator::new(archive, SharedValidator::new());
         match rkyv::api::access_with_context::<V::Archived, _, Cause>(&bytes, &mut validator) {

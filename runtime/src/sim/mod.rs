@@ -101,7 +101,7 @@ impl Network {
 }
 
 impl Link for SimLink {
-    fn send(&mut self, peer: usize, frame: Frame, receipt: Option<OpId>) -> bool {
+    fn send(&mut self, peer: usize, frame: &Frame, receipt: Option<OpId>) -> bool {
         let mut network = self.network.lock();
         let is_taken = network.rng.bool();
         let wire = network.wire(self.rank, peer);

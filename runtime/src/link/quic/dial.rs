@@ -89,7 +89,7 @@ impl Quic {
             self.close(handle, SPARE, now);
         } else if self.roster.rank < rank {
             // The choice must show even if there is nothing to say.
-            peer.outbox.add(Frame::credit(0));
+            peer.outbox.add(&Frame::credit(0));
             self.choose(handle, rank, now);
         }
     }

@@ -138,7 +138,7 @@ impl Quic {
         !self.sessions.is_empty()
     }
 
-    pub(crate) fn send(&mut self, rank: usize, frame: Frame, receipt: Option<OpId>) -> bool {
+    pub(crate) fn send(&mut self, rank: usize, frame: &Frame, receipt: Option<OpId>) -> bool {
         let peer = &mut self.peers[rank];
         if peer.is_over {
             return false;

@@ -26,7 +26,7 @@ pub(super) struct Outbox {
 }
 
 impl Outbox {
-    pub(super) fn add(&mut self, frame: Frame) {
+    pub(super) fn add(&mut self, frame: &Frame) {
         let before = self.gathering.len();
         self.gathering.extend(frame.head.encode(&mut [0; MAX_HEAD]));
         self.added += (self.gathering.len() - before + frame.body.len()) as u64;
@@ -34,7 +34,7 @@ impl Outbox {
             self.gathering.extend(&*frame.body);
         } else {
             self.seal();
-            self.chunks.push_back(Bytes::from_owner(frame.body));
+            self.chunks.push_back(Bytes::from_owner(frame.body.clone()));
         }
         if self.gathering.len() >= GATHERED {
             self.seal();

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::fs::File;
 use std::sync::Arc;
 
-use super::ring::{Reader, Writer};
+use super::ring::{Memory, Reader, Writer};
 use super::segment::{Flag, Half, LOANS, Lender, RING_LINES};
 use super::socket::{Note, Socket};
 use crate::engine::OpId;
@@ -133,9 +133,15 @@ impl Channel {
         }
     }
 
-    #[inline]
-    fn push_whole(&mut self, frame: &Frame) -> bool {
-        self.writer.push(STREAM, [frame.head.encode(&mut [0; MAX_HEAD]), &frame.body])
+    #[inline(always)]
+    fn push_whole(&mut self, Frame { head, body }: &Frame) -> bool {
+        self.writer.push_with(STREAM, head.size() + body.len(), |memory, mut at| {
+            head.write(|word| {
+                memory.write(at, &word);
+                at += 8;
+            });
+            memory.write(at, body);
+        })
     }
 
     fn step(&mut self, Outgoing { frame, stage, .. }: &mut Outgoing) -> Step {

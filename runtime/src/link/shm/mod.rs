@@ -129,21 +129,20 @@ impl Shm {
     }
 
     #[inline]
-    pub(crate) fn send(&mut self, rank: usize, frame: Frame, receipt: Option<OpId>) -> bool {
+    pub(crate) fn send(&mut self, rank: usize, frame: &Frame, receipt: Option<OpId>) -> bool {
         let peer = &mut self.peers[rank];
         if peer.is_over {
             return false;
         }
         if peer.backlog.is_empty() {
-            if peer.is_ready
-                && peer.channel.as_mut().is_some_and(|channel| channel.try_send(&frame))
+            if peer.is_ready && peer.channel.as_mut().is_some_and(|channel| channel.try_send(frame))
             {
                 return true;
             }
             self.behind.push(rank);
             self.disturbed = true;
         }
-        peer.backlog.push_back(Outgoing::new(frame, receipt));
+        peer.backlog.push_back(Outgoing::new(frame.clone(), receipt));
         false
     }
 

@@ -60,10 +60,17 @@ impl<M: Memory> Writer<M> {
         Self { memory, head: 0, tail: 0, dirty: vec![false; lines].into() }
     }
 
-    /// Adds a record of a `kind` above 0, if there is room. It must be under half the ring.
-    #[inline]
+    /// Adds a record of a `kind` above 0, if there is room. It must be under a third of the ring.
     pub(super) fn push(&mut self, kind: u8, parts: [&[u8]; 2]) -> bool {
-        let len = parts[0].len() + parts[1].len();
+        self.push_with(kind, parts[0].len() + parts[1].len(), |memory, at| {
+            memory.write(at, parts[0]);
+            memory.write(at + parts[0].len(), parts[1]);
+        })
+    }
+
+    /// The same, with `fill` writing the `len` bytes at the place that it is given.
+    #[inline(always)]
+    pub(super) fn push_with(&mut self, kind: u8, len: usize, fill: impl FnOnce(&M, usize)) -> bool {
         let (lines, left) = (lines_for(len), self.dirty.len() - self.index());
         let skipped = if lines > left { left } else { 0 };
         // One more line must be free, since its first word may need clearing.
@@ -76,9 +83,7 @@ impl<M: Memory> Writer<M> {
         if skipped > 0 {
             self.publish(SKIP, 0, skipped);
         }
-        let at = RECORDS + self.index() * LINE + 8;
-        self.memory.write(at, parts[0]);
-        self.memory.write(at + parts[0].len(), parts[1]);
+        fill(&self.memory, RECORDS + self.index() * LINE + 8);
         self.publish(kind, len, lines);
         true
     }
@@ -88,11 +93,13 @@ impl<M: Memory> Writer<M> {
         self.head & (self.dirty.len() - 1)
     }
 
-    #[inline]
+    #[inline(always)]
     fn publish(&mut self, kind: u8, len: usize, lines: usize) {
         let (start, word) = (self.index(), mark(self.head) | (len as u64) << 8 | u64::from(kind));
         self.dirty[start] = false;
-        self.dirty[start + 1..start + lines].fill(true);
+        if lines > 1 {
+            self.dirty[start + 1..start + lines].fill(true);
+        }
         self.head += lines;
         let next = self.index();
         if std::mem::take(&mut self.dirty[next]) {
@@ -125,11 +132,13 @@ pub(super) struct Reader<M> {
     memory: M,
     lines: usize,
     tail: usize,
+    /// The tail as the writer can know it.
+    told: usize,
 }
 
 impl<M: Memory> Reader<M> {
     pub(super) fn new(memory: M, lines: usize) -> Self {
-        Self { memory, lines, tail: 0 }
+        Self { memory, lines, tail: 0, told: 0 }
     }
 
     #[inline]
@@ -162,15 +171,21 @@ impl<M: Memory> Reader<M> {
             let taken =
                 self.memory.read(RECORDS + index * LINE + 8, len, |bytes| take(kind, bytes));
             self.tail += lines_for(len);
-            self.memory.store(TAIL, self.tail as u64, Release);
+
             return taken.map(Some);
         }
         Ok(None)
     }
 
-    /// To be asked after popping.
+    /// To be asked after popping. Room is given back a quarter of the ring at a time, which keeps
+    /// the fence off the path of most messages.
     #[inline]
-    pub(super) fn must_wake_writer(&self) -> bool {
+    pub(super) fn must_wake_writer(&mut self) -> bool {
+        if self.tail - self.told < self.lines / 4 {
+            return false;
+        }
+        self.told = self.tail;
+        self.memory.store(TAIL, self.tail as u64, Release);
         needs_waking(&self.memory, WRITER_ASLEEP)
     }
 
