@@ -55,7 +55,7 @@ fn is_folded(
     let expected = |at: usize| {
         (0..ranks)
             .map(|rank| {
-                if at % 97 == 0 {
+                if at.is_multiple_of(97) {
                     operand(rank, 1)[0] + ((at as u64) << 20)
                 } else {
                     data(rank, 7, 2)[1]
@@ -68,7 +68,7 @@ fn is_folded(
         && got
             .iter()
             .zip(range)
-            .all(|(&got, at)| Some(got) == if at % 97 == 0 { expected(at) } else { plain })
+            .all(|(&got, at)| Some(got) == if at.is_multiple_of(97) { expected(at) } else { plain })
 }
 
 /// Runs one collective and panics if its result is wrong.

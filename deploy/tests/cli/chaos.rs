@@ -76,9 +76,9 @@ fn no_hang_wrong_result_orphan_or_file_follows_a_kill_or_a_stop() {
     };
     // Most of a round is the wait for a timeout, so several run at once.
     std::thread::scope(|scope| {
-        for (link, lane) in ["auto", "quic"].into_iter().flat_map(|link| [(link, 1), (link, 3)]) {
+        for (link, lane) in ["auto", "quic"].into_iter().flat_map(|link| [(link, 0), (link, 1)]) {
             scope.spawn(move || {
-                (0..rounds).filter(|round| round % 4 | 1 == lane).for_each(|round| run(link, round))
+                (0..rounds).filter(|round| round % 4 / 2 == lane).for_each(|round| run(link, round))
             });
         }
     });
