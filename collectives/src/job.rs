@@ -101,7 +101,8 @@ impl Config {
 /// One rank's membership of a job. It owns the rank's sockets and its two threads.
 ///
 /// Dropping it without [`finish`](Self::finish) leaves at once: what is unsent may be lost, and to
-/// the other ranks this one is lost.
+/// the other ranks this one is lost. After a communicator has failed, the drop first waits up to
+/// half a second for them to hear why.
 ///
 /// ```no_run
 /// use rankwire::{Config, Job, op::Sum};

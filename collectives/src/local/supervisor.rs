@@ -176,10 +176,10 @@ impl Watcher {
             }
             Some(Notice::Moving) => self.ranks[rank].stall = None,
             Some(Notice::Finished) => self.ranks[rank].has_ended = true,
-            Some(Notice::Failed { .. }) | None
-                if !std::mem::replace(&mut self.ranks[rank].has_ended, true) =>
-            {
-                self.failed_at = self.failed_at.or((!self.keep_going).then(Instant::now));
+            Some(Notice::Failed { .. }) if !self.keep_going => {
+                self.failed_at.get_or_insert_with(Instant::now);
+            }
+            None if !std::mem::replace(&mut self.ranks[rank].has_ended, true) => {
                 self.tell_all(&match self.ranks[rank].card {
                     Some(_) => Order::Gone { rank, cause: "failed".into(), exited: true },
                     None => Order::Abandon { reason: format!("rank {rank} could not join") },

@@ -1,7 +1,7 @@
 //! The `rankwire` command, run as real processes.
 
-mod embedding;
 mod chaos;
+mod embedding;
 mod examples;
 mod failure;
 mod hosts;

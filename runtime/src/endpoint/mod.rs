@@ -19,6 +19,7 @@ use std::os::fd::OwnedFd;
 use std::panic::Location;
 use std::sync::Arc;
 use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
 
 pub use channel::{Channel, Envelope, Message, Reservation};
 pub use request::{Request, ready};
@@ -30,6 +31,9 @@ use crate::error;
 use crate::join::Launcher;
 use crate::roster::Roster;
 use crate::trace::record::Root;
+
+/// How long a rank that leaves waits for its peers to read why a communicator failed.
+const LAST_WORDS: Duration = Duration::from_millis(500);
 
 /// One rank's part in a job. Dropping it leaves the job at once.
 pub struct Endpoint {
@@ -93,6 +97,14 @@ impl Endpoint {
 
 impl Drop for Endpoint {
     fn drop(&mut self) {
+        let deadline = Instant::now() + LAST_WORDS;
+        self.shared.lock().engine.ask_if_heard();
+        while !self.threads.is_empty()
+            && !self.shared.lock().engine.was_heard()
+            && Instant::now() < deadline
+        {
+            std::thread::sleep(Duration::from_millis(1));
+        }
         self.shared.close(error::closed("this rank has left the job"));
         for thread in self
             .threads

@@ -262,6 +262,22 @@ impl Engine {
         }
     }
 
+    /// Asks the peers that were told of a failure to answer once they have read it. Were this rank
+    /// to leave before, they would know only that it has left, and not why.
+    pub(crate) fn ask_if_heard(&mut self) {
+        for peer in self.others() {
+            if self.peers[peer].has_bad_news {
+                self.signal(peer, &Signal::Ping);
+            }
+        }
+    }
+
+    pub(crate) fn was_heard(&self) -> bool {
+        let is_pending =
+            |peer: &Peer| peer.has_bad_news && peer.pongs_due > 0 && peer.lost.is_none();
+        self.is_released() || !self.peers.iter().any(is_pending)
+    }
+
     /// Fails every operation, now and later.
     pub(crate) fn halt(&mut self, error: Error) {
         if self.halted.is_none() {

@@ -76,6 +76,9 @@ struct Peer {
     defined: FxHashSet<u64>,
     /// Whether a frame has gone either way.
     met: bool,
+    /// Whether it has been sent news of a failure.
+    has_bad_news: bool,
+    pongs_due: u32,
     lost: Option<failure::Loss>,
     pulse: liveness::Pulse,
     parting: finish::Parting,
@@ -90,6 +93,8 @@ impl Engine {
             told_wants: false,
             defined: FxHashSet::default(),
             met: false,
+            has_bad_news: false,
+            pongs_due: 0,
             lost: None,
             pulse: liveness::Pulse::default(),
             parting: finish::Parting::default(),
@@ -161,6 +166,17 @@ impl Engine {
     #[inline]
     fn on_event(&mut self, event: &mut Event) {
         match *event {
+            // A halted rank still answers pings, for a peer that waits to leave.
+            Event::Frame(peer, ref frame)
+                if self.halted.is_some() && frame.head.class == Class::Signal =>
+            {
+                if let Ok(signal @ (Signal::Ping | Signal::Pong)) =
+                    serde_json::from_slice(&frame.body)
+                {
+                    self.on_signal(peer, signal);
+                }
+            }
+            Event::Gone { peer, .. } if self.halted.is_some() => self.peers[peer].pongs_due = 0,
             _ if self.halted.is_some() => {}
             Event::Frame(peer, ref mut frame) => self.on_frame(peer, frame),
             Event::Sent(op) => self.complete(op, Ok(Outcome::Done)),
@@ -228,7 +244,9 @@ impl Engine {
             }
             Signal::Account(account) => self.on_account(from, account),
             Signal::Ping => self.signal(from, &Signal::Pong),
-            Signal::Pong => {}
+            Signal::Pong => {
+                self.peers[from].pongs_due = self.peers[from].pongs_due.saturating_sub(1)
+            }
             Signal::Lost { rank, cause, exited } => self.hear_of_loss(rank, cause, exited),
             Signal::Abort { rank, status } => self.on_abort(rank, status),
             Signal::Goodbye => self.on_goodbye(from),
@@ -251,6 +269,9 @@ impl Engine {
     }
 
     fn signal(&mut self, to: usize, signal: &Signal) {
+        let peer = &mut self.peers[to];
+        peer.pongs_due += u32::from(matches!(signal, Signal::Ping));
+        peer.has_bad_news |= matches!(signal, Signal::Revoke { .. } | Signal::Abort { .. });
         self.emit(to, &Frame::signal(signal), None);
     }
 

@@ -144,7 +144,7 @@ impl<V: Archivable> Carried for Value<V> {
         let mut validator = Validator::new(archive, SharedValidator::new());
         match rkyv::api::access_with_context::<V::Archived, _, Cause>(&bytes, &mut validator) {
             Ok(_) => Ok(Self { bytes, of: PhantomData }),
-            Err(cause) if cause.to_string().contains("maximum subtree depth") => {
+            Err(cause) if format!("{cause:?}").contains("ExceededMaximumSubtreeDepth") => {
                 Err(error::limit(format!(
                     "a {kind} nests deeper than the limit of {depth}; raise RANKWIRE_MAX_DEPTH"
                 )))
