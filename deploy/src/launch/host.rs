@@ -68,7 +68,7 @@ pub async fn attend(
         }
         link.down.send(Down::Prepare(Box::new(plan)));
         link.answer().await?;
-        link.patience = connector.peer_timeout;
+        link.set_patience(connector.peer_timeout);
         link.clock.into_iter().for_each(|clock| tell(News::Clock(clock)));
         tell(News::Ready(link.down.clone()));
         loop {

@@ -23,7 +23,7 @@ pub struct Clock {
 pub struct Link {
     pub down: Sender<Down>,
     /// For how long either end may be silent.
-    pub patience: Option<Duration>,
+    patience: Option<Duration>,
     /// From the quickest beat so far.
     pub clock: Option<Clock>,
     up: Reader<BufReader<ChildStdout>, Up>,
@@ -41,6 +41,17 @@ impl Link {
         Self { down, patience, clock: None, up, child, stderr, beats: frames::beats(), local }
     }
 
+    /// The agent hears of it before any later frame, so no rank starts under the old limit.
+    pub fn set_patience(&mut self, patience: Option<Duration>) {
+        self.patience = patience;
+        self.beat();
+    }
+
+    fn beat(&self) {
+        let patience_ms = self.patience.filter(|_| !self.local).map(|time| time.as_millis() as u64);
+        self.down.send(Down::Beat { sent_ns: frames::clock_ns(), patience_ms });
+    }
+
     /// The next frame, or why the host is out of reach. Beats go out only while this is awaited.
     /// A reading of the clock is passed on only if it is the best so far.
     pub async fn next(&mut self) -> Result<(Up, Vec<u8>), String> {
@@ -53,8 +64,7 @@ impl Link {
                         let seconds = patience.unwrap_or_default().as_secs_f64();
                         return Err(format!("no answer for {seconds} s"));
                     }
-                    let patience_ms = patience.map(|patience| patience.as_millis() as u64);
-                    self.down.send(Down::Beat { sent_ns: frames::clock_ns(), patience_ms });
+                    self.beat();
                     continue;
                 }
             };

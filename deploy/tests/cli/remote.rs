@@ -134,8 +134,12 @@ fn a_missing_working_directory_is_named() {
 #[test]
 fn a_host_that_hears_nothing_ends_its_ranks() {
     let scene = hosts();
-    let job =
-        scene.shell(&format!("{} --peer-timeout 2", installed(&scene, "['a']")), STUBBORN).start();
+    let job = scene
+        .shell(
+            &format!("{} --peer-timeout 2 --start-timeout 0", installed(&scene, "['a']")),
+            STUBBORN,
+        )
+        .start();
     let pids = job.pids(1).concat();
     job.signal(Signal::STOP);
     wait_until("the ranks to end", || pids.iter().all(|&pid| state(pid).is_none()));
