@@ -26,7 +26,7 @@ pub struct Comm {
     pub(crate) channel: Channel,
     hosts: Arc<Hosts>,
     algorithm: Algorithm,
-    key: Option<u64>,
+    pub(crate) key: Option<u64>,
 }
 
 /// Any source, or any tag.

@@ -10,6 +10,10 @@ use crate::engine::OpId;
 use crate::memory::Bytes;
 use crate::wire::TraceContext;
 
+/// How many receives a sender is told of at once. The others ask by themselves when they have
+/// waited long.
+const LISTED: usize = 64;
+
 /// What is known of a message without taking it.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Label {
@@ -141,13 +145,17 @@ impl Mailbox {
             (true, _, 0) => &mut self.from_any,
             _ => return None,
         };
-        let oldest = posted.pop_front_if(|oldest| {
-            oldest.admits(label.tag)
-                && !oldest.probe
-                && oldest.kind.is_none_or(|kind| kind == label.kind)
-        })?;
+        let op = posted
+            .front()
+            .filter(|oldest| {
+                oldest.admits(label.tag)
+                    && !oldest.probe
+                    && oldest.kind.is_none_or(|kind| kind == label.kind)
+            })?
+            .op;
+        posted.pop_front();
         sender.next += 1;
-        Some(oldest.op)
+        Some(op)
     }
 
     /// Adds a message, which goes to the earliest receive that admits it.
@@ -262,10 +270,18 @@ impl Mailbox {
         self.senders.get(source).map_or(0, |sender| sender.next + sender.early.len() as u64)
     }
 
-    /// The tags of the receives that `source` could satisfy, oldest first.
+    /// The tags of the oldest receives that `source` could satisfy: some that name it, and those
+    /// that do not. The list is sent again after each arrival, so it must stay short.
     pub(crate) fn awaited_from(&self, source: usize) -> Vec<Option<u64>> {
         let named = self.senders.get(source).into_iter().flat_map(|sender| &sender.posted);
-        let mut posted: Vec<_> = named.chain(&self.from_any).collect();
+        let mut tags = BTreeSet::new();
+        let from_any = self
+            .from_any
+            .iter()
+            .zip(0..)
+            .filter(|(receive, nth)| tags.insert(receive.tag) || *nth < LISTED);
+        let mut posted: Vec<_> =
+            named.take(LISTED).chain(from_any.map(|(receive, _)| receive)).collect();
         posted.sort_by_key(|receive| receive.op);
         posted.into_iter().map(|receive| receive.tag).collect()
     }

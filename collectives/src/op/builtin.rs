@@ -1,6 +1,6 @@
 //! Arithmetic, order and bits.
 
-use super::sealed::Combine;
+use super::sealed::{Combine, Number};
 
 macro_rules! operators {
     ($($(#[$attribute:meta])* $operator:ident = $name:literal;)*) => {$(
@@ -41,7 +41,9 @@ operators! {
 }
 
 macro_rules! combine {
-    ($number:ty: $($operator:ident => |$left:ident, $right:ident| $result:expr;)*) => {$(
+    ($number:ty: $($operator:ident => |$left:ident, $right:ident| $result:expr;)*) => {
+        impl Number for $number {}
+    $(
         impl Combine<$number> for $operator {
             const NAME: &'static str = $operator::NAME;
 

@@ -1,7 +1,7 @@
 //! The least or greatest value, and where it is.
 #![allow(unsafe_code)]
 
-use super::sealed::Combine;
+use super::sealed::{Combine, Number};
 use super::{Max, Min};
 use crate::Element;
 
@@ -41,7 +41,7 @@ macro_rules! operators {
         #[derive(Clone, Copy, Debug, Default)]
         pub struct $operator;
 
-        impl<T: Element + PartialOrd> Combine<Located<T>> for $operator
+        impl<T: Element + Number> Combine<Located<T>> for $operator
         where
             $order: Combine<T>,
         {

@@ -39,11 +39,17 @@ impl<T, O: sealed::Combine<T>> Op<T> for O {}
 
 pub(crate) mod sealed {
     pub trait Combine<T>: Send + Sync + 'static {
+        #[doc(hidden)]
         const NAME: &'static str;
+        #[doc(hidden)]
         const COMMUTES: bool = true;
 
+        #[doc(hidden)]
         fn combine(&self, left: T, right: T) -> T;
     }
+
+    /// A single number. An array has no one place where it is least.
+    pub trait Number: PartialOrd {}
 }
 
 /// The operator that [`from_fn`] makes.

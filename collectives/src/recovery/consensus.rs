@@ -15,9 +15,16 @@ use rkyv::{Archive, Deserialize, Serialize};
 use crate::{Error, Result, Value};
 
 #[derive(Clone, Copy, PartialEq, Archive, Serialize, Deserialize)]
-pub(super) enum Purpose {
-    Agree,
-    Shrink,
+pub(super) struct Purpose {
+    pub is_shrink: bool,
+    pub key: Option<u64>,
+}
+
+impl std::fmt::Display for Purpose {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let key = self.key.map(|key| format!("key {key}")).unwrap_or_default();
+        write!(f, "{}({key})", if self.is_shrink { "shrink" } else { "agree" })
+    }
 }
 
 #[derive(Clone, Archive, Serialize, Deserialize)]
@@ -28,8 +35,8 @@ enum Decision {
         reached: usize,
         of: usize,
     },
-    /// Two members, of which the first called `agree` and the second `shrink`.
-    Mismatch(usize, usize),
+    /// Two members that called different things.
+    Mismatch([(usize, Purpose); 2]),
 }
 
 /// A proposal and the leader that made it.
@@ -74,13 +81,11 @@ pub(super) async fn decide(
         Decision::NoMajority { reached, of } => Err(error::left_out(format!(
             "only {reached} of the {of} members that may be alive can be reached, which is no majority"
         ))),
-        Decision::Mismatch(one, other) => {
-            let [one, other] =
-                [one, other].map(|rank| group.members.get(rank).copied().unwrap_or(rank));
-            Err(error::mismatch(format!(
-                "on {}: rank {one} called agree(), rank {other} called shrink()",
-                group.name
-            )))
+        Decision::Mismatch(sides) => {
+            let world = |rank: usize| group.members.get(rank).copied().unwrap_or(rank);
+            let sides =
+                sides.map(|(rank, purpose)| format!("rank {} called {purpose}", world(rank)));
+            Err(error::mismatch(format!("on {}: {}", group.name, sides.join(", "))))
         }
     }
 }
@@ -125,11 +130,8 @@ impl Member<'_> {
                         .flatten()
                         .max_by_key(|(leader, _)| *leader);
                     if purpose != self.purpose {
-                        mismatch = Some(if purpose == Purpose::Shrink {
-                            Decision::Mismatch(rank, follower)
-                        } else {
-                            Decision::Mismatch(follower, rank)
-                        });
+                        mismatch =
+                            Some(Decision::Mismatch([(rank, self.purpose), (follower, purpose)]));
                     }
                 }
                 Some(Note::Decide(decision)) => return Ok(decision),

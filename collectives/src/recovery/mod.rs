@@ -32,7 +32,7 @@ impl Comm {
     }
 
     /// Waits until a member is lost, and gives its rank. With [`Any`](crate::Any) it waits for one
-    /// that is not [lost](Self::lost) at the call. It fails if those it waits for finish instead.
+    /// that is not [lost](Self::lost) at the call. It fails if there is none, or if they finish instead.
     /// Dropping it does nothing.
     #[track_caller]
     pub fn watch(&self, rank: impl Into<Source>) -> Request<usize> {
@@ -48,11 +48,9 @@ impl Comm {
     #[track_caller]
     #[doc(alias = "MPIX_Comm_agree")]
     pub fn agree(&mut self, flags: u64) -> Request<u64> {
+        let purpose = Purpose { is_shrink: false, key: self.key.take() };
         self.channel.collective(Lane::Recovery, Call::new("agree"), |round| async move {
-            Ok(decide(&round, Purpose::Agree, flags)
-                .await?
-                .iter()
-                .fold(!0, |all, (_, flags)| all & flags))
+            Ok(decide(&round, purpose, flags).await?.iter().fold(!0, |all, (_, flags)| all & flags))
         })
     }
 
@@ -66,9 +64,10 @@ impl Comm {
     #[doc(alias = "MPIX_Comm_shrink")]
     pub fn shrink(&mut self) -> Request<Self> {
         self.revoke();
-        let id = self.channel.reserve();
+        let (id, purpose) =
+            (self.channel.reserve(), Purpose { is_shrink: true, key: self.key.take() });
         self.channel.collective(Lane::Recovery, Call::new("shrink"), |round| async move {
-            let members = decide(&round, Purpose::Shrink, id.id()).await?;
+            let members = decide(&round, purpose, id.id()).await?;
             Ok(form(&round, "shrink", id, members.into_iter()))
         })
     }

@@ -186,6 +186,18 @@ fn survivors_regroup_when_rank_0_dies_and_another_during_the_shrink() {
                 shrinking = living.shrink();
             }
         });
-        assert_eq!(results[2..], [Ok(vec![2, 3, 4]), Ok(vec![2, 3, 4]), Ok(vec![2, 3, 4])]);
+        results.into_iter().skip(2).for_each(|living| assert_eq!(living.unwrap(), [2, 3, 4]));
     }
+}
+
+#[test]
+fn a_master_hears_of_each_loss_until_no_worker_is_left() {
+    let mut results = local(3, Transport::Auto).run_each(async |world| {
+        if world.rank() > 0 {
+            return Err("gone".into());
+        }
+        while world.watch(Any).await.is_ok() {}
+        Ok(world.lost())
+    });
+    assert_eq!(results.remove(0).unwrap(), [1, 2]);
 }

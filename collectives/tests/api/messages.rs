@@ -212,3 +212,18 @@ fn a_pooled_buffer_is_read_where_it_was_written_and_a_full_pool_copies() {
     });
     ended.unwrap();
 }
+
+#[test]
+fn a_receive_behind_very_many_others_gets_its_message_past_a_full_budget() {
+    let ended = with_limits(|limits| limits.budget = 0).next().unwrap().run(async |mut world| {
+        let mut receives: Vec<_> = (1..=100).map(|tag| world.recv::<Bytes>(0, tag)).collect();
+        world.barrier().await?;
+        if world.rank() == 0 {
+            world.send(1, 0, [0_u8]).await?;
+            return Ok(world.send(1, 100, [7_u8]).await?);
+        }
+        assert_eq!(receives.pop().unwrap().await?.data, [7]);
+        Ok(())
+    });
+    ended.unwrap();
+}

@@ -123,3 +123,26 @@ fn lengths_that_lead_to_different_algorithms_fail_every_rank() {
         }
     }
 }
+
+#[test]
+fn waiters_are_heard_behind_many_other_receives() {
+    assert_mismatch(&["bcast(root 1, f64)", "bcast(root 0, f64)"], async |world, _| {
+        let other = 1 - world.rank();
+        let _others: Vec<_> = (0..200).map(|tag| world.recv::<Buffer<u8>>(other, tag)).collect();
+        world.bcast(other, one()).await.map(drop)
+    });
+}
+
+#[test]
+fn agree_against_shrink() {
+    assert_mismatch(
+        &["rank 0 called agree(key 5), rank 1 called shrink()"],
+        async |world, is_first| {
+            if is_first {
+                world.keyed(5).agree(1).await.map(drop)
+            } else {
+                world.shrink().await.map(drop)
+            }
+        },
+    );
+}

@@ -73,15 +73,19 @@ impl Drop for Reservation {
 }
 
 /// The parcel that a receive has ended with, and its source and tag.
-#[inline]
-pub(super) fn unpack(outcome: Outcome) -> Message<Parcel> {
+#[inline(always)]
+pub(super) fn unpack(outcome: &mut Outcome) -> Message<Parcel> {
     let Outcome::Message(arrival, kind) = outcome else {
         unreachable!("a receive ends with a message")
     };
     Message {
         source: arrival.label.source,
         tag: arrival.label.tag as u32,
-        data: Parcel { kind, bytes: arrival.body, trace: arrival.trace },
+        data: Parcel {
+            kind: kind.clone(),
+            bytes: std::mem::take(&mut arrival.body),
+            trace: arrival.trace,
+        },
     }
 }
 
@@ -129,7 +133,7 @@ impl Channel {
     }
 
     /// Starts a send.
-    #[inline]
+    #[inline(always)]
     #[track_caller]
     pub fn send(&self, to: usize, tag: u32, parcel: Parcel) -> Request<()> {
         if trace::is_on() {
@@ -147,9 +151,10 @@ impl Channel {
     #[inline]
     fn start_send(&self, route: Route, to: usize, tag: u32, parcel: Parcel) -> Request<()> {
         let started = self.id.shared.lock().engine.send(route, to, tag.into(), parcel);
-        started.transpose().map_or(ready(Ok(())), |started| {
-            Request::operation(&self.id.shared, started, |_, _| Ok(()))
-        })
+        match started.transpose() {
+            None => ready(Ok(())),
+            Some(started) => Request::operation(&self.id.shared, started, |_, _| Ok(())),
+        }
     }
 
     /// Starts a send that nobody awaits.
@@ -175,7 +180,7 @@ impl Channel {
         let started = shared.lock().engine.receive(self.route_at(site), selector);
         let operation = started.map(|id| Operation::new(shared, id));
         async move {
-            let Message { source, tag, data } = unpack(operation?.await?);
+            let Message { source, tag, data } = unpack(&mut operation?.await?);
             Ok(Message { source, tag, data: Raw::from_parcel(data, depth)? })
         }
     }
@@ -204,14 +209,14 @@ impl Channel {
     }
 
     /// Starts a receive.
-    #[inline]
+    #[inline(always)]
     #[track_caller]
     pub fn recv<P: Payload>(&self, from: Option<usize>, tag: Option<u32>) -> Request<Message<P>> {
         self.recv_at(from, tag, Location::caller())
     }
 
     /// Starts a receive on behalf of a call made elsewhere.
-    #[inline]
+    #[inline(always)]
     pub fn recv_at<P: Payload>(
         &self,
         from: Option<usize>,
@@ -253,7 +258,7 @@ impl Channel {
         let started: Result<_> = self.id.shared.lock().engine.watch(self.route(), members);
         Request::operation(&self.id.shared, started, |_, outcome| {
             let Outcome::Lost(member) = outcome else { unreachable!("a watch ends with a loss") };
-            Ok(member)
+            Ok(*member)
         })
     }
 

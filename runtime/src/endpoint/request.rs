@@ -25,14 +25,16 @@ pub struct Request<T> {
     is_sleeper: bool,
 }
 
-type Convert<T> = fn(&Shared, Outcome) -> Result<T>;
+/// An outcome is large, so it is lent rather than moved.
+type Convert<T> = fn(&Shared, &mut Outcome) -> Result<T>;
+
+const POLLED_AGAIN: &str = "a request was polled after it had ended";
 
 enum State<T> {
-    Ready(Result<T>),
-    Operation(Operation, Convert<T>),
-    Traced(Operation, Convert<T>, Box<Transfer>),
-    Task(Arc<Shared>, Task<Result<T>>),
-    Collected,
+    Ready(Option<Result<T>>),
+    /// With its span, if it is traced.
+    Operation(Operation, Convert<T>, Option<Box<Transfer>>),
+    Task(Arc<Shared>, Option<Task<Result<T>>>),
 }
 
 /// An operation of the engine. As a future it only waits, and drives nothing.
@@ -43,12 +45,13 @@ pub(super) struct Operation {
 }
 
 /// A request that has ended before it began.
+#[inline(always)]
 pub fn ready<T>(result: Result<T>) -> Request<T> {
-    Request { state: State::Ready(result), is_sleeper: false }
+    Request { state: State::Ready(Some(result)), is_sleeper: false }
 }
 
 impl<T> Request<T> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn operation(
         shared: &Arc<Shared>,
         started: Result<OpId>,
@@ -56,7 +59,7 @@ impl<T> Request<T> {
     ) -> Self {
         match started {
             Ok(id) => Self {
-                state: State::Operation(Operation::new(shared, id), convert),
+                state: State::Operation(Operation::new(shared, id), convert, None),
                 is_sleeper: false,
             },
             Err(error) => ready(Err(error)),
@@ -66,36 +69,16 @@ impl<T> Request<T> {
     /// Ends a message's span when the request ends.
     #[cold]
     pub(super) fn traced(mut self, transfer: Transfer) -> Self {
-        self.state = match std::mem::replace(&mut self.state, State::Collected) {
-            State::Operation(operation, convert) => {
-                State::Traced(operation, convert, Box::new(transfer))
-            }
-            State::Ready(result) => {
-                transfer.end(result.as_ref().map(|_| &Outcome::Done));
-                State::Ready(result)
-            }
-            state => state,
-        };
+        match &mut self.state {
+            State::Operation(.., span) => *span = Some(Box::new(transfer)),
+            State::Ready(Some(result)) => transfer.end(result.as_ref().map(|_| &Outcome::Done)),
+            State::Ready(None) | State::Task(..) => {}
+        }
         self
     }
 
     pub(super) fn task(shared: Arc<Shared>, task: Task<Result<T>>) -> Self {
-        Self { state: State::Task(shared, task), is_sleeper: false }
-    }
-
-    #[inline]
-    fn set_sleeper(&mut self, is_sleeper: bool) {
-        if std::mem::replace(&mut self.is_sleeper, is_sleeper) != is_sleeper
-            && let State::Operation(Operation { shared, .. }, _)
-            | State::Traced(Operation { shared, .. }, ..)
-            | State::Task(shared, _) = &self.state
-        {
-            if is_sleeper {
-                shared.sleepers.fetch_add(1, Relaxed)
-            } else {
-                shared.sleepers.fetch_sub(1, Relaxed)
-            };
-        }
+        Self { state: State::Task(shared, Some(task)), is_sleeper: false }
     }
 }
 
@@ -104,43 +87,58 @@ impl<T> Unpin for Request<T> {}
 impl<T> Future for Request<T> {
     type Output = Result<T>;
 
-    #[inline]
+    #[inline(always)]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<T>> {
-        let poll = match &mut self.state {
-            State::Operation(operation, convert) => {
-                operation.drive(cx).map(|outcome| convert(&operation.shared, outcome?))
+        let this = &mut *self;
+        match &mut this.state {
+            State::Ready(result) => Poll::Ready(result.take().expect(POLLED_AGAIN)),
+            State::Operation(operation, convert, transfer) => {
+                let mut poll = match transfer {
+                    None => operation.drive(cx),
+                    Some(transfer) => operation.drive_traced(cx, transfer),
+                };
+                set_sleeper(&operation.shared, &mut this.is_sleeper, poll.is_pending());
+                match &mut poll {
+                    Poll::Ready(Ok(outcome)) => Poll::Ready(convert(&operation.shared, outcome)),
+                    Poll::Ready(Err(error)) => Poll::Ready(Err(error.clone())),
+                    Poll::Pending => Poll::Pending,
+                }
             }
-            State::Traced(operation, convert, transfer) => {
-                operation.drive_traced(cx, transfer).map(|end| convert(&operation.shared, end?))
-            }
-            State::Task(shared, task) => {
+            State::Task(shared, slot) => {
+                let task = slot.as_mut().expect(POLLED_AGAIN);
                 if !task.is_finished() {
                     shared.drive(cx.waker(), &|_| task.is_finished());
                 }
-                Pin::new(task).poll(cx)
+                let poll = Pin::new(task).poll(cx);
+                slot.take_if(|_| poll.is_ready());
+                set_sleeper(shared, &mut this.is_sleeper, poll.is_pending());
+                poll
             }
-            State::Ready(_) | State::Collected => {
-                match std::mem::replace(&mut self.state, State::Collected) {
-                    State::Ready(result) => return Poll::Ready(result),
-                    _ => panic!("a request was polled after it had ended"),
-                }
-            }
-        };
-        self.set_sleeper(poll.is_pending());
-        if poll.is_ready() {
-            self.state = State::Collected;
         }
-        poll
     }
 }
 
 impl<T> Drop for Request<T> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
-        self.set_sleeper(false);
-        if let State::Task(_, task) = std::mem::replace(&mut self.state, State::Collected) {
+        if let State::Operation(Operation { shared, .. }, ..) | State::Task(shared, _) = &self.state
+        {
+            set_sleeper(shared, &mut self.is_sleeper, false);
+        }
+        if let State::Task(_, task) = &mut self.state
+            && let Some(task) = task.take()
+        {
             task.detach();
         }
+    }
+}
+
+#[inline(always)]
+fn set_sleeper(shared: &Shared, is_sleeper: &mut bool, now: bool) {
+    match (std::mem::replace(is_sleeper, now), now) {
+        (false, true) => _ = shared.sleepers.fetch_add(1, Relaxed),
+        (true, false) => _ = shared.sleepers.fetch_sub(1, Relaxed),
+        _ => {}
     }
 }
 
@@ -158,7 +156,7 @@ impl Operation {
 
     #[inline]
     fn drive(&mut self, cx: &mut Context<'_>) -> Poll<Result<Outcome>> {
-        let id = self.id.expect("it is polled only until it ends");
+        let id = self.id.expect(POLLED_AGAIN);
         let mut core = self.shared.drive(cx.waker(), &|engine| engine.has_ended(id));
         self.id.take_if(|_| core.engine.has_ended(id));
         core.engine.collect(id, cx.waker())
@@ -181,7 +179,7 @@ impl Future for Operation {
     type Output = Result<Outcome>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<Outcome>> {
-        let id = self.id.expect("it is polled only until it ends");
+        let id = self.id.expect(POLLED_AGAIN);
         let poll = self.shared.lock().engine.collect(id, cx.waker());
         self.id.take_if(|_| poll.is_ready());
         poll

@@ -195,10 +195,10 @@ impl Round {
             .as_ref()
             .map(|tally| Box::new((self.0.clone(), tally.receive(&self.0.group))));
         async move {
-            let Some(traced) = traced else { return Ok(unpack(operation?.await?).data) };
+            let Some(traced) = traced else { return Ok(unpack(&mut operation?.await?).data) };
             let outcome = Box::pin(traced.0.wait(from, operation?)).await;
             traced.1.as_ref().inspect(|transfer| transfer.end(outcome.as_ref()));
-            Ok(unpack(outcome?).data)
+            Ok(unpack(&mut outcome?).data)
         }
     }
 

@@ -10,6 +10,7 @@ use crate::link::Effort;
 
 /// Polls of an idle link between two yields of the core, some two microseconds' worth.
 const BUSY_POLLS: u32 = 128;
+const BUSY_SYSTEM_CALLS: u32 = 3;
 /// One turn in this many looks for new peers and deaths.
 const THOROUGH: u64 = 64;
 /// After this long the executor gets its thread back, even if there is more to do.
@@ -23,6 +24,12 @@ impl Shared {
         let mut core = self.lock();
         if has_ended(&core.engine) {
             return core;
+        }
+        if core.is_closed {
+            // No driver is left to run a collective to its error.
+            drop(core);
+            while self.run_task() {}
+            return self.lock();
         }
         if self.settings.spin.is_zero() || core.spun_out_at == Some(core.engine.moves) {
             self.rest(&mut core);
@@ -61,12 +68,16 @@ impl Shared {
         }
     }
 
-    /// Polls once, or for a moment if that is cheap and the core is this rank's own.
+    /// Polls once, or for a moment if the core is this rank's own.
     #[inline(always)]
     fn poll_link(&self, core: &mut Core) -> bool {
         let mut effort = self.take_turn(core);
-        let is_cheap = !self.is_crowded && core.engine.link.is_cheap_to_poll();
-        for _ in 0..if is_cheap { BUSY_POLLS } else { 1 } {
+        let polls = match (self.is_crowded, core.engine.link.is_cheap_to_poll()) {
+            (true, _) => 1,
+            (false, true) => BUSY_POLLS,
+            (false, false) => BUSY_SYSTEM_CALLS,
+        };
+        for _ in 0..polls {
             if core.engine.progress(std::mem::replace(&mut effort, Effort::Quick)) {
                 return true;
             }

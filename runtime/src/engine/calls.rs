@@ -231,6 +231,8 @@ impl Engine {
                 format!("{call} on {} at {}", self.contexts.open[&id].group.name, call.place());
             if lane == Lane::Collective {
                 self.collective_failed(id, number, &error);
+            } else if let Error::Mismatch { message } = &error {
+                self.finish.note_mismatch(Some(message.clone()));
             }
             Err(if matches!(error, Error::Mismatch { .. }) {
                 error

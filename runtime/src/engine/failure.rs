@@ -45,7 +45,13 @@ impl Engine {
     pub(crate) fn watch(&mut self, route: Route, members: Vec<usize>) -> Result<OpId> {
         let checked = self.check_running().and_then(|()| {
             let group = &self.contexts.usable(route.context)?.group;
-            members.iter().try_for_each(|&member| group.check(member))
+            members.iter().try_for_each(|&member| group.check(member))?;
+            let has_others = members.iter().any(|&member| member != group.rank);
+            if has_others {
+                Ok(())
+            } else {
+                Err(error::invalid("there is no other rank left to watch"))
+            }
         });
         let purpose = Purpose::Watch(members);
         checked.map_err(|error| self.explain(error, route, &purpose))?;

@@ -3,6 +3,7 @@
 //! A rank pings only those it waits for, and its next living neighbour, so that every death is
 //! seen by someone. An idle job therefore sends one ping per rank and second, whatever its size.
 
+use std::cmp::Reverse;
 use std::time::Duration;
 
 use super::ops::Purpose;
@@ -14,7 +15,7 @@ use crate::wire::{Lane, Signal, Stamp};
 const INTERVAL: Duration = Duration::from_secs(1);
 /// Of the many that a wildcard waits for, this many are pinged.
 const WATCHED: usize = 8;
-/// At most this many long waiters ask in one tick.
+/// At most this many long waiters ask in one tick: collectives first, then the longest unheard.
 const QUESTIONS: usize = 64;
 
 #[derive(Default)]
@@ -47,13 +48,14 @@ impl Engine {
             return;
         }
         let mut awaited = vec![false; self.peers.len()];
-        let mut questions = 0;
+        let mut questions = Vec::new();
         for id in self.ops.pending(|_| true) {
             let op = self.ops.get_mut(id).expect("it is pending");
-            let before = op.age;
             op.age += passed;
-            let is_due = !before.is_zero()
-                && (before <= passed * 3 / 2 || before.as_secs() != op.age.as_secs());
+            let patience = if op.has_asked { INTERVAL } else { passed * 3 / 2 };
+            if op.age >= patience && matches!(op.purpose, Purpose::Receive(_)) {
+                questions.push((Reverse((op.route.lane != Lane::Direct, op.age)), id));
+            }
             for peer in self.awaited_by(id).into_iter().take(if self.is_finishing() {
                 usize::MAX
             } else {
@@ -61,9 +63,10 @@ impl Engine {
             }) {
                 awaited[peer] = true;
             }
-            if is_due && questions < QUESTIONS {
-                questions += usize::from(self.ask(id));
-            }
+        }
+        questions.sort_unstable();
+        for (_, id) in questions.into_iter().take(QUESTIONS) {
+            self.ask(id);
         }
         self.listen_to_other_hosts(passed);
         let neighbour = self.next_living();
@@ -142,14 +145,15 @@ impl Engine {
         }
     }
 
-    /// Tells the sender what a receive has long been waiting for. Returns whether it did.
-    fn ask(&mut self, id: OpId) -> bool {
-        let Some(op) = self.ops.get(id) else { return false };
+    /// Tells the sender what a receive has long been waiting for.
+    fn ask(&mut self, id: OpId) {
+        let Some(op) = self.ops.get_mut(id) else { return };
+        (op.age, op.has_asked) = (Duration::ZERO, true);
         let (route, tag) = (op.route, op.purpose.tag());
         let (Purpose::Receive(_), Some(from)) = (&op.purpose, op.purpose.partner()) else {
-            return false;
+            return;
         };
-        let Some(context) = self.contexts.open.get(&route.context) else { return false };
+        let Some(context) = self.contexts.open.get(&route.context) else { return };
         let (peer, remote) = context.group.address(from);
         let call = tag.filter(|_| route.lane == Lane::Collective);
         let stamp = call.and_then(|number| context.lane(route.lane).calls.stamp(number));
@@ -166,7 +170,6 @@ impl Engine {
                 stamp,
             },
         );
-        true
     }
 
     pub(super) fn on_waiting(
@@ -181,6 +184,11 @@ impl Engine {
         if let Some((number, stamp)) = tag.zip(stamp) {
             self.witness(peer, id, number, stamp, false);
         }
+        // A receiver with very many receives waiting may not have listed this one.
+        if let Some(index) = self.first_held(peer, id, lane, tag) {
+            self.let_go(peer, index);
+            return;
+        }
         let never = match self.contexts.open.get(&id) {
             None => true,
             Some(context) => {
@@ -191,7 +199,7 @@ impl Engine {
                 }
                 let not_started =
                     lane == Lane::Direct || tag >= Some(context.lane(lane).calls.next());
-                context.dropped && not_started && self.first_held(peer, id, lane, tag).is_none()
+                context.dropped && not_started
             }
         };
         // A rank that is leaving says goodbye instead, which is the better explanation.

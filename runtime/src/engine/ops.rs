@@ -57,8 +57,9 @@ pub(super) struct Op {
     serial: u64,
     pub route: Route,
     pub purpose: Purpose,
-    /// How long it has waited, in whole ticks.
+    /// For how long it has waited without telling its sender, in whole ticks.
     pub age: Duration,
+    pub has_asked: bool,
     waker: Option<Waker>,
     outcome: Option<Result<Outcome>>,
     abandoned: bool,
@@ -131,6 +132,7 @@ impl Engine {
         let age = Duration::ZERO;
         if let Some(slot) = self.ops.stale.pop() {
             let op = &mut self.ops.slots[slot];
+            op.has_asked = false;
             (op.serial, op.route, op.purpose, op.age, op.abandoned) =
                 (id.serial, route, purpose, age, false);
         } else {
@@ -143,6 +145,7 @@ impl Engine {
                 waker,
                 outcome,
                 abandoned: false,
+                has_asked: false,
             });
         }
         id

@@ -34,7 +34,7 @@ impl Outbound {
 
 impl Engine {
     /// Starts a send. Returns `None` if it has already ended well.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn send(
         &mut self,
         route: Route,
@@ -166,7 +166,7 @@ impl Engine {
     }
 
     /// Sends the held message at `index`, and returns whether there was one.
-    fn let_go(&mut self, peer: usize, index: usize) -> bool {
+    pub(super) fn let_go(&mut self, peer: usize, index: usize) -> bool {
         let Some(Held { op, context, member, frame }) = self.unhold(peer, index) else {
             return false;
         };

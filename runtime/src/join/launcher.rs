@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::io::{self, BufRead, BufReader, Read, Write};
-use std::os::fd::{AsFd, BorrowedFd, FromRawFd, RawFd};
+use std::os::fd::{AsFd, BorrowedFd, RawFd};
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
@@ -49,13 +49,12 @@ impl Launcher {
         let (number, inode) = name.split_once(':')?;
         let (number, inode): (RawFd, u64) = (number.parse().ok()?, inode.parse().ok()?);
         (std::fs::metadata(format!("/proc/self/fd/{number}")).ok()?.ino() == inode).then_some(())?;
-        // SAFETY: the descriptor is open, and it is the launcher's socket.
+        // SAFETY: the descriptor is open, and it is the launcher's socket, which nothing closes.
         let socket = unsafe { BorrowedFd::borrow_raw(number) };
         // Close-on-exec keeps the socket from this rank's children, and marks it as taken.
         (!rustix::io::fcntl_getfd(socket).ok()?.contains(FdFlags::CLOEXEC)).then_some(())?;
         rustix::io::fcntl_setfd(socket, FdFlags::CLOEXEC).ok()?;
-        // SAFETY: it was inherited for this purpose, and nothing has taken it before.
-        let socket = unsafe { UnixStream::from_raw_fd(number) };
+        let socket = UnixStream::from(socket.try_clone_to_owned().ok()?);
         socket.set_nonblocking(false).ok()?;
         Some(Self::new(socket))
     }

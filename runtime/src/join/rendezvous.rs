@@ -208,7 +208,9 @@ impl Rendezvous {
         };
         lobby.send_modify(|lobby| lobby.verdict = Some(verdict.clone()));
         // Each guest takes its card along when it leaves with the answer.
-        let _ = timeout(IDLE, changes.wait_for(|lobby| lobby.cards.len() == 1)).await;
+        // Those that have it are already counting this rank's silence.
+        let patience = settings.peer_timeout.map_or(IDLE, |timeout| IDLE.min(timeout / 2));
+        let _ = timeout(patience, changes.wait_for(|lobby| lobby.cards.len() == 1)).await;
         Ok(verdict)
     }
 

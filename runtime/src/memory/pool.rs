@@ -43,6 +43,8 @@ struct Unused {
     blocks: BTreeMap<usize, Vec<(Block, Duration)>>,
     bytes: usize,
     now: Duration,
+    /// Whether the job is over, so that nothing will age any more.
+    is_closed: bool,
 }
 
 enum Block {
@@ -192,6 +194,8 @@ impl Pool {
         for Loan { bytes, .. } in self.0.loans.lock().drain(..) {
             bytes.lease().expect("only pooled bytes are lent").forfeit();
         }
+        self.0.unused.lock().is_closed = true;
+        self.release(|_, _| true);
     }
 }
 
@@ -246,6 +250,10 @@ impl Drop for Lease {
         let now = unused.now;
         unused.bytes += self.size;
         unused.blocks.entry(self.size).or_default().push((block, now));
+        if unused.is_closed {
+            drop(unused);
+            self.pool.release(|_, _| true);
+        }
     }
 }
 
@@ -277,6 +285,16 @@ mod tests {
         let whole = pool.allocate(2 * MIB, 8).freeze();
         assert_eq!(pool.locate(&whole), Some(0));
         assert!(whole.iter().all(|&byte| byte == 0));
+    }
+
+    #[test]
+    fn a_closed_pool_keeps_no_unused_block() {
+        let pool = Pool::new(4 * MIB);
+        let kept = pool.allocate(MIB, 8);
+        drop(pool.allocate(2 * MIB, 8));
+        pool.close();
+        drop(kept);
+        assert_eq!(pool.0.unused.lock().bytes, 0);
     }
 
     #[test]

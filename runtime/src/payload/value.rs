@@ -52,7 +52,8 @@ impl<V> Archivable for V where
 pub struct Value<V> {
     /// A valid archive of `V`, aligned wherever the handle is moved.
     bytes: Bytes,
-    of: PhantomData<fn() -> V>,
+    /// Invariant, since a subtype may have another archived form.
+    of: PhantomData<fn(V) -> V>,
 }
 
 /// Archives `value` into pooled memory.

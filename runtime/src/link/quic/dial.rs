@@ -17,6 +17,9 @@ use crate::wire::Frame;
 /// A handshake that takes longer starts again, so that its retries never grow rare.
 const PATIENCE: Duration = Duration::from_secs(4);
 
+/// The caller may have chosen a connection whose last handshake packet is still on its way.
+const CALLEES_PATIENCE: Duration = Duration::from_secs(120);
+
 /// Why a connection is closed.
 const SPARE: VarInt = VarInt::from_u32(0);
 const LEFT: VarInt = VarInt::from_u32(1);
@@ -55,7 +58,7 @@ impl Quic {
         peer: Option<usize>,
         now: Instant,
     ) {
-        let deadline = Some(now + PATIENCE);
+        let deadline = Some(now + if peer.is_some() { PATIENCE } else { CALLEES_PATIENCE });
         let session = Session {
             connection,
             peer,

@@ -217,7 +217,8 @@ impl Quic {
             else {
                 continue;
             };
-            if session.deadline.is_some_and(|deadline| deadline <= now) {
+            let is_late = session.deadline.take_if(|deadline| *deadline <= now).is_some();
+            if is_late && (session.connection.is_handshaking() || session.connection.is_closed()) {
                 self.give_up(handle, now);
             } else if session.connection.poll_timeout().is_some_and(|timer| timer <= now) {
                 session.connection.handle_timeout(now);

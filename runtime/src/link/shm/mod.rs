@@ -15,6 +15,7 @@ use std::time::{Duration, Instant};
 
 use channel::{Channel, Outgoing};
 use rustix::event::{Timespec, epoll};
+use rustix::io::Errno;
 use segment::Flag;
 use slab::Slab;
 pub(crate) use socket::Listener;
@@ -227,8 +228,8 @@ impl Shm {
         }
         match received {
             Ok(Some((Note::Pool, file))) => channel.map_pool(file),
-            Ok(_) => {}
-            Err(_) => self.on_hang_up(rank, events),
+            Err(Errno::PIPE) => self.on_hang_up(rank, events),
+            _ => {}
         }
     }
 

@@ -118,7 +118,7 @@ impl Socket {
         let _ = self.send(Note::Bell, None);
     }
 
-    /// The next note, if one is there. The socket's end, or nonsense, is an error.
+    /// The next note, if one is there. The socket's end is the error `PIPE`.
     pub(super) fn receive(&self) -> Result<Option<(Note, Option<File>)>> {
         let (mut bytes, mut space) =
             ([0; 64], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))]);
@@ -145,7 +145,8 @@ impl Socket {
             [b'P'] => Note::Pool,
             [b'B'] => Note::Bell,
             [b'X'] => Note::Expelled,
-            _ => return Err(Errno::PIPE),
+            [] => return Err(Errno::PIPE),
+            _ => return Err(Errno::PROTO),
         };
         Ok(Some((note, file)))
     }
