@@ -39,6 +39,8 @@ mod hosts;
 mod job;
 mod life;
 mod local;
+#[cfg(doctest)]
+mod manual;
 pub mod op;
 mod recovery;
 mod reduce;

@@ -1,0 +1,10 @@
+//! Runs the manual's code samples as doctests.
+
+#[doc = include_str!("../../README.md")]
+mod readme {}
+
+#[doc = include_str!("../../docs/tutorial.md")]
+mod tutorial {}
+
+#[doc = include_str!("../../docs/failures.md")]
+mod failures {}
