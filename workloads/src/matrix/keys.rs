@@ -14,6 +14,9 @@ use crate::table::{
     npy::{Element, Kind},
 };
 
+/// How many maxima are kept side by side along a long line.
+const RUNNING: usize = 32;
+
 /// A signed integer as wide as an element.
 pub(super) trait Key:
     rankwire::Element + Ord + Into<i64> + BitAnd<Output = Self> + BitXor<Output = Self>
@@ -133,13 +136,27 @@ impl<K: Key> Maxima<K> {
 
 #[multiversion(targets("x86_64+avx2"))]
 fn along<K: Key>(order: Order<K>, elements: &[K], width: usize, maxima: &mut [K]) {
-    for (line, maximum) in elements.chunks_exact(width).zip(maxima) {
+    for (mut line, maximum) in elements.chunks_exact(width).zip(maxima) {
+        // With one running maximum, each comparison would wait for the one before it.
+        if width >= 2 * RUNNING {
+            let mut running = [K::MIN; RUNNING];
+            let (runs, rest) = line.split_at(width - width % RUNNING);
+            raise(order, runs, &mut running);
+            *maximum = running.into_iter().fold(*maximum, K::max);
+            line = rest;
+        }
         *maximum = line.iter().fold(*maximum, |maximum, &bits| maximum.max(order.key(bits)));
     }
 }
 
 #[multiversion(targets("x86_64+avx2"))]
 fn across<K: Key>(order: Order<K>, elements: &[K], maxima: &mut [K]) {
+    raise(order, elements, maxima);
+}
+
+/// Raises each of `maxima` to the greatest key at its place in the lines of that width.
+#[inline(always)]
+fn raise<K: Key>(order: Order<K>, elements: &[K], maxima: &mut [K]) {
     for line in elements.chunks_exact(maxima.len()) {
         for (maximum, &bits) in maxima.iter_mut().zip(line) {
             *maximum = order.key(bits).max(*maximum);
