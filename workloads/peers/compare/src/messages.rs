@@ -40,6 +40,7 @@ pub fn measure(
 
     let peer = programs.peer("mpi_bench", place != Place::Cluster)?;
     let site = Site::open(place, programs, session.args)?;
+    site.ship(&peer)?;
     for (name, call, round) in due {
         if !session.may_start() {
             break;

@@ -21,6 +21,9 @@ const TUNED: [(&str, &str); 7] = [
     ("alltoallv_algorithm", "2"),
 ];
 
+/// Where a cluster's hosts keep the peer.
+const SHIPPED: &str = "~/.cache/rankwire-mpi-bench";
+
 /// Seconds after which a run is taken to hang.
 const PATIENCE: &str = "600";
 
@@ -62,6 +65,8 @@ pub struct Site {
     /// What tells each side where the hosts are.
     our_hosts: Vec<OsString>,
     their_hosts: Vec<OsString>,
+    /// The hosts that do not see this machine's files.
+    cluster: Vec<String>,
 }
 
 impl Site {
@@ -72,16 +77,19 @@ impl Site {
             rankwire: programs.rankwire.clone(),
             our_hosts: vec![],
             their_hosts: vec![],
+            cluster: vec![],
         };
         match place {
             Place::Host => site.their_hosts = words("--mca btl self,vader"),
             Place::Cluster => {
                 let config = args.config.as_deref().context("the cluster needs --config")?;
                 let hostfile = programs.out.join("hostfile");
-                std::fs::write(&hostfile, cluster_slots(programs, config)?.join("\n") + "\n")?;
+                site.cluster = cluster_slots(programs, config)?;
+                std::fs::write(&hostfile, site.cluster.join("\n") + "\n")?;
+                site.cluster.dedup();
                 site.our_hosts =
                     vec!["--config".into(), config.into(), "--place".into(), "node".into()];
-                site.their_hosts = words("--map-by node --preload-binary --hostfile");
+                site.their_hosts = words("--map-by node --hostfile");
                 site.their_hosts.push(hostfile.into());
             }
             Place::Lab | Place::LabJumbo | Place::LabSlow => {
@@ -121,8 +129,24 @@ impl Site {
         for (name, value) in TUNED.iter().filter(|_| tuned) {
             command.args(["--mca", &format!("coll_tuned_{name}"), value]);
         }
-        command.args(&self.their_hosts).arg(program);
+        command.args(&self.their_hosts);
+        match self.place {
+            Place::Cluster => command.args(["sh", "-c", &format!(r#"exec {SHIPPED} "$@""#), "sh"]),
+            _ => command.arg(program),
+        };
         command
+    }
+
+    /// Copies the peer to a cluster's hosts, since mpirun expects to find it there.
+    pub fn ship(&self, program: &Path) -> anyhow::Result<()> {
+        let receive =
+            format!("mkdir -p ~/.cache && rm -f {SHIPPED} && cat >{SHIPPED} && chmod +x {SHIPPED}");
+        for host in &self.cluster {
+            let mut copy = Command::new("sh");
+            copy.args(["-c", r#"ssh -o BatchMode=yes -- "$0" "$1" <"$2""#, host, &receive]);
+            run(copy.arg(program)).with_context(|| format!("cannot copy the peer to {host}"))?;
+        }
+        Ok(())
     }
 
     fn on_head(&self, program: &Path) -> Command {
