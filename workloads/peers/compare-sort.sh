@@ -69,6 +69,7 @@ sources() {
 duck="
 import duckdb, sys
 plain = dict(header=False, sep='\x01', quotechar='', escapechar='')
+duckdb.execute('SET enable_progress_bar = false')
 lines = duckdb.read_csv(sys.argv[1], columns={'line': 'VARCHAR'}, auto_detect=False, **plain)
 lines.order('line NULLS FIRST').write_csv(sys.argv[2], **plain)"
 

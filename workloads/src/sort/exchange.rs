@@ -79,7 +79,6 @@ pub async fn exchange(
 
         for (source, block) in meter.wait(Phase::Exchange, arriving).await?.into_iter().enumerate()
         {
-            meter.stats.lines += memchr::memchr_iter(b'\n', &block).count() as u64;
             meter.stats.bytes += block.len() as u64;
             merger.push(source, block);
         }
@@ -101,6 +100,7 @@ fn drain(
         while let Some(written) = merger.merge(&mut merged[filled.unwrap_or(0)..], &budget.cores) {
             *filled.get_or_insert(0) += written;
         }
+        meter.stats.lines = merger.lines();
         meter.worked(Phase::Merge);
         let Some(filled) = filled else { return Ok(()) };
         sink.write(&merged[..filled])?;

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use memchr::memchr_iter;
 use rankwire::Buffer;
 
 use super::cores::Cores;
@@ -17,6 +18,7 @@ pub struct Merger {
     unique: bool,
     /// With `unique`, the line that must not be written again.
     last: Option<Vec<u8>>,
+    lines: u64,
 }
 
 /// One sorted text, in blocks of whole lines.
@@ -32,7 +34,7 @@ impl Merger {
     /// A merger of as many texts as there are `sizes`.
     pub fn new(sizes: impl Iterator<Item = u64>, order: Order, unique: bool) -> Self {
         let lanes = sizes.map(|due| Lane { blocks: VecDeque::new(), used: 0, due }).collect();
-        Self { lanes, order, unique, last: None }
+        Self { lanes, order, unique, last: None, lines: 0 }
     }
 
     /// Says which line comes just before these texts, so that `unique` drops its repeats.
@@ -45,6 +47,11 @@ impl Merger {
             self.lanes[lane].due -= block.len() as u64;
             self.lanes[lane].blocks.push_back(block);
         }
+    }
+
+    /// How many lines it has taken, repeats included.
+    pub fn lines(&self) -> u64 {
+        self.lines
     }
 
     pub fn due(&self, lane: usize) -> u64 {
@@ -82,7 +89,7 @@ impl Merger {
         for (lane, &bytes) in
             self.lanes.iter_mut().filter(|lane| !lane.blocks.is_empty()).zip(&taken)
         {
-            lane.advance(bytes);
+            self.lines += lane.advance(bytes) as u64;
         }
         taken.iter().any(|&bytes| bytes > 0).then(|| self.drop_repeat(&mut out[..written]))
     }
@@ -187,12 +194,15 @@ impl Lane {
         self.blocks.front().map(|block| &block[self.used..])
     }
 
-    fn advance(&mut self, bytes: usize) {
+    /// Returns the lines passed, which are counted now because they are in the cache.
+    fn advance(&mut self, bytes: usize) -> usize {
+        let lines = memchr_iter(b'\n', &self.blocks[0][self.used..][..bytes]).count();
         self.used += bytes;
         if self.used == self.blocks[0].len() {
             self.blocks.pop_front();
             self.used = 0;
         }
+        lines
     }
 }
 

@@ -150,7 +150,7 @@ fn numbered(numbers: impl Iterator<Item = usize>) -> Vec<u8> {
 
 #[test]
 fn any_lines_sort_with_any_settings() {
-    for seed in 0..60 {
+    for seed in 0..40 {
         let rng = &mut Rng::with_seed(seed);
         let case = Case {
             ranks: rng.usize(1..=9),

@@ -7,6 +7,7 @@
 use std::hint::select_unpredictable;
 
 use super::line::{KEY_BYTES, Line, Order, continues, whole_lines};
+use super::prefetch::prefetch;
 
 /// From the top: the inverted depth, the key, and the number of the text. Smaller wins. A line
 /// equal to the one that beat it has only its number.
@@ -50,6 +51,9 @@ pub fn merge(texts: &mut [&[u8]], order: Order, unique: bool, out: &mut [u8]) ->
         }
         let next = Line::first(&line.onward[line.len + 1..]);
         players.heads[number] = next;
+        // The processor's own prefetching stops at every page.
+        prefetch(next.onward, 512);
+        prefetch(next.onward, 512 + 64);
         if next.onward.is_empty() {
             break;
         }
