@@ -43,7 +43,9 @@ const MOST_SPANS: usize = 20_000;
 /// rankwire::run(async |mut world| Ok(world.barrier().await?));
 /// ```
 pub fn trace_layer<S: Subscriber + for<'a> LookupSpan<'a>>() -> impl Layer<S> + Send + Sync {
-    is_traced().then(|| Recorder::default().with_filter(LevelFilter::INFO.or(log_filter())))
+    is_traced().then(|| {
+        Recorder::default().with_filter(LevelFilter::INFO.or(log_filter().unwrap_or_default()))
+    })
 }
 
 fn is_traced() -> bool {

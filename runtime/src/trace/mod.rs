@@ -14,7 +14,8 @@ mod recorder;
 pub use context::{Roaming, adopt, context_of};
 pub(crate) use operations::{Tally, Transfer};
 pub use recorder::Recorder;
-use tracing::level_filters::LevelFilter;
+use tracing::Level;
+use tracing::level_filters::{LevelFilter, STATIC_MAX_LEVEL};
 
 /// The field that marks a span as failed, and says why.
 pub const FAILURE: &str = "otel.status_description";
@@ -25,5 +26,5 @@ const LOG: &str = "rankwire::log";
 /// Whether any subscriber could want a span: all that an operation pays when none does.
 #[inline]
 pub(crate) fn is_on() -> bool {
-    tracing::Level::INFO <= LevelFilter::current()
+    Level::INFO <= STATIC_MAX_LEVEL && Level::INFO <= LevelFilter::current()
 }

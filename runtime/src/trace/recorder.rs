@@ -43,6 +43,8 @@ struct Open {
     span: Span,
     /// Whether a batch has told of it, so that another must tell of its end.
     is_told: bool,
+    /// Whether it began within the limit. Then so did its parent, and it will be no orphan.
+    has_room: bool,
 }
 
 impl Recorder {
@@ -62,7 +64,7 @@ impl Recorder {
     /// What has happened since the last call.
     pub fn take(&self) -> Batch {
         let state = &mut *self.0.lock();
-        let untold = state.open.values_mut().filter_map(|Open { span, is_told }| {
+        let untold = state.open.values_mut().filter_map(|Open { span, is_told, .. }| {
             (!std::mem::replace(is_told, true)).then(|| span.clone())
         });
         let mut spans: Vec<_> = untold.collect();
@@ -117,10 +119,14 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Recorder {
         state.last_id += 1;
         span.id = state.last_id;
         span.parent = state.nearest(parent).map(|parent| parent.id).or(Some(state.root.span));
-        if (metadata.target(), metadata.name()) == ("rankwire", "rank") {
+        let is_rank = (metadata.target(), metadata.name()) == ("rankwire", "rank");
+        if is_rank {
             state.rank.get_or_insert(id.clone());
         }
-        state.open.insert(id.clone(), Open { span, is_told: false });
+        state
+            .open
+            .insert(id.clone(), Open { span, is_told: false, has_room: is_rank || state.room > 0 });
+        state.room = state.room.saturating_sub(1);
     }
 
     fn on_record(&self, id: &Id, values: &span::Record<'_>, _: Context<'_, S>) {
@@ -159,11 +165,8 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Recorder {
 
     fn on_close(&self, id: Id, _: Context<'_, S>) {
         let (end, state) = (record::now(), &mut *self.0.lock());
-        let Some(Open { span, is_told }) = state.open.remove(&id) else { return };
-        // A child that is kept must not lose its parent.
-        let is_parent = state.closed.last().is_some_and(|last| last.parent == Some(span.id));
-        if state.room > 0 || is_told || is_parent || state.rank.as_ref() == Some(&id) {
-            state.room = state.room.saturating_sub(1);
+        let Some(Open { span, is_told, has_room }) = state.open.remove(&id) else { return };
+        if has_room || is_told {
             state.closed.push(Span { end: Some(end.max(span.start)), ..span });
         } else {
             state.dropped += 1;
@@ -230,5 +233,55 @@ impl Visit for Fields {
 
     fn record_debug(&mut self, field: &Field, value: &dyn fmt::Debug) {
         self.record_str(field, &format!("{value:?}"));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tracing::info_span;
+    use tracing_subscriber::layer::SubscriberExt;
+
+    use super::*;
+
+    fn with_recorder(limit: usize, work: impl FnOnce(&Recorder)) {
+        let recorder = Recorder::default();
+        recorder.start(Root::random(), limit);
+        let subscriber = tracing_subscriber::registry().with(recorder.clone());
+        tracing::subscriber::with_default(subscriber, || work(&recorder));
+    }
+
+    fn ends(batch: &Batch) -> Vec<(&str, bool)> {
+        batch.spans.iter().map(|span| (&*span.name, span.end.is_some())).collect()
+    }
+
+    #[test]
+    fn past_the_limit_long_spans_are_kept_and_short_ones_leave_their_waits() {
+        with_recorder(1, |recorder| {
+            drop(info_span!("first"));
+            let long = info_span!("long");
+            drop(info_span!("short", waited_for = 3, waited_us = 40));
+            let batch = recorder.take();
+            assert_eq!(ends(&batch), [("long", false), ("first", true)]);
+            assert_eq!((batch.dropped, batch.waits), (1, vec![(3, 40)]));
+            drop(long);
+            assert_eq!(ends(&recorder.take()), [("long", true)]);
+        });
+    }
+
+    #[test]
+    fn any_field_and_any_number_of_lines_fit_the_protocol() {
+        with_recorder(1, |recorder| {
+            let span = info_span!("odd", nan = f64::NAN, big = u64::MAX, text = "€".repeat(1000));
+            span.in_scope(|| (0..130).for_each(|line| tracing::info!(line, "said")));
+            drop(span);
+            let batch = recorder.take();
+            assert_eq!(
+                crate::control::decode::<Batch>(&crate::control::encode(&batch)).unwrap(),
+                batch
+            );
+            let span = &batch.spans[0];
+            assert_eq!((span.events.len(), span.number("events_dropped")), (128, Some(2)));
+            assert_eq!(span.attributes["text"], Value::Text("€".repeat(682)));
+        });
     }
 }

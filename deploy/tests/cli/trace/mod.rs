@@ -1,6 +1,7 @@
 //! A job's trace, in a file and at a collector.
 
 mod collector;
+mod https;
 mod jaeger;
 mod spans;
 
@@ -10,9 +11,11 @@ use std::process::{Command, Stdio};
 use collector::Collector;
 use rustix::process::Signal;
 use spans::Spans;
+use tracing_subscriber::prelude::*;
 
 use crate::embedding::{as_rank, rendezvous};
 use crate::examples::example;
+use crate::failure::program;
 use crate::remote;
 use crate::scene::{Ended, Launch, Scene, send, wait_until};
 
@@ -77,7 +80,7 @@ fn a_job_is_one_trace_in_the_file_and_at_the_collector() {
 #[test]
 fn the_launcher_names_the_rank_that_held_up_the_others() {
     let scene = Scene::new();
-    // The fastest of 8 ranks on a busy machine can be slower than the example's slow one.
+    // On a busy machine some other rank may really be the slowest.
     let names_it = |_| straggler(&scene, "--trace t").err.contains("waited most for rank 5 (");
     assert!((0..5).any(names_it));
 }
@@ -243,4 +246,46 @@ fn rust_log_prints_collectives_and_messages() {
         assert!(log.contains(words), "{words} in: {log}");
     }
     assert!(!log.contains("rankwire: trace"), "{log}");
+}
+
+#[test]
+fn a_program_with_its_own_subscriber_is_traced_through_the_layer_or_told_to_add_it() {
+    if let Ok(has_layer) = std::env::var("HAS_LAYER") {
+        let layer = (has_layer == "yes").then(rankwire::trace_layer);
+        tracing_subscriber::registry().with(layer).init();
+    }
+    let program = program(async |mut world| {
+        std::thread::spawn(|| drop(tracing::info_span!("aside"))).join().unwrap();
+        Ok(world.barrier().await?)
+    });
+    let scene = Scene::new();
+    let run = |has_layer| {
+        let mut run = rankwire(&scene, "run -n 2 --trace trace.json");
+        run.args(&program).env("HAS_LAYER", has_layer).finish().expect(0)
+    };
+    run("no").says("ranks 0-1 recorded nothing: add rankwire::trace_layer()");
+    run("yes");
+    let spans = Spans::read(&scene.read("trace.json"));
+    for path in ["job/rank 1/barrier", "job/rank 1/aside"] {
+        assert!(spans.all.iter().any(|span| spans.path(span) == path), "{path}");
+    }
+}
+
+#[test]
+fn waits_for_single_messages_are_blamed_on_the_start_of_the_chain() {
+    let program = program(async |mut world| {
+        world.barrier().await?;
+        match world.rank() {
+            2 => std::thread::sleep(std::time::Duration::from_millis(300)),
+            rank => drop(world.recv::<rankwire::Raw>(rank + 1, 0).await?),
+        }
+        if let Some(next) = world.rank().checked_sub(1) {
+            world.send(next, 0, [0_u8]).await?;
+        }
+        Ok(())
+    });
+    let scene = Scene::new();
+    let run = || rankwire(&scene, "run -n 3 --trace t").args(&program).finish().expect(0);
+    // On a busy machine some other rank may really be the slowest.
+    assert!((0..5).any(|_| run().err.contains("waited most for rank 2 (")));
 }

@@ -32,7 +32,7 @@ impl Browser {
         let page = json!({ "targetId": page["targetId"], "flatten": true });
         browser.session = Some(browser.call("Target.attachToTarget", page)["sessionId"].take());
         let size =
-            json!({ "width": 1280, "height": 1180, "deviceScaleFactor": 1, "mobile": false });
+            json!({ "width": 1280, "height": 1380, "deviceScaleFactor": 1, "mobile": false });
         browser.call("Emulation.setDeviceMetricsOverride", size);
         browser.call("Page.navigate", json!({ "url": url }));
         browser
@@ -73,7 +73,7 @@ impl Browser {
     }
 
     pub fn click(&mut self, selector: &str, text: &str) {
-        self.with(selector, text, "e => e.dispatchEvent(new MouseEvent('click', {bubbles: true}))");
+        self.with(selector, text, "e => (e.click(), true)");
     }
 
     /// Shows the children of the first folded span with this name.

@@ -85,14 +85,10 @@ fn jaegers_ui_opens_the_file() {
 
     // Only the ranks, and then the inside of the slow one and of one that waited for it.
     browser.click(".TimelineCollapser--btn:last-child", "");
-    browser.unfold("job");
-    for span in ["rank 5", "rank 0"] {
-        browser.unfold(span);
-    }
-    browser.unfold("step");
-    browser.unfold("scatter");
+    ["job", "rank 0", "step"].into_iter().for_each(|span| browser.unfold(span));
     browser.click(".span-name", "allreduce");
     browser.click(".AccordianKeyValues--header", "Tags");
+    ["step", "rank 5", "step", "step"].into_iter().for_each(|span| browser.unfold(span));
     browser.wait_for(".KeyValueTable", "waited_for");
     if let Some(path) = std::env::var_os("SCREENSHOT") {
         browser.save_picture(path.as_ref());
