@@ -86,23 +86,23 @@ impl Replica {
         let mut orderer = self.comm.watch(0);
         loop {
             tokio::select! {
-                            Some(query) = self.queries.recv() => {
-                                let (id, divisor) = (self.ids.next().expect("endless"), query.divisor.get());
-                                self.open.insert(id, query);
-                                self.comm.send(0, PROPOSED, [id, divisor]).await?;
-                            }
-                            message = self.comm.recv::<Buffer<u64>>(Any, Any) => match message? {
-                                message if message.tag == ORDERED => self.answer(&message.data).await?,
-                                message => {
-                                    for rank in 0..self.comm.size() {
-                                        self.comm.send(rank, ORDERED, &message.data).await?;
-                                    }
-                                }
-                            },
+                Some(query) = self.queries.recv() => {
+                    let (id, divisor) = (self.ids.next().expect("endless"), query.divisor.get());
+                    self.open.insert(id, query);
+                    self.comm.send(0, PROPOSED, [id, divisor]).await?;
+                }
+                message = self.comm.recv::<Buffer<u64>>(Any, Any) => match message? {
+                    message if message.tag == ORDERED => self.answer(&message.data).await?,
+                    message => {
+                        for rank in 0..self.comm.size() {
+                            self.comm.send(rank, ORDERED, &message.data).await?;
+                        }
+                    }
+                },
                 _ = &mut orderer, if self.comm.rank() != 0 => {
                     return Err("the replica that orders queries is gone".into());
                 }
-                        }
+            }
         }
     }
 
