@@ -106,7 +106,8 @@ impl<T> Future for Request<T> {
             }
             State::Task(shared, slot) => {
                 let task = slot.as_mut().expect(POLLED_AGAIN);
-                if !task.is_finished() {
+                // A thread that does not drive must not queue for the engine's lock either.
+                if !task.is_finished() && !shared.settings.spin.is_zero() {
                     shared.drive(cx.waker(), &|_| task.is_finished());
                 }
                 let poll = Pin::new(task).poll(cx);
