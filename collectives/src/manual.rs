@@ -8,3 +8,9 @@ mod tutorial {}
 
 #[doc = include_str!("../../docs/failures.md")]
 mod failures {}
+
+#[doc = include_str!("../../docs/embedding.md")]
+mod embedding {}
+
+#[doc = include_str!("../../docs/tracing.md")]
+mod tracing {}
