@@ -2,13 +2,13 @@
 
 use std::ffi::OsString;
 use std::fs::{self, File, Metadata, OpenOptions, Permissions};
-use std::io::{self, Write};
-use std::os::fd::AsRawFd;
+use std::io::{self, Seek, SeekFrom, Write};
+use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{Access, AtFlags, CWD, Mode, OFlags};
+use rustix::fs::{Access, AtFlags, CWD, Mode, OFlags, PROC_SUPER_MAGIC};
 use rustix::io::Errno;
 use tempfile::TempPath;
 
@@ -39,7 +39,8 @@ pub fn for_rank(path: &Path, rank: usize) -> PathBuf {
 /// `.rankwire-*` file instead, which only a signal can leave behind.
 ///
 /// Symbolic links are followed and the old file's permissions are kept. A device or a pipe cannot
-/// be replaced and is written directly. Writes are not buffered, and errors do not name the path.
+/// be replaced and is written directly, and an open descriptor such as `/dev/stdout` is appended
+/// to. Writes are not buffered, and errors do not name the path.
 #[derive(Debug)]
 pub struct OutputFile {
     file: File,
@@ -52,6 +53,8 @@ pub struct OutputFile {
 enum Draft {
     Nameless,
     Hidden(TempPath),
+    /// Complete, under a hidden name that stays if there is no commit.
+    Staged(PathBuf),
     InPlace,
 }
 
@@ -70,6 +73,9 @@ impl OutputFile {
             Err(error) => return Err(error),
         };
         let target = follow_links(path)?;
+        if let Some(old) = old.as_ref().filter(|_| is_descriptor(&target)) {
+            return Ok(Self { file: append_to(&target, old)?, target, draft: Draft::InPlace });
+        }
         if target.as_os_str().as_bytes().ends_with(b"/") {
             return Err(Errno::ISDIR.into());
         }
@@ -86,40 +92,68 @@ impl OutputFile {
         &self.file
     }
 
-    /// What other ranks need to write their parts at offsets; `None` for a device or a pipe.
+    /// What other ranks need to write their parts at offsets; `None` if it is written directly.
+    ///
+    /// It is for ranks of this host only: a network file system may mix up several hosts' writes.
     pub fn ticket(&self) -> io::Result<Option<Ticket>> {
         let path = match &self.draft {
             Draft::Nameless => descriptor_path(&self.file),
             Draft::Hidden(path) => path.to_path_buf(),
-            Draft::InPlace => return Ok(None),
+            Draft::Staged(_) | Draft::InPlace => return Ok(None),
         };
         let identity = identity(&self.file.metadata()?);
         Ok(Some(Ticket { path: path.into_os_string().into_vec(), identity }))
+    }
+
+    /// Does all of the commit but the rename. From here on, nothing deletes what was written.
+    pub(crate) fn stage(&mut self) -> io::Result<()> {
+        let hidden = match &mut self.draft {
+            Draft::Staged(_) | Draft::InPlace => return Ok(()),
+            Draft::Hidden(path) => {
+                confirm_writes(&self.file)?;
+                path
+            }
+            Draft::Nameless => &mut self.link_hidden()?,
+        };
+        hidden.disable_cleanup(true);
+        self.draft = Draft::Staged(hidden.to_path_buf());
+        Ok(())
     }
 
     /// Puts the file in the old one's place, in one step. It does not wait for a local disk.
     pub fn commit(self) -> io::Result<()> {
         let hidden = match self.draft {
             Draft::InPlace => return Ok(()),
+            Draft::Staged(path) => {
+                return fs::rename(&path, &self.target).map_err(|error| {
+                    let kept = format!("{error}; its contents are kept in {}", path.display());
+                    io::Error::new(error.kind(), kept)
+                });
+            }
             Draft::Hidden(path) => {
                 confirm_writes(&self.file)?;
                 path
             }
             Draft::Nameless => {
-                let source = descriptor_path(&self.file);
-                let link = |name: &Path| {
-                    rustix::fs::linkat(CWD, &source, CWD, name, AtFlags::SYMLINK_FOLLOW)
-                        .map_err(io::Error::from)
-                };
-                match link(&self.target) {
+                match self.link(&self.target) {
                     Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
                     linked => return linked,
                 }
                 // A link cannot replace a file, so it takes a rename straight after.
-                hidden_names().make_in(folder_of(&self.target), link)?.into_temp_path()
+                self.link_hidden()?
             }
         };
         hidden.persist(&self.target).map_err(|failed| failed.error)
+    }
+
+    fn link(&self, name: &Path) -> io::Result<()> {
+        let source = descriptor_path(&self.file);
+        Ok(rustix::fs::linkat(CWD, &source, CWD, name, AtFlags::SYMLINK_FOLLOW)?)
+    }
+
+    fn link_hidden(&self) -> io::Result<TempPath> {
+        let linked = hidden_names().make_in(folder_of(&self.target), |name| self.link(name))?;
+        Ok(linked.into_temp_path())
     }
 }
 
@@ -186,13 +220,35 @@ fn inherit_access(file: &File, old: &Metadata) -> io::Result<()> {
     file.set_permissions(Permissions::from_mode(old.mode() & 0o777))
 }
 
-/// Unlike `canonicalize`, this also follows a link to a file that does not exist yet.
+/// Unlike `canonicalize`, this also follows a link to a file that does not exist yet. It
+/// stops at a descriptor.
 fn follow_links(path: &Path) -> io::Result<PathBuf> {
     let mut path = std::path::absolute(path)?;
-    while let Ok(next) = fs::read_link(&path) {
+    while let Ok(next) = fs::read_link(&path)
+        && !is_descriptor(&path)
+    {
         path = folder_of(&path).join(next);
     }
     Ok(path)
+}
+
+/// Whether `path` is a link such as `/proc/self/fd/1`, which stands for a file that is open.
+fn is_descriptor(path: &Path) -> bool {
+    path.is_symlink()
+        && rustix::fs::statfs(folder_of(path)).is_ok_and(|system| system.f_type == PROC_SUPER_MAGIC)
+}
+
+/// A standard stream is shared, not opened again, so that its later writes land after these.
+fn append_to(descriptor: &Path, status: &Metadata) -> io::Result<File> {
+    for stream in [io::stdout().as_fd(), io::stderr().as_fd()] {
+        let mut file = File::from(stream.try_clone_to_owned()?);
+        let own = file.metadata()?;
+        if (own.dev(), own.ino()) == (status.dev(), status.ino()) {
+            file.seek(SeekFrom::End(0))?;
+            return Ok(file);
+        }
+    }
+    OpenOptions::new().append(true).open(descriptor)
 }
 
 fn folder_of(absolute: &Path) -> &Path {
@@ -266,6 +322,26 @@ mod tests {
         output.write_all(b"one").unwrap();
         output.commit().unwrap();
         assert_eq!(fs::read(&path).unwrap(), b"onetwo");
+    }
+
+    #[test]
+    fn a_staged_file_that_cannot_be_renamed_is_kept_and_named() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("out");
+        let mut output = OutputFile::create(&path).unwrap();
+        output.write_all(b"share").unwrap();
+        output.stage().unwrap();
+        fs::create_dir(&path).unwrap();
+        let error = output.commit().unwrap_err().to_string();
+        assert_eq!(fs::read(error.split_once("kept in ").unwrap().1).unwrap(), b"share");
+    }
+
+    #[test]
+    fn a_descriptor_is_appended_to() {
+        let mut log = tempfile::NamedTempFile::new().unwrap();
+        log.write_all(b"old ").unwrap();
+        replace(&descriptor_path(log.as_file()), "new");
+        assert_eq!(fs::read(&log).unwrap(), b"old new");
     }
 
     #[test]

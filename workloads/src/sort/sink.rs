@@ -61,7 +61,7 @@ pub struct Sink {
 enum Route {
     /// To this rank's own file.
     Apart(File),
-    /// To this rank's place in a file that all have open.
+    /// To this rank's place in a file that all have open, on one host.
     Together(File),
     /// Through rank 0, the only one with a writer.
     Funnel(Option<Box<dyn Write + Send>>),
@@ -86,11 +86,14 @@ impl Sink {
             }
             Kind::File(path) => {
                 let (draft, file) = is_root.then(|| create(&path)).transpose()?.unzip();
+                // Hosts cache a network file in pages, and would overwrite each other's bytes.
+                let here = meter.wait(Phase::Write, comm.split_by_host()).await?;
                 let ticket =
                     draft.as_ref().map(OutputFile::ticket).transpose().to(writing(&path))?;
                 let ticket = ticket.map(|ticket| comm.value(&ticket)).transpose()?;
                 let ticket =
                     meter.wait(Phase::Write, comm.bcast(0, ticket)).await?.deserialize()?;
+                let ticket = ticket.filter(|_| here.size() == comm.size());
                 let opened = ticket.and_then(|ticket| ticket.open());
                 let by_all = comm.allreduce_one(u8::from(opened.is_some()), Min);
                 let route = match (meter.wait(Phase::Write, by_all).await?, opened) {
@@ -167,6 +170,11 @@ impl Sink {
             confirm_writes(file).to(&self.action)?;
         }
         meter.wait(Phase::Write, comm.barrier()).await?;
+        if let (Route::Apart(_), Some(draft)) = (&self.route, &mut self.draft) {
+            // The old files may be the inputs, so none goes until every share is safe.
+            draft.stage().to(&self.action)?;
+            meter.wait(Phase::Write, comm.barrier()).await?;
+        }
         self.draft.map(OutputFile::commit).transpose().to(&self.action)?;
         meter.worked(Phase::Write);
         Ok(())
