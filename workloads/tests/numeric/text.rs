@@ -19,7 +19,7 @@ fn text_as_people_save_it_reads_as_the_clean_file() {
         "first \"second one\" third\n1 2.5 -3\n-7 4000 6\n",
         "\"a;\n1\",\"b\",\"c\"\n\"1\",\"2.5\", \"-3\"\n\" -7\",\"4000\",\"6\"\n",
         "a,b,c,\n1,2.5,-3,\n-7,4000,6,",
-        "\n\n1, 2.5 ,\t-3\n\n  \n,,\n-7,4000,6\n,,\n\n",
+        "\n,,\n1, 2.5 ,\t-3\n\n  \n-7,4000,6\n,,\n\n",
         "# made by\n# savetxt\n+1 25e-1 \u{2212}3\n-007 4000 6\n",
         "sep=;\n2nd;Größe;c\n1;2.5;-3\n-7;4000;6\n",
     ];
@@ -58,6 +58,9 @@ fn what_is_broken_is_refused_with_line_column_and_cause() {
         ("1,2,3\r\n\r\n4,5,6\r\n7,8", "line 4, column 3: the row is ragged"),
         ("1,2\n3,4,5\n6,x\n", "line 2, column 3: the row is ragged"),
         ("1,2,3\n4,,6\n", "line 2, column 2: the cell is empty"),
+        ("1,2,3\n,,\n4,5,6", "line 2, column 1: the row's cells are all empty"),
+        ("1\t2\r\n\r\n\t\r\n\t\r\n\r\n\r\n3\t4\r\n", "line 3, column 1: the row's cells are all"),
+        ("1;2\n;\n\n\n\n\n\n\n\n\nx;4\n", "line 2, column 1: the row's cells are all empty"),
         ("a,b,c\n1,2,\n", "line 2, column 3: the cell is empty"),
         (",2,3\n4,5,6\n", "line 1, column 1: the cell is empty"),
         ("1\n\"\"\n3\n", "line 2, column 1: the cell is empty"),

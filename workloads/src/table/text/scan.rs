@@ -24,6 +24,8 @@ pub(crate) struct Scan {
     pub(super) lines: u64,
     /// The first row that ended. Later ones were held to its width.
     pub(super) first_row: Option<Row>,
+    /// The first line of bare separators. Only more of them, or blank lines, may follow it.
+    pub(super) gap: Option<u64>,
     /// What stopped the scan.
     pub(super) flaw: Option<Flaw>,
 }
@@ -40,6 +42,7 @@ pub(super) struct Row {
 pub(super) enum Flaw {
     Cell { line: u64, column: u64, cause: String },
     Width(Row),
+    RowAfterGap,
 }
 
 pub(super) const EMPTY_CELL: &str = "the cell is empty; give a number, or NaN in a matrix";
@@ -145,12 +148,17 @@ impl Scanner {
     #[inline]
     fn end_line(&mut self, rows: &mut impl Rows) -> Result<(), Flaw> {
         if self.numbers > 0 {
+            if self.scan.gap.is_some() {
+                return Err(Flaw::RowAfterGap);
+            }
             let (numbers, cells) = (self.numbers as u64, (self.numbers + self.empty) as u64);
             let row = Row { line: self.scan.lines, numbers, cells };
             if self.scan.first_row.get_or_insert(row).numbers != numbers {
                 return Err(Flaw::Width(row));
             }
             rows.end_row();
+        } else if self.empty > 1 {
+            self.scan.gap.get_or_insert(self.scan.lines);
         }
         (self.numbers, self.empty) = (0, 0);
         self.scan.lines += 1;

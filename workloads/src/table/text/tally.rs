@@ -13,22 +13,30 @@ pub(crate) struct Tally {
     width: Option<(u64, u64)>,
     /// Whether that line is a header which no row has yet matched.
     only_named: bool,
+    /// The first line of bare separators, which is a row of empty cells if data follows.
+    gap: Option<u64>,
 }
 
 impl Tally {
     pub fn new(layout: &Layout) -> Self {
-        Self { line: layout.first_line, width: layout.header, only_named: layout.header.is_some() }
+        let only_named = layout.header.is_some();
+        Self { line: layout.first_line, width: layout.header, only_named, gap: None }
     }
 
     /// Takes the scan that comes next in the file.
     pub fn add(&mut self, scan: &Scan) -> Result<(), Fault> {
         if let Some(row) = scan.first_row {
+            self.refuse_gap()?;
             self.check(row)?;
+        }
+        self.gap = self.gap.or(scan.gap.map(|line| self.line + line));
+        if scan.flaw.is_some() {
+            self.refuse_gap()?;
         }
         match &scan.flaw {
             Some(Flaw::Cell { line, column, cause }) => return Err(self.at(*line, *column, cause)),
             Some(Flaw::Width(row)) => self.check(*row)?,
-            None => {}
+            Some(Flaw::RowAfterGap) | None => {}
         }
         self.line += scan.lines;
         Ok(())
@@ -38,6 +46,12 @@ impl Tally {
     pub fn finish(self) -> Result<usize, Fault> {
         let width = self.width.filter(|_| !self.only_named);
         width.map(|(_, width)| width as usize).ok_or_else(Fault::no_numbers)
+    }
+
+    fn refuse_gap(&self) -> Result<(), Fault> {
+        let Some(line) = self.gap else { return Ok(()) };
+        let cause = "the row's cells are all empty; remove it, or give numbers, or NaN in a matrix";
+        Err(format!("line {line}, column 1: {cause}").into())
     }
 
     fn check(&mut self, row: Row) -> Result<(), Fault> {
