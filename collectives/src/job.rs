@@ -134,17 +134,22 @@ impl Job {
     ///
     /// # Errors
     /// If ranks ever disagreed about a collective, the job was aborted, or this rank was left out.
-    /// Lost peers are no error here.
+    /// Also if a limit refuses messages that still waited for an actor. Lost peers are no error here.
     #[doc(alias = "MPI_Finalize")]
     pub async fn finish(self) -> Result<()> {
         self.part().await
     }
 
     pub(crate) async fn part(&self) -> Result<()> {
+        let unsent = self.0.flush_backlogs();
         let parted = self.0.finish().await;
         if let (Ok(()) | Err(Error::Mismatch { .. }), Some(launcher)) = (&parted, self.0.launcher())
         {
             launcher.tell(&Notice::Finished);
+        }
+        if parted.is_ok() && unsent > 0 {
+            let what = format!("{unsent} messages to actors were over a limit and are discarded");
+            return Err(rankwire_runtime::error::limit(format!("{what}; await them")));
         }
         parted
     }

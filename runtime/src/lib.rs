@@ -30,7 +30,9 @@ pub mod stall;
 pub mod trace;
 mod wire;
 
-pub use endpoint::{Channel, Endpoint, Envelope, Message, Request, Reservation, Round, ready};
+pub use endpoint::{
+    Backlog, Channel, Endpoint, Envelope, Message, Request, Reservation, Round, ready,
+};
 pub use engine::{Call, Group, Site};
 pub use keys::random_secret;
 pub use roster::Roster;

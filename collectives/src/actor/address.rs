@@ -17,7 +17,8 @@ use crate::{Archivable, Raw, Request, Result, Value};
 ///
 /// Each call starts at once, and the calls of one rank reach the actor in the order that they were
 /// made, through whichever clone. Dropping a request does not take its message back. While the
-/// mailbox is full, messages wait at the sender: at most 65,536, and only until the job finishes.
+/// mailbox is full, messages wait at the sender: at most 65,536. When its rank finishes, they are
+/// all sent, whatever the mailbox's capacity.
 ///
 /// A call fails with [`Finished`](crate::Error::Finished) if the actor has stopped,
 /// [`Failed`](crate::Error::Failed) if it has panicked, and [`Lost`](crate::Error::Lost) if its

@@ -11,7 +11,7 @@ use futures_lite::future::{block_on, poll_once};
 use parking_lot::Mutex;
 use rankwire_runtime::payload::Parcel;
 use rankwire_runtime::trace::Roaming;
-use rankwire_runtime::{error, ready};
+use rankwire_runtime::{Backlog, error, ready};
 use tokio::sync::oneshot;
 
 use super::post::{self, FIRST_ASK, HANG_UP, Post, ROOM, STOPPED};
@@ -66,11 +66,13 @@ impl Drop for Presence {
 }
 
 impl Line {
-    pub(super) fn new(post: Arc<Post>, to: usize) -> Self {
+    pub(super) fn new(post: Arc<Post>, to: usize) -> Arc<Self> {
         let (room, last_ask) = (post.capacity, FIRST_ASK);
         let (waiting, asks, is_listening, broken) = Default::default();
         let state = State { room, waiting, asks, last_ask, is_listening, broken };
-        Self { post, to, state: Mutex::new(state) }
+        let line = Arc::new(Self { post, to, state: Mutex::new(state) });
+        line.post.letters.flush_at_finish(Arc::<Self>::downgrade(&line));
+        line
     }
 
     /// Sends a letter after all earlier ones. `finish` makes the request's result.
@@ -140,8 +142,10 @@ impl Line {
         }
     }
 
-    /// Sends the letters that there is room for, or fails all that waits.
-    fn advance(&self, state: &mut State) {
+    /// Sends the letters that there is room for, or fails all that waits. Counts those that a
+    /// limit has refused.
+    fn advance(&self, state: &mut State) -> usize {
+        let mut refused = 0;
         if let Some(error) = &state.broken {
             let waiting = state.waiting.drain(..).map(|outgoing| outgoing.caller);
             for caller in waiting.chain(state.asks.drain().map(|(_, caller)| caller)) {
@@ -155,12 +159,24 @@ impl Line {
             let sent =
                 letter.span.within(|| post.letters.post(self.to, tag, letter.parcel, post.site));
             state.room -= usize::from(sent.is_ok());
+            refused += usize::from(matches!(sent, Err(Error::Limit { .. })));
             if sent.is_ok() && letter.tag.is_none() {
                 state.asks.insert(tag, caller);
             } else {
                 answer_with(caller, sent.map(|()| None));
             }
         }
+        refused
+    }
+}
+
+/// Waiting for room could take for ever, as when two finishing ranks hold each other's unread
+/// mailbox. So the letters become ordinary sends, which a finish knows how to see out.
+impl Backlog for Line {
+    fn flush(&self) -> usize {
+        let mut state = self.state.lock();
+        state.room = usize::MAX / 2;
+        self.advance(&mut state)
     }
 }
 

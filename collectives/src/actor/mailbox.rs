@@ -73,7 +73,7 @@ impl<M: Archivable, R: Archivable> Mailbox<M, R> {
                 presence
             })
         });
-        let line = book.lines.entry(rank).or_insert_with(|| Line::new(post.clone(), rank).into());
+        let line = book.lines.entry(rank).or_insert_with(|| Line::new(post.clone(), rank));
         Address { line: line.clone(), presence, types: PhantomData }
     }
 

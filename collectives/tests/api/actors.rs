@@ -223,3 +223,31 @@ fn handles_can_cross_threads() {
     fn check<T: Send + Sync + Unpin + 'static>() {}
     check::<(Address<String, u8>, Mailbox<String, u8>, rankwire::actor::Letter<String, u8>)>();
 }
+
+#[test]
+fn tells_that_nobody_awaits_arrive_after_their_rank_has_begun_to_finish() {
+    on_both_links(2, async |mut world| {
+        let mailbox = world.mailbox::<u32, ()>(2).await?;
+        if world.rank() == 1 {
+            (0..500).for_each(|number| drop(mailbox.address(0).tell(&number)));
+            return Ok(world.barrier().await?);
+        }
+        world.barrier().await?;
+        let heard: Vec<_> =
+            mailbox.map(|letter| letter.unwrap().message().to_native()).collect().await;
+        assert_eq!(heard, Vec::from_iter(0..500));
+        Ok(())
+    });
+}
+
+#[test]
+fn full_mailboxes_that_nobody_reads_do_not_hold_up_the_finish() {
+    for link in LINKS {
+        let job = local(2, link).run(async |mut world| {
+            let mailbox = world.mailbox::<u32, ()>(1).await?;
+            (0..20).for_each(|number| drop(mailbox.address(number % 2).tell(&0)));
+            Ok(mailbox)
+        });
+        job.unwrap();
+    }
+}

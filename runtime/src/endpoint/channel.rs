@@ -1,9 +1,10 @@
 //! A communicator as the runtime knows it: a group with a space of messages of its own.
 
 use std::panic::Location;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
 
+use super::Backlog;
 use super::request::{Operation, Request, ready};
 use super::shared::Shared;
 use crate::control::Notice;
@@ -166,6 +167,15 @@ impl Channel {
         let started =
             self.id.shared.lock().engine.send(self.route_at(site), to, tag.into(), parcel);
         started.map(|id| drop(id.map(|id| Operation::new(&self.id.shared, id))))
+    }
+
+    /// Has `backlog` flushed before the rank finishes, if it is still there.
+    pub fn flush_at_finish(&self, backlog: Weak<dyn Backlog>) {
+        let mut backlogs = self.id.shared.backlogs.lock();
+        if backlogs.len() == backlogs.capacity() {
+            backlogs.retain(|backlog| backlog.strong_count() > 0);
+        }
+        backlogs.push(backlog);
     }
 
     /// Starts a receive of a member's next message. Unlike a request, it never drives the engine,

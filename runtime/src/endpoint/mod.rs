@@ -17,7 +17,7 @@ mod waiter;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::panic::Location;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
@@ -34,6 +34,12 @@ use crate::trace::record::Root;
 
 /// How long a rank that leaves waits for its peers to read why a communicator failed.
 const LAST_WORDS: Duration = Duration::from_millis(500);
+
+/// Messages that a layer above holds back, and that must not be lost when the rank finishes.
+pub trait Backlog: Send + Sync {
+    /// Starts all their sends, and counts those that a limit refuses.
+    fn flush(&self) -> usize;
+}
 
 /// One rank's part in a job. Dropping it leaves the job at once.
 pub struct Endpoint {
@@ -75,6 +81,12 @@ impl Endpoint {
     /// The launcher that started this rank, if any.
     pub fn launcher(&self) -> Option<&Launcher> {
         self.shared.launcher.as_deref()
+    }
+
+    /// Flushes every [`Backlog`], and counts the messages that a limit refuses.
+    pub fn flush_backlogs(&self) -> usize {
+        let backlogs = std::mem::take(&mut *self.shared.backlogs.lock());
+        backlogs.iter().filter_map(Weak::upgrade).map(|backlog| backlog.flush()).sum()
     }
 
     /// Starts the clean end, which comes when every living rank has asked for it.

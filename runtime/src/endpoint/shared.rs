@@ -4,15 +4,16 @@ use std::collections::VecDeque;
 use std::io;
 use std::ops::{Deref, DerefMut};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use async_task::Runnable;
 use parking_lot::{Mutex, MutexGuard};
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec};
 
+use super::Backlog;
 use crate::engine::Engine;
 use crate::error::Error;
 use crate::join::Launcher;
@@ -33,6 +34,7 @@ pub(crate) struct Shared {
     ready: Mutex<VecDeque<Runnable>>,
     ready_count: AtomicUsize,
     pub(super) tasks_ended: AtomicU64,
+    pub(super) backlogs: Mutex<Vec<Weak<dyn Backlog>>>,
     /// Requests that were polled and found unfinished.
     pub(super) sleepers: AtomicUsize,
     /// Whether the driver sleeps until the link has news. Changed only under the lock.
@@ -97,6 +99,7 @@ impl Shared {
             ready,
             ready_count,
             tasks_ended,
+            backlogs: Mutex::default(),
             sleepers,
             driver_is_asleep,
             driver_bell,
