@@ -33,6 +33,9 @@ use tokio::sync::oneshot;
 use crate::frames::{self, Reader, Sender};
 use crate::protocol::{Down, Exit, MARK, Up};
 
+/// A suspended launcher is as silent as a cut link, so it gets long, but not for ever.
+const LONGEST_PAUSE: Duration = Duration::from_secs(24 * 60 * 60);
+
 /// Serves a launcher on standard input and output.
 #[derive(clap::Args)]
 pub struct Args {
@@ -93,7 +96,8 @@ async fn serve(cache: Cache) -> anyhow::Result<()> {
             },
             _ = beats.tick() => {
                 agent.up.send(Up::Alive);
-                connected &= agent.paused || !down.out_of_patience(agent.patience);
+                let least = if agent.paused { LONGEST_PAUSE } else { Duration::ZERO };
+                connected &= !down.out_of_patience(agent.patience.map(|usual| usual.max(least)));
             }
             _ = children.recv() => agent.reap(),
             _ = terminate.recv() => connected = false,

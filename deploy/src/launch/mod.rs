@@ -69,8 +69,29 @@ type Events = mpsc::UnboundedSender<Event>;
 pub fn run(settings: &Settings, launch: Launch) -> anyhow::Result<u8> {
     let mut trace = Trace::for_job(settings, launch.program.as_ref().or(launch.args.first()))?;
     let status = block_on(start(settings, launch, &mut trace))??;
-    trace.into_iter().for_each(|trace| trace.finish(status));
-    Ok(status)
+    trace.map_or(Ok(status), |trace| block_on(flush(trace, status))?)
+}
+
+/// Finishes the trace, which may wait for a collector, unless a signal ends the command first.
+async fn flush(trace: Trace, status: u8) -> anyhow::Result<u8> {
+    let (events, mut queue) = mpsc::unbounded_channel();
+    signals::listen(&events).context("cannot handle signals")?;
+    let (done, mut flushed) = tokio::sync::oneshot::channel();
+    std::thread::Builder::new().spawn(move || {
+        trace.finish(status);
+        let _ = done.send(());
+    })?;
+    loop {
+        tokio::select! {
+            biased;
+            Some(Event::Signal(signal)) = queue.recv() => {
+                if matches!(signal, Signal::INT | Signal::TERM | Signal::HUP) {
+                    return Ok(128 + signal.as_raw() as u8);
+                }
+            }
+            _ = &mut flushed => return Ok(status),
+        }
+    }
 }
 
 /// Runs launcher code on this thread, which must outlive the children that it starts.

@@ -131,3 +131,27 @@ fn a_signal_leaves_no_spill_and_no_draft() {
         assert_eq!(scene.read("out"), "old\n");
     }
 }
+
+#[test]
+fn a_standard_stream_as_the_output_adds_to_its_log() {
+    let scene = Scene::new();
+    scene.write("in", "b\na\n");
+    for (path, fd) in [("/dev/stdout", 1), ("/dev/stderr", 2)] {
+        let sort = format!(r#""$0" sort -n 2 in -o {path}"#);
+        let script = format!("{{ echo before >&{fd}; {sort}; echo after >&{fd}; }} {fd}>log");
+        scene.bash(&script).finish().expect(0);
+        assert_eq!(scene.read("log"), "before\na\nb\nafter\n", "{path}");
+    }
+}
+
+#[test]
+fn the_values_of_variables_stay_off_the_ranks_command_lines() {
+    let scene = Scene::new();
+    scene.script("spy", r#"echo "$* / $A $B $C" >seen; exec "$@""#);
+    let flags = "-n 1 --wrapper ./spy -x A=secret1 --env=B=secret2 -uxC=secret3";
+    scene.rankwire(&format!("sort {flags} /dev/null")).finish().expect(0);
+    let seen = scene.read("seen");
+    let (line, values) = seen.split_once(" / ").unwrap();
+    assert!(!line.contains("secret"), "{line}");
+    assert_eq!(values, "secret1 secret2 secret3\n");
+}

@@ -2,6 +2,7 @@
 //! and every rank. When something else has started the ranks, rank 0 does the launcher's part.
 
 mod progress;
+mod secrets;
 
 use std::io::{self, Read, Write};
 use std::os::unix::process::CommandExt;
@@ -122,7 +123,7 @@ fn run_launcher<B: Serialize>(
     let briefing = serde_json::to_string(&Briefing { brief, columns: progress::columns() })?;
     ensure!(briefing.len() <= MAX_BRIEF, "there are too many files for one job");
     settings.env.insert(BRIEF.into(), briefing.into());
-    let args = std::env::args_os().skip(1).collect();
+    let args = secrets::hide(job, std::env::args_os().skip(1).collect());
     let status =
         launch::run(&settings, Launch { program: None, args, needs_workdir, input, output })?;
     commit.filter(|_| status == 0).map_or(Ok(()), |commit| commit())?;

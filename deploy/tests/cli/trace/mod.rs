@@ -289,3 +289,14 @@ fn waits_for_single_messages_are_blamed_on_the_start_of_the_chain() {
     // On a busy machine some other rank may really be the slowest.
     assert!((0..5).any(|_| run().err.contains("waited most for rank 2 (")));
 }
+
+#[test]
+fn a_signal_ends_the_wait_for_a_silent_collector() {
+    let (scene, silent) = (Scene::new(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let words = format!("run -n 1 --otlp http://{} true", silent.local_addr().unwrap());
+    let job = rankwire(&scene, &words).start();
+    // The only span is the job's, which is sent once the ranks have gone.
+    let _export = silent.accept().unwrap();
+    job.signal(Signal::TERM);
+    job.finish().expect(143);
+}
