@@ -15,7 +15,7 @@
 //!     type Reply = u64;
 //!
 //!     async fn handle(&mut self, step: &Archived<u64>, _: &mut Context) -> u64 {
-//!         self.0 += step;
+//!         self.0 += step.to_native();
 //!         self.0
 //!     }
 //! }

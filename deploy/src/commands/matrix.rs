@@ -44,6 +44,7 @@ fn shape(text: &str) -> Result<[u64; 2], &'static str> {
 
 impl Args {
     pub fn run(self) -> anyhow::Result<ExitCode> {
+        self.job.keep_trace_off(&self.table.file)?;
         let wanted = match self.result {
             Results::RowMax => Wanted::RowMax,
             Results::ColMin => Wanted::ColMin,

@@ -80,6 +80,7 @@ impl Args {
             self.files.push("-".into());
         }
         self.output.take_if(|path| is_standard(path));
+        self.job.keep_trace_off(self.files.iter().chain(&self.output))?;
         builtin::run(
             &self.job,
             |site| self.set_up(site),

@@ -37,6 +37,12 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> anyhow::Result<ExitCode> {
+        if self.output.as_deref() == Some(Path::new("-")) {
+            let advice =
+                "standard output is for the time; to see the cells there too, use -o /dev/stdout";
+            return Err(crate::Usage(advice.into()).into());
+        }
+        self.job.keep_trace_off(self.table.file.iter().chain(&self.output))?;
         builtin::run(
             &self.job,
             |site| self.setup(site),

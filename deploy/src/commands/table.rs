@@ -14,7 +14,7 @@ use super::builtin::{Setup, Site};
 pub struct Flags {
     /// A .npy or text file; - for standard input; with {rank}, each rank's own part
     #[arg(required_unless_present = "generate", conflicts_with = "generate")]
-    file: Option<PathBuf>,
+    pub file: Option<PathBuf>,
     /// The first row names the columns, even if it looks like numbers
     #[arg(long, conflicts_with = "generate")]
     header: bool,

@@ -79,7 +79,7 @@ pub struct Flags {
     /// Also write each rank's output to DIR/rank-N.log
     #[arg(long, value_name = "DIR")]
     pub output_dir: Option<PathBuf>,
-    /// Write the job's trace to this file
+    /// Write the job's trace to this file, as JSON that Jaeger's UI opens
     #[arg(long, value_name = "FILE")]
     pub trace: Option<PathBuf>,
     /// Send the job's trace to this OpenTelemetry collector

@@ -79,6 +79,21 @@ pub struct Placed {
 }
 
 impl Flags {
+    /// Refuses a `--trace` that would replace one of a command's own files.
+    pub fn keep_trace_off<'a>(
+        &self,
+        files: impl IntoIterator<Item = &'a PathBuf>,
+    ) -> anyhow::Result<()> {
+        let real = |path: &PathBuf| path.canonicalize().or_else(|_| std::path::absolute(path)).ok();
+        let Some(trace) = self.trace.as_ref().and_then(real) else { return Ok(()) };
+        match files.into_iter().find(|file| real(file).as_ref() == Some(&trace)) {
+            Some(file) => {
+                Err(crate::Usage(format!("--trace would replace {}", file.display())).into())
+            }
+            None => Ok(()),
+        }
+    }
+
     /// The job's settings. A host that gets no rank is left out.
     pub fn settings(&self) -> anyhow::Result<Settings> {
         let mut settings = self.cluster()?;

@@ -155,3 +155,19 @@ fn the_values_of_variables_stay_off_the_ranks_command_lines() {
     assert!(!line.contains("secret"), "{line}");
     assert_eq!(values, "secret1 secret2 secret3\n");
 }
+
+#[test]
+fn a_trace_never_replaces_an_input_or_the_output() {
+    let scene = Scene::new();
+    scene.write("in", "2\n1\n");
+    for words in [
+        "sort in --trace ./in",
+        "sort in -o out --trace out",
+        "matrix both in --trace in",
+        "stencil in --trace in",
+    ] {
+        scene.rankwire(words).finish().expect(2).says("--trace would replace");
+    }
+    scene.rankwire("stencil in -o -").finish().expect(2).says("/dev/stdout");
+    assert_eq!((scene.read("in"), scene.path("-").exists()), ("2\n1\n".into(), false));
+}

@@ -30,6 +30,9 @@ pub(crate) struct Shared {
     pub(super) launcher: Option<Arc<Launcher>>,
     /// Whether this host has more ranks than cores, so that a waiter should yield at once.
     pub(super) is_crowded: bool,
+    /// How long a waiter polls in vain. Ranks that share a core take turns, so each gets its own
+    /// share of polling only after as many times as long.
+    pub(super) spin: Duration,
     /// Collectives that can take a step.
     ready: Mutex<VecDeque<Runnable>>,
     ready_count: AtomicUsize,
@@ -84,9 +87,9 @@ impl Shared {
             driver_due: Due::Never,
             is_closed: false,
         };
-        let is_crowded = !settings.spin.is_zero()
-            && std::thread::available_parallelism()
-                .is_ok_and(|cores| roster.neighbours() > cores.get());
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let per_core = roster.neighbours().div_ceil(cores);
+        let (is_crowded, spin) = (per_core > 1, settings.spin.saturating_mul(per_core as u32));
         let (ready, ready_count, tasks_ended, sleepers, driver_is_asleep, driver_bell, keeper_bell) =
             Default::default();
         Self {
@@ -96,6 +99,7 @@ impl Shared {
             settings,
             launcher,
             is_crowded,
+            spin,
             ready,
             ready_count,
             tasks_ended,

@@ -31,7 +31,7 @@ impl Shared {
             while self.run_task() {}
             return self.lock();
         }
-        if self.settings.spin.is_zero() || core.spun_out_at == Some(core.engine.moves) {
+        if self.spin.is_zero() || core.spun_out_at == Some(core.engine.moves) {
             self.rest(&mut core);
             return core;
         }
@@ -53,7 +53,7 @@ impl Shared {
             }
             let now = Instant::now();
             idle_since = (!worked).then(|| idle_since.unwrap_or(now));
-            if idle_since.is_some_and(|since| now - since >= self.settings.spin) {
+            if idle_since.is_some_and(|since| now - since >= self.spin) {
                 core.spun_out_at = Some(core.engine.moves);
                 self.rest(&mut core);
                 return core;
