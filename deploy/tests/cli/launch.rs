@@ -33,7 +33,13 @@ fn a_program_that_cannot_start_is_named() {
     scene.script("here", "true");
     scene.rankwire("run -n 4 ./absent").finish().expect(127).says("cannot run ./absent");
     scene.rankwire("run -n 4 ./plain").finish().expect(126).says("Is it executable");
-    scene.rankwire("run -n 4 here").finish().expect(127).says("did you mean ./here?");
+    // A folder on the PATH that the user may not enter would turn "not found" into "denied".
+    scene
+        .rankwire("run -n 4 here")
+        .env("PATH", "/usr/bin:/bin")
+        .finish()
+        .expect(127)
+        .says("did you mean ./here?");
 }
 
 #[test]
