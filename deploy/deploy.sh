@@ -13,7 +13,8 @@ config=${CONFIG:-$here/cluster8.toml}
 
 if [ -z "${RANKWIRE:-}" ]; then
     target=${CARGO_TARGET_DIR:-$here/../target}
-    cargo build --release --bin rankwire --manifest-path "$here/../Cargo.toml" --target-dir "$target"
+    cargo build --locked --release --bin rankwire --manifest-path "$here/../Cargo.toml" \
+        --target-dir "$target"
     RANKWIRE=$target/release/rankwire
 fi
 

@@ -29,6 +29,14 @@ pub fn clock_ns() -> i64 {
     SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_nanos() as i64)
 }
 
+/// A host's clock against the launcher's.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Clock {
+    /// How far ahead the host is. It is right to within half of the round trip.
+    pub offset_ns: i64,
+    pub round_trip_ns: i64,
+}
+
 /// Reads frames with heads of type `T`.
 pub struct Reader<R, T> {
     pipe: R,

@@ -4,38 +4,25 @@ mod agent;
 mod commands;
 mod digest;
 mod frames;
+#[cfg(test)]
+mod interface;
 mod job;
 mod launch;
+mod notes;
 mod process;
 mod protocol;
 mod supervisor;
 mod trace;
 
-use std::fmt;
 use std::io::Write;
 use std::process::ExitCode;
 
 use clap::Parser;
 
-/// Runs message-passing jobs on this machine or over SSH.
-#[derive(Parser)]
-#[command(name = "rankwire", version)]
-struct Cli {
-    #[command(subcommand)]
-    command: commands::Command,
-}
-
 /// An error in what the user asked for, rather than in doing it. The exit status is 2.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
 pub struct Usage(pub String);
-
-impl fmt::Display for Usage {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-impl std::error::Error for Usage {}
 
 /// Prints an error. With standard error closed, the exit status is all that can be said.
 fn complain(text: &str) {
@@ -43,7 +30,12 @@ fn complain(text: &str) {
 }
 
 fn main() -> ExitCode {
-    Cli::parse().command.run().unwrap_or_else(|error| {
+    // The agent is not among the commands, so that no help, hint or completion offers it.
+    let status = match std::env::args_os().nth(1) {
+        Some(word) if word == "agent" => agent::Args::parse_from(std::env::args_os().skip(1)).run(),
+        _ => commands::Command::parse().run(),
+    };
+    status.unwrap_or_else(|error| {
         complain(&format!("{error:#}"));
         ExitCode::from(if error.is::<Usage>() { 2 } else { 1 })
     })

@@ -1,4 +1,5 @@
-//! What a child process inherits, beyond what `std` can set.
+//! How this process starts children: the thread that does it, and what they inherit beyond what
+//! `std` can set.
 #![allow(unsafe_code)]
 
 use std::io;
@@ -9,6 +10,12 @@ use std::process::Command;
 use rustix::io::{Errno, FdFlags, fcntl_setfd};
 use rustix::process::{self, Resource, Signal};
 use rustix::thread::CpuSet;
+
+/// Runs `work` on this thread, which must outlive the children that are [tethered](tether) to it.
+pub fn block_on<T>(work: impl Future<Output = T>) -> io::Result<T> {
+    allow_many_files();
+    Ok(tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work))
+}
 
 /// Makes the child lead a session of its own, where the terminal's signals do not reach it.
 pub fn detach(command: &mut Command) {
@@ -39,12 +46,13 @@ pub fn pin(command: &mut Command, cpus: CpuSet) {
     unsafe { command.pre_exec(move || Ok(rustix::thread::sched_setaffinity(None, &cpus)?)) };
 }
 
-/// Takes a descriptor that the parent lent, and keeps it from this process's own children.
+/// Takes a descriptor that the parent lent, and keeps it from this process's own children. Only
+/// the agent calls it, which has one thread.
 pub fn adopt(number: RawFd) -> io::Result<OwnedFd> {
-    if number <= 2 {
+    if number <= 2 || std::fs::symlink_metadata(format!("/proc/self/fd/{number}")).is_err() {
         return Err(Errno::BADF.into());
     }
-    // SAFETY: the borrow lasts for two `fcntl` calls, which only fail if the number is not open.
+    // SAFETY: the descriptor is open, and no other thread could close it during the borrow.
     let borrowed = unsafe { BorrowedFd::borrow_raw(number) };
     if rustix::io::fcntl_getfd(borrowed)?.contains(FdFlags::CLOEXEC) {
         return Err(Errno::BADF.into());
@@ -57,10 +65,28 @@ pub fn adopt(number: RawFd) -> io::Result<OwnedFd> {
 
 /// Raises the limit on open files as far as is allowed, but not so far that a child which closes
 /// every possible descriptor crawls.
-pub fn allow_many_files() {
+fn allow_many_files() {
     let mut limit = process::getrlimit(Resource::Nofile);
     let wanted = limit.maximum.unwrap_or(u64::MAX).min(1 << 16);
     limit.current = limit.current.map(|current| current.max(wanted));
     // The old limit is enough for most jobs, and a larger one gets a clear error.
     let _ = process::setrlimit(Resource::Nofile, limit);
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::fd::{AsRawFd, IntoRawFd};
+
+    use super::*;
+
+    #[test]
+    fn only_an_inherited_descriptor_is_adopted_and_only_once() {
+        let own = std::fs::File::open("/dev/null").unwrap();
+        for number in [-1, 0, own.as_raw_fd(), RawFd::MAX] {
+            assert!(adopt(number).is_err(), "{number}");
+        }
+        let inherited = rustix::io::dup(&own).unwrap().into_raw_fd();
+        let adopted = adopt(inherited).unwrap();
+        assert!(adopt(adopted.as_raw_fd()).is_err());
+    }
 }

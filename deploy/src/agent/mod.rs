@@ -37,7 +37,7 @@ use crate::protocol::{Down, Exit, MARK, Up};
 const LONGEST_PAUSE: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// Serves a launcher on standard input and output.
-#[derive(clap::Args)]
+#[derive(clap::Parser)]
 pub struct Args {
     /// The folder for shipped files
     cache: PathBuf,
@@ -45,10 +45,8 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        crate::process::allow_many_files();
         writeln!(io::stdout(), "\n{MARK}agent {}", env!("CARGO_PKG_VERSION"))?;
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        runtime.block_on(serve(Cache::new(from_home(&self.cache))))?;
+        crate::process::block_on(serve(Cache::new(from_home(&self.cache))))??;
         Ok(ExitCode::SUCCESS)
     }
 }

@@ -1,15 +1,16 @@
 //! Starts a host's ranks as its plan says.
 
 use std::ffi::OsString;
+use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::{fmt, io};
 
 use anyhow::Context;
 use rankwire_runtime::control;
+use rankwire_runtime::settings::{Settings, process_environment};
 use rustix::process::Signal;
 use rustix::thread::CpuSet;
 
@@ -44,6 +45,11 @@ pub struct Starter {
 impl Starter {
     /// Checks what can be checked without starting anything.
     pub fn new(plan: Plan, cache: &Cache) -> anyhow::Result<Self> {
+        // The host's login may have set variables of its own.
+        Settings::from_environment(&|name| match plan.env.iter().find(|(set, _)| set == name) {
+            Some((_, value)) => (!value.is_empty()).then(|| value.to_string_lossy().into_owned()),
+            None => process_environment(name),
+        })?;
         let workdir = plan.workdir.as_ref().map(|dir| super::from_home(Path::new(dir)));
         if let Some(dir) = &workdir {
             std::env::set_current_dir(dir).map_err(|error| {
@@ -138,7 +144,8 @@ impl Starter {
 }
 
 /// A program that would not start, with the status that a shell gives for it.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
 pub struct CannotRun {
     message: String,
     pub status: u8,
@@ -167,11 +174,3 @@ impl CannotRun {
         Self { message: format!("cannot run {}: {error}{hint}", path.display()), status }
     }
 }
-
-impl fmt::Display for CannotRun {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.message)
-    }
-}
-
-impl std::error::Error for CannotRun {}

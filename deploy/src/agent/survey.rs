@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, ensure};
 use ipnet::IpNet;
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
 use tokio::net::UdpSocket;
@@ -43,9 +43,11 @@ impl Survey {
     ) -> anyhow::Result<(Self, Facts)> {
         let interfaces = interfaces(network)?;
         let (first, last) = ports.unwrap_or((0, 0));
-        let socket = (first..=last).find_map(|port| bind(port).ok());
-        let socket =
-            socket.ok_or_else(|| anyhow!("no UDP port in {first}-{last} can be opened"))?;
+        let socket = (first..last).find_map(|port| bind(port).ok()).map_or_else(|| bind(last), Ok);
+        let socket = socket.with_context(|| match ports {
+            Some(_) => format!("no UDP port in {first}-{last} can be opened; widen --ports"),
+            None => "no UDP port can be opened".into(),
+        })?;
         // Linux grants what its limit allows, and reports twice that.
         sockopt::set_socket_recv_buffer_size(&socket, 1 << 29)?;
         let buffer = sockopt::socket_recv_buffer_size(&socket)? / 2;

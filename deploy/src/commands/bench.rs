@@ -9,19 +9,25 @@ use rankwire_workloads::bench::{self, Operation};
 
 use super::builtin::{self, Rank, Setup};
 
+const EXAMPLES: &str = "\
+Examples:
+  rankwire bench -n 2 pingpong 8
+  rankwire bench --config cluster.toml bcast 64KiB 4MiB --algorithm binomial --json";
+
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Args {
     /// What to time
     #[arg(value_name = "OP", value_parser = operations())]
     operation: Operation,
     /// Sizes such as 8, 64KiB or 4MiB: the message, or one rank's block of a scatter, gather,
     /// allgather or alltoallv
-    #[arg(value_name = "BYTES", required = true, value_parser = size)]
-    sizes: Vec<usize>,
+    #[arg(value_name = "BYTES", required = true, value_parser = super::size::parse)]
+    sizes: Vec<u64>,
     /// Force an algorithm: linear, binomial, chain, direct, ring, recursive-doubling or pairwise
     #[arg(long, value_name = "NAME", default_value = "auto")]
     algorithm: Algorithm,
-    /// Print one JSON object per size, as the Open MPI peer does
+    /// Print one JSON object per size, with op, ranks, bytes and us
     #[arg(long)]
     json: bool,
     #[command(flatten)]
@@ -33,11 +39,6 @@ fn operations() -> impl TypedValueParser<Value = Operation> {
         .try_map(|name| name.parse::<Operation>())
 }
 
-fn size(text: &str) -> Result<usize, &'static str> {
-    let bytes = parse_size::parse_size(text).ok().and_then(|bytes| bytes.try_into().ok());
-    bytes.ok_or("a size is written like 8, 64KiB or 4MiB")
-}
-
 impl Args {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         let (operation, algorithm) = (self.operation, self.algorithm);
@@ -46,10 +47,12 @@ impl Args {
         }
         builtin::run(
             &self.job,
+            [],
             |_| Ok(Setup::new(())),
             async |mut world, mut rank: Rank<()>| {
                 world.set_algorithm(algorithm);
                 for &bytes in &self.sizes {
+                    let bytes = usize::try_from(bytes)?;
                     let us = bench::measure(&mut world, operation, bytes).await?.microseconds();
                     rank.output.write_all(self.line(world.size(), bytes, us).as_bytes())?;
                 }

@@ -8,7 +8,13 @@ use rankwire_workloads::matrix::{self, Extremes, Wanted};
 use super::builtin::{self, Rank};
 use super::table::{self, Route};
 
+const EXAMPLES: &str = "\
+Examples:
+  rankwire matrix row-max table.csv
+  rankwire matrix both --generate 1000x200 --json";
+
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Args {
     /// What to compute
     #[arg(value_name = "RESULT")]
@@ -44,7 +50,6 @@ fn shape(text: &str) -> Result<[u64; 2], &'static str> {
 
 impl Args {
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        self.job.keep_trace_off(&self.table.file)?;
         let wanted = match self.result {
             Results::RowMax => Wanted::RowMax,
             Results::ColMin => Wanted::ColMin,
@@ -52,9 +57,10 @@ impl Args {
         };
         builtin::run(
             &self.job,
+            &self.table.file,
             |site| self.table.setup(site),
             async |mut world, rank: Rank<Route>| {
-                let input = self.table.input(rank.brief, world.rank(), rank.input);
+                let input = self.table.input(rank.brief, rank.site, world.rank(), rank.input);
                 let extremes = match (self.generate, rank.brief) {
                     (Some([n, m]), _) => matrix::of_generated(&mut world, n, m, wanted).await?,
                     (None, Route::PerRank) => matrix::of_bands(&mut world, input, wanted).await?,

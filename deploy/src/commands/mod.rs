@@ -1,10 +1,15 @@
-//! The subcommands, one to a file.
+//! The subcommands, one to a file, and the parts that several of them use.
 
 mod bench;
 mod builtin;
 mod check;
+mod columns;
+mod completions;
+mod dry_run;
 mod matrix;
+mod paths;
 mod run;
+mod size;
 mod sort;
 mod stencil;
 mod table;
@@ -12,23 +17,32 @@ mod table;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-/// What to do.
-#[derive(clap::Subcommand)]
+use crate::supervisor::Verdict;
+
+const EXAMPLES: &str = "\
+Examples:
+  rankwire run -n 4 ./program
+  rankwire sort words.txt -o sorted.txt
+  rankwire check --hosts 'node[01-08]'";
+
+/// Runs message-passing jobs on this machine or over SSH.
+#[derive(clap::Parser)]
+#[command(name = "rankwire", version, after_help = EXAMPLES)]
 pub enum Command {
     /// Run a program as the ranks of one job
     Run(run::Args),
+    /// Test that the hosts can run a job and reach each other
+    Check(check::Args),
+    /// Sort lines by their bytes, as `LC_ALL=C sort` does
+    Sort(sort::Args),
     /// Take steps of a three-point stencil on a ring of integers
     Stencil(stencil::Args),
     /// Find the maximum of each row or the minimum of each column of a matrix
     Matrix(matrix::Args),
     /// Time a message-passing operation
     Bench(bench::Args),
-    /// Sort lines by their bytes, as `LC_ALL=C sort` does
-    Sort(sort::Args),
-    /// Test that the hosts can run a job and reach each other
-    Check(check::Args),
-    #[command(hide = true)]
-    Agent(crate::agent::Args),
+    /// Print a script that makes a shell complete these commands
+    Completions(completions::Args),
 }
 
 impl Command {
@@ -36,20 +50,22 @@ impl Command {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         match self {
             Self::Run(args) => args.run(),
+            Self::Check(args) => args.run(),
+            Self::Sort(args) => args.run(),
             Self::Stencil(args) => args.run(),
             Self::Matrix(args) => args.run(),
             Self::Bench(args) => args.run(),
-            Self::Sort(args) => args.run(),
-            Self::Check(args) => args.run(),
-            Self::Agent(args) => args.run(),
+            Self::Completions(args) => args.run(),
         }
     }
 }
 
 /// Prints a command's result. A reader that has left ends the command quietly.
-fn print(text: &str) -> anyhow::Result<ExitCode> {
-    match io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(ExitCode::from(141)),
+fn print(text: impl AsRef<[u8]>) -> anyhow::Result<ExitCode> {
+    match io::stdout().write_all(text.as_ref()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
+            Ok(Verdict::CLOSED_OUTPUT.status.into())
+        }
         written => Ok(written.map(|()| ExitCode::SUCCESS)?),
     }
 }

@@ -1,28 +1,58 @@
 //! `rankwire run`: the user's own program as a job.
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
+use crate::Usage;
+use crate::job::{self, Flags};
 use crate::launch::{self, Launch};
 
+const EXAMPLES: &str = "\
+Examples:
+  rankwire run -n 4 ./program --its-own-flag
+  rankwire run --hosts 'node[01-08]:2' --ship words.txt ./program
+  rankwire run --config cluster.toml --trace trace.json ./program";
+
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Args {
     /// The program and its arguments
     #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
+    #[arg(value_hint = clap::ValueHint::CommandWithArguments)]
     command: Vec<OsString>,
+    /// Copy a file or folder into $RANKWIRE_SHIPPED on every host
+    #[arg(long, value_name = "PATH")]
+    ship: Vec<PathBuf>,
+    /// Run the hosts' own copy of the program
+    #[arg(long)]
+    no_ship: bool,
     #[command(flatten)]
-    job: crate::job::Flags,
+    job: Flags,
 }
 
 impl Args {
-    pub fn run(mut self) -> anyhow::Result<ExitCode> {
-        let settings = self.job.settings()?;
-        if self.job.dry_run {
-            return super::print(&settings.describe());
+    pub fn run(self) -> anyhow::Result<ExitCode> {
+        let Self { mut command, ship, no_ship, job } = self;
+        let program = command.remove(0);
+        let settings = job.settings()?;
+        settings.keep_trace_off(ship.iter().chain([&program.clone().into()]))?;
+        if job.dry_run {
+            return super::dry_run::print(&settings);
         }
-        let program = Some(self.command.remove(0));
-        let launch =
-            Launch { program, args: self.command, needs_workdir: true, input: None, output: None };
+        if job::is_srun_task() && !job.gives_a_size() {
+            let advice = "srun has started several tasks, and each would launch a job of its own. \
+                          For one job, leave out `rankwire run`; for one in each task, give -n";
+            return Err(Usage(advice.into()).into());
+        }
+        let launch = Launch {
+            program: Some(program),
+            args: command,
+            ship,
+            no_ship,
+            needs_workdir: true,
+            ..Launch::default()
+        };
         launch::run(&settings, launch).map(ExitCode::from)
     }
 }

@@ -7,18 +7,24 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::Context;
 use rankwire::{BoxError, Comm};
-use rankwire_workloads::output::{OutputFile, is_per_rank};
+use rankwire_workloads::output::is_per_rank;
 use rankwire_workloads::sort::{Error, Input, Output, Sort};
 use rustix::fs::{FileType, fstat};
 use serde::{Deserialize, Serialize};
 
 use self::feed::Feed;
 use super::builtin::{self, Rank, Setup, Site};
+use super::paths::{draft, is_plain, is_standard};
 
-/// The arguments of `rankwire sort`.
+const EXAMPLES: &str = "\
+Examples:
+  rankwire sort -n 8 words.txt -o sorted.txt
+  cat words.txt | rankwire sort -u --memory 512M
+  rankwire sort --hosts 'node[01-08]' '/data/in.{rank}' -o '/data/out.{rank}'";
+
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Args {
     /// Files to sort; none, or `-`, is standard input. With {rank} in its path, each rank reads
     /// its own file on its own host
@@ -48,7 +54,7 @@ pub struct Args {
     memory: Option<u64>,
 
     /// Folder on each host for what does not fit in memory [default: $TMPDIR, or /var/tmp]
-    #[arg(short = 'T', long, value_name = "FOLDER")]
+    #[arg(short = 'T', long, value_name = "DIR", value_hint = clap::ValueHint::DirPath)]
     temporary_directory: Option<PathBuf>,
 
     /// Threads for each rank [default: the ranks of a host share its cores]
@@ -80,9 +86,9 @@ impl Args {
             self.files.push("-".into());
         }
         self.output.take_if(|path| is_standard(path));
-        self.job.keep_trace_off(self.files.iter().chain(&self.output))?;
         builtin::run(
             &self.job,
+            self.files.iter().chain(&self.output),
             |site| self.set_up(site),
             async |world, rank| self.sort(world, rank).await,
         )
@@ -103,28 +109,27 @@ impl Args {
         for path in opened.into_iter().chain(output).chain(&self.temporary_directory) {
             setup = setup.opens(path);
         }
-        if !matches!(fed[..], [only] if is_standard(only)) {
-            setup = setup.input(Feed::new(fed.into_iter().cloned().collect())?);
-        }
+        setup = match fed[..] {
+            [only] if is_standard(only) => setup.standard_input(),
+            _ => setup.input(Feed::new(fed.into_iter().cloned().collect())?),
+        };
         if let Some(path) = self.output.as_ref().filter(|_| !output_opened) {
-            let failed = format!("cannot write {}", path.display());
-            let draft = OutputFile::create(path).context(failed.clone())?;
-            let file = draft.file().try_clone().context(failed.clone())?;
-            setup = setup.output(Named { file, path: path.clone() });
-            setup = setup.commit(move || draft.commit().context(failed));
+            let (draft, commit) = draft(path)?;
+            setup = setup.output(draft).commit(commit);
         }
         Ok(setup)
     }
 
     async fn sort(&self, mut world: Comm, rank: Rank<Brief>) -> Result<(), BoxError> {
-        let Rank { brief, input, output, progress, .. } = rank;
+        let Rank { brief, site, input, output, progress } = rank;
         let marks = self.files.iter().zip(brief.opened.chars());
-        let opened = marks.filter(|&(_, mark)| mark == '1').map(|(path, _)| Input::file(path));
+        let opened =
+            marks.filter(|&(_, mark)| mark == '1').map(|(path, _)| Input::file(site.locate(path)));
         let inputs = opened
             .chain(brief.opened.contains('0').then(|| Input::stream(input)))
             .chain(self.generate.map(Input::generated));
         let output = match &self.output {
-            Some(path) if brief.output_opened => Output::file(path),
+            Some(path) if brief.output_opened => Output::file(site.locate(path)),
             _ => Output::stream(output),
         };
 
@@ -136,7 +141,7 @@ impl Args {
             sort = sort.threads(count.into());
         }
         if let Some(folder) = &self.temporary_directory {
-            sort = sort.temp_dir(folder);
+            sort = sort.temp_dir(site.locate(folder));
         }
         if !progress.is_hidden() {
             sort =
@@ -159,42 +164,7 @@ impl Args {
     }
 }
 
-fn is_standard(path: &Path) -> bool {
-    path.as_os_str() == "-"
-}
-
-/// Whether `path` is no pipe or device, and means the same to every process.
-fn is_plain(path: &Path) -> bool {
-    let descriptors = ["/dev/fd", "/dev/stdin", "/dev/stdout", "/dev/stderr", "/proc"];
-    !is_standard(path)
-        && !descriptors.iter().any(|special| path.starts_with(special))
-        && path.metadata().map_or(true, |file| file.is_file() || file.is_dir())
-}
-
-fn parse_memory(text: &str) -> Result<u64, String> {
-    match parse_size::Config::new().with_binary().parse_size(text) {
-        Ok(bytes) if bytes >= Sort::MIN_MEMORY => Ok(bytes),
-        Ok(_) => Err("a rank needs at least 1M".into()),
-        Err(_) => Err("expected a size such as 512M or 4G".into()),
-    }
-}
-
-/// A file whose write errors say which file it is.
-struct Named {
-    file: std::fs::File,
-    path: PathBuf,
-}
-
-impl Write for Named {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.file.write(bytes).map_err(|error| named(&self.path, error))
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
-fn named(path: &Path, error: io::Error) -> io::Error {
-    io::Error::new(error.kind(), format!("{}: {error}", path.display()))
+fn parse_memory(text: &str) -> Result<u64, &'static str> {
+    let bytes = super::size::parse(text)?;
+    if bytes >= Sort::MIN_MEMORY { Ok(bytes) } else { Err("a rank needs at least 1M") }
 }

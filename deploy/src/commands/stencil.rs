@@ -6,15 +6,21 @@ use std::process::ExitCode;
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
-use anyhow::Context;
 use rankwire::{BoxError, Comm};
 use rankwire_workloads::output::{OutputFile, for_rank, is_per_rank};
 use rankwire_workloads::stencil::{self, Cells, Overflow};
 
 use super::builtin::{self, Rank, Setup, Site};
+use super::paths::{Draft, cannot_write, draft, is_standard};
 use super::table::{self, Route};
 
+const EXAMPLES: &str = "\
+Examples:
+  echo 1 2 3 4 5 | rankwire stencil -n 2 - -o result.txt
+  rankwire stencil --generate 100000 --steps 100 --wrap -o result.npy";
+
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Args {
     #[command(flatten)]
     table: table::Flags,
@@ -37,14 +43,14 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        if self.output.as_deref() == Some(Path::new("-")) {
+        if self.output.as_deref().is_some_and(is_standard) {
             let advice =
                 "standard output is for the time; to see the cells there too, use -o /dev/stdout";
             return Err(crate::Usage(advice.into()).into());
         }
-        self.job.keep_trace_off(self.table.file.iter().chain(&self.output))?;
         builtin::run(
             &self.job,
+            self.table.file.iter().chain(&self.output),
             |site| self.setup(site),
             async |world, rank| self.rank(world, rank).await,
         )
@@ -56,28 +62,24 @@ impl Args {
         if is_per_rank(&path) {
             return Ok(setup.opens(&path));
         }
-        let file = OutputFile::create(&path).with_context(|| cannot_write(&path))?;
+        let (cells, commit) = draft(&path)?;
         let time = Arc::new(OnceLock::new());
-        let output = TimeThenCells {
-            line: Vec::new(),
-            time: time.clone(),
-            file: file.file().try_clone()?,
-            path: path.clone(),
-        };
+        let output = TimeThenCells { line: Vec::new(), time: time.clone(), cells };
         Ok(setup.output(output).commit(move || {
-            file.commit().with_context(|| cannot_write(&path))?;
+            commit()?;
             Ok(io::stdout().write_all(time.get().map_or(&[], Vec::as_slice))?)
         }))
     }
 
     async fn rank(&self, mut world: Comm, mut rank: Rank<Route>) -> Result<(), BoxError> {
         let own_path = self.output.as_deref().filter(|path| is_per_rank(path));
-        let own_path = own_path.map(|path| for_rank(path, world.rank()));
-        let create = |path| OutputFile::create(path).map_err(|error| naming(path, &error));
+        let own_path = own_path.map(|path| rank.site.locate(&for_rank(path, world.rank())));
+        let naming = |path, error: io::Error| format!("{}: {error}", cannot_write(path));
+        let create = |path| OutputFile::create(path).map_err(|error| naming(path, error));
         let own_file = own_path.as_deref().map(create).transpose()?;
 
         let in_parts = rank.brief == Route::PerRank;
-        let input = self.table.input(rank.brief, world.rank(), rank.input);
+        let input = self.table.input(rank.brief, rank.site, world.rank(), rank.input);
         let load = || match self.generate {
             Some(len) => Cells::counting(len as usize),
             None => Cells::read(input),
@@ -99,10 +101,10 @@ impl Args {
         let time = format!("{:.6} s\n", start.elapsed().as_secs_f64());
 
         if let (Some(mut file), Some(path), Some(part)) = (own_file, &own_path, &result) {
-            write(part, path, &mut file).map_err(|error| naming(path, &error))?;
+            write(part, path, &mut file).map_err(|error| naming(path, error))?;
             // No old file is replaced until every new one is written.
             world.barrier().await?;
-            file.commit().map_err(|error| naming(path, &error))?;
+            file.commit().map_err(|error| naming(path, error))?;
             world.barrier().await?;
         }
         rank.output.write_all(time.as_bytes())?;
@@ -120,27 +122,18 @@ fn write(cells: &Cells, path: &Path, output: impl Write) -> io::Result<()> {
     }
 }
 
-fn cannot_write(path: &Path) -> String {
-    format!("cannot write {}", path.display())
-}
-
-fn naming(path: &Path, error: &io::Error) -> io::Error {
-    io::Error::new(error.kind(), format!("{}: {error}", cannot_write(path)))
-}
-
 /// Rank 0 has one channel to the launcher. Its first line is the time, which is printed once the
 /// rest is safely in the output file.
 struct TimeThenCells {
     line: Vec<u8>,
     time: Arc<OnceLock<Vec<u8>>>,
-    file: std::fs::File,
-    path: PathBuf,
+    cells: Draft,
 }
 
 impl Write for TimeThenCells {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         if self.time.get().is_some() {
-            return self.file.write(bytes).map_err(|error| naming(&self.path, &error));
+            return self.cells.write(bytes);
         }
         let taken = bytes.split_inclusive(|&byte| byte == b'\n').next().unwrap_or_default();
         self.line.extend_from_slice(taken);

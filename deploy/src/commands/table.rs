@@ -1,13 +1,14 @@
 //! How the `stencil` and `matrix` commands get a table of numbers to their ranks.
 
 use std::io::Read;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use rankwire_workloads::output::{for_rank, is_per_rank};
 use rankwire_workloads::table::{self, Input};
 use serde::{Deserialize, Serialize};
 
 use super::builtin::{Setup, Site};
+use super::paths::{is_plain, is_standard};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -37,30 +38,36 @@ pub enum Route {
 impl Flags {
     /// Chooses the route, on the machine that the user's paths belong to.
     pub fn setup(&self, site: &Site) -> anyhow::Result<Setup<Route>> {
-        let Some(path) = self.path() else { return Ok(Setup::new(Route::Fed)) };
+        let path = match &self.file {
+            None => return Ok(Setup::new(Route::Fed)),
+            Some(path) if is_standard(path) => return Ok(Setup::new(Route::Fed).standard_input()),
+            Some(path) => path,
+        };
         if is_per_rank(path) {
             return Ok(Setup::new(Route::PerRank).opens(path));
         }
         let file = table::open(path)?;
-        // These name something else in every process.
-        let private = ["/dev/fd", "/dev/stdin", "/proc"].iter().any(|own| path.starts_with(own));
-        Ok(match site.shares_files && path.is_file() && !private {
+        Ok(match site.shares_files && is_plain(path) {
             true => Setup::new(Route::Shared).opens(path),
             false => Setup::new(Route::Fed).input(file),
         })
     }
 
     /// The table as `rank` sees it, given what the launcher feeds it.
-    pub fn input(&self, route: Route, rank: usize, fed: impl Read + Send + 'static) -> Input {
-        let input = match (self.path(), route) {
+    pub fn input(
+        &self,
+        route: Route,
+        site: Site,
+        rank: usize,
+        fed: impl Read + Send + 'static,
+    ) -> Input {
+        let input = match (self.file.as_ref().filter(|path| !is_standard(path)), route) {
             (None, _) => Input::stream("standard input", fed),
             (Some(path), Route::Fed) => Input::stream(path.display().to_string(), fed),
-            (Some(path), Route::Shared | Route::PerRank) => Input::file(for_rank(path, rank)),
+            (Some(path), Route::Shared | Route::PerRank) => {
+                Input::file(site.locate(&for_rank(path, rank)))
+            }
         };
         input.header(self.header).decimal_comma(self.decimal_comma)
-    }
-
-    fn path(&self) -> Option<&Path> {
-        self.file.as_deref().filter(|path| *path != "-")
     }
 }

@@ -28,7 +28,7 @@ pub struct Config {
     pub workdir: Option<PathBuf>,
     pub shared_fs: bool,
     pub peer_timeout: Option<Seconds>,
-    pub start_timeout: Option<Seconds>,
+    pub join_timeout: Option<Seconds>,
     pub stall_timeout: Option<Seconds>,
     pub ssh: Ssh,
     pub env: BTreeMap<Name, Text>,
@@ -74,11 +74,16 @@ pub fn parse(file: &str, text: &str, limit: usize) -> Result<(Config, Option<Vec
     struct Versioned {
         version: Option<Spanned<u32>>,
     }
-    let at = |offset: usize, error: &str| {
-        let line = 1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
-        format!("{file}:{line}: {}", error.trim_end())
+    let line_of = |offset| text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
+    let at = |offset, error: &str| format!("{file}:{}: {}", line_of(offset) + 1, error.trim_end());
+    let locate = |error: toml::de::Error| {
+        let offset = error.span().map_or(0, |span| span.start);
+        // Pasted text brings spaces and quotes that look like the right ones.
+        let line = text.lines().nth(line_of(offset)).unwrap_or_default();
+        let odd = line.chars().take_while(|&c| c != '#').find(|c| !c.is_ascii());
+        let hint = odd.map(|odd| format!("; the line holds {odd:?}, which is not ASCII"));
+        at(offset, error.message()) + &hint.unwrap_or_default()
     };
-    let locate = |error: toml::de::Error| at(error.span().map_or(0, |s| s.start), error.message());
 
     // A newer file's keys are not typos, so its version is looked at first.
     let Versioned { version } = toml::from_str(text).map_err(locate)?;
@@ -202,6 +207,17 @@ mod tests {
         let ann = Some("ann");
         assert_eq!(seen, [(2, ann, None), (3, Some("bob"), None), (2, ann, Some(23))]);
         assert_eq!(config.env[&Name("THREADS".into())].0, "4");
+    }
+
+    #[test]
+    fn a_character_that_only_looks_right_is_named() {
+        for (text, odd) in
+            [("slots\u{a0}= 1", r"'\u{a0}'"), ("hosts = [\u{201c}a\u{201d}]", "\u{201c}")]
+        {
+            let said = parse("f", text, 100).unwrap_err();
+            assert!(said.contains(odd) && said.ends_with("not ASCII"), "{said}");
+        }
+        assert!(!parse("f", "slot = 1 # caf\u{e9}", 100).unwrap_err().contains("ASCII"));
     }
 
     #[test]

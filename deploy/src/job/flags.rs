@@ -4,12 +4,12 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::ValueEnum;
+use clap::{ValueEnum, ValueHint};
 use serde::Deserialize;
 
 /// Where and how a job runs. A flag overrides the config file.
 #[derive(clap::Args, Clone, Debug)]
-#[command(next_help_heading = "Job")]
+#[command(next_help_heading = "Hosts")]
 #[group(id = "job-flags")]
 pub struct Flags {
     /// How many ranks [default: the hosts' slots, or this machine's cores]
@@ -18,85 +18,80 @@ pub struct Flags {
     pub ranks: Option<u32>,
     /// Hosts and their slots, such as node[01-08]:2,big:16
     #[arg(long, value_name = "LIST", conflicts_with_all = ["hostfile", "config"])]
+    #[arg(value_hint = ValueHint::Hostname)]
     pub hosts: Option<String>,
     /// An Open MPI or MPICH hostfile
     #[arg(long, value_name = "FILE", conflicts_with = "config")]
     pub hostfile: Option<PathBuf>,
-    /// A cluster's description, like deploy/cluster8.toml
+    /// A TOML file with the hosts, and with defaults for these flags
     #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,
     /// The most hosts that a list may expand to
-    #[arg(long, value_name = "COUNT", default_value_t = 4096)]
+    #[arg(long, value_name = "COUNT", default_value_t = 4096, hide_short_help = true)]
     pub max_hosts: usize,
     /// The order in which ranks go to hosts [default: slot]
     #[arg(long, value_name = "BY")]
     pub place: Option<Place>,
-    /// Pin each rank to a part of its host [default: none]
-    #[arg(long, value_name = "TO")]
-    pub bind: Option<Bind>,
+    /// The command that logs in to a host [default: ssh]
+    #[arg(long, value_name = "CMD", value_hint = ValueHint::CommandString)]
+    pub ssh: Option<String>,
+    /// Where each host keeps what is shipped to it [default: ~/.cache/rankwire]
+    #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
+    pub cache: Option<String>,
+    /// Every host can open the paths that a workload is given
+    #[arg(long)]
+    pub shared_fs: bool,
     /// Print where each rank would run, and start nothing
     #[arg(long)]
     pub dry_run: bool,
 
     /// Set a variable for the ranks, or pass on its value here
-    #[arg(short = 'x', long = "env", value_name = "NAME[=VALUE]")]
+    #[arg(short = 'x', long = "env", value_name = "NAME[=VALUE]", help_heading = "Ranks")]
     pub env: Vec<OsString>,
     /// The ranks' working directory; ~ is the home on each host [default: this one]
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath, help_heading = "Ranks")]
     pub workdir: Option<PathBuf>,
     /// Start each rank under this command, such as 'perf record -o perf.{rank}'
-    #[arg(long, value_name = "CMD")]
+    #[arg(long, value_name = "CMD", value_hint = ValueHint::CommandString, help_heading = "Ranks")]
     pub wrapper: Option<String>,
-    /// The command that logs in to a host [default: ssh]
-    #[arg(long, value_name = "CMD")]
-    pub ssh: Option<String>,
-    /// Copy a file or folder into $RANKWIRE_SHIPPED on every host
-    #[arg(long, value_name = "PATH")]
-    pub ship: Vec<PathBuf>,
-    /// Run the hosts' own copy of the program
-    #[arg(long)]
-    pub no_ship: bool,
-    /// Where each host keeps what is shipped to it [default: ~/.cache/rankwire]
-    #[arg(long, value_name = "DIR")]
-    pub cache: Option<String>,
-    /// Every host can open this machine's paths
-    #[arg(long)]
-    pub shared_fs: bool,
+    /// Pin each rank to a part of its host [default: none]
+    #[arg(long, value_name = "TO", help_heading = "Ranks")]
+    pub bind: Option<Bind>,
 
     /// How ranks reach each other [default: auto]
-    #[arg(long, value_name = "LINK")]
+    #[arg(long, help_heading = "Network")]
     pub transport: Option<Transport>,
     /// Use only these interfaces or subnets, such as eth1 or 10.1.0.0/16
-    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    #[arg(long, value_name = "LIST", value_delimiter = ',', help_heading = "Network")]
     pub network: Vec<String>,
     /// Use only these UDP ports, such as 47000-47100
-    #[arg(long, value_name = "RANGE")]
+    #[arg(long, value_name = "RANGE", help_heading = "Network")]
     pub ports: Option<Ports>,
 
     /// Start each line of output with its rank
-    #[arg(long)]
+    #[arg(long, help_heading = "Output")]
     pub tag_output: bool,
     /// Also write each rank's output to DIR/rank-N.log
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath, help_heading = "Output")]
     pub output_dir: Option<PathBuf>,
     /// Write the job's trace to this file, as JSON that Jaeger's UI opens
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", help_heading = "Output")]
     pub trace: Option<PathBuf>,
     /// Send the job's trace to this OpenTelemetry collector
-    #[arg(long, value_name = "URL")]
+    #[arg(long, value_name = "URL", value_hint = ValueHint::Url, help_heading = "Output")]
     pub otlp: Option<String>,
 
-    /// Let the other ranks carry on when one is lost
-    #[arg(long)]
+    /// Let a program's other ranks carry on when one is lost; a workload always needs them all
+    #[arg(long, help_heading = "Failures")]
     pub keep_going: bool,
     /// Give up on a silent rank or host after this long; 0 never does [default: 10]
-    #[arg(long, value_name = "SECONDS")]
+    #[arg(long, value_name = "SECONDS", help_heading = "Failures")]
     pub peer_timeout: Option<Seconds>,
     /// Give up on a login, or on ranks that have not joined, after this long [default: 60]
-    #[arg(long, value_name = "SECONDS")]
-    pub start_timeout: Option<Seconds>,
+    #[arg(long, value_name = "SECONDS", help_heading = "Failures")]
+    pub join_timeout: Option<Seconds>,
     /// End the job when every rank has waited this long with nothing moving
-    #[arg(long, value_name = "SECONDS")]
+    #[arg(long, value_name = "SECONDS", help_heading = "Failures")]
     pub stall_timeout: Option<Seconds>,
 }
 
@@ -166,6 +161,12 @@ impl TryFrom<String> for Ports {
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(try_from = "f64")]
 pub struct Seconds(pub Duration);
+
+impl Seconds {
+    pub fn limit(self) -> Option<Duration> {
+        Some(self.0).filter(|time| !time.is_zero())
+    }
+}
 
 impl TryFrom<f64> for Seconds {
     type Error = String;

@@ -145,6 +145,9 @@ fn add_line(list: &mut HostList, line: &str) -> Result<(), String> {
     let line = line.split('=').map(str::trim).collect::<Vec<_>>().join("=");
     let mut words = split_outside_brackets(&line, char::is_whitespace);
     let Some(entry) = words.next() else { return Ok(()) };
+    if entry.contains('=') {
+        return Err("a line starts with a host's name; a TOML file goes to --config".into());
+    }
     let mut slots = None;
     let mut options = Options::default();
     for word in words {
@@ -291,6 +294,7 @@ mod tests {
     fn a_typo_is_given_with_its_file_and_line() {
         for (line, error) in [
             ("b slot=2", "f:3: cannot read `slot=2`"),
+            ("hosts = ['b']", "f:3: a line starts with a host's name"),
             ("b c", "f:3: cannot read `c`"),
             ("b:2 slots=3", "f:3: the slots of `b:2` are given twice"),
             ("b slots=3 max_slots=2", "f:3: b has 3 slots, but max_slots is 2"),

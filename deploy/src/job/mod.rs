@@ -4,11 +4,8 @@ mod config;
 mod flags;
 mod hosts;
 mod placement;
+mod variables;
 
-use std::collections::BTreeMap;
-use std::ffi::{OsStr, OsString};
-use std::fmt::Write;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -16,30 +13,13 @@ use anyhow::Context;
 use config::Config;
 pub use config::{Ssh, Tracing};
 pub use flags::{Bind, Flags, Ports};
-use flags::{MAX_RANKS, Seconds, Transport};
+use flags::{MAX_RANKS, Seconds};
 pub use hosts::Host;
-use placement::ranges;
+pub use placement::ranges;
+use variables::Tuning;
+pub use variables::{BRIEF, Env, IDENTITY, is_rank, is_srun_task};
 
 use crate::Usage;
-
-/// Variables that say which rank of which job a process is. A new job does not inherit them.
-pub const IDENTITY: [&str; 12] = [
-    "RANKWIRE_RANK",
-    "RANKWIRE_SIZE",
-    "RANKWIRE_LOCAL_RANK",
-    "RANKWIRE_LOCAL_SIZE",
-    "RANKWIRE_HOST",
-    "RANKWIRE_CONTROL",
-    "RANKWIRE_RENDEZVOUS",
-    "RANKWIRE_SECRET",
-    "RANKWIRE_SECRET_FILE",
-    "RANKWIRE_JOB",
-    "RANKWIRE_SHIPPED",
-    "RANKWIRE_BRIEF",
-];
-
-/// Variables and their values.
-pub type Env = BTreeMap<OsString, OsString>;
 
 /// Everything about a job but its program. A timeout of `None` never passes.
 #[derive(Debug)]
@@ -54,8 +34,6 @@ pub struct Settings {
     pub wrapper: Vec<String>,
     pub bind: Bind,
     pub ssh: Ssh,
-    pub ship: Vec<PathBuf>,
-    pub no_ship: bool,
     pub shared_fs: bool,
     /// Interfaces and subnets. Empty means all.
     pub network: Vec<String>,
@@ -65,7 +43,7 @@ pub struct Settings {
     pub tracing: Tracing,
     pub keep_going: bool,
     pub peer_timeout: Option<Duration>,
-    pub start_timeout: Option<Duration>,
+    pub join_timeout: Option<Duration>,
     pub stall_timeout: Option<Duration>,
 }
 
@@ -79,39 +57,33 @@ pub struct Placed {
 }
 
 impl Flags {
-    /// Refuses a `--trace` that would replace one of a command's own files.
-    pub fn keep_trace_off<'a>(
-        &self,
-        files: impl IntoIterator<Item = &'a PathBuf>,
-    ) -> anyhow::Result<()> {
-        let real = |path: &PathBuf| path.canonicalize().or_else(|_| std::path::absolute(path)).ok();
-        let Some(trace) = self.trace.as_ref().and_then(real) else { return Ok(()) };
-        match files.into_iter().find(|file| real(file).as_ref() == Some(&trace)) {
-            Some(file) => {
-                Err(crate::Usage(format!("--trace would replace {}", file.display())).into())
-            }
-            None => Ok(()),
-        }
-    }
-
     /// The job's settings. A host that gets no rank is left out.
     pub fn settings(&self) -> anyhow::Result<Settings> {
-        let mut settings = self.cluster()?;
+        let mut settings = self.merge()?;
         settings.hosts.retain(|placed| !placed.ranks.is_empty());
-        if settings.hosts.len() == 1 && settings.network.is_empty() {
-            settings.env.insert("RANKWIRE_NETWORK".into(), "lo".into());
-        }
-        Ok(settings)
+        Ok(settings.confined())
     }
 
     /// The settings with every listed host, whether it gets a rank or not.
     pub fn cluster(&self) -> anyhow::Result<Settings> {
+        self.merge().map(Settings::confined)
+    }
+
+    /// Whether the user has said how many ranks there are, or where.
+    pub fn gives_a_size(&self) -> bool {
+        self.ranks.is_some() || self.hosts.is_some() || self.hosts_file().is_some()
+    }
+
+    fn hosts_file(&self) -> Option<&PathBuf> {
+        self.config.as_ref().or(self.hostfile.as_ref())
+    }
+
+    fn merge(&self) -> anyhow::Result<Settings> {
         let (mut config, hosts) = self.read().map_err(Usage)?;
         let hosts = self.place(hosts, &config).map_err(Usage)?;
-        let env = self.merge_env(&config).map_err(Usage)?;
-        let peer_timeout = variable(&env, "RANKWIRE_PEER_TIMEOUT")?;
-        let peer_timeout = timeout(peer_timeout, 10);
-        let network = variable::<String>(&env, "RANKWIRE_NETWORK")?.unwrap_or_default();
+        let env = variables::merge(self, &config).map_err(Usage)?;
+        let Tuning { network, ports, peer_timeout, join_timeout } =
+            Tuning::read(&env).map_err(Usage)?;
         if let Some(command) = &self.ssh {
             config.ssh.command = words("--ssh", command)?;
         }
@@ -126,39 +98,36 @@ impl Flags {
             Some(dir) => Some(std::path::absolute(dir).context("cannot use that workdir")?),
             None => None,
         };
-        // A rank that waits in a debugger has not joined yet either.
-        let start_default = if peer_timeout.is_some() { 60 } else { 0 };
         let tracing = self.tracing(&config);
-        Ok(Settings {
+        let settings = Settings {
             size: hosts.iter().map(|placed| placed.ranks.len()).sum(),
             hosts,
             workdir,
             wrapper: self.wrapper.as_ref().map_or(Ok(Vec::new()), |w| words("--wrapper", w))?,
             bind: self.bind.or(config.bind).unwrap_or_default(),
             ssh: config.ssh,
-            ship: self.ship.clone(),
-            no_ship: self.no_ship,
             shared_fs: self.shared_fs || config.shared_fs,
-            network: network.split_terminator(',').map(|net| net.trim().to_owned()).collect(),
-            ports: variable(&env, "RANKWIRE_PORTS")?,
+            network,
+            ports,
             tag_output: self.tag_output,
             output_dir: self.output_dir.clone(),
             tracing,
             keep_going: self.keep_going,
             peer_timeout,
-            start_timeout: timeout(self.start_timeout.or(config.start_timeout), start_default),
-            stall_timeout: timeout(self.stall_timeout.or(config.stall_timeout), 0),
+            join_timeout,
+            stall_timeout: self.stall_timeout.or(config.stall_timeout).and_then(Seconds::limit),
             env,
-        })
+        };
+        settings.keep_trace_off(self.hosts_file())?;
+        Ok(settings)
     }
 
-    /// What these flags mean to a rank that some other launcher started: its variables, and
-    /// whether the hosts share their files.
-    pub fn for_rank(&self) -> anyhow::Result<(Env, bool)> {
+    /// What these flags mean to a rank that some other launcher started: its variables, where its
+    /// trace goes, and whether the hosts share their files.
+    pub fn for_rank(&self) -> Result<(Env, Tracing, bool), Usage> {
         let (config, _hosts) = self.read().map_err(Usage)?;
-        let mut env = self.merge_env(&config).map_err(Usage)?;
-        env.extend(crate::trace::without_launcher(&self.tracing(&config))?);
-        Ok((env, self.shared_fs || config.shared_fs))
+        let env = variables::merge(self, &config).map_err(Usage)?;
+        Ok((env, self.tracing(&config), self.shared_fs || config.shared_fs))
     }
 
     fn tracing(&self, config: &Config) -> Tracing {
@@ -186,7 +155,7 @@ impl Flags {
             let file = file.display();
             return Err(format!("{file} has no `hosts`; for this machine, list \"localhost\""));
         }
-        let here = rustix::system::uname().nodename().to_string_lossy().into_owned();
+        let here = host_name();
         let hosts = hosts.unwrap_or_else(|| {
             let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32);
             vec![Host { name: here.clone(), slots: cores, options: hosts::Options::default() }]
@@ -207,28 +176,6 @@ impl Flags {
         });
         Ok(placed.collect())
     }
-
-    /// Later sources win: the launcher's own variables, the config file, then the flags.
-    fn merge_env(&self, config: &Config) -> Result<Env, String> {
-        let travels = |name: &str| {
-            name.starts_with("RANKWIRE_") && !IDENTITY.contains(&name)
-                || ["RUST_LOG", "RUST_BACKTRACE"].contains(&name)
-        };
-        let mut env: Env =
-            std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(travels)).collect();
-        env.extend(config.env.iter().map(|(name, value)| ((&name.0).into(), (&value.0).into())));
-        let network = &config.network;
-        tune(&mut env, network.transport, &network.interfaces, network.ports, config.peer_timeout);
-        for setting in &self.env {
-            let mut parts = setting.as_bytes().splitn(2, |&b| b == b'=').map(OsStr::from_bytes);
-            let name = parts.next().filter(|name| !name.is_empty()).ok_or("-x needs a name")?;
-            let value = parts.next().map(OsStr::to_owned).or_else(|| std::env::var_os(name));
-            let value = value.ok_or_else(|| format!("-x: {} is not set here", name.display()))?;
-            env.insert(name.to_owned(), value);
-        }
-        tune(&mut env, self.transport, &self.network, self.ports, self.peer_timeout);
-        Ok(env)
-    }
 }
 
 impl Settings {
@@ -237,50 +184,32 @@ impl Settings {
         self.shared_fs || self.hosts.iter().all(|placed| placed.local)
     }
 
-    /// What `--dry-run` prints: a line for each host.
-    pub fn describe(&self) -> String {
-        let width = self.hosts.iter().map(|placed| placed.host.name.len()).fold(4, usize::max);
-        let mut text = format!("{:width$}  slots  {:12}  start\n", "host", "ranks");
-        for Placed { host, local, ranks } in &self.hosts {
-            let login = crate::launch::login_words(&self.ssh, host);
-            let login = shlex::try_join(login.iter().map(String::as_str)).unwrap_or_default();
-            let start = if *local { "here" } else { &login };
-            let ranks = ranges(ranks);
-            let _ = writeln!(text, "{:width$}  {:5}  {ranks:12}  {start}", host.name, host.slots);
+    /// Refuses a trace file that would replace one of a command's own `files`.
+    pub fn keep_trace_off<'a>(
+        &self,
+        files: impl IntoIterator<Item = &'a PathBuf>,
+    ) -> Result<(), Usage> {
+        let real = |path: &PathBuf| path.canonicalize().or_else(|_| std::path::absolute(path)).ok();
+        let Some(trace) = self.tracing.file.as_ref().and_then(real) else { return Ok(()) };
+        match files.into_iter().find(|file| real(file).as_ref() == Some(&trace)) {
+            Some(file) => Err(Usage(format!("the trace would replace {}", file.display()))),
+            None => Ok(()),
         }
-        text
+    }
+
+    /// Ranks that are all on one host need no address that another host could reach.
+    fn confined(mut self) -> Self {
+        if self.hosts.len() == 1 && self.network.is_empty() {
+            self.network.push("lo".into());
+            self.env.insert(variables::NETWORK.into(), "lo".into());
+        }
+        self
     }
 }
 
-/// Sets the variables through which these settings reach the runtime.
-fn tune(
-    env: &mut Env,
-    transport: Option<Transport>,
-    network: &[String],
-    ports: Option<Ports>,
-    peer_timeout: Option<Seconds>,
-) {
-    let transport = transport.map(|link| if link == Transport::Quic { "quic" } else { "auto" });
-    let values = [
-        ("RANKWIRE_TRANSPORT", transport.map(str::to_owned)),
-        ("RANKWIRE_NETWORK", (!network.is_empty()).then(|| network.join(","))),
-        ("RANKWIRE_PORTS", ports.map(|Ports(first, last)| format!("{first}-{last}"))),
-        ("RANKWIRE_PEER_TIMEOUT", peer_timeout.map(|time| time.0.as_secs_f64().to_string())),
-    ];
-    env.extend(values.into_iter().filter_map(|(name, value)| Some((name.into(), value?.into()))));
-}
-
-fn variable<T>(env: &Env, name: &str) -> Result<Option<T>, Usage>
-where
-    T: std::str::FromStr<Err: std::fmt::Display>,
-{
-    let value = env.get(OsStr::new(name)).filter(|value| !value.is_empty());
-    let value = value.map(|value| value.to_string_lossy().parse()).transpose();
-    value.map_err(|error| Usage(format!("{name}: {error}")))
-}
-
-fn timeout(given: Option<Seconds>, default: u64) -> Option<Duration> {
-    Some(given.map_or(Duration::from_secs(default), |time| time.0)).filter(|time| !time.is_zero())
+/// What this machine calls itself.
+pub fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
 
 fn words(flag: &str, command: &str) -> Result<Vec<String>, Usage> {

@@ -4,10 +4,10 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::link::{Clock, Link};
+use super::link::Link;
 use super::login::{Logins, Refusal};
-use super::ship::Cargo;
-use crate::frames::Sender;
+use super::ship::Shipment;
+use crate::frames::{Clock, Sender};
 use crate::job::{Placed, Settings};
 use crate::protocol::{Down, Plan, Up};
 
@@ -23,33 +23,33 @@ pub enum News {
 
 /// What is shipped beside the agent.
 pub struct Freight {
-    pub program: Option<Cargo>,
-    pub extras: Option<Cargo>,
+    pub program: Option<Shipment>,
+    pub extras: Option<Shipment>,
 }
 
 /// Makes links to a job's hosts.
 pub struct Connector {
     logins: Logins,
-    start_timeout: Option<Duration>,
+    join_timeout: Option<Duration>,
     peer_timeout: Option<Duration>,
 }
 
 impl Connector {
     pub fn new(settings: &Settings) -> anyhow::Result<Self> {
-        let Settings { ssh, start_timeout, peer_timeout, hosts, .. } = settings;
+        let Settings { ssh, join_timeout, peer_timeout, hosts, .. } = settings;
         let ships = ssh.installed.is_none() && hosts.iter().any(|placed| !placed.local);
         // This path stays the running build, even if a new one is written meanwhile.
-        let binary = ships.then(|| Cargo::pack(&["/proc/self/exe".into()])).transpose()?;
-        let logins = Logins::new(ssh.clone(), binary, *start_timeout);
-        Ok(Self { logins, start_timeout: *start_timeout, peer_timeout: *peer_timeout })
+        let binary = ships.then(|| Shipment::pack(&["/proc/self/exe".into()])).transpose()?;
+        let logins = Logins::new(ssh.clone(), binary, *join_timeout);
+        Ok(Self { logins, join_timeout: *join_timeout, peer_timeout: *peer_timeout })
     }
 
     pub async fn connect(&self, placed: &Placed, lent: Vec<OwnedFd>) -> Result<Link, Refusal> {
-        let session = match placed.local {
+        let login = match placed.local {
             true => self.logins.local(lent).await?,
             false => self.logins.remote(&placed.host).await?,
         };
-        Ok(Link::new(session, placed.local, self.start_timeout))
+        Ok(Link::new(login, placed.local, self.join_timeout))
     }
 }
 
@@ -63,8 +63,8 @@ pub async fn attend(
 ) {
     let attended = async {
         let mut link = connector.connect(&placed, lent).await.map_err(|refusal| refusal.message)?;
-        for cargo in freight.program.iter().filter(|_| !placed.local).chain(&freight.extras) {
-            cargo.deliver(&mut link).await?;
+        for shipment in freight.program.iter().filter(|_| !placed.local).chain(&freight.extras) {
+            shipment.deliver(&mut link).await?;
         }
         link.down.send(Down::Prepare(Box::new(plan)));
         link.answer().await?;

@@ -7,18 +7,10 @@ use tokio::io::BufReader;
 use tokio::process::{Child, ChildStdout};
 use tokio::time::Interval;
 
-use super::login::{Session, Stderr};
+use super::login::{Login, Stderr};
 use super::ssh;
-use crate::frames::{self, Reader, Sender};
+use crate::frames::{self, Clock, Reader, Sender};
 use crate::protocol::{Down, Up};
-
-/// A host's clock against the launcher's.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Clock {
-    /// How far ahead the host is. It is right to within half of the round trip.
-    pub offset_ns: i64,
-    pub round_trip_ns: i64,
-}
 
 pub struct Link {
     pub down: Sender<Down>,
@@ -35,8 +27,8 @@ pub struct Link {
 }
 
 impl Link {
-    pub fn new(session: Session, local: bool, patience: Option<Duration>) -> Self {
-        let Session { child, stdin, stdout, stderr } = session;
+    pub fn new(login: Login, local: bool, patience: Option<Duration>) -> Self {
+        let Login { child, stdin, stdout, stderr } = login;
         let (down, up) = (Sender::spawn(stdin).0, Reader::new(stdout));
         Self { down, patience, clock: None, up, child, stderr, beats: frames::beats(), local }
     }

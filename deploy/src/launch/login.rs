@@ -9,7 +9,7 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout};
 use tokio::sync::{Semaphore, watch};
 
-use super::ship::Cargo;
+use super::ship::Shipment;
 use super::ssh::{self, Stage};
 use crate::job::{Host, Ssh};
 use crate::process;
@@ -21,7 +21,7 @@ const AT_ONCE: usize = 32;
 const RETRIES: [u64; 4] = [100, 300, 900, 2000];
 
 /// A running agent, or the ssh that leads to it.
-pub struct Session {
+pub struct Login {
     pub child: Child,
     pub stdin: ChildStdin,
     pub stdout: BufReader<ChildStdout>,
@@ -42,13 +42,13 @@ pub struct Refusal {
 pub struct Logins {
     ssh: Ssh,
     /// This program, unless no host needs it.
-    binary: Option<Cargo>,
+    binary: Option<Shipment>,
     timeout: Duration,
     turns: Semaphore,
 }
 
 impl Logins {
-    pub fn new(ssh: Ssh, binary: Option<Cargo>, timeout: Option<Duration>) -> Self {
+    pub fn new(ssh: Ssh, binary: Option<Shipment>, timeout: Option<Duration>) -> Self {
         let timeout = timeout.unwrap_or(Duration::MAX);
         Self { ssh, binary, timeout, turns: Semaphore::new(AT_ONCE) }
     }
@@ -58,43 +58,43 @@ impl Logins {
     }
 
     /// Starts an agent on this machine that inherits the `lent` descriptors.
-    pub async fn local(&self, lent: Vec<OwnedFd>) -> Result<Session, Refusal> {
+    pub async fn local(&self, lent: Vec<OwnedFd>) -> Result<Login, Refusal> {
         let start = || {
             let mut command = std::process::Command::new(std::env::current_exe()?);
             command.args(["agent", "--", self.cache()]);
             lent.into_iter().for_each(|descriptor| process::lend(&mut command, descriptor));
-            Session::spawn(command, false)
+            Login::spawn(command, false)
         };
         let refuse = |why| Refusal { stage: Stage::Run, message: format!("cannot start: {why}") };
-        let mut session = start().map_err(|error| refuse(error.to_string()))?;
-        match session.marked_line().await {
-            Some(_greeting) => Ok(session),
-            None => Err(refuse(ssh::last_words(&session.stderr.text().await).to_owned())),
+        let mut login = start().map_err(|error| refuse(error.to_string()))?;
+        match login.marked_line().await {
+            Some(_greeting) => Ok(login),
+            None => Err(refuse(ssh::last_words(&login.stderr.text().await).to_owned())),
         }
     }
 
     /// Logs in to `host`, ships this program if the host lacks it, and starts it as the agent.
-    pub async fn remote(&self, host: &Host) -> Result<Session, Refusal> {
+    pub async fn remote(&self, host: &Host) -> Result<Login, Refusal> {
         let _turn = self.turns.acquire().await;
-        let login = ssh::login_words(&self.ssh, host);
+        let words = ssh::login_words(&self.ssh, host);
         let mut retries = RETRIES.into_iter();
         loop {
             let mut stage = Stage::Login;
-            let mut command = std::process::Command::new(&login[0]);
-            command.args(&login[1..login.len() - 1]).args(ssh::defaults(self.timeout));
+            let mut command = std::process::Command::new(&words[0]);
+            command.args(&words[1..words.len() - 1]).args(ssh::defaults(self.timeout));
             command.args(["--", &host.name, ssh::REMOTE]);
-            let mut session = Session::spawn(command, true).map_err(|error| Refusal {
+            let mut login = Login::spawn(command, true).map_err(|error| Refusal {
                 stage,
                 message: format!(
                     "cannot run {}: {error}. Is OpenSSH's client installed?",
-                    login[0]
+                    words[0]
                 ),
             })?;
-            let message = match self.bootstrap(&mut session, &mut stage).await {
-                Ok(()) => return Ok(session),
+            let message = match self.bootstrap(&mut login, &mut stage).await {
+                Ok(()) => return Ok(login),
                 Err(Some(message)) => message,
                 Err(None) => {
-                    let stderr = session.stderr.text().await;
+                    let stderr = login.stderr.text().await;
                     if stage == Stage::Login
                         && ssh::was_throttled(&stderr)
                         && let Some(pause) = retries.next()
@@ -102,7 +102,7 @@ impl Logins {
                         tokio::time::sleep(Duration::from_millis(pause)).await;
                         continue;
                     }
-                    ssh::explain(stage, &login, &stderr)
+                    ssh::explain(stage, &ssh::login_line(&self.ssh, host), &stderr)
                 }
             };
             return Err(Refusal { stage, message });
@@ -110,17 +110,13 @@ impl Logins {
     }
 
     /// Talks to the script. An error with no text means that the other end closed.
-    async fn bootstrap(
-        &self,
-        session: &mut Session,
-        stage: &mut Stage,
-    ) -> Result<(), Option<String>> {
+    async fn bootstrap(&self, login: &mut Login, stage: &mut Stage) -> Result<(), Option<String>> {
         let installed = self.ssh.installed.as_deref().unwrap_or_default();
         let (key, size) = self.binary.as_ref().map_or(("", 0), |b| (&b.bundle.key, b.size()));
         let opening = format!("{}\n{}\n{installed}\n{key} {size}\n", ssh::script(), self.cache());
-        self.write(session, opening.as_bytes()).await?;
+        self.write(login, opening.as_bytes()).await?;
         loop {
-            let line = self.in_time(session.marked_line()).await?.ok_or(None)?;
+            let line = self.in_time(login.marked_line()).await?.ok_or(None)?;
             match line.split_once(' ').unwrap_or((&line, "")) {
                 ("store", _) => *stage = Stage::Store,
                 ("run", _) => *stage = Stage::Run,
@@ -134,8 +130,8 @@ impl Logins {
                             ssh::INSTALL
                         )));
                     }
-                    for chunk in self.binary.iter().flat_map(Cargo::chunks) {
-                        self.write(session, &chunk.map_err(|error| format!("{error:#}"))?).await?;
+                    for chunk in self.binary.iter().flat_map(Shipment::chunks) {
+                        self.write(login, &chunk.map_err(|error| format!("{error:#}"))?).await?;
                     }
                 }
                 ("agent", env!("CARGO_PKG_VERSION")) => return Ok(()),
@@ -148,22 +144,22 @@ impl Logins {
         }
     }
 
-    async fn write(&self, session: &mut Session, bytes: &[u8]) -> Result<(), Option<String>> {
-        self.in_time(session.stdin.write_all(bytes)).await?.map_err(|_| None)
+    async fn write(&self, login: &mut Login, bytes: &[u8]) -> Result<(), Option<String>> {
+        self.in_time(login.stdin.write_all(bytes)).await?.map_err(|_| None)
     }
 
     async fn in_time<T>(&self, step: impl Future<Output = T>) -> Result<T, String> {
         tokio::time::timeout(self.timeout, step).await.map_err(|_| {
             format!(
                 "no answer within {} s. Does a login script wait for input? \
-                 --start-timeout allows longer",
+                 --join-timeout allows longer",
                 self.timeout.as_secs_f64()
             )
         })
     }
 }
 
-impl Session {
+impl Login {
     /// An ssh is killed when dropped. A local agent never is, since it has clearing up to do.
     fn spawn(mut command: std::process::Command, is_ssh: bool) -> std::io::Result<Self> {
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());

@@ -24,25 +24,31 @@ use std::sync::Arc;
 use anyhow::Context;
 pub use host::Connector;
 use host::{Freight, News};
-pub use link::{Clock, Link};
+pub use link::Link;
 pub use login::Refusal;
 use output::Output;
 pub use output::duplicate;
 use rustix::process::Signal;
 use session::Session;
-use ship::Cargo;
-pub use ssh::{Stage, login_words};
+use ship::Shipment;
+pub use ssh::{Stage, login_line};
 use tokio::sync::mpsc;
 
 use crate::job::{Bind, Placed, Settings};
+use crate::process::block_on;
 use crate::protocol::{Pin, Plan, Program};
 use crate::trace::Trace;
 
 /// What the ranks run, and what rank 0 reads and writes.
+#[derive(Default)]
 pub struct Launch {
     /// The user's program, or `None` for this one, whose rank 0 writes bytes rather than lines.
     pub program: Option<OsString>,
     pub args: Vec<OsString>,
+    /// Extra files and folders for every host.
+    pub ship: Vec<PathBuf>,
+    /// Whether each host has its own copy of the program.
+    pub no_ship: bool,
     /// Whether a host that lacks the working directory is at fault.
     pub needs_workdir: bool,
     /// Stands in for the launcher's standard input.
@@ -94,12 +100,6 @@ async fn flush(trace: Trace, status: u8) -> anyhow::Result<u8> {
     }
 }
 
-/// Runs launcher code on this thread, which must outlive the children that it starts.
-pub fn block_on<T>(work: impl Future<Output = T>) -> io::Result<T> {
-    crate::process::allow_many_files();
-    Ok(tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work))
-}
-
 async fn start(
     settings: &Settings,
     mut launch: Launch,
@@ -146,12 +146,12 @@ async fn start(
 }
 
 fn freight(settings: &Settings, launch: &Launch) -> anyhow::Result<Freight> {
-    let ships = !settings.no_ship && settings.hosts.iter().any(|placed| !placed.local);
+    let ships = !launch.no_ship && settings.hosts.iter().any(|placed| !placed.local);
     let program = launch.program.as_deref().filter(|_| ships).and_then(ship::locate);
     let program = program.filter(|program| !ship::is_system(program));
     Ok(Freight {
-        program: program.map(|program| Cargo::pack(&[program])).transpose()?,
-        extras: (!settings.ship.is_empty()).then(|| Cargo::pack(&settings.ship)).transpose()?,
+        program: program.map(|program| Shipment::pack(&[program])).transpose()?,
+        extras: (!launch.ship.is_empty()).then(|| Shipment::pack(&launch.ship)).transpose()?,
     })
 }
 
@@ -169,11 +169,11 @@ fn plan(
     };
     let program = match (&launch.program, &freight.program) {
         (None, _) => Program::Agent,
-        (Some(_), Some(Cargo { bundle, .. })) if !placed.local => {
+        (Some(_), Some(Shipment { bundle, .. })) if !placed.local => {
             Program::Shipped { key: bundle.key.clone(), name: bundle.files[0].name.clone() }
         }
         // A path was typed from the launcher's folder, wherever the ranks are to run.
-        (Some(name), _) if placed.local && workdir.is_some() && !settings.no_ship => {
+        (Some(name), _) if placed.local && workdir.is_some() && !launch.no_ship => {
             Program::Installed(ship::locate(name).map_or_else(|| name.clone(), OsString::from))
         }
         (Some(name), _) => Program::Installed(name.clone()),

@@ -12,6 +12,7 @@ use super::output::{self, Output};
 use super::{Event, Events, input};
 use crate::frames::Sender;
 use crate::job::Settings;
+use crate::notes::Notes;
 use crate::protocol::{Down, Stream, Up};
 use crate::supervisor::{Action, Policy, Supervisor, Verdict};
 use crate::trace::Trace;
@@ -47,6 +48,7 @@ pub struct Session<'a> {
     started: bool,
     /// Set by a signal: when to stop waiting for the hosts.
     leave_at: Option<Instant>,
+    suspended: Duration,
 }
 
 impl<'a> Session<'a> {
@@ -63,12 +65,12 @@ impl<'a> Session<'a> {
             placed.ranks.iter().for_each(|&rank| host_of[rank] = index);
         }
         let names = host_of.iter().map(|&host| settings.hosts[host].host.name.clone()).collect();
-        let Settings { keep_going, start_timeout, stall_timeout, .. } = *settings;
+        let Settings { keep_going, join_timeout, stall_timeout, .. } = *settings;
         let mut output_ended = vec![false; settings.size];
         output_ended[0] = lends_stdout;
         Self {
             settings,
-            supervisor: Supervisor::new(names, Policy { keep_going, start_timeout, stall_timeout }),
+            supervisor: Supervisor::new(names, Policy { keep_going, join_timeout, stall_timeout }),
             trace,
             hosts: settings.hosts.iter().map(|_| HostState::Connecting).collect(),
             host_of,
@@ -80,6 +82,7 @@ impl<'a> Session<'a> {
             events,
             started: false,
             leave_at: None,
+            suspended: Duration::ZERO,
         }
     }
 
@@ -97,11 +100,16 @@ impl<'a> Session<'a> {
                 self.handle(event).await;
             }
             self.start_when_ready();
-            for action in self.supervisor.advance(Instant::now()) {
+            for action in self.supervisor.advance(self.now()) {
                 self.perform(action);
             }
         }
         self.finish(queue).await
+    }
+
+    /// The supervisor's time, which stands still while the job is suspended.
+    fn now(&self) -> Instant {
+        Instant::now() - self.suspended
     }
 
     fn is_over(&self) -> bool {
@@ -113,7 +121,7 @@ impl<'a> Session<'a> {
     async fn handle(&mut self, event: Event) {
         match event {
             Event::Host(host, news) => self.hear(host, news),
-            Event::Signal(Signal::USR1) => self.supervisor.request_report(Instant::now()),
+            Event::Signal(Signal::USR1) => self.supervisor.request_report(self.now()),
             Event::Signal(Signal::TSTP) => self.suspend().await,
             Event::Signal(signal) => {
                 if self.leave_at.is_some() {
@@ -129,7 +137,7 @@ impl<'a> Session<'a> {
     }
 
     fn hear(&mut self, host: usize, news: News) {
-        let now = Instant::now();
+        let now = self.now();
         let placed = &self.settings.hosts[host];
         let owns = |rank| self.host_of.get(rank) == Some(&host);
         match news {
@@ -176,18 +184,14 @@ impl<'a> Session<'a> {
         if self.started || self.supervisor.verdict().is_some() || connecting() {
             return;
         }
-        // Hosts with the same fault share a line.
-        let mut faults: Vec<(Vec<&str>, &str)> = Vec::new();
+        let mut faults = Notes::default();
         for (state, placed) in self.hosts.iter().zip(&self.settings.hosts) {
-            let HostState::Refused(why) = state else { continue };
-            match faults.iter_mut().find(|(_, known)| known == why) {
-                Some((names, _)) => names.push(&placed.host.name),
-                None => faults.push((vec![&placed.host.name], why)),
+            if let HostState::Refused(why) = state {
+                faults.add(&placed.host.name, Some(why.clone()));
             }
         }
         if !faults.is_empty() {
-            let lines = faults.iter().map(|(names, why)| format!("{}: {why}", names.join(", ")));
-            let message = lines.collect::<Vec<_>>().join("\nrankwire: ");
+            let message = faults.lines().collect::<Vec<_>>().join("\nrankwire: ");
             return self.supervisor.fail(Verdict::failure(1, message));
         }
         self.started = true;
@@ -216,10 +220,12 @@ impl<'a> Session<'a> {
 
     /// Ctrl-Z stops the whole job, and `fg` or `bg` continues it.
     async fn suspend(&mut self) {
+        let since = Instant::now();
         self.broadcast(|| Down::Pause(true));
         // Other tasks write the frames, and need a turn before this process stops.
         tokio::time::sleep(TICK).await;
         let _ = rustix::process::kill_process(rustix::process::getpid(), Signal::STOP);
+        self.suspended += since.elapsed();
         self.broadcast(|| Down::Pause(false));
     }
 

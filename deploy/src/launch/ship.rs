@@ -18,16 +18,16 @@ use crate::protocol::{Bundle, CHUNK, Down, Member, Up, WINDOW};
 const MAX_FILES: usize = 50_000;
 
 /// A bundle, and where its files are on this machine.
-pub struct Cargo {
+pub struct Shipment {
     pub bundle: Bundle,
     sources: Vec<PathBuf>,
 }
 
-impl Cargo {
+impl Shipment {
     /// Lists and hashes files and folders. Each goes under its last name.
     pub fn pack(paths: &[PathBuf]) -> anyhow::Result<Self> {
         let bundle = Bundle { key: String::new(), files: Vec::new() };
-        let mut cargo = Self { bundle, sources: Vec::new() };
+        let mut shipment = Self { bundle, sources: Vec::new() };
         let mut names = HashSet::new();
         for path in paths {
             let blame = || format!("cannot ship {}", path.display());
@@ -38,14 +38,14 @@ impl Cargo {
                 }
             };
             ensure!(names.insert(name.clone()), "two shipped paths are named {}", name.display());
-            cargo.add(path, Path::new(&name))?;
+            shipment.add(path, Path::new(&name))?;
         }
-        let mut digest = Digest::new(&cargo.bundle.files);
-        for chunk in cargo.chunks() {
+        let mut digest = Digest::new(&shipment.bundle.files);
+        for chunk in shipment.chunks() {
             digest.write_all(&chunk?)?;
         }
-        cargo.bundle.key = digest.key();
-        Ok(cargo)
+        shipment.bundle.key = digest.key();
+        Ok(shipment)
     }
 
     /// A loop of symbolic links ends in the kernel's error for too many of them.

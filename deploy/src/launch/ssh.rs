@@ -9,9 +9,9 @@ pub const REMOTE: &str = r#"exec sh -c 'read -r s && eval "$(printf %b "$s")"'"#
 
 /// The launcher's own options. ssh keeps the first value that it is given for an option, so these
 /// come after the user's.
-pub fn defaults(start_timeout: Duration) -> Vec<String> {
+pub fn defaults(join_timeout: Duration) -> Vec<String> {
     // A host that is down is worth naming sooner than a slow login is worth giving up.
-    let connect = (start_timeout.as_secs() / 4).clamp(5, 86_400);
+    let connect = (join_timeout.as_secs() / 4).clamp(5, 86_400);
     let options = [
         // Nobody could answer a prompt from eight logins at once.
         "BatchMode=yes",
@@ -32,6 +32,11 @@ pub fn login_words(ssh: &Ssh, host: &Host) -> Vec<String> {
     words.extend(ssh.options.iter().cloned());
     words.push(host.name.clone());
     words
+}
+
+/// [`login_words`] as the user would type them.
+pub fn login_line(ssh: &Ssh, host: &Host) -> String {
+    shlex::try_join(login_words(ssh, host).iter().map(String::as_str)).unwrap_or_default()
 }
 
 /// The bootstrap script as the one line that [`REMOTE`] reads.
@@ -55,8 +60,7 @@ pub fn was_throttled(stderr: &str) -> bool {
 }
 
 /// Says what went wrong and what to do, from what ssh and the host wrote.
-pub fn explain(stage: Stage, login: &[String], stderr: &str) -> String {
-    let login = shlex::try_join(login.iter().map(String::as_str)).unwrap_or_default();
+pub fn explain(stage: Stage, login: &str, stderr: &str) -> String {
     let has = |signs: &[&str]| signs.iter().any(|sign| stderr.contains(sign));
     let remedy = match stage {
         Stage::Login if has(&["IDENTIFICATION HAS CHANGED"]) => {

@@ -12,6 +12,7 @@ mod tests;
 use std::time::{Duration, Instant};
 
 use complaints::Complaints;
+pub use rank::describe;
 use rank::{Rank, signal_name};
 use rankwire_runtime::control::{Notice, Order, VERSION};
 use rankwire_runtime::stall::list_ranks;
@@ -53,7 +54,7 @@ impl Verdict {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Policy {
     pub keep_going: bool,
-    pub start_timeout: Option<Duration>,
+    pub join_timeout: Option<Duration>,
     pub stall_timeout: Option<Duration>,
 }
 
@@ -104,6 +105,8 @@ impl Supervisor {
             Notice::Hello { version: VERSION, card } => {
                 self.ranks[rank].finished = false;
                 self.ranks[rank].joined = true;
+                // An earlier program of the same rank may have ended in a wait.
+                self.stalls.moving(rank);
                 match self.abandoned.clone() {
                     Some(reason) => self.order(Some(rank), Order::Abandon { reason }),
                     None => self.roster.add(now, rank, card),
@@ -139,8 +142,7 @@ impl Supervisor {
             Notice::Waits(waits) => self.stalls.waits(now, rank, waits),
             Notice::Moving => self.stalls.moving(rank),
             Notice::Finished => self.ranks[rank].finished = true,
-            Notice::Spans(_) => {}
-            _ => {}
+            Notice::Spans(_) | Notice::Unknown => {}
         }
     }
 
@@ -152,7 +154,7 @@ impl Supervisor {
         let was_running = state.is_running();
         state.exit = Some(exit);
         if !state.finished {
-            let cause = rank::describe(exit);
+            let cause = describe(exit);
             self.announce(Order::Gone { rank, cause, exited: true });
         }
         if !was_running {
@@ -216,7 +218,7 @@ impl Supervisor {
     }
 
     fn form(&mut self, now: Instant) {
-        match self.roster.settle(now, &self.ranks, self.policy.start_timeout) {
+        match self.roster.settle(now, &self.ranks, self.policy.join_timeout) {
             Some(Ok(roster)) => self.order(None, roster),
             Some(Err(reason)) => {
                 self.order(None, Order::Abandon { reason: reason.clone() });
@@ -261,7 +263,7 @@ impl Supervisor {
     }
 
     fn watch_stalls(&mut self, now: Instant) {
-        match self.stalls.check(now, &self.ranks) {
+        match self.stalls.check(now, &self.ranks, &self.roster) {
             Some(stall::Finding::Warning(text)) => self.actions.push(Action::Say(text)),
             Some(stall::Finding::Fatal(text)) => self.fail(Verdict::failure(1, text)),
             None => {}

@@ -26,6 +26,11 @@ impl Roster {
         self.formed
     }
 
+    /// Whether `rank` has handed in its card, and waits for the others to.
+    pub fn holds(&self, rank: usize) -> bool {
+        self.cards[rank].is_some()
+    }
+
     pub fn add(&mut self, now: Instant, rank: usize, card: Value) {
         self.cards[rank] = Some(card);
         self.since.get_or_insert(now);
@@ -50,7 +55,7 @@ impl Roster {
             };
             Err(format!(
                 "the job cannot start: {who} did not join within {seconds} s of the first. \
-                 --start-timeout allows longer"
+                 --join-timeout allows longer"
             ))
         } else {
             self.formed = true;

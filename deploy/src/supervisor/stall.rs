@@ -1,5 +1,6 @@
 //! Notices when no rank is moving, and reports who waits for whom.
 
+use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::time::{Duration, Instant};
 
@@ -7,6 +8,7 @@ use rankwire_runtime::control::Waits;
 use rankwire_runtime::stall::{self, list_ranks};
 
 use super::rank::Rank;
+use super::roster::Roster;
 
 /// For how long every rank must have been stalled before the launcher says so.
 const WARN_AFTER: Duration = Duration::from_secs(5);
@@ -49,13 +51,18 @@ impl Stalls {
         self.request = Some((now, vec![None; self.said.len()]));
     }
 
-    pub fn check(&mut self, now: Instant, ranks: &[Rank]) -> Option<Finding> {
+    pub fn check(&mut self, now: Instant, ranks: &[Rank], roster: &Roster) -> Option<Finding> {
         let active = || (0..ranks.len()).filter(|&r| ranks[r].is_running() && !ranks[r].finished);
         let answered = |(asked, answers): &mut (Instant, Vec<Option<Waits>>)| {
             now >= *asked + ANSWER || active().all(|r| answers[r].is_some() || !ranks[r].joined)
         };
         if let Some((_, answers)) = self.request.take_if(answered) {
-            return Some(Finding::Warning(report("what the ranks are doing", &answers, ranks)));
+            return Some(Finding::Warning(report(
+                "what the ranks are doing",
+                &answers,
+                ranks,
+                roster,
+            )));
         }
 
         let stalled = |rank: usize| {
@@ -76,29 +83,35 @@ impl Stalls {
         }
         let title = format!("every rank has waited {} s with nothing moving", shortest.as_secs());
         Some(match fatal {
-            true => {
-                Finding::Fatal(report(&format!("ended by --stall-timeout: {title}"), &waits, ranks))
-            }
-            false => Finding::Warning(report(&title, &waits, ranks)),
+            true => Finding::Fatal(report(
+                &format!("ended by --stall-timeout: {title}"),
+                &waits,
+                ranks,
+                roster,
+            )),
+            false => Finding::Warning(report(&title, &waits, ranks, roster)),
         })
     }
 }
 
-fn report(title: &str, waits: &[Option<Waits>], ranks: &[Rank]) -> String {
+fn report(title: &str, waits: &[Option<Waits>], ranks: &[Rank], roster: &Roster) -> String {
     // The launcher knows better than the runtime why a rank has said nothing.
     let known = stall::report(waits);
     let known = known.lines().filter(|line| !line.ends_with(": did not answer"));
     let mut text = known.fold(format!("{title}:"), |text, line| text + "\n" + line);
-    let mut list = |what: &str, is: fn(&Rank) -> bool| {
-        let those = (0..ranks.len()).filter(|&rank| waits[rank].is_none() && is(&ranks[rank]));
-        let those: Vec<usize> = those.collect();
-        if !those.is_empty() {
-            let _ = write!(text, "\n  {}: {what}", list_ranks(those));
-        }
-    };
-    list("not joined yet", |rank| rank.is_running() && !rank.joined);
-    list("did not answer; stopped or out of reach", |r| r.is_running() && r.joined && !r.finished);
-    list("finished", |rank| rank.is_running() && rank.finished);
-    list("gone", |rank| !rank.is_running());
+    let mut silent = BTreeMap::<&str, Vec<usize>>::new();
+    for (index, rank) in ranks.iter().enumerate().filter(|(index, _)| waits[*index].is_none()) {
+        let why = match rank {
+            _ if !rank.is_running() => "gone",
+            _ if roster.holds(index) => "waiting for the others to join",
+            Rank { joined: false, .. } => "not joined yet",
+            Rank { finished: true, .. } => "finished",
+            _ => "did not answer; stopped or out of reach",
+        };
+        silent.entry(why).or_default().push(index);
+    }
+    for (why, those) in silent {
+        let _ = write!(text, "\n  {}: {why}", list_ranks(those));
+    }
     text
 }

@@ -10,7 +10,7 @@ struct Job {
 }
 
 const KILLED: Exit = Exit::Signal(9);
-const KEEP_GOING: Policy = Policy { keep_going: true, start_timeout: None, stall_timeout: None };
+const KEEP_GOING: Policy = Policy { keep_going: true, join_timeout: None, stall_timeout: None };
 
 impl Job {
     fn new(size: usize, policy: Policy) -> Self {
@@ -120,8 +120,8 @@ fn a_rank_that_leaves_without_joining_abandons_the_job() {
 
 #[test]
 fn the_start_deadline_runs_from_the_first_hello_and_lists_the_missing() {
-    let start_timeout = Some(Duration::from_secs(3));
-    let mut job = Job::new(4, Policy { start_timeout, ..Policy::default() });
+    let join_timeout = Some(Duration::from_secs(3));
+    let mut job = Job::new(4, Policy { join_timeout, ..Policy::default() });
     job.pass(60_000);
     job.hello(1);
     job.pass(2999);
@@ -295,4 +295,26 @@ fn a_requested_report_does_not_wait_long_for_a_frozen_rank() {
     let report = job.said()[0];
     assert!(report.contains("call0") && !report.contains("call1"), "{report}");
     assert!(report.contains("rank 1") && report.contains("answer"), "{report}");
+}
+
+#[test]
+fn a_report_before_the_job_forms_tells_the_waiting_from_the_missing() {
+    let mut job = Job::new(3, Policy::default());
+    (0..2).for_each(|rank| job.hello(rank));
+    job.supervisor.request_report(job.now);
+    job.pass(1000);
+    let report = "what the ranks are doing:\n  rank 2: not joined yet\n  \
+                  ranks 0-1: waiting for the others to join";
+    assert_eq!(job.said(), [report]);
+}
+
+#[test]
+fn the_waits_of_a_scripts_earlier_program_are_no_stall_of_the_next() {
+    let stall_timeout = Some(Duration::from_secs(2));
+    let mut job = Job::formed(2, Policy { stall_timeout, ..Policy::default() });
+    (0..2).for_each(|rank| job.waits(rank, Some(1000)));
+    (0..2).for_each(|rank| job.says(rank, Notice::Finished));
+    (0..2).for_each(|rank| job.hello(rank));
+    job.pass(60_000);
+    assert_eq!((job.supervisor.verdict(), job.said()), (None, vec![]));
 }

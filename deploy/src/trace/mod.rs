@@ -15,9 +15,10 @@ use rankwire_runtime::stall::list_ranks;
 use rankwire_runtime::trace::otlp::{self, Endpoint, Exporter};
 use rankwire_runtime::trace::record::{self, Batch, Origin, Root, Span, Unfinished, Value};
 
-use crate::job::{Settings, Tracing};
-use crate::launch::Clock;
+use crate::frames::Clock;
+use crate::job::{Settings, Tracing, host_name};
 use crate::protocol::Exit;
+use crate::supervisor::describe;
 use crate::{Usage, complain};
 
 /// A job's trace while the job runs. Only [`Self::finish`] waits for anything.
@@ -84,6 +85,7 @@ impl Trace {
             program.and_then(|program| Path::new(program).file_name()).unwrap_or_default();
         let attributes = [
             ("program".into(), Value::Text(program.to_string_lossy().into_owned())),
+            ("rankwire_version".into(), Value::Text(env!("CARGO_PKG_VERSION").into())),
             ("size".into(), Value::Int(settings.size as i64)),
         ];
         let job = Span {
@@ -129,11 +131,7 @@ impl Trace {
 
     /// Ends the spans that a rank was still in.
     pub fn exited(&mut self, rank: usize, exit: Exit) {
-        let error = match exit {
-            Exit::Status(0) => None,
-            Exit::Status(status) => Some(format!("the rank exited with status {status}")),
-            Exit::Signal(signal) => Some(format!("the rank was killed by signal {signal}")),
-        };
+        let error = (exit != Exit::Status(0)).then(|| format!("the rank {}", describe(exit)));
         self.close(rank, error.as_deref());
     }
 
@@ -166,8 +164,7 @@ impl Trace {
         let straggler = straggler.filter(|&(rank, _)| rank < self.ranks.len());
         job.attributes
             .extend(straggler.map(|(rank, _)| ("straggler".into(), Value::Int(rank as i64))));
-        let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
-        self.export(&Origin { rank: None, host }, vec![job]);
+        self.export(&Origin { rank: None, host: host_name() }, vec![job]);
 
         let undelivered = self.exporter.and_then(Exporter::finish);
         let unwritten = self.file.and_then(|file| file.finish().err()).map(|e| format!("{e:#}"));

@@ -86,6 +86,13 @@ fn heat_crosses_the_edges_of_tiles() {
 }
 
 #[test]
+fn the_conjugate_gradient_finds_the_known_surface() {
+    for ended in on_both_links("-n 3", "conjugate_gradient", &[]) {
+        assert_eq!(ended.out, "3 ranks solved for 9216 cells\n");
+    }
+}
+
+#[test]
 fn the_sample_sort_sorts() {
     for ended in on_both_links("-n 5", "sample_sort", &[]) {
         assert_eq!(ended.sorted_lines().len(), 5);

@@ -75,7 +75,7 @@ fn a_rank_that_never_joins_is_named() {
         scene.shell(flags, &script).args(&program).finish().expect(1).says("rankwire: ")
     };
     with("-n 3", "exit").says("rank 1 (").says("before all had joined");
-    with("-n 2 --start-timeout 0.3", "sleep 300").says("rank 1 (").says("did not join within");
+    with("-n 2 --join-timeout 0.3", "sleep 300").says("rank 1 (").says("did not join within");
 }
 
 #[test]

@@ -51,8 +51,33 @@ fn bad_usage_is_named_and_gives_status_2() {
         ("--hosts a:4000000000", "65536 at most"),
         ("-n 0", "--ranks"),
         ("-x NOT_SET_HERE", "NOT_SET_HERE is not set"),
+        ("-n 3 -x RANKWIRE_BUDGET=lots", "RANKWIRE_BUDGET is \"lots\""),
+        ("-n 3 -x RANKWIRE_JOIN_TIMEOUT=soon", "RANKWIRE_JOIN_TIMEOUT is \"soon\""),
         ("--peer-timeout soon", "not a number of seconds"),
     ] {
         scene.rankwire(&format!("run --dry-run {flags} true")).finish().expect(2).says(error);
     }
+}
+
+#[test]
+fn no_trace_replaces_a_file_of_the_job_wherever_it_was_asked_for() {
+    let scene = Scene::new();
+    scene.write("c.toml", "hosts = ['localhost']\n[tracing]\nfile = 'kept'");
+    scene.write("kept", "localhost\n");
+    for words in [
+        "sort --config c.toml kept",
+        "run --config c.toml ./kept",
+        "run --config c.toml --ship kept true",
+        "run --hostfile kept --trace kept true",
+    ] {
+        scene.rankwire(words).finish().expect(2).says("the trace would replace");
+    }
+    assert_eq!(scene.read("kept"), "localhost\n");
+}
+
+#[test]
+fn the_tasks_of_an_srun_do_not_each_launch_a_job_unless_asked_to() {
+    let run = |flags| Scene::new().shell(flags, "true").env("SLURM_STEP_NUM_TASKS", "8").finish();
+    run("").expect(2).says("leave out `rankwire run`");
+    run("-n 2").expect(0);
 }

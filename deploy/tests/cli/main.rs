@@ -7,6 +7,7 @@ mod failure;
 mod hosts;
 mod lab;
 mod launch;
+mod manual;
 mod numeric;
 mod remote;
 mod resources;

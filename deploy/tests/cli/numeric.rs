@@ -70,7 +70,7 @@ fn a_failed_stencil_says_why_once_and_keeps_the_old_output() {
     fail("ones --steps 50 -o out", "at step 40");
     fail("bad -o out", "bad: line 2, column 1");
     fail("missing -o out", "missing: No such file");
-    fail("ones -o /dev/full", "cannot write /dev/full");
+    fail("ones -o /dev/full", "/dev/full: No space left");
     assert_eq!(scene.read("out"), "old");
     scene.rankwire("stencil -n 3 ones --steps 50 --wrap -o out").finish().expect(0);
     assert_eq!(scene.read("out"), format!("{}\n", 3_i64.wrapping_pow(50)).repeat(4));

@@ -117,7 +117,7 @@ fn a_login_that_hangs_is_given_up_and_a_throttled_one_is_tried_again() {
     let scene = hosts();
     scene.write("a.login", "exec sleep 300");
     let flags = installed(&scene, "['a']");
-    let ended = scene.shell(&format!("{flags} --start-timeout 0.2"), "true").finish();
+    let ended = scene.shell(&format!("{flags} --join-timeout 0.2"), "true").finish();
     ended.expect(1).says("a: no answer within 0.2 s");
     scene.write("a.login", "rm a.login; echo 'kex_exchange_identification: closed' >&2; exit 255");
     scene.shell(flags, "true").finish().expect(0);
@@ -136,7 +136,7 @@ fn a_host_that_hears_nothing_ends_its_ranks() {
     let scene = hosts();
     let job = scene
         .shell(
-            &format!("{} --peer-timeout 2 --start-timeout 0", installed(&scene, "['a']")),
+            &format!("{} --peer-timeout 2 --join-timeout 0", installed(&scene, "['a']")),
             STUBBORN,
         )
         .start();
@@ -191,4 +191,35 @@ fn a_half_set_environment_is_not_a_job_of_one() {
     let scene = Scene::new();
     let ended = scene.rankwire("sort --generate 3").env("RANKWIRE_SIZE", "2").finish();
     assert_eq!(ended.expect(1).says("RANKWIRE_RANK is not set").out, "");
+}
+
+#[test]
+fn a_file_that_a_host_lacks_is_named_with_its_host_and_folder() {
+    let scene = hosts();
+    scene.write("a/p0", "1\n");
+    let flags = format!("{} --workdir ~", installed(&scene, "['a', 'b']"));
+    for command in ["sort", "stencil"] {
+        let ended = scene.rankwire(&format!("{command} {flags} p{{rank}}")).finish().expect(1);
+        ended.says("rankwire: rank 1 (b) failed").says("/b/p1: No such file");
+    }
+}
+
+#[test]
+fn a_bad_variable_from_the_hosts_logins_is_reported_once() {
+    let scene = hosts();
+    for login in ["a.login", "b.login"] {
+        scene.write(login, r#"set -- -- "$2" "export RANKWIRE_BUDGET=lots; $3""#);
+    }
+    let flags = installed(&scene, "['a:2', 'b:2']");
+    let sort = |more| scene.rankwire(&format!("sort {flags} {more} --generate 3")).finish();
+    sort("").expect(1).says("RANKWIRE_BUDGET").says("rankwire: a, b: ");
+    sort("-x RANKWIRE_BUDGET=1M").expect(0);
+}
+
+#[test]
+fn a_workload_leaves_standard_input_alone_unless_it_is_to_read_it() {
+    let scene = hosts();
+    let flags = installed(&scene, "['a']");
+    let script = format!(r#"echo next | {{ "$0" matrix both {flags} --generate 1x1 >&2; cat; }}"#);
+    assert_eq!(scene.bash(&script).finish().expect(0).out, "next\n");
 }

@@ -166,7 +166,7 @@ fn a_trace_never_replaces_an_input_or_the_output() {
         "matrix both in --trace in",
         "stencil in --trace in",
     ] {
-        scene.rankwire(words).finish().expect(2).says("--trace would replace");
+        scene.rankwire(words).finish().expect(2).says("the trace would replace");
     }
     scene.rankwire("stencil in -o -").finish().expect(2).says("/dev/stdout");
     assert_eq!((scene.read("in"), scene.path("-").exists()), ("2\n1\n".into(), false));

@@ -6,7 +6,7 @@ mod secrets;
 
 use std::io::{self, Read, Write};
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, ensure};
@@ -15,25 +15,33 @@ use rankwire::{BoxError, Buffer, Comm};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::job::Flags;
+use crate::job::{self, BRIEF, Flags};
 use crate::launch::{self, Launch, duplicate};
 
-/// The variable that carries a [`Briefing`].
-const BRIEF: &str = "RANKWIRE_BRIEF";
 /// Linux allows a variable 128 KiB.
 const MAX_BRIEF: usize = 127 << 10;
 
 type Commit = Box<dyn FnOnce() -> anyhow::Result<()>>;
 
 /// What a command may know of its job before the ranks start.
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Site {
     /// Whether every rank can open the user's paths.
     pub shares_files: bool,
 }
 
+impl Site {
+    /// A path for this rank to open. Where its folder may not be the user's, errors must show it.
+    pub fn locate(self, path: &Path) -> PathBuf {
+        let absolute = (!self.shares_files).then(|| std::path::absolute(path).ok());
+        absolute.flatten().unwrap_or_else(|| path.to_owned())
+    }
+}
+
 /// What a command has made ready, in the place where the user's paths are.
 pub struct Setup<B> {
     brief: B,
+    /// `None` stands for the standard stream, in both.
     input: Option<Box<dyn Read + Send>>,
     output: Option<Box<dyn Write + Send>>,
     needs_workdir: bool,
@@ -41,17 +49,23 @@ pub struct Setup<B> {
 }
 
 impl<B> Setup<B> {
-    /// `brief` reaches every rank.
+    /// `brief` reaches every rank. Standard input is left alone, for whatever runs next.
     pub fn new(brief: B) -> Self {
-        Self { brief, input: None, output: None, needs_workdir: false, commit: None }
+        let input = Some(Box::new(io::empty()) as _);
+        Self { brief, input, output: None, needs_workdir: false, commit: None }
     }
 
-    /// Gives rank 0 this to read, instead of standard input.
+    /// Gives rank 0 standard input to read.
+    pub fn standard_input(self) -> Self {
+        Self { input: None, ..self }
+    }
+
+    /// Gives rank 0 this to read.
     pub fn input(self, input: impl Read + Send + 'static) -> Self {
         Self { input: Some(Box::new(input)), ..self }
     }
 
-    /// Sends what rank 0 writes here, instead of to standard output.
+    /// Sends what rank 0 writes here, instead of to standard output. It must not buffer.
     pub fn output(self, output: impl Write + Send + 'static) -> Self {
         Self { output: Some(Box::new(output)), ..self }
     }
@@ -61,8 +75,7 @@ impl<B> Setup<B> {
         Self { needs_workdir: self.needs_workdir || path.as_ref().is_relative(), ..self }
     }
 
-    /// Runs once the job has succeeded and the output is flushed and dropped. Otherwise it is
-    /// only dropped.
+    /// Runs once the job has succeeded and the output is written. Otherwise it is only dropped.
     pub fn commit(self, commit: impl FnOnce() -> anyhow::Result<()> + 'static) -> Self {
         Self { commit: Some(Box::new(commit)), ..self }
     }
@@ -71,6 +84,7 @@ impl<B> Setup<B> {
 /// What one rank of a command is given. Ranks other than 0 read nothing and write to nowhere.
 pub struct Rank<B> {
     pub brief: B,
+    pub site: Site,
     pub input: Box<dyn Read + Send>,
     /// Unbuffered.
     pub output: Box<dyn Write + Send>,
@@ -81,13 +95,16 @@ pub struct Rank<B> {
 #[derive(Serialize, Deserialize)]
 struct Briefing<B> {
     brief: B,
+    site: Site,
     /// The width of the user's terminal, if standard error is one.
     columns: Option<u16>,
 }
 
-/// Runs `prepare` once, where the user's paths are, and then `body` on every rank.
-pub fn run<B: Serialize + DeserializeOwned>(
+/// Runs `prepare` once, where the user's paths are, and then `body` on every rank. `files` are
+/// those that the user named.
+pub fn run<'a, B: Serialize + DeserializeOwned>(
     job: &Flags,
+    files: impl IntoIterator<Item = &'a PathBuf>,
     prepare: impl FnOnce(&Site) -> anyhow::Result<Setup<B>>,
     body: impl AsyncFnOnce(Comm, Rank<B>) -> Result<(), BoxError>,
 ) -> anyhow::Result<ExitCode> {
@@ -97,35 +114,37 @@ pub fn run<B: Serialize + DeserializeOwned>(
             let rank = Rank::new(&world, briefing, None, None)?;
             body(world, rank).await
         }))
-    } else if is_rank() && !job.dry_run {
+    } else if job::is_rank() && !job.dry_run {
         run_without_launcher(job, prepare, body)
     } else {
-        run_launcher(job, prepare)
+        run_launcher(job, files, prepare)
     }
 }
 
-fn run_launcher<B: Serialize>(
+fn run_launcher<'a, B: Serialize>(
     job: &Flags,
+    files: impl IntoIterator<Item = &'a PathBuf>,
     prepare: impl FnOnce(&Site) -> anyhow::Result<Setup<B>>,
 ) -> anyhow::Result<ExitCode> {
     let mut settings = job.settings()?;
+    settings.keep_trace_off(files)?;
     if job.dry_run {
-        return super::print(&settings.describe());
+        return super::dry_run::print(&settings);
     }
     // A result that lacks one rank's share must never be committed.
     settings.keep_going = false;
-    let shares_files = settings.shares_files();
-    if shares_files {
+    let site = Site { shares_files: settings.shares_files() };
+    if site.shares_files {
         // The ranks open the launcher's paths, so they must start from the same place.
         settings.workdir = None;
     }
-    let Setup { brief, input, output, needs_workdir, commit } = prepare(&Site { shares_files })?;
-    let briefing = serde_json::to_string(&Briefing { brief, columns: progress::columns() })?;
+    let Setup { brief, input, output, needs_workdir, commit } = prepare(&site)?;
+    let briefing = serde_json::to_string(&Briefing { brief, site, columns: progress::columns() })?;
     ensure!(briefing.len() <= MAX_BRIEF, "there are too many files for one job");
     settings.env.insert(BRIEF.into(), briefing.into());
     let args = secrets::hide(job, std::env::args_os().skip(1).collect());
     let status =
-        launch::run(&settings, Launch { program: None, args, needs_workdir, input, output })?;
+        launch::run(&settings, Launch { args, needs_workdir, input, output, ..Launch::default() })?;
     commit.filter(|_| status == 0).map_or(Ok(()), |commit| commit())?;
     Ok(status.into())
 }
@@ -136,7 +155,8 @@ fn run_without_launcher<B: Serialize + DeserializeOwned>(
     body: impl AsyncFnOnce(Comm, Rank<B>) -> Result<(), BoxError>,
 ) -> anyhow::Result<ExitCode> {
     // The runtime takes its settings from variables, which a process cannot safely set for itself.
-    let (env, shares_files) = job.for_rank()?;
+    let (mut env, tracing, shares_files) = job.for_rank()?;
+    env.extend(crate::trace::without_launcher(&tracing)?);
     if env.iter().any(|(name, value)| std::env::var_os(name).as_ref() != Some(value)) {
         let mut again = Command::new(std::env::current_exe()?);
         return Err(again.args(std::env::args_os().skip(1)).envs(env).exec().into());
@@ -146,74 +166,36 @@ fn run_without_launcher<B: Serialize + DeserializeOwned>(
         let setup = (world.rank() == 0).then(|| prepare(&site)).transpose();
         let (mut briefing, mut input, mut output, mut commit) = (None, None, None, None);
         if let Some(setup) = setup.map_err(|error| format!("{error:#}"))? {
-            let mine = Briefing { brief: setup.brief, columns: progress::columns() };
+            let mine = Briefing { brief: setup.brief, site, columns: progress::columns() };
             briefing = Some(Buffer::from(serde_json::to_vec(&mine)?));
             (input, output, commit) = (setup.input, setup.output, setup.commit);
         }
         let briefing = serde_json::from_slice(&world.bcast(0, briefing).await?)?;
         let mut everyone = world.dup().await?;
-        let mut rank = Rank::new(&world, briefing, input, output)?;
-        let output = Shared::new(rank.output);
-        rank.output = Box::new(output.clone());
+        let rank = Rank::new(&world, briefing, input, output)?;
         body(world, rank).await?;
-        output.close()?;
         everyone.barrier().await?;
         Ok(commit.map_or(Ok(()), |commit| commit()).map_err(|error| format!("{error:#}"))?)
     }))
 }
 
-/// Whether something else has started this process as a rank. A half-set environment counts, so
-/// that joining reports it. The script of a Slurm batch job has a rank's number but is in no step.
-fn is_rank() -> bool {
-    let tasks = std::env::var("SLURM_STEP_NUM_TASKS").is_ok_and(|tasks| tasks != "1");
-    let names = ["RANKWIRE_RANK", "RANKWIRE_SIZE", "RANKWIRE_RENDEZVOUS"];
-    tasks || names.iter().any(|name| std::env::var_os(name).is_some())
-}
-
 impl<B> Rank<B> {
     fn new(
         world: &Comm,
-        Briefing { brief, columns }: Briefing<B>,
+        Briefing { brief, site, columns }: Briefing<B>,
         input: Option<Box<dyn Read + Send>>,
         output: Option<Box<dyn Write + Send>>,
     ) -> io::Result<Self> {
         if world.rank() != 0 {
             let (input, output) = (Box::new(io::empty()), Box::new(io::sink()));
-            return Ok(Self { brief, input, output, progress: ProgressDrawTarget::hidden() });
+            return Ok(Self { brief, site, input, output, progress: ProgressDrawTarget::hidden() });
         }
         Ok(Self {
             brief,
+            site,
             input: input.unwrap_or(Box::new(duplicate(io::stdin())?)),
             output: output.unwrap_or(Box::new(duplicate(io::stdout())?)),
             progress: progress::target(columns),
         })
-    }
-}
-
-/// An output that a body is given, and that must still be flushed after the body has dropped it.
-#[derive(Clone)]
-struct Shared(std::sync::Arc<std::sync::Mutex<Box<dyn Write + Send>>>);
-
-impl Shared {
-    fn new(output: Box<dyn Write + Send>) -> Self {
-        Self(std::sync::Arc::new(output.into()))
-    }
-
-    fn close(mut self) -> io::Result<()> {
-        self.flush()
-    }
-
-    fn lock(&self) -> std::sync::MutexGuard<'_, Box<dyn Write + Send>> {
-        self.0.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
-    }
-}
-
-impl Write for Shared {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.lock().write(bytes)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        self.lock().flush()
     }
 }

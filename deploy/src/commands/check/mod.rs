@@ -12,12 +12,37 @@ use tokio::task::JoinSet;
 
 use crate::job::{Placed, Ports, Settings};
 use crate::launch::{self, Connector, Link};
+use crate::process;
 use crate::protocol::{Down, Plan, Target, Up};
 
+const EXAMPLES: &str = "\
+Examples:
+  rankwire check
+  rankwire check --hosts 'node[01-08]' --ports 47000-47100";
+
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES, mut_args = hide_idle)]
 pub struct Args {
     #[command(flatten)]
     job: crate::job::Flags,
+}
+
+/// A job's flags can be given unchanged, but those about running ranks do nothing here.
+fn hide_idle(flag: clap::Arg) -> clap::Arg {
+    let idle = [
+        "bind",
+        "keep_going",
+        "otlp",
+        "output_dir",
+        "shared_fs",
+        "stall_timeout",
+        "tag_output",
+        "trace",
+        "transport",
+        "wrapper",
+    ];
+    let is_idle = idle.contains(&flag.get_id().as_str());
+    flag.hide(is_idle)
 }
 
 /// What the hosts' tasks share.
@@ -32,14 +57,11 @@ struct Check {
 
 impl Args {
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        let mut settings = self.job.cluster()?;
+        let settings = self.job.cluster()?;
         if self.job.dry_run {
-            return super::print(&settings.describe());
+            return super::dry_run::print(&settings);
         }
         let count = settings.hosts.len();
-        if count == 1 && settings.network.is_empty() {
-            settings.network.push("lo".into());
-        }
         // The tokens only tell these hosts apart, from each other and from another check's.
         let first = crate::frames::clock_ns() as u64;
         let targets = (first..).take(count).map(|token| Target { token, addresses: Vec::new() });
@@ -49,7 +71,7 @@ impl Args {
             together: Barrier::new(count),
             settings,
         });
-        let mut outcomes = launch::block_on(async {
+        let mut outcomes = process::block_on(async {
             let tasks: JoinSet<_> = (0..count).map(|host| check.clone().examine(host)).collect();
             tasks.join_all().await
         })?;
@@ -57,7 +79,7 @@ impl Args {
         let outcomes: Vec<Outcome> = outcomes.into_iter().map(|(_, outcome)| outcome).collect();
         let findings = Findings::new(&check.settings, &outcomes);
         let printed = super::print(&findings.text)?;
-        Ok(if findings.faults == 0 { printed } else { ExitCode::FAILURE })
+        Ok(if findings.is_ready { printed } else { ExitCode::FAILURE })
     }
 }
 
@@ -74,7 +96,7 @@ impl Check {
         };
         if let Some(link) = &mut link {
             link.down.send(Down::Prepare(Box::new(self.plan(placed))));
-            outcome.workdir = link.answer().await.err();
+            outcome.unprepared = link.answer().await.err();
             let token = self.targets.borrow()[host].token;
             let ports = self.settings.ports.map(|Ports(first, last)| (first, last));
             link.down.send(Down::Survey { token, network: self.settings.network.clone(), ports });
@@ -116,9 +138,14 @@ impl Check {
         }
     }
 
-    /// A plan with no ranks, which tries the working directory that `rankwire run` would use.
+    /// A plan with no ranks, which tries the working directory and variables that `rankwire run` would use.
     fn plan(&self, placed: &Placed) -> Plan {
         let workdir = self.settings.workdir.clone().or_else(|| launch::working_directory().ok());
-        Plan { host: placed.host.name.clone(), workdir: workdir.map(Into::into), ..Plan::default() }
+        Plan {
+            host: placed.host.name.clone(),
+            env: self.settings.env.clone().into_iter().collect(),
+            workdir: workdir.map(Into::into),
+            ..Plan::default()
+        }
     }
 }

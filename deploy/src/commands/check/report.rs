@@ -2,8 +2,11 @@
 
 use std::fmt::Write;
 
+use crate::commands::columns::{Align, columns, row};
+use crate::frames::Clock;
 use crate::job::{Placed, Ports, Settings};
-use crate::launch::{Clock, Refusal, Stage};
+use crate::launch::{Refusal, Stage};
+use crate::notes::Notes;
 use crate::protocol::{Facts, Interface, Route};
 
 /// With a smaller receive buffer, a fast sender's bursts are dropped.
@@ -16,8 +19,8 @@ const GOOD_CLOCK_NS: i64 = 100_000_000;
 #[derive(Default)]
 pub struct Outcome {
     pub refusal: Option<Refusal>,
-    /// Why the working directory cannot be used.
-    pub workdir: Option<String>,
+    /// What is wrong with its working directory or variables. Some jobs may run all the same.
+    pub unprepared: Option<String>,
     /// Why the survey or the probes could not be made.
     pub fault: Option<String>,
     pub facts: Option<Facts>,
@@ -28,14 +31,14 @@ pub struct Outcome {
 
 pub struct Findings {
     pub text: String,
-    pub faults: usize,
+    pub is_ready: bool,
 }
 
 impl Findings {
     pub fn new(settings: &Settings, outcomes: &[Outcome]) -> Self {
         let names: Vec<&str> = settings.hosts.iter().map(|placed| &*placed.host.name).collect();
-        let mut hosts = vec![words(["host", "ssh", "binary", "address", "mtu", "buffer", "clock"])];
-        let mut pairs = vec![words([""].into_iter().chain(names.iter().copied()))];
+        let mut hosts = vec![row(["host", "ssh", "binary", "address", "mtu", "buffer", "clock"])];
+        let mut pairs = vec![row([""].into_iter().chain(names.iter().copied()))];
         let (mut faults, mut warnings) = (Notes::default(), Notes::default());
         for (host, (placed, outcome)) in settings.hosts.iter().zip(outcomes).enumerate() {
             let (name, interface) = (names[host], proven(host, outcomes));
@@ -44,14 +47,14 @@ impl Findings {
             faults.add(name, outcome.fault.clone());
             faults.add(name, interface.and_then(mtu_fault));
             faults.add(name, ports_fault(settings.ports, placed));
-            warnings.add(name, outcome.workdir.clone());
+            warnings.add(name, outcome.unprepared.clone());
             warnings.add(name, outcome.facts.as_ref().and_then(buffer_warning));
             warnings.add(name, outcome.clock.and_then(clock_warning));
 
-            let mut row = vec![name.to_owned()];
+            let mut cells = vec![name.to_owned()];
             let mut unreached = Vec::new();
             for (peer, other) in outcomes.iter().enumerate() {
-                row.push(match outcome.routes.get(peer).filter(|_| !other.routes.is_empty()) {
+                cells.push(match outcome.routes.get(peer).filter(|_| !other.routes.is_empty()) {
                     Some(Some(route)) => route.round_trip_us.to_string(),
                     Some(None) => {
                         unreached.push(names[peer]);
@@ -60,45 +63,25 @@ impl Findings {
                     None => "-".into(),
                 });
             }
-            pairs.push(row);
+            pairs.push(cells);
             faults.add(name, udp_fault(&unreached, settings.ports));
         }
 
-        let mut text = table(&hosts);
+        let mut text = columns(&hosts, Align::Left);
         if outcomes.iter().any(|outcome| !outcome.routes.is_empty()) {
             let _ = write!(
                 text,
                 "\nUDP round trips in microseconds, from row to column:\n{}",
-                table(&pairs)
+                columns(&pairs, Align::Left)
             );
         }
         text.push('\n');
-        warnings.write("warning", &mut text);
-        faults.write("fault", &mut text);
-        if faults.0.is_empty() {
+        text.extend(warnings.lines().map(|line| format!("warning: {line}\n")));
+        text.extend(faults.lines().map(|line| format!("fault: {line}\n")));
+        if faults.is_empty() {
             text.push_str("Every host is ready.\n");
         }
-        Self { text, faults: faults.0.len() }
-    }
-}
-
-/// Remarks, each with the hosts that it is true of.
-#[derive(Default)]
-struct Notes<'a>(Vec<(String, Vec<&'a str>)>);
-
-impl<'a> Notes<'a> {
-    fn add(&mut self, host: &'a str, note: Option<String>) {
-        let Some(note) = note else { return };
-        match self.0.iter_mut().find(|(known, _)| *known == note) {
-            Some((_, hosts)) => hosts.push(host),
-            None => self.0.push((note, vec![host])),
-        }
-    }
-
-    fn write(&self, kind: &str, text: &mut String) {
-        for (note, hosts) in &self.0 {
-            let _ = writeln!(text, "{kind}: {}: {note}", hosts.join(", "));
-        }
+        Self { text, is_ready: faults.is_empty() }
     }
 }
 
@@ -123,9 +106,9 @@ fn host_row(placed: &Placed, outcome: &Outcome, interface: Option<&Interface>) -
         outcome.facts.as_ref().map(|facts| format!("{} KiB", facts.buffer >> 10)),
         outcome.clock.map(|clock| format!("{:+.1} ms", clock.offset_ns as f64 / 1e6)),
     ];
-    let mut row = words([&*placed.host.name, if placed.local { "here" } else { ssh }, binary]);
-    row.extend(figures.map(|figure| figure.unwrap_or_else(|| "-".into())));
-    row
+    let mut cells = row([&*placed.host.name, if placed.local { "here" } else { ssh }, binary]);
+    cells.extend(figures.map(|figure| figure.unwrap_or_else(|| "-".into())));
+    cells
 }
 
 fn udp_fault(unreached: &[&str], ports: Option<Ports>) -> Option<String> {
@@ -164,18 +147,4 @@ fn buffer_warning(facts: &Facts) -> Option<String> {
 fn clock_warning(clock: Clock) -> Option<String> {
     (clock.offset_ns.abs() - clock.round_trip_ns / 2 > GOOD_CLOCK_NS)
         .then(|| "the clock is off, so times in logs will not line up. Run NTP there".into())
-}
-
-fn words<'a>(words: impl IntoIterator<Item = &'a str>) -> Vec<String> {
-    words.into_iter().map(str::to_owned).collect()
-}
-
-fn table(rows: &[Vec<String>]) -> String {
-    let width = |column: usize| rows.iter().map(|row| row[column].len()).max().unwrap_or(0);
-    let widths: Vec<usize> = (0..rows[0].len()).map(width).collect();
-    let line = |row: &Vec<String>| {
-        let cells = row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}  "));
-        cells.collect::<String>().trim_end().to_owned() + "\n"
-    };
-    rows.iter().map(line).collect()
 }

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use anyhow::Context;
 use rustix::fs::{Access, access};
 
-use super::{is_standard, named};
+use crate::commands::paths::{is_standard, named};
 
 /// Reads files one after another, and ends each one's last line.
 pub struct Feed {

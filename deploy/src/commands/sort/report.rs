@@ -5,6 +5,8 @@ use std::time::Duration;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 use rankwire_workloads::sort::{Phase, Progress, Stats};
 
+use crate::commands::columns::{Align, columns, row};
+
 /// A sort that takes less shows no bar.
 const PATIENCE: Duration = Duration::from_millis(200);
 
@@ -42,14 +44,18 @@ pub fn table(ranks: &[Stats]) -> String {
     let mean = ranks.iter().map(|rank| rank.bytes as f64).sum::<f64>() / ranks.len() as f64;
     let share = |rank: &Stats| if mean > 0.0 { rank.bytes as f64 / mean } else { 1.0 };
     let heading = ["rank", "lines read", "bytes read", "lines", "bytes", "share", "spilled"];
-    let mut amounts = vec![heading.map(String::from).to_vec()];
+    let mut amounts = vec![row(heading)];
     for (number, rank) in ranks.iter().enumerate() {
         let counts = [number as u64, rank.lines_read, rank.bytes_read, rank.lines, rank.bytes];
         let rest = [format!("{:.3}", share(rank)), rank.bytes_spilled.to_string()];
         amounts.push(counts.iter().map(u64::to_string).chain(rest).collect());
     }
-    [columns(&amounts), times("work", ranks, Stats::work), times("wait", ranks, Stats::wait)]
-        .join("\n")
+    [
+        columns(&amounts, Align::Right),
+        times("work", ranks, Stats::work),
+        times("wait", ranks, Stats::wait),
+    ]
+    .join("\n")
 }
 
 fn times(kind: &str, ranks: &[Stats], time: fn(&Stats, Phase) -> Duration) -> String {
@@ -62,15 +68,5 @@ fn times(kind: &str, ranks: &[Stats], time: fn(&Stats, Phase) -> Duration) -> St
         let seconds = times.iter().map(|time| format!("{:.3}", time.as_secs_f64()));
         rows.push([number.to_string()].into_iter().chain(seconds).collect());
     }
-    columns(&rows)
-}
-
-fn columns(rows: &[Vec<String>]) -> String {
-    let width = |column: usize| rows.iter().map(|row| row[column].len()).max().unwrap_or(0);
-    let widths: Vec<_> = (0..rows[0].len()).map(width).collect();
-    let line = |row: &Vec<String>| {
-        let cells = row.iter().zip(&widths).map(|(cell, width)| format!("{cell:>width$}"));
-        cells.collect::<Vec<_>>().join("  ") + "\n"
-    };
-    rows.iter().map(line).collect()
+    columns(&rows, Align::Right)
 }

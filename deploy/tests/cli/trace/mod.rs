@@ -78,6 +78,26 @@ fn a_job_is_one_trace_in_the_file_and_at_the_collector() {
 }
 
 #[test]
+fn a_trace_still_holds_all_that_one_of_the_first_release_did() {
+    let old = Spans::read(include_str!("../../../samples/0.1/trace.json"));
+    old.check_is_one_tree();
+    let scene = Scene::new();
+    rankwire(&scene, "run -n 2 --trace t.json").arg(example("doubles")).finish().expect(0);
+    let new = Spans::read(&scene.read("t.json"));
+    for span in &old.all {
+        let same =
+            |other: &&spans::Span| (other.rank, new.path(other)) == (span.rank, old.path(span));
+        let now = new.all.iter().find(same).unwrap_or_else(|| panic!("{span:?} is gone"));
+        // Whether anyone waits at all is a matter of timing.
+        let steady = |key: &&String| !["waited_for", "straggler"].contains(&key.as_str());
+        for key in span.tags.keys().filter(steady) {
+            let kinds = [span, now].map(|span| span.tags.get(key).map(std::mem::discriminant));
+            assert_eq!(kinds[0], kinds[1], "{key} of {}", span.name);
+        }
+    }
+}
+
+#[test]
 fn the_launcher_names_the_rank_that_held_up_the_others() {
     let scene = Scene::new();
     // On a busy machine some other rank may really be the slowest.
@@ -164,7 +184,7 @@ fn a_killed_rank_leaves_the_spans_that_it_was_in() {
     let spans = Spans::read(&scene.read("t.json"));
     spans.check_is_one_tree();
     let rank = spans.named("rank 1").next().unwrap();
-    assert_eq!(rank.tags["otel.status_description"], "the rank was killed by signal 9");
+    assert_eq!(rank.tags["otel.status_description"], "the rank was killed by SIGKILL");
     assert_eq!(rank.tags["unfinished"], true);
 }
 

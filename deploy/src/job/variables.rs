@@ -1,0 +1,122 @@
+//! The environment variables through which a job's settings reach its ranks.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::time::Duration;
+
+use rankwire_runtime::settings::{Settings, process_environment};
+use rankwire_runtime::{control, trace};
+
+use super::config::Config;
+use super::flags::{Flags, Ports, Seconds, Transport};
+
+/// Variables and their values.
+pub type Env = BTreeMap<OsString, OsString>;
+
+/// Carries what the ranks of a built-in workload cannot tell from its arguments.
+pub const BRIEF: &str = "RANKWIRE_BRIEF";
+pub const NETWORK: &str = "RANKWIRE_NETWORK";
+const PORTS: &str = "RANKWIRE_PORTS";
+const JOIN_TIMEOUT: &str = "RANKWIRE_JOIN_TIMEOUT";
+
+/// Variables that say which rank of which job a process is. A new job does not inherit them.
+pub const IDENTITY: [&str; 13] = [
+    "RANKWIRE_RANK",
+    "RANKWIRE_SIZE",
+    "RANKWIRE_LOCAL_RANK",
+    "RANKWIRE_LOCAL_SIZE",
+    "RANKWIRE_HOST",
+    "RANKWIRE_RENDEZVOUS",
+    "RANKWIRE_SECRET",
+    "RANKWIRE_SECRET_FILE",
+    "RANKWIRE_JOB",
+    "RANKWIRE_SHIPPED",
+    control::DESCRIPTOR,
+    trace::record::ROOT,
+    BRIEF,
+];
+
+/// Whether something else has started this process as a rank. A half-set environment counts, so
+/// that joining reports it.
+pub fn is_rank() -> bool {
+    let names = ["RANKWIRE_RANK", "RANKWIRE_SIZE", "RANKWIRE_RENDEZVOUS"];
+    is_srun_task() || names.into_iter().any(|name| process_environment(name).is_some())
+}
+
+/// Whether this is one of several tasks of an `srun`. The script of a batch job has a rank's
+/// number too, but is in no step.
+pub fn is_srun_task() -> bool {
+    process_environment("SLURM_STEP_NUM_TASKS").is_some_and(|tasks| tasks != "1")
+}
+
+/// Later sources win: the launcher's own variables, the config file, then the flags.
+pub fn merge(flags: &Flags, config: &Config) -> Result<Env, String> {
+    let travels = |name: &str| {
+        name.starts_with("RANKWIRE_") && !IDENTITY.contains(&name)
+            || ["RUST_LOG", "RUST_BACKTRACE"].contains(&name)
+    };
+    let mut env: Env =
+        std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(travels)).collect();
+    env.extend(config.env.iter().map(|(name, value)| ((&name.0).into(), (&value.0).into())));
+    let (network, timeouts) = (&config.network, [config.peer_timeout, config.join_timeout]);
+    tune(&mut env, network.transport, &network.interfaces, network.ports, timeouts);
+    for setting in &flags.env {
+        let mut parts = setting.as_bytes().splitn(2, |&b| b == b'=').map(OsStr::from_bytes);
+        let name = parts.next().filter(|name| !name.is_empty()).ok_or("-x needs a name")?;
+        let value = parts.next().map(OsStr::to_owned).or_else(|| std::env::var_os(name));
+        let value = value.ok_or_else(|| format!("-x: {} is not set here", name.display()))?;
+        env.insert(name.to_owned(), value);
+    }
+    let timeouts = [flags.peer_timeout, flags.join_timeout];
+    tune(&mut env, flags.transport, &flags.network, flags.ports, timeouts);
+    Ok(env)
+}
+
+fn tune(
+    env: &mut Env,
+    transport: Option<Transport>,
+    network: &[String],
+    ports: Option<Ports>,
+    [peer_timeout, join_timeout]: [Option<Seconds>; 2],
+) {
+    let transport = transport.map(|link| if link == Transport::Quic { "quic" } else { "auto" });
+    let seconds = |time: Seconds| time.0.as_secs_f64().to_string();
+    let values = [
+        ("RANKWIRE_TRANSPORT", transport.map(str::to_owned)),
+        (NETWORK, (!network.is_empty()).then(|| network.join(","))),
+        (PORTS, ports.map(|Ports(first, last)| format!("{first}-{last}"))),
+        ("RANKWIRE_PEER_TIMEOUT", peer_timeout.map(seconds)),
+        (JOIN_TIMEOUT, join_timeout.map(seconds)),
+    ];
+    env.extend(values.into_iter().filter_map(|(name, value)| Some((name.into(), value?.into()))));
+}
+
+/// The ranks' settings that the launcher acts on too.
+pub struct Tuning {
+    pub network: Vec<String>,
+    pub ports: Option<Ports>,
+    pub peer_timeout: Option<Duration>,
+    pub join_timeout: Option<Duration>,
+}
+
+impl Tuning {
+    /// Reads all of `env` as a rank would, so that a bad value is refused once and not by each rank.
+    pub fn read(env: &Env) -> Result<Self, String> {
+        let value = |name: &str| {
+            let value = env.get(OsStr::new(name)).filter(|value| !value.is_empty());
+            value.map(|value| value.to_string_lossy().into_owned())
+        };
+        let Settings { network, peer_timeout, join_timeout, .. } =
+            Settings::from_environment(&value).map_err(|error| error.to_string())?;
+        let ports = value(PORTS).map(|text| text.parse()).transpose();
+        // A rank that waits in a debugger has not joined yet either.
+        let is_debugged = peer_timeout.is_none() && value(JOIN_TIMEOUT).is_none();
+        Ok(Self {
+            network,
+            ports: ports.map_err(|error| format!("{PORTS}: {error}"))?,
+            peer_timeout,
+            join_timeout: Seconds(join_timeout).limit().filter(|_| !is_debugged),
+        })
+    }
+}
