@@ -1,16 +1,17 @@
-//! Runs the manual's code samples as doctests.
+//! Runs the manual's code samples as doctests. The pages are reached through links, which
+//! packaging turns into copies.
 
-#[doc = include_str!("../../README.md")]
+#[doc = include_str!("../README.md")]
 mod readme {}
 
-#[doc = include_str!("../../docs/tutorial.md")]
+#[doc = include_str!("../docs/tutorial.md")]
 mod tutorial {}
 
-#[doc = include_str!("../../docs/failures.md")]
+#[doc = include_str!("../docs/failures.md")]
 mod failures {}
 
-#[doc = include_str!("../../docs/embedding.md")]
+#[doc = include_str!("../docs/embedding.md")]
 mod embedding {}
 
-#[doc = include_str!("../../docs/tracing.md")]
+#[doc = include_str!("../docs/tracing.md")]
 mod tracing {}
