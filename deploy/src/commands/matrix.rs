@@ -60,13 +60,15 @@ impl Args {
             &self.table.file,
             |site| self.table.setup(site),
             async |mut world, rank: Rank<Route>| {
-                let input = self.table.input(rank.brief, rank.site, world.rank(), rank.input);
-                let extremes = match (self.generate, rank.brief) {
-                    (Some([n, m]), _) => matrix::of_generated(&mut world, n, m, wanted).await?,
-                    (None, Route::PerRank) => matrix::of_bands(&mut world, input, wanted).await?,
-                    (None, _) => matrix::of_table(&mut world, input, wanted).await?,
+                let input = self.table.input(rank.brief, rank.site, rank.input);
+                let extremes = match self.generate {
+                    Some([n, m]) => matrix::of_generated(&mut world, n, m, wanted).await,
+                    None => matrix::of_table(&mut world, input, wanted).await,
                 };
-                let Some(extremes) = extremes else { return Ok(()) };
+                if let Err(matrix::Error::Input(error)) = extremes {
+                    return Err(table::blame(&mut world, error).await);
+                }
+                let Some(extremes) = extremes? else { return Ok(()) };
                 let _span = tracing::info_span!("write").entered();
                 let mut output = BufWriter::with_capacity(64 << 10, rank.output);
                 match self.json {

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use rankwire::{BoxError, Comm};
-use rankwire_workloads::output::is_per_rank;
+use rankwire_workloads::internal::is_per_rank;
 use rankwire_workloads::sort::{Error, Input, Output, Sort};
 use rustix::fs::{FileType, fstat};
 use serde::{Deserialize, Serialize};
@@ -133,7 +133,8 @@ impl Args {
             _ => Output::stream(output),
         };
 
-        let mut sort = Sort::new().reverse(self.reverse).unique(self.unique);
+        let mut sort =
+            Sort::new().reverse(self.reverse).unique(self.unique).on_note(crate::complain);
         if let Some(bytes) = self.memory {
             sort = sort.memory(bytes);
         }
@@ -149,7 +150,7 @@ impl Args {
         }
 
         match sort.run(&mut world, inputs.collect(), output).await {
-            Ok(stats) if self.stats && world.rank() == 0 => {
+            Ok(Some(stats)) if self.stats => {
                 Ok(io::stderr().write_all(report::table(&stats).as_bytes())?)
             }
             Ok(_) => Ok(()),

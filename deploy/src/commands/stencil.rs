@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use rankwire::{BoxError, Comm};
-use rankwire_workloads::output::{OutputFile, for_rank, is_per_rank};
+use rankwire_workloads::internal::{OutputFile, for_rank, is_per_rank, stale_output};
 use rankwire_workloads::stencil::{self, Cells, Overflow};
 
 use super::builtin::{self, Rank, Setup, Site};
@@ -73,18 +73,26 @@ impl Args {
 
     async fn rank(&self, mut world: Comm, mut rank: Rank<Route>) -> Result<(), BoxError> {
         let own_path = self.output.as_deref().filter(|path| is_per_rank(path));
+        if let Some(path) = own_path
+            && let Some(note) = stale_output(&mut world, &rank.site.locate(path)).await?
+        {
+            crate::complain(&note);
+        }
         let own_path = own_path.map(|path| rank.site.locate(&for_rank(path, world.rank())));
         let naming = |path, error: io::Error| format!("{}: {error}", cannot_write(path));
         let create = |path| OutputFile::create(path).map_err(|error| naming(path, error));
         let own_file = own_path.as_deref().map(create).transpose()?;
 
         let in_parts = rank.brief == Route::PerRank;
-        let input = self.table.input(rank.brief, rank.site, world.rank(), rank.input);
-        let load = || match self.generate {
-            Some(len) => Cells::counting(len as usize),
-            None => Cells::read(input),
+        let input = self.table.input(rank.brief, rank.site, rank.input);
+        let loaded = match self.generate {
+            Some(len) => (world.rank() == 0).then(|| Cells::generated(len as usize)).transpose(),
+            None => Cells::read(&mut world, input).await,
         };
-        let loaded = (in_parts || world.rank() == 0).then(load).transpose()?;
+        let loaded = match loaded {
+            Err(stencil::Error::Input(error)) => return Err(table::blame(&mut world, error).await),
+            loaded => loaded?,
+        };
 
         world.barrier().await?;
         let start = Instant::now();

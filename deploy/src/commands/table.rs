@@ -3,7 +3,8 @@
 use std::io::Read;
 use std::path::PathBuf;
 
-use rankwire_workloads::output::{for_rank, is_per_rank};
+use rankwire::{BoxError, Comm};
+use rankwire_workloads::internal::{is_per_rank, open_table};
 use rankwire_workloads::table::{self, Input};
 use serde::{Deserialize, Serialize};
 
@@ -46,28 +47,30 @@ impl Flags {
         if is_per_rank(path) {
             return Ok(Setup::new(Route::PerRank).opens(path));
         }
-        let file = table::open(path)?;
+        let file = open_table(path)?;
         Ok(match site.shares_files && is_plain(path) {
             true => Setup::new(Route::Shared).opens(path),
             false => Setup::new(Route::Fed).input(file),
         })
     }
 
-    /// The table as `rank` sees it, given what the launcher feeds it.
-    pub fn input(
-        &self,
-        route: Route,
-        site: Site,
-        rank: usize,
-        fed: impl Read + Send + 'static,
-    ) -> Input {
+    /// The table as a rank sees it, given what the launcher feeds it.
+    pub fn input(&self, route: Route, site: Site, fed: impl Read + Send + 'static) -> Input {
         let input = match (self.file.as_ref().filter(|path| !is_standard(path)), route) {
             (None, _) => Input::stream("standard input", fed),
             (Some(path), Route::Fed) => Input::stream(path.display().to_string(), fed),
-            (Some(path), Route::Shared | Route::PerRank) => {
-                Input::file(site.locate(&for_rank(path, rank)))
-            }
+            (Some(path), Route::Shared | Route::PerRank) => Input::file(site.locate(path)),
         };
-        input.header(self.header).decimal_comma(self.decimal_comma)
+        input.header(self.header).decimal_comma(self.decimal_comma).on_note(crate::complain)
     }
+}
+
+/// Holds back every rank but the one at fault, so that the report names it and its host.
+pub async fn blame(world: &mut Comm, error: table::Error) -> BoxError {
+    if error.rank() != world.rank()
+        && let Err(ended) = world.barrier().await
+    {
+        return ended.into();
+    }
+    error.into()
 }

@@ -11,7 +11,7 @@ use std::thread::JoinHandle;
 use anyhow::Context;
 use rankwire_runtime::settings::process_environment;
 use rankwire_runtime::trace::record::{self, Origin, Span, Value};
-use rankwire_workloads::output::OutputFile;
+use rankwire_workloads::internal::OutputFile;
 use serde::Serialize;
 use serde_json::json;
 

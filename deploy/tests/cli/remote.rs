@@ -198,7 +198,7 @@ fn a_file_that_a_host_lacks_is_named_with_its_host_and_folder() {
     let scene = hosts();
     scene.write("a/p0", "1\n");
     let flags = format!("{} --workdir ~", installed(&scene, "['a', 'b']"));
-    for command in ["sort", "stencil"] {
+    for command in ["sort", "stencil", "matrix both"] {
         let ended = scene.rankwire(&format!("{command} {flags} p{{rank}}")).finish().expect(1);
         ended.says("rankwire: rank 1 (b) failed").says("/b/p1: No such file");
     }

@@ -4,46 +4,43 @@
 //! results for those on the row's communicator; those of a grid column do so for the places across
 //! the lines. The first column and the first row then hold the results, and rank 0 gathers them.
 
-use std::{fs::File, os::unix::fs::FileExt};
+use std::fs::File;
+use std::os::unix::fs::FileExt;
 
-use rankwire::{Buffer, Comm, Grid, op::Max};
+use rankwire::op::Max;
+use rankwire::{Buffer, Comm, Grid};
 use tracing::{Instrument, info_span};
 
-use super::{
-    Bytes, Error, Extremes, Wanted,
-    blocks::{Blocks, Tile},
-    keys::{self, Key, Maxima, Order},
-    together,
-};
-use crate::table::{
-    Fault, Number, Stream,
-    npy::{Array, Element, Kind},
-};
+use super::blocks::{Blocks, Tile};
+use super::keys::{self, Key, Maxima, Order};
+use super::{Bytes, Error, Found, Wanted};
+use crate::table::npy::{Array, Element, Kind};
+use crate::table::{Fault, Number, Reporter, Stream};
 
 const TILE: u32 = 0;
 
 pub(super) async fn reduce(
     comm: &mut Comm,
-    name: &str,
+    reporter: &Reporter,
     array: &Array,
     bytes: Bytes,
     wanted: Wanted,
-) -> Result<Option<Extremes>, Error> {
+) -> Result<Option<Found>, Error> {
     match array.element.size {
-        1 => reduce_as::<i8>(comm, name, array, bytes, wanted).await,
-        2 => reduce_as::<i16>(comm, name, array, bytes, wanted).await,
-        4 => reduce_as::<i32>(comm, name, array, bytes, wanted).await,
-        _ => reduce_as::<i64>(comm, name, array, bytes, wanted).await,
+        1 => reduce_as::<i8>(comm, reporter, array, bytes, wanted).await,
+        2 => reduce_as::<i16>(comm, reporter, array, bytes, wanted).await,
+        4 => reduce_as::<i32>(comm, reporter, array, bytes, wanted).await,
+        _ => reduce_as::<i64>(comm, reporter, array, bytes, wanted).await,
     }
 }
 
 async fn reduce_as<K: Key>(
     comm: &mut Comm,
-    name: &str,
+    reporter: &Reporter,
     array: &Array,
     bytes: Bytes,
     wanted: Wanted,
-) -> Result<Option<Extremes>, Error> {
+) -> Result<Option<Found>, Error> {
     let mut block = Block::<K>::new(comm, array, wanted);
     let mut grid = comm.grid(block.blocks.dims, [false; 2]).await?;
     let span = info_span!("scan");
@@ -52,7 +49,7 @@ async fn reduce_as<K: Key>(
         Bytes::Dealt(Some(stream)) => block.deal(grid.comm(), stream).instrument(span).await?,
         Bytes::Dealt(None) => Ok(block.receive(grid.comm()).instrument(span).await?),
     };
-    together(comm, name, read).await?;
+    reporter.together(comm, read).await??;
     Ok(block.combine(&mut grid).instrument(info_span!("combine")).await?)
 }
 
@@ -61,7 +58,7 @@ pub(super) async fn reduce_generated(
     rows: u64,
     columns: u64,
     wanted: Wanted,
-) -> Result<Option<Extremes>, Error> {
+) -> Result<Option<Found>, Error> {
     let results = u128::from(wanted.rows()) * u128::from(rows)
         + u128::from(wanted.columns()) * u128::from(columns);
     let possible = match rows.checked_mul(columns) {
@@ -69,7 +66,7 @@ pub(super) async fn reduce_generated(
         Some(elements) if elements < 1 << 60 && crate::host::could_hold(32 * results) => Ok(()),
         _ => Err("it is too large for this host's memory to hold the results".into()),
     };
-    together(comm, &format!("a matrix of {rows}x{columns}"), possible).await?;
+    Reporter::new(format!("a matrix of {rows}x{columns}")).together(comm, possible).await??;
 
     let element = Element { kind: Kind::Signed, size: 8, big_endian: cfg!(target_endian = "big") };
     let array = Array { element, lines: rows, width: columns, transposed: false, start: 0 };
@@ -166,7 +163,7 @@ impl<K: Key> Block<K> {
         }
     }
 
-    async fn combine(self, grid: &mut Grid<2>) -> rankwire::Result<Option<Extremes>> {
+    async fn combine(self, grid: &mut Grid<2>) -> rankwire::Result<Option<Found>> {
         let mut results = [Vec::new(), Vec::new()];
         for (axis, maxima) in [self.along, self.across].into_iter().enumerate() {
             let Some(order) = maxima.order else { continue };
@@ -182,8 +179,8 @@ impl<K: Key> Block<K> {
         }
         let [along, across]: [Vec<Number>; 2] = results;
         Ok((self.rank == 0).then_some(match self.array.transposed {
-            false => Extremes { row_max: along, col_min: across, columns: self.array.width },
-            true => Extremes { row_max: across, col_min: along, columns: self.array.lines },
+            false => Found { row_max: along, col_min: across, columns: self.array.width },
+            true => Found { row_max: across, col_min: along, columns: self.array.lines },
         }))
     }
 }

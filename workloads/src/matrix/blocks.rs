@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use crate::even;
 use crate::table::npy::Array;
 
 /// Small enough to stay in the cache between being read and being reduced.
@@ -52,8 +53,7 @@ impl Blocks {
 
     /// The lines (axis 0) or the columns (axis 1) of the blocks at `coordinate` on that axis.
     pub fn range(self, axis: usize, coordinate: usize) -> Range<u64> {
-        let cut = |at: usize| u128::from(self.shape[axis]) * at as u128 / self.dims[axis] as u128;
-        cut(coordinate) as u64..cut(coordinate + 1) as u64
+        even::part(self.shape[axis], coordinate, self.dims[axis])
     }
 
     /// Every tile, in the file's order.

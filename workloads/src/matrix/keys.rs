@@ -9,10 +9,8 @@ use std::ops::{BitAnd, BitXor};
 use multiversion::multiversion;
 
 use super::blocks::Tile;
-use crate::table::{
-    Number,
-    npy::{Element, Kind},
-};
+use crate::table::Number;
+use crate::table::npy::{Element, Kind};
 
 /// How many maxima are kept side by side along a long line.
 const RUNNING: usize = 32;

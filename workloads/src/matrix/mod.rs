@@ -6,7 +6,8 @@
 //!
 //! ```
 //! use rankwire::Local;
-//! use rankwire_workloads::{matrix::{self, Wanted}, table::Input};
+//! use rankwire_workloads::matrix::{self, Wanted};
+//! use rankwire_workloads::table::Input;
 //!
 //! let results = Local::new(3).run(async |mut world| {
 //!     let input = Input::stream("example", &b"a,b,c\n1,5,3\n4,2,6\n"[..]);
@@ -20,14 +21,18 @@
 
 mod array;
 mod blocks;
+mod extremes;
 mod keys;
 mod text;
 
-use std::{fs::File, path::Path};
+use std::fs::File;
+use std::path::Path;
 
 use rankwire::{Buffer, Comm, op};
 use tracing::{Instrument, info_span};
 
+use self::extremes::Found;
+pub use self::extremes::{Extreme, Extremes};
 use crate::table::{self, Body, Fault, Format, Input, Number, Stream};
 
 /// Which results to compute.
@@ -52,27 +57,6 @@ impl Wanted {
     }
 }
 
-/// The results that were wanted.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Extremes {
-    /// Empty unless wanted, as a matrix has at least one row and one column.
-    row_max: Vec<Number>,
-    col_min: Vec<Number>,
-    columns: u64,
-}
-
-impl Extremes {
-    /// The maximum of each row, if that was wanted.
-    pub fn row_max(&self) -> Option<&[Number]> {
-        Some(&self.row_max[..]).filter(|maxima| !maxima.is_empty())
-    }
-
-    /// The minimum of each column, if that was wanted.
-    pub fn col_min(&self) -> Option<&[Number]> {
-        Some(&self.col_min[..]).filter(|minima| !minima.is_empty())
-    }
-}
-
 /// Why the matrix could not be reduced.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -85,72 +69,76 @@ pub enum Error {
     Comm(#[from] rankwire::Error),
 }
 
-/// Reduces one table. All ranks call this; rank 0 gets the result and the others `None`.
+/// Reduces a table. Rank 0 gets the result and the others `None`.
 ///
-/// Each rank reads its own share of an [`Input::file`]. An [`Input::stream`] is read by rank 0 and
-/// dealt out, and the other ranks' streams are not touched.
+/// Each rank reads its own share of an [`Input::file`]. With `{rank}` in the path, the ranks' files
+/// are bands of rows, one below the other. An [`Input::stream`] is dealt out by rank 0.
 pub async fn of_table(
     comm: &mut Comm,
-    input: Input,
+    mut input: Input,
     wanted: Wanted,
 ) -> Result<Option<Extremes>, Error> {
-    let (name, path) = (input.name.clone(), input.path().map(Path::to_owned));
-    let opened = info_span!("open").in_scope(|| (comm.rank() == 0).then(|| input.open()));
-    let (format, stream) = together(comm, &name, opened.transpose()).await?.unzip();
-    let format = format.map(|format| comm.value(&format)).transpose()?;
-    let Format { body, len } = comm.bcast(0, format).await?.deserialize()?;
-
-    let bytes = match path.zip(len) {
-        Some((path, len)) => {
-            let file = open_same(&path, len, comm.rank());
-            Bytes::Shared(together(comm, &name, file).await?, len)
-        }
-        None => Bytes::Dealt(stream),
+    let found = match input.choose_own(comm).await? {
+        true => reduce_bands(comm, input, wanted).await?,
+        false => reduce(comm, input, wanted).await?,
     };
-    match body {
-        Body::Npy(array) => array::reduce(comm, &name, &array, bytes, wanted).await,
-        Body::Text(layout) => text::reduce(comm, &name, &layout, bytes, wanted).await,
-    }
-}
-
-/// Reduces the matrix that the ranks' own tables form, one below the other in rank order.
-pub async fn of_bands(
-    comm: &mut Comm,
-    input: Input,
-    wanted: Wanted,
-) -> Result<Option<Extremes>, Error> {
-    let name = input.name.clone();
-    let mut alone = comm.split(comm.rank(), 0).await?;
-    let band = match of_table(&mut alone, input, wanted).await {
-        Err(Error::Input(error)) => Err(error),
-        other => Ok(other?.expect("a lone rank is rank 0")),
-    };
-    let band = first_error(comm, band).await?;
-
-    let columns = comm.allgather([band.columns]).await?[0][0];
-    let same = (band.columns == columns).then_some(()).ok_or_else(|| {
-        format!("it has {} columns where rank 0's file has {columns}", band.columns).into()
-    });
-    together(comm, &name, same).await?;
-    let row_max = comm.gather(0, band.row_max);
-    let col_min = comm.reduce(0, band.col_min, op::from_fn(Number::min));
-    let combined = async { Ok::<_, Error>(row_max.await?.zip(col_min.await?)) };
-    Ok(combined.instrument(info_span!("combine")).await?.map(|(bands, col_min)| Extremes {
-        row_max: bands.iter().flat_map(|band| band.iter().copied()).collect(),
-        col_min: col_min.to_vec(),
-        columns,
-    }))
+    Ok(found.map(Found::publish))
 }
 
 /// Reduces a made-up matrix of 64-bit integers, of which each rank makes its own block:
-/// `A[i][j] = (i * columns + j) * 2654435761 mod 2^32`.
+/// `A[i][j] = (i * columns + j) * 2654435761 mod 2^32`. Rank 0 gets the result.
 pub async fn of_generated(
     comm: &mut Comm,
     rows: u64,
     columns: u64,
     wanted: Wanted,
 ) -> Result<Option<Extremes>, Error> {
-    array::reduce_generated(comm, rows, columns, wanted).await
+    Ok(array::reduce_generated(comm, rows, columns, wanted).await?.map(Found::publish))
+}
+
+async fn reduce(comm: &mut Comm, input: Input, wanted: Wanted) -> Result<Option<Found>, Error> {
+    let (reporter, path) = (&input.reporter.clone(), input.path().map(Path::to_owned));
+    let opened = info_span!("open").in_scope(|| (comm.rank() == 0).then(|| input.open()));
+    let (format, stream) = reporter.together(comm, opened.transpose()).await??.unzip();
+    let format = format.map(|format| comm.value(&format)).transpose()?;
+    let Format { body, len } = comm.bcast(0, format).await?.deserialize()?;
+
+    let bytes = match path.zip(len) {
+        Some((path, len)) => {
+            let file = open_same(&path, len, comm.rank());
+            Bytes::Shared(reporter.together(comm, file).await??, len)
+        }
+        None => Bytes::Dealt(stream),
+    };
+    match body {
+        Body::Npy(array) => array::reduce(comm, reporter, &array, bytes, wanted).await,
+        Body::Text(layout) => text::reduce(comm, reporter, &layout, bytes, wanted).await,
+    }
+}
+
+async fn reduce_bands(comm: &mut Comm, own: Input, wanted: Wanted) -> Result<Option<Found>, Error> {
+    let reporter = own.reporter.clone();
+    let mut alone = comm.split(comm.rank(), 0).await?;
+    let band = match reduce(&mut alone, own, wanted).await {
+        Err(Error::Input(error)) => Err(error),
+        other => Ok(other?.expect("a lone rank is rank 0")),
+    };
+    let band = table::Error::first(comm, band).await??;
+
+    let columns = (comm.rank() == 0).then(|| Buffer::from(vec![band.columns]));
+    let columns = comm.bcast(0, columns).await?[0];
+    let same = (band.columns == columns).then_some(()).ok_or_else(|| {
+        format!("its rows are {} wide, and those of rank 0's file {columns}", band.columns).into()
+    });
+    reporter.together(comm, same).await??;
+    let row_max = comm.gather(0, band.row_max);
+    let col_min = comm.reduce(0, band.col_min, op::from_fn(Number::min));
+    let combined = async { Ok::<_, Error>(row_max.await?.zip(col_min.await?)) };
+    Ok(combined.instrument(info_span!("combine")).await?.map(|(bands, col_min)| Found {
+        row_max: bands.iter().flat_map(|band| band.iter().copied()).collect(),
+        col_min: col_min.to_vec(),
+        columns,
+    }))
 }
 
 /// How a rank comes by its share of a file.
@@ -167,18 +155,4 @@ fn open_same(path: &Path, len: u64, rank: usize) -> Result<File, Fault> {
         return Err(format!("rank {rank} and rank 0 see different files by this name").into());
     }
     Ok(file)
-}
-
-/// Lets all ranks go on, or fails them all with the fault of the lowest rank that has one.
-async fn together<T>(comm: &mut Comm, name: &str, mine: Result<T, Fault>) -> Result<T, Error> {
-    first_error(comm, mine.map_err(|fault| fault.of(name))).await
-}
-
-async fn first_error<T>(comm: &mut Comm, mine: Result<T, table::Error>) -> Result<T, Error> {
-    let text = mine.as_ref().err().map(ToString::to_string).unwrap_or_default();
-    let texts: Vec<Buffer<u8>> = comm.allgather(text.into_bytes()).await?;
-    match texts.iter().find(|text| !text.is_empty()) {
-        Some(text) => Err(table::Error(String::from_utf8_lossy(text).into_owned()).into()),
-        None => Ok(mine?),
-    }
 }

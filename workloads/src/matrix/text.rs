@@ -4,34 +4,30 @@
 //! they found in the file's order, joins the rows that were cut, and checks the widths. Column
 //! minima stay with their ranks until the end.
 
-use std::{
-    fs::File,
-    io::{Read, Seek, SeekFrom},
-};
+use std::fs::File;
+use std::io::{Read, Seek, SeekFrom};
 
 use rankwire::{Buffer, Comm, op};
 use tracing::{Instrument, info_span};
 
-use super::{Bytes, Error, Extremes, Wanted, together};
-use crate::table::{
-    Fault, Number, Stream,
-    text::{Layout, Pieces, Rows, Scan, Scanner, Tally, share_of},
-};
+use super::{Bytes, Error, Found, Wanted};
+use crate::table::text::{Layout, Pieces, Rows, Scan, Scanner, Tally, share_of};
+use crate::table::{Fault, Number, Reporter, Stream};
 
 pub(super) async fn reduce(
     comm: &mut Comm,
-    name: &str,
+    reporter: &Reporter,
     layout: &Layout,
     bytes: Bytes,
     wanted: Wanted,
-) -> Result<Option<Extremes>, Error> {
+) -> Result<Option<Found>, Error> {
     let mut mine = Partial::new(wanted);
     let mut all = Joined::new(layout);
     match bytes {
         Bytes::Shared(file, len) => {
             let scan =
                 info_span!("scan").in_scope(|| scan_share(comm, file, len, layout, &mut mine));
-            let scan = together(comm, name, scan).await?;
+            let scan = reporter.together(comm, scan).await??;
             all.gather(comm, scan, &mut mine).await?;
         }
         Bytes::Dealt(stream) => {
@@ -43,13 +39,14 @@ pub(super) async fn reduce(
 
     let combine = async {
         let tally = (comm.rank() == 0).then(|| all.tally.and_then(Tally::finish)).transpose();
-        let columns = together(comm, name, tally).await?;
+        let (columns, notes) = reporter.together(comm, tally).await??.unzip();
+        reporter.note(notes.unwrap_or_default());
         let columns = comm.bcast(0, columns.map(|columns| Buffer::from(vec![columns]))).await?[0];
         // A rank may have seen only some of the columns, or none.
         mine.col_min.resize(if wanted.columns() { columns } else { 0 }, Number::HIGHEST);
         let col_min = comm.reduce(0, mine.col_min, op::from_fn(Number::min)).await?;
         let (row_max, columns) = (all.row_max, columns as u64);
-        Ok(col_min.map(|col_min| Extremes { row_max, col_min: col_min.to_vec(), columns }))
+        Ok(col_min.map(|col_min| Found { row_max, col_min: col_min.to_vec(), columns }))
     };
     combine.instrument(info_span!("combine")).await
 }
@@ -163,7 +160,11 @@ struct Joined {
 
 impl Joined {
     fn new(layout: &Layout) -> Self {
-        Self { tally: Ok(Tally::new(layout)), row_max: Vec::new(), open_row: Number::LOWEST }
+        Self {
+            tally: Ok(Tally::new::<Number>(layout)),
+            row_max: Vec::new(),
+            open_row: Number::LOWEST,
+        }
     }
 
     /// Appends the stretch that each rank has just scanned.

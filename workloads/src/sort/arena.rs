@@ -4,11 +4,12 @@ use std::io::{self, Read};
 use std::ops::Range;
 
 use memchr::memchr_iter;
-use memmap2::{Advice, MmapMut, MmapOptions};
+use memmap2::{Advice, MmapMut};
 
 use super::cores::Cores;
 use super::line::{Line, Order, whole_lines};
 use super::radix::{self, Entry, LOOKAHEAD};
+use crate::host::reserve;
 
 /// The longest line, so that a splitter always fits in a `Value`.
 const LONGEST_LINE: usize = 256 << 20;
@@ -24,14 +25,6 @@ pub fn check_line_length(len: usize) -> io::Result<()> {
         return Err(io::Error::other(format!("a line is longer than the limit of {limit} MiB")));
     }
     Ok(())
-}
-
-/// Address space that takes memory only where it is written, in huge pages if there are any.
-pub fn reserve(bytes: usize) -> io::Result<MmapMut> {
-    let memory = MmapOptions::new().len(bytes).no_reserve_swap().map_anon()?;
-    // Small pages are slower, and no less right.
-    let _ = memory.advise(Advice::HugePage);
-    Ok(memory)
 }
 
 /// Text grows from the front and its index from the back, so one size bounds both, whatever the
@@ -59,6 +52,13 @@ impl Arena {
         let bytes = (bytes as u64).clamp(1 << 16, Entry::REACH) as usize;
         let memory = reserve(bytes.next_multiple_of(ENTRY))?;
         Ok(Self { memory, indexed: 0, filled: 0, lines: 0, longest: 0 })
+    }
+
+    /// For an arena that will stay nearly empty, where a huge page at each end would be most of
+    /// the rank's memory, and clearing them most of its work.
+    pub fn use_small_pages(&self) {
+        // A kernel without huge pages refuses, and uses small ones anyway.
+        let _ = self.memory.advise(Advice::NoHugePage);
     }
 
     /// Reads and indexes as much as stays in the cache meanwhile. A last line gets its newline.

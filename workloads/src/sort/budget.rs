@@ -3,9 +3,7 @@
 //! Three quarters hold lines: the arena or, once that has spilled, the buffers that read the runs
 //! back; the spool gets what they leave. The last quarter is for blocks in transit.
 
-use std::fs::{self, File};
 use std::io;
-use std::path::{Path, PathBuf};
 
 use rankwire::Comm;
 use rankwire::op::Min;
@@ -15,9 +13,13 @@ use super::Sort;
 use super::cores::Cores;
 use super::error::{Attempt, Fault};
 use super::stats::{Meter, Phase};
+use super::temp_dir::TempDir;
+use crate::host::available_memory;
 
 /// The least that is worth a read from disk.
 const SMALLEST_DISK_BLOCK: usize = 32 << 10;
+/// The least that is worth a message of its own.
+pub const SMALLEST_BLOCK: usize = 4 << 10;
 /// A rank holds, for each peer: a block packed, one in flight, three queued and one merged.
 const BLOCKS_PER_PEER: usize = 6;
 
@@ -27,6 +29,8 @@ pub struct Budget {
     least_memory: usize,
     least_threads: usize,
     ranks: usize,
+    /// Whether all ranks are on one host.
+    pub one_host: bool,
     pub cores: Cores,
     pub temp_dir: TempDir,
 }
@@ -55,6 +59,7 @@ impl Budget {
             least_memory: least[0] as usize,
             least_threads: least[1] as usize,
             ranks: comm.size(),
+            one_host: neighbours == comm.size(),
             cores: Cores::new(threads).to(format_args!("start {threads} threads"))?,
             temp_dir,
         })
@@ -71,7 +76,7 @@ impl Budget {
     /// The size of the blocks that ranks send each other, the same on all.
     pub fn block(&self) -> usize {
         let affordable = self.least_memory / 4 / (BLOCKS_PER_PEER * self.ranks);
-        power_of_two_below(affordable.clamp(4 << 10, (256 << 10) * self.least_threads))
+        power_of_two_below(affordable.clamp(SMALLEST_BLOCK, (256 << 10) * self.least_threads))
     }
 
     /// How many runs can be read back side by side.
@@ -88,79 +93,4 @@ impl Budget {
 /// The pool reuses a block only for one of nearly the same size, so there are few sizes.
 pub fn power_of_two_below(bytes: usize) -> usize {
     1 << bytes.ilog2()
-}
-
-#[derive(Clone)]
-pub struct TempDir(PathBuf);
-
-impl TempDir {
-    /// A folder that was asked for is tried at once, not after minutes of reading.
-    fn choose(asked: Option<PathBuf>) -> Result<Self, Fault> {
-        if let Some(folder) = asked.map(Self) {
-            return folder.create_file().map(|_| folder);
-        }
-        // Not /tmp, which is often in memory.
-        let named = std::env::var_os("TMPDIR").filter(|folder| !folder.is_empty());
-        Ok(Self(named.map_or("/var/tmp".into(), PathBuf::from)))
-    }
-
-    pub fn create_file(&self) -> Result<File, Fault> {
-        self.blame(tempfile::tempfile_in(&self.0))
-    }
-
-    pub fn blame<T>(&self, result: io::Result<T>) -> Result<T, Fault> {
-        result.to(format_args!("keep temporary data in {}", self.0.display()))
-    }
-}
-
-fn available_memory() -> io::Result<u64> {
-    let host = fs::read_to_string("/proc/meminfo")?
-        .lines()
-        .find_map(|line| {
-            line.strip_prefix("MemAvailable:")?.strip_suffix("kB")?.trim().parse().ok()
-        })
-        .map(|kib: u64| kib << 10)
-        .ok_or_else(|| io::Error::other("/proc/meminfo has no MemAvailable"))?;
-    let groups = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
-    Ok(cgroup_limit(Path::new("/sys/fs/cgroup"), &groups).map_or(host, |limit| limit.min(host)))
-}
-
-/// The tightest limit on the process's memory cgroup or on any above it, in version 1 or 2.
-fn cgroup_limit(mount: &Path, groups: &str) -> Option<u64> {
-    let mut files = Vec::new();
-    for group in groups.lines() {
-        let (tree, limits, path): (_, &[_], _) = match group.splitn(3, ':').collect::<Vec<_>>()[..]
-        {
-            [_, "", path] => ("", &["memory.max", "memory.high"], path),
-            [_, "memory", path] => ("memory", &["memory.limit_in_bytes"], path),
-            _ => continue,
-        };
-        for level in Path::new(path.trim_start_matches('/')).ancestors() {
-            files.extend(limits.iter().map(|limit| mount.join(tree).join(level).join(limit)));
-        }
-    }
-    files.iter().filter_map(|file| fs::read_to_string(file).ok()?.trim().parse().ok()).min()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_tightest_cgroup_above_the_process_counts() {
-        let mount = tempfile::tempdir().unwrap();
-        for (file, limit) in [
-            ("job/step/memory.max", "max\n"),
-            ("job/memory.max", "3000\n"),
-            ("other/memory.max", "1\n"),
-            ("memory/job/memory.limit_in_bytes", "2000\n"),
-        ] {
-            let file = mount.path().join(file);
-            fs::create_dir_all(file.parent().unwrap()).unwrap();
-            fs::write(file, limit).unwrap();
-        }
-        assert_eq!(cgroup_limit(mount.path(), "0::/job/step\n"), Some(3000));
-        assert_eq!(cgroup_limit(mount.path(), "5:cpu:/other\n4:memory:/job\n0::/\n"), Some(2000));
-        assert_eq!(cgroup_limit(mount.path(), "0::/\n"), None);
-    }
 }

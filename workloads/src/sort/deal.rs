@@ -83,6 +83,6 @@ impl Blocks {
                 return Ok(block.freeze().slice(..whole));
             }
         }
-        Ok(Buffer::from(Vec::new()))
+        Ok(Buffer::default())
     }
 }

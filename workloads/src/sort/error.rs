@@ -1,9 +1,11 @@
-//! What can go wrong, and how all ranks come to report the same cause.
+//! What can go wrong in a sort.
 
 use std::fmt::Display;
 use std::io;
 
 use rankwire::Comm;
+
+use crate::agree::first_failure;
 
 /// Why a sort failed.
 #[derive(Debug, thiserror::Error)]
@@ -17,8 +19,6 @@ pub enum Error {
         rank: usize,
         /// What it tried, on which path, and the system's reason.
         message: String,
-        /// The system's error number, if it gave one.
-        os_error: Option<i32>,
     },
     /// The ranks could not talk.
     #[error(transparent)]
@@ -48,18 +48,15 @@ impl<T> Attempt<T> for io::Result<T> {
 /// Replaces the errors of ranks that were merely interrupted by the error that interrupted them.
 pub async fn agree<T>(comm: &mut Comm, outcome: Result<T, Fault>) -> Result<T, Error> {
     let cause = match &outcome {
-        Err(fault @ Fault::Io { source, .. }) => Some((fault.to_string(), source.raw_os_error())),
+        Err(fault @ Fault::Io { .. }) => Some(fault.to_string()),
         _ => None,
     };
-    let verdicts = comm.allgather(comm.value(&cause)?).await?;
-    for (rank, verdict) in verdicts.iter().enumerate() {
-        if let Some((message, os_error)) = verdict.deserialize()? {
-            return Err(Error::Io { rank, message, os_error });
-        }
+    if let Some((rank, message)) = first_failure(comm, cause).await? {
+        return Err(Error::Io { rank, message });
     }
     match outcome {
         Ok(value) => Ok(value),
         Err(Fault::Comm(error)) => Err(error.into()),
-        Err(Fault::Io { .. }) => unreachable!("this rank's own cause was among the verdicts"),
+        Err(Fault::Io { .. }) => unreachable!("this rank has told of its failure"),
     }
 }

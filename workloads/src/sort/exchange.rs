@@ -3,15 +3,17 @@
 //! In each round every rank says from which ranks it wants a block, and an `alltoallv` brings
 //! them. While those travel, it packs its next blocks and merges and writes the last ones. A rank
 //! asks only where it is running low, so it holds a few blocks for each peer whatever the input.
+//! A small input on many ranks takes the [`relay`] instead.
 
-use rankwire::{Buffer, Comm};
+use rankwire::Comm;
 
 use super::budget::{Budget, power_of_two_below};
 use super::error::Fault;
 use super::merge::Merger;
+use super::relay;
 use super::runs::Runs;
 use super::sink::Sink;
-use super::splitters::Shares;
+use super::splitters::{Shares, bytes_in};
 use super::stats::{Meter, Phase};
 
 /// What a rank tells each of its sources in a round.
@@ -29,29 +31,39 @@ pub async fn exchange(
     meter: &mut Meter,
 ) -> Result<(), Fault> {
     let (me, ranks) = (comm.rank(), comm.size());
-    let sizes = shares
-        .ranges
-        .iter()
-        .map(|runs| vec![runs.iter().map(|run| run.end - run.start).sum::<u64>()]);
+    let spare = budget.for_lines().saturating_sub(runs.footprint(ranks, budget));
+    if relay::suits(&shares, budget) {
+        let text = relay::relay(comm, runs, shares.ranges, budget, meter).await?;
+        let (share, mut merged) = (text.len() as u64, vec![0; text.len()]);
+        sink.prepare(comm, share, spare, budget, meter).await?;
+        meter.figures.bytes = share;
+        meter.reached(Phase::Exchange, share, Some(share));
+        let mut merger = Merger::new([share].into_iter(), runs.order, unique);
+        merger.follow(shares.preceding);
+        merger.push(0, text.into());
+        return drain(&mut merger, &mut merged, sink, budget, meter);
+    }
+
+    let sizes = shares.ranges.iter().map(|ranges| [bytes_in(ranges)]);
     let sizes = meter.wait(Phase::Exchange, comm.alltoallv(sizes.collect())).await?;
     let share: u64 = sizes.iter().map(|size| size[0]).sum();
-    let spare = budget.for_lines().saturating_sub(runs.footprint(ranks, budget));
     sink.prepare(comm, share, spare, budget, meter).await?;
 
     // Blocks stay a small part of a small input, or they would be most of its memory.
     let pair = shares.total as usize / (ranks * ranks);
     let block = budget.block().min(power_of_two_below((pair / 16).max(32 << 10)));
-    let mut senders: Vec<_> = shares
-        .ranges
-        .into_iter()
-        .map(|ranges| (runs.reader(ranges, ranks, budget), None))
-        .collect();
+    let mut senders = Vec::new();
+    for ranges in shares.ranges {
+        let mut reader = runs.reader(ranges, ranks, budget);
+        let packed = Some(reader.next(comm, block, budget)?);
+        senders.push((reader, packed));
+    }
     let mut merger = Merger::new(sizes.iter().map(|size| size[0]), runs.order, unique);
     merger.follow(shares.preceding);
     let mut merged = vec![0; block * ranks.min(4)];
 
     loop {
-        meter.reached(Phase::Exchange, meter.stats.bytes, Some(share));
+        meter.reached(Phase::Exchange, meter.figures.bytes, Some(share));
         let word = |source| match merger.due(source) {
             0 => HAVE_ALL,
             _ if merger.queued(source) < 2 * block => SEND,
@@ -63,9 +75,10 @@ pub async fn exchange(
             return drain(&mut merger, &mut merged, sink, budget, meter);
         }
 
-        let blocks = senders.iter_mut().zip(&words).map(|((_, packed), words)| {
-            packed.take_if(|_| words[me] == SEND).unwrap_or_else(|| Buffer::from(Vec::new()))
-        });
+        let blocks = senders
+            .iter_mut()
+            .zip(&words)
+            .map(|((_, packed), words)| packed.take_if(|_| words[me] == SEND).unwrap_or_default());
         let arriving = comm.alltoallv(blocks.collect());
         let pack = || {
             for (reader, packed) in senders.iter_mut().filter(|(_, packed)| packed.is_none()) {
@@ -79,7 +92,7 @@ pub async fn exchange(
 
         for (source, block) in meter.wait(Phase::Exchange, arriving).await?.into_iter().enumerate()
         {
-            meter.stats.bytes += block.len() as u64;
+            meter.figures.bytes += block.len() as u64;
             merger.push(source, block);
         }
     }
@@ -100,7 +113,7 @@ fn drain(
         while let Some(written) = merger.merge(&mut merged[filled.unwrap_or(0)..], &budget.cores) {
             *filled.get_or_insert(0) += written;
         }
-        meter.stats.lines = merger.lines();
+        meter.figures.lines = merger.lines();
         meter.worked(Phase::Merge);
         let Some(filled) = filled else { return Ok(()) };
         sink.write(&merged[..filled])?;

@@ -1,5 +1,6 @@
 //! Which bytes of the input each rank reads.
 
+use std::fmt;
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::ops::Range;
@@ -8,6 +9,7 @@ use std::path::{Path, PathBuf};
 
 use rankwire::{Buffer, Comm};
 
+use super::arena::check_line_length;
 use super::budget::Budget;
 use super::cores::Cores;
 use super::deal::{Stream, deal};
@@ -15,7 +17,9 @@ use super::error::{Attempt, Fault};
 use super::generate;
 use super::runs::Collector;
 use super::stats::{Meter, Phase};
-use crate::output::{for_rank, is_per_rank};
+use crate::even;
+use crate::notes::Notes;
+use crate::per_rank::{for_rank, is_per_rank, unread_input};
 
 /// Lines to sort. A line is any bytes up to a newline, or up to the end of its input.
 pub struct Input(Kind);
@@ -44,6 +48,16 @@ impl Input {
     }
 }
 
+impl fmt::Debug for Input {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.0 {
+            Kind::File(path) => write!(f, "Input::file({path:?})"),
+            Kind::Stream(_) => write!(f, "Input::stream(..)"),
+            Kind::Generated(lines) => write!(f, "Input::generated({lines})"),
+        }
+    }
+}
+
 /// One rank's part of the inputs.
 pub struct Sources {
     parts: Vec<Part>,
@@ -53,15 +67,13 @@ pub struct Sources {
 
 enum Part {
     /// The lines that start in a range of a file of a known size.
-    Shared {
+    Range {
         path: PathBuf,
         range: Range<u64>,
         size: u64,
     },
-    Own {
-        path: PathBuf,
-        size: Option<u64>,
-    },
+    /// All of a file of unknown size.
+    Whole(PathBuf),
     Generated(Range<u64>),
 }
 
@@ -70,16 +82,21 @@ impl Sources {
     pub async fn find(
         comm: &mut Comm,
         inputs: Vec<Input>,
+        notes: &Notes,
         meter: &mut Meter,
     ) -> Result<Self, Fault> {
         let (rank, ranks) = (comm.rank(), comm.size());
-        let share = |total: u64| even_cut(total, rank, ranks)..even_cut(total, rank + 1, ranks);
+        let share = |total: u64| even::part(total, rank, ranks);
         let (mut parts, mut streams, mut shared) = (Vec::new(), Vec::new(), Vec::new());
         for Input(kind) in inputs {
             match kind {
                 Kind::File(path) if is_per_rank(&path) => {
+                    notes.give(unread_input(comm, &path).await?);
                     let path = for_rank(&path, rank);
-                    parts.push(Part::Own { size: size_of_file(&path)?, path });
+                    parts.push(match size_of_file(&path)? {
+                        Some(size) => Part::Range { path, range: 0..size, size },
+                        None => Part::Whole(path),
+                    });
                 }
                 Kind::File(path) => shared.push(path),
                 Kind::Stream(reader) => streams.push(Stream::Open(reader)),
@@ -107,7 +124,7 @@ impl Sources {
             if size == 0 {
                 streams.push(Stream::Path(path));
             } else if !range.is_empty() {
-                parts.push(Part::Shared { path, range, size });
+                parts.push(Part::Range { path, range, size });
             }
             before += size;
         }
@@ -117,8 +134,8 @@ impl Sources {
     /// About how much this rank will read, unless some of it is of unknown length.
     pub fn bytes(&self) -> Option<u64> {
         let sizes = self.parts.iter().map(|part| match part {
-            Part::Shared { range, .. } | Part::Generated(range) => Some(range.end - range.start),
-            Part::Own { size, .. } => *size,
+            Part::Range { range, .. } | Part::Generated(range) => Some(range.end - range.start),
+            Part::Whole(_) => None,
         });
         sizes.sum::<Option<u64>>().filter(|_| self.streams.is_empty())
     }
@@ -133,27 +150,16 @@ impl Sources {
         let cores = &budget.cores;
         for part in self.parts {
             match part {
-                Part::Shared { path, range, size } => {
+                Part::Range { path, range, size } => {
                     let reading = reading(&path);
                     let file = File::open(&path).to(&reading)?;
-                    let start = next_line_start(&file, range.start, size).to(&reading)?;
-                    let end = next_line_start(&file, range.end, size).to(&reading)?;
+                    let range = lines_starting_in(&file, range, size).to(&reading)?;
                     let fill = |text: &mut [u8], at| read_known(&file, text, at);
-                    collector.take(
-                        &mut Span { range: start..end, fill, cores },
-                        &reading,
-                        meter,
-                    )?;
+                    collector.take(&mut Span { range, fill, cores }, &reading, meter)?;
                 }
-                Part::Own { path, size } => {
+                Part::Whole(path) => {
                     let reading = reading(&path);
-                    let mut file = File::open(&path).to(&reading)?;
-                    let Some(size) = size else {
-                        collector.take(&mut file, &reading, meter)?;
-                        continue;
-                    };
-                    let fill = |text: &mut [u8], at| read_known(&file, text, at);
-                    collector.take(&mut Span { range: 0..size, fill, cores }, &reading, meter)?;
+                    collector.take(&mut File::open(&path).to(&reading)?, &reading, meter)?;
                 }
                 Part::Generated(range) => {
                     let fill = |text: &mut [u8], at| {
@@ -169,11 +175,6 @@ impl Sources {
         }
         Ok(())
     }
-}
-
-/// Where part `index` of `parts` equal parts of `total` starts.
-pub fn even_cut(total: u64, index: usize, parts: usize) -> u64 {
-    (u128::from(total) * index as u128 / parts as u128) as u64
 }
 
 pub fn reading(path: &Path) -> String {
@@ -194,19 +195,25 @@ fn size_of_file(path: &Path) -> Result<Option<u64>, Fault> {
     measure().to(reading(path))
 }
 
-/// The first start of a line at or after `at`.
-fn next_line_start(file: &File, at: u64, size: u64) -> io::Result<u64> {
-    let Some(mut at) = at.checked_sub(1) else { return Ok(0) };
+fn lines_starting_in(file: &File, range: Range<u64>, size: u64) -> io::Result<Range<u64>> {
+    let start = first_line_start(file, range.clone())?;
+    let end = if start < range.end { first_line_start(file, range.end..size)? } else { start };
+    Ok(start..end)
+}
+
+/// The first start of a line within `range`, or its end.
+fn first_line_start(file: &File, range: Range<u64>) -> io::Result<u64> {
+    let Some(from) = range.start.checked_sub(1) else { return Ok(0) };
     let mut window = [0; 16 << 10];
-    while at < size {
-        let len = (size - at).min(window.len() as u64) as usize;
+    for at in (from..range.end).step_by(window.len()) {
+        check_line_length((at - from) as usize)?;
+        let len = (range.end - at).min(window.len() as u64) as usize;
         read_known(file, &mut window[..len], at)?;
-        match memchr::memchr(b'\n', &window[..len]) {
-            Some(newline) => return Ok(at + newline as u64 + 1),
-            None => at += len as u64,
+        if let Some(newline) = memchr::memchr(b'\n', &window[..len]) {
+            return Ok(at + newline as u64 + 1);
         }
     }
-    Ok(size)
+    Ok(range.end)
 }
 
 fn read_known(file: &File, text: &mut [u8], at: u64) -> io::Result<()> {

@@ -138,22 +138,8 @@ impl Merger {
             (texts, free.split_off_mut(..bytes).expect("the jobs fit"))
         });
         let (order, unique) = (self.order, self.unique);
-        let spans = cores.map(jobs, |(mut texts, out)| {
-            let mut written = 0;
-            loop {
-                texts.retain(|text| !text.is_empty());
-                if texts.is_empty() {
-                    return (written, out.len());
-                }
-                let more = tournament::merge(&mut texts, order, unique, &mut out[written..]);
-                let repeats = unique && written > 0 && {
-                    let last = line::around(out, written - 1);
-                    out[last] == *Line::first(&out[written..]).bytes()
-                };
-                written +=
-                    if repeats { drop_first_line(&mut out[written..][..more]) } else { more };
-            }
-        });
+        let spans =
+            cores.map(jobs, |(texts, out)| (merge_whole(texts, order, unique, out), out.len()));
         // Dropped repeats leave gaps between the jobs' results.
         let (mut end, mut start) = (0, 0);
         for (written, room) in spans {
@@ -203,6 +189,23 @@ impl Lane {
             self.used = 0;
         }
         lines
+    }
+}
+
+/// Merges all of `texts` into `out`, which has room for them, and returns the bytes written.
+pub fn merge_whole(mut texts: Vec<&[u8]>, order: Order, unique: bool, out: &mut [u8]) -> usize {
+    let mut written = 0;
+    loop {
+        texts.retain(|text| !text.is_empty());
+        if texts.is_empty() {
+            return written;
+        }
+        let more = tournament::merge(&mut texts, order, unique, &mut out[written..]);
+        let repeats = unique && written > 0 && {
+            let last = line::around(out, written - 1);
+            out[last] == *Line::first(&out[written..]).bytes()
+        };
+        written += if repeats { drop_first_line(&mut out[written..][..more]) } else { more };
     }
 }
 

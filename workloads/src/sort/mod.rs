@@ -31,16 +31,17 @@ mod line;
 mod merge;
 mod prefetch;
 mod radix;
+mod relay;
 mod runs;
 mod sink;
 mod spill;
 mod splitters;
 mod spool;
 mod stats;
-#[cfg(test)]
-mod tests;
+mod temp_dir;
 mod tournament;
 
+use std::fmt;
 use std::path::PathBuf;
 
 use rankwire::Comm;
@@ -55,8 +56,9 @@ use self::line::Order;
 use self::runs::Collector;
 pub use self::sink::Output;
 use self::sink::Sink;
-use self::stats::{Meter, Observer};
+use self::stats::{Figures, Meter, Observer};
 pub use self::stats::{Phase, Progress, Stats};
+use crate::notes::Notes;
 
 /// The settings of a sort. All ranks must agree on `reverse` and `unique`.
 #[derive(Default)]
@@ -68,6 +70,7 @@ pub struct Sort {
     threads: Option<usize>,
     temp_dir: Option<PathBuf>,
     observer: Option<Observer>,
+    notes: Notes,
 }
 
 impl Sort {
@@ -111,28 +114,33 @@ impl Sort {
         Self { observer: Some(Box::new(observer)), ..self }
     }
 
-    /// Sorts the lines of all `inputs` into `output`, and returns every rank's figures.
-    ///
-    /// This is a collective: every rank calls it, with the same kinds of input and output. It
-    /// computes and does file I/O on the thread that polls it.
+    /// Calls `observer` with this rank's [notes](crate): that a path with `{rank}` has more files
+    /// than there are ranks.
+    pub fn on_note(self, observer: impl Fn(&str) + Send + Sync + 'static) -> Self {
+        Self { notes: Notes::new(observer), ..self }
+    }
+
+    /// Sorts the lines of all `inputs` into `output`. Every rank calls this, with the same kinds of
+    /// input and output. Rank 0 gets every rank's figures, and the others `None`.
     ///
     /// If one rank cannot read or write, all return the same error, an output file stays as it
-    /// was, and `comm` can be used on. Dropping the future leaves the other ranks waiting.
+    /// was, and `comm` can be used on.
     pub async fn run(
         self,
         comm: &mut Comm,
         inputs: Vec<Input>,
         output: Output,
-    ) -> Result<Vec<Stats>, Error> {
+    ) -> Result<Option<Vec<Stats>>, Error> {
         // A rank that fails frees the others by revoking a communicator that only the sort uses.
         let mut own = comm.dup().await?;
         let outcome = self.phases(&mut own, inputs, output).await;
         if outcome.is_err() {
             own.revoke();
         }
-        let stats = error::agree(comm, outcome).await?;
-        let all = comm.allgather(comm.value(&stats)?).await?;
-        Ok(all.iter().map(|stats| stats.deserialize()).collect::<Result<_, _>>()?)
+        let mine = error::agree(comm, outcome).await?;
+        let Some(all) = comm.gather(0, comm.value(&mine)?).await? else { return Ok(None) };
+        let all = all.iter().map(|figures| figures.deserialize().map(Stats));
+        Ok(Some(all.collect::<Result<_, _>>()?))
     }
 
     async fn phases(
@@ -140,11 +148,11 @@ impl Sort {
         comm: &mut Comm,
         inputs: Vec<Input>,
         output: Output,
-    ) -> Result<Stats, Fault> {
+    ) -> Result<Figures, Fault> {
         let meter = &mut Meter::new(self.observer.take());
         let budget = &Budget::settle(comm, &self, meter).await?;
-        let sources = Sources::find(comm, inputs, meter).await?;
-        let mut sink = Sink::open(comm, output, self.unique, meter).await?;
+        let sources = Sources::find(comm, inputs, &self.notes, meter).await?;
+        let mut sink = Sink::open(comm, output, self.unique, &self.notes, budget, meter).await?;
 
         let mut collector = Collector::new(self.order, budget, sources.bytes())?;
         sources.read(comm, &mut collector, budget, meter).instrument(info_span!("read")).await?;
@@ -157,6 +165,18 @@ impl Sort {
             .await?;
         drop(runs);
         sink.finish(comm, budget, meter).instrument(info_span!("write")).await?;
-        Ok(meter.stats.clone())
+        Ok(meter.figures.clone())
+    }
+}
+
+impl fmt::Debug for Sort {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Sort")
+            .field("reverse", &(self.order == Order::Descending))
+            .field("unique", &self.unique)
+            .field("memory", &self.memory)
+            .field("threads", &self.threads)
+            .field("temp_dir", &self.temp_dir)
+            .finish_non_exhaustive()
     }
 }

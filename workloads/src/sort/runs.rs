@@ -16,6 +16,9 @@ use super::line::Order;
 use super::spill::{Spill, SpillReader};
 use super::stats::{Meter, Phase};
 
+/// Less than this would leave most of a huge page unused.
+const SMALL_INPUT: u64 = 512 << 10;
+
 /// Turns input into runs.
 pub struct Collector<'a> {
     order: Order,
@@ -33,6 +36,9 @@ impl<'a> Collector<'a> {
             .map_or(usize::MAX, |bytes| (bytes as usize).saturating_mul(WORST_GROWTH).max(1 << 30));
         let size = budget.for_lines().min(enough);
         let arena = Arena::new(size).to(format_args!("reserve {size} bytes of memory"))?;
+        if expected.is_some_and(|bytes| bytes < SMALL_INPUT) {
+            arena.use_small_pages();
+        }
         Ok(Self { order, budget, arena, spill: None, read: 0, expected })
     }
 
@@ -75,7 +81,7 @@ impl<'a> Collector<'a> {
         // The exchange reads every run at one place for each rank.
         let most = (budget.disk_readers() / comm.size()).max(1);
         info_span!("spill").in_scope(|| spill.reduce_to(most, comm, order, budget))?;
-        meter.stats.bytes_spilled += spill.written();
+        meter.figures.bytes_spilled += spill.written();
         meter.worked(Phase::Spill);
         Ok(Runs { order, longest, store: Store::Disk(spill) })
     }
@@ -84,8 +90,8 @@ impl<'a> Collector<'a> {
         meter.worked(Phase::Read);
         let _span = info_span!("sort", lines = self.arena.lines()).entered();
         self.arena.sort(self.order, &self.budget.cores);
-        meter.stats.lines_read += self.arena.lines();
-        meter.stats.bytes_read += self.arena.bytes();
+        meter.figures.lines_read += self.arena.lines();
+        meter.figures.bytes_read += self.arena.bytes();
         meter.worked(Phase::Sort);
     }
 
@@ -163,7 +169,7 @@ impl Reader<'_> {
     /// The next whole lines: up to `size` bytes, or one longer line. Empty after the end.
     pub fn next(&mut self, comm: &Comm, size: usize, budget: &Budget) -> Result<Buffer<u8>, Fault> {
         match self {
-            Self::Memory(_, range) if range.is_empty() => Ok(Buffer::from(Vec::new())),
+            Self::Memory(_, range) if range.is_empty() => Ok(Buffer::default()),
             Self::Memory(arena, range) => {
                 let len = arena.block_len(range.clone(), size);
                 // Blocks of one size reuse each other's pages.

@@ -4,6 +4,7 @@
 //! output, or dropped repeats leave the offsets open, the other ranks spool their shares meanwhile.
 
 use std::collections::VecDeque;
+use std::fmt;
 use std::fs::File;
 use std::io::{Seek, SeekFrom, Write};
 use std::iter::repeat_n;
@@ -16,7 +17,9 @@ use super::budget::Budget;
 use super::error::{Attempt, Fault};
 use super::spool::Spool;
 use super::stats::{Meter, Phase};
-use crate::output::{OutputFile, confirm_writes, for_rank, is_per_rank};
+use crate::notes::Notes;
+use crate::output::{OutputFile, confirm_writes};
+use crate::per_rank::{for_rank, is_per_rank, stale_output};
 
 const CREDIT: u32 = 0;
 const BLOCK: u32 = 1;
@@ -46,6 +49,15 @@ impl Output {
     }
 }
 
+impl fmt::Debug for Output {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.0 {
+            Kind::File(path) => write!(f, "Output::file({path:?})"),
+            Kind::Stream(_) => write!(f, "Output::stream(..)"),
+        }
+    }
+}
+
 pub struct Sink {
     route: Route,
     /// The file that this rank must commit.
@@ -72,6 +84,8 @@ impl Sink {
         comm: &mut Comm,
         Output(kind): Output,
         unique: bool,
+        notes: &Notes,
+        budget: &Budget,
         meter: &mut Meter,
     ) -> Result<Self, Fault> {
         let is_root = comm.rank() == 0;
@@ -80,6 +94,7 @@ impl Sink {
                 (Route::Funnel(is_root.then_some(writer)), None, "write the output".into())
             }
             Kind::File(path) if is_per_rank(&path) => {
+                notes.give(stale_output(comm, &path).await?);
                 let path = for_rank(&path, comm.rank());
                 let (draft, file) = create(&path)?;
                 (Route::Apart(file), Some(draft), writing(&path))
@@ -87,19 +102,12 @@ impl Sink {
             Kind::File(path) => {
                 let (draft, file) = is_root.then(|| create(&path)).transpose()?.unzip();
                 // Hosts cache a network file in pages, and would overwrite each other's bytes.
-                let here = meter.wait(Phase::Write, comm.split_by_host()).await?;
-                let ticket =
-                    draft.as_ref().map(OutputFile::ticket).transpose().to(writing(&path))?;
-                let ticket = ticket.map(|ticket| comm.value(&ticket)).transpose()?;
-                let ticket =
-                    meter.wait(Phase::Write, comm.bcast(0, ticket)).await?.deserialize()?;
-                let ticket = ticket.filter(|_| here.size() == comm.size());
-                let opened = ticket.and_then(|ticket| ticket.open());
-                let by_all = comm.allreduce_one(u8::from(opened.is_some()), Min);
-                let route = match (meter.wait(Phase::Write, by_all).await?, opened) {
-                    (1, Some(file)) => Route::Together(file),
-                    _ => Route::Funnel(file.map(|file| Box::new(file) as _)),
+                let common = match budget.one_host {
+                    true => open_on_all(comm, draft.as_ref(), &path, meter).await?,
+                    false => None,
                 };
+                let funnel = || Route::Funnel(file.map(|file| Box::new(file) as _));
+                let route = common.map_or_else(funnel, Route::Together);
                 (route, draft, writing(&path))
             }
         };
@@ -146,7 +154,7 @@ impl Sink {
         meter: &mut Meter,
     ) -> Result<(), Fault> {
         let (spool, bytes) = (self.spool.take(), self.written);
-        meter.stats.bytes_spilled += spool.as_ref().map_or(0, Spool::bytes_on_disk);
+        meter.figures.bytes_spilled += spool.as_ref().map_or(0, Spool::bytes_on_disk);
         match self.route {
             Route::Together(_) if self.unique => {
                 self.seek(comm, bytes, meter).await?;
@@ -229,6 +237,22 @@ async fn hand_in(
         meter.wait(Phase::Write, comm.send(0, BLOCK, block?)).await?;
     }
     Ok(())
+}
+
+/// Opens rank 0's `draft` on every rank, or on none if some rank cannot reach it.
+async fn open_on_all(
+    comm: &mut Comm,
+    draft: Option<&OutputFile>,
+    path: &Path,
+    meter: &mut Meter,
+) -> Result<Option<File>, Fault> {
+    let ticket = draft.map(OutputFile::ticket).transpose().to(writing(path))?;
+    let ticket = ticket.map(|ticket| comm.value(&ticket)).transpose()?;
+    let ticket = meter.wait(Phase::Write, comm.bcast(0, ticket)).await?.deserialize()?;
+    let opened = ticket.and_then(|ticket| ticket.open());
+    let by_all = comm.allreduce_one(u8::from(opened.is_some()), Min);
+    let by_all = meter.wait(Phase::Write, by_all).await? == 1;
+    Ok(opened.filter(|_| by_all))
 }
 
 fn create(path: &Path) -> Result<(OutputFile, File), Fault> {

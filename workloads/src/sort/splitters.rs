@@ -18,10 +18,10 @@ use rankwire::{Comm, Value};
 
 use super::budget::Budget;
 use super::error::Fault;
-use super::input::even_cut;
 use super::line::Order;
 use super::runs::Runs;
 use super::stats::{Meter, Phase};
+use crate::even;
 
 const SAMPLES_PER_RANK: usize = 256;
 /// A cut may miss its place by the mean share divided by this.
@@ -35,6 +35,8 @@ pub struct Shares {
     pub preceding: Option<Vec<u8>>,
     /// The bytes of all ranks together.
     pub total: u64,
+    /// The bytes of the rank that has read the most.
+    pub most_read: u64,
 }
 
 #[derive(rkyv::Archive, rkyv::Serialize)]
@@ -71,11 +73,12 @@ pub async fn split(
     meter: &mut Meter,
 ) -> Result<Shares, Fault> {
     let (me, ranks, extents) = (comm.rank(), comm.size(), runs.extents());
-    let total = comm.allreduce_one(extents.iter().map(|run| run.end - run.start).sum::<u64>(), Sum);
-    let longest = comm.allreduce_one(runs.longest as u64, Max);
+    let read = bytes_in(&extents);
+    let total = comm.allreduce_one(read, Sum);
+    let most = comm.allreduce_one([runs.longest as u64, read], Max);
     let total = meter.wait(Phase::Split, total).await?;
-    let longest = meter.wait(Phase::Split, longest).await? as usize;
-    let affordable = budget.for_samples() / (longest + size_of::<Sample>());
+    let [longest, most_read] = meter.wait(Phase::Split, most).await?;
+    let affordable = budget.for_samples() / (longest as usize + size_of::<Sample>());
     let sample_count = affordable.clamp(2, SAMPLES_PER_RANK * ranks) as u64;
     let tolerance = total / ranks as u64 / PRECISION;
 
@@ -84,7 +87,7 @@ pub async fn split(
     let mut cuts = vec![low.local.clone(); ranks];
     cuts.push(high.local.clone());
     let mut searches: Vec<_> = (1..ranks)
-        .map(|rank| (rank, even_cut(total, rank, ranks)))
+        .map(|rank| (rank, even::cut(total, rank, ranks)))
         .filter(|_| total > 0)
         .map(|(rank, target)| Search { rank, target, low: low.clone(), high: high.clone() })
         .collect();
@@ -103,31 +106,42 @@ pub async fn split(
         let mine: Vec<u64> = ends.iter().map(|end| end.iter().sum::<u64>() - start_sum).collect();
         let global = meter.wait(Phase::Split, comm.allreduce(mine, Sum)).await?;
 
-        for ((splitter, local), &global) in splitters.iter().zip(ends).zip(global.iter()) {
-            let after = Place { global, local };
-            let before = step_back(&after, splitter, me, &extents);
-            searches.retain_mut(|search| {
-                if after.global + tolerance <= search.target {
-                    if after.global > search.low.global {
-                        search.low = after.clone();
-                    }
-                } else if before.global > search.target + tolerance {
-                    if before.global < search.high.global {
-                        search.high = before.clone();
-                    }
-                } else {
+        let places =
+            splitters.iter().zip(ends).zip(global.iter()).map(|((splitter, local), &global)| {
+                let after = Place { global, local };
+                (step_back(&after, splitter, me, &extents), after)
+            });
+        let places: Vec<_> = places.collect();
+        searches.retain_mut(|search| {
+            // The splitters are in order, so only the two around the target tell anything.
+            let next =
+                places.partition_point(|(_, after)| after.global + tolerance <= search.target);
+            if let Some((before, after)) = places.get(next) {
+                if before.global <= search.target + tolerance {
                     cuts[search.rank] = after.local.clone();
                     if search.rank == me {
-                        preceding = Some(splitter.line.to_vec());
+                        preceding = Some(splitters[next].line.to_vec());
                     }
                     return false;
                 }
-                true
-            });
-        }
+                if before.global < search.high.global {
+                    search.high = before.clone();
+                }
+            }
+            if let Some((_, after)) = places[..next].last()
+                && after.global > search.low.global
+            {
+                search.low = after.clone();
+            }
+            true
+        });
     }
     let between = |cuts: &[Vec<u64>]| cuts[0].iter().zip(&cuts[1]).map(|(&a, &b)| a..b).collect();
-    Ok(Shares { ranges: cuts.windows(2).map(between).collect(), preceding, total })
+    Ok(Shares { ranges: cuts.windows(2).map(between).collect(), preceding, total, most_read })
+}
+
+pub fn bytes_in(ranges: &[Range<u64>]) -> u64 {
+    ranges.iter().map(|range| range.end - range.start).sum()
 }
 
 /// The stretches of the sorted whole that are still searched, each with the searches in it. Every
@@ -178,7 +192,7 @@ fn pick(samples: &[Value<Vec<Sample>>], searches: &[Search], order: Order) -> Ve
     let (mut passed, mut reached) = (0, 0);
     samples.retain(|sample| {
         passed += sample.weight.to_native();
-        let estimate = even_cut(bytes, passed as usize, weight as usize);
+        let estimate = even::cut(bytes, passed as usize, weight as usize);
         let before = std::mem::replace(&mut reached, targets.partition_point(|&at| at < estimate));
         reached > before
     });

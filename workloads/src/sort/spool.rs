@@ -7,9 +7,9 @@ use std::os::unix::fs::FileExt;
 use memmap2::MmapMut;
 use rankwire::{Buffer, Comm};
 
-use super::arena::reserve;
-use super::budget::TempDir;
 use super::error::{Attempt, Fault};
+use super::temp_dir::TempDir;
+use crate::host::reserve;
 
 /// The first bytes stay in memory, and the rest go to a file that has no name.
 pub struct Spool {

@@ -47,71 +47,107 @@ impl fmt::Display for Phase {
 
 /// How far one rank is in a phase.
 #[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
 pub struct Progress {
+    phase: Phase,
+    done: u64,
+    total: Option<u64>,
+}
+
+impl Progress {
     /// The phase.
-    pub phase: Phase,
+    pub fn phase(&self) -> Phase {
+        self.phase
+    }
+
     /// The bytes that the rank has handled in it.
-    pub done: u64,
+    pub fn done(&self) -> u64 {
+        self.done
+    }
+
     /// The bytes that it will have handled, if that is known.
-    pub total: Option<u64>,
+    pub fn total(&self) -> Option<u64> {
+        self.total
+    }
 }
 
 /// What one rank did. Bytes count newlines.
-#[derive(Clone, Debug, Default, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
-#[non_exhaustive]
-pub struct Stats {
-    /// Lines of input that it read.
-    pub lines_read: u64,
-    /// Bytes of input that it read.
-    pub bytes_read: u64,
-    /// Lines in its share of the sorted whole, repeats included.
-    pub lines: u64,
-    /// Bytes in its share of the sorted whole, repeats included.
-    pub bytes: u64,
-    /// Bytes that it wrote to temporary files.
-    pub bytes_spilled: u64,
-    work: [Duration; Phase::ALL.len()],
-    wait: [Duration; Phase::ALL.len()],
-}
+#[derive(Clone, Debug)]
+pub struct Stats(pub(super) Figures);
 
 impl Stats {
+    /// Lines of input that it read.
+    pub fn lines_read(&self) -> u64 {
+        self.0.lines_read
+    }
+
+    /// Bytes of input that it read.
+    pub fn bytes_read(&self) -> u64 {
+        self.0.bytes_read
+    }
+
+    /// Lines in its share of the sorted whole, repeats included.
+    pub fn lines(&self) -> u64 {
+        self.0.lines
+    }
+
+    /// Bytes in its share of the sorted whole, repeats included.
+    pub fn bytes(&self) -> u64 {
+        self.0.bytes
+    }
+
+    /// Bytes that it wrote to temporary files.
+    pub fn bytes_spilled(&self) -> u64 {
+        self.0.bytes_spilled
+    }
+
     /// The time that passed while it computed or did file I/O in `phase`.
     pub fn work(&self, phase: Phase) -> Duration {
-        self.work[phase as usize]
+        self.0.work[phase as usize]
     }
 
     /// The time that it waited for other ranks or for the network in `phase`.
     pub fn wait(&self, phase: Phase) -> Duration {
-        self.wait[phase as usize]
+        self.0.wait[phase as usize]
     }
+}
+
+/// [`Stats`] as they are counted and sent.
+#[derive(Clone, Debug, Default, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
+pub struct Figures {
+    pub lines_read: u64,
+    pub bytes_read: u64,
+    pub lines: u64,
+    pub bytes: u64,
+    pub bytes_spilled: u64,
+    work: [Duration; Phase::ALL.len()],
+    wait: [Duration; Phase::ALL.len()],
 }
 
 pub type Observer = Box<dyn Fn(Progress) + Send + Sync>;
 
 /// A stopwatch that gives every moment to one phase, as work or as waiting.
 pub struct Meter {
-    pub stats: Stats,
+    pub figures: Figures,
     lap_start: Instant,
     observer: Option<Observer>,
 }
 
 impl Meter {
     pub fn new(observer: Option<Observer>) -> Self {
-        Self { stats: Stats::default(), lap_start: Instant::now(), observer }
+        Self { figures: Figures::default(), lap_start: Instant::now(), observer }
     }
 
     /// Counts the time since the last call as work.
     pub fn worked(&mut self, phase: Phase) {
         let lap = self.lap();
-        self.stats.work[phase as usize] += lap;
+        self.figures.work[phase as usize] += lap;
     }
 
     pub async fn wait<T>(&mut self, phase: Phase, request: Request<T>) -> rankwire::Result<T> {
         self.worked(phase);
         let result = request.await;
         let lap = self.lap();
-        self.stats.wait[phase as usize] += lap;
+        self.figures.wait[phase as usize] += lap;
         result
     }
 

@@ -1,13 +1,12 @@
 //! The memory that holds a rank's cells.
 
-use std::{
-    fmt,
-    ops::{Deref, DerefMut},
-};
+use std::fmt;
+use std::ops::{Deref, DerefMut};
 
-use memmap2::{Advice, MmapMut};
+use memmap2::MmapMut;
 
 use super::Error;
+use crate::host;
 
 /// An array of cells. It derefs to `[i64]`.
 ///
@@ -20,7 +19,7 @@ pub struct Cells {
 
 impl Cells {
     /// The array `A[i] = i`.
-    pub fn counting(len: usize) -> Result<Self, Error> {
+    pub fn generated(len: usize) -> Result<Self, Error> {
         let _span = tracing::info_span!("generate", len).entered();
         let mut cells = Self::zeroed(len)?;
         cells.iter_mut().zip(0..).for_each(|(cell, value)| *cell = value);
@@ -36,11 +35,9 @@ impl Cells {
 
     pub(super) fn zeroed(len: usize) -> Result<Self, Error> {
         let bytes = len.checked_mul(size_of::<i64>());
-        let memory = (bytes.filter(|&bytes| crate::host::could_hold(bytes as u128)))
-            .and_then(|bytes| MmapMut::map_anon(bytes.max(size_of::<i64>())).ok())
+        let memory = (bytes.filter(|&bytes| host::could_hold(bytes as u128)))
+            .and_then(|bytes| host::reserve(bytes.max(size_of::<i64>())).ok())
             .ok_or(Error::TooLarge { cells: len })?;
-        // Only a hint: a kernel without huge pages refuses it.
-        let _ = memory.advise(Advice::HugePage);
         Ok(Self { memory, len })
     }
 

@@ -3,32 +3,35 @@
 use std::io::{self, BufWriter, Write};
 
 use npyz::WriterBuilder;
+use rankwire::Comm;
 
 use super::{Cells, Error};
-use crate::table::{
-    Body, Fault, Input, Number, Stream,
-    npy::{Array, Kind},
-    text::{Layout, Pieces, Rows, Scanner, Tally},
-};
+use crate::table::npy::{Array, Kind};
+use crate::table::text::{Layout, Pieces, Rows, Scanner, Tally};
+use crate::table::{Body, Fault, Input, Number, Reporter, Stream};
 
 /// Elements that are read or written at a time.
 const BATCH: usize = 32 << 10;
 
 impl Cells {
-    /// Reads a table of one row or one column, on this rank alone.
+    /// Reads a table of one row or one column. Rank 0 gets it, to [`scatter`](super::scatter), and
+    /// the others `None`. With `{rank}` in the path, every rank gets its own part instead.
     ///
     /// Every value must be a whole number that fits in an `i64`, though it may be stored as a float.
-    pub fn read(input: Input) -> Result<Self, Error> {
-        let name = input.name.clone();
-        let _span = tracing::info_span!("read", name).entered();
+    /// If one rank cannot read, all get the same error.
+    pub async fn read(comm: &mut Comm, mut input: Input) -> Result<Option<Self>, Error> {
+        let reads = input.choose_own(comm).await? || comm.rank() == 0;
+        let reporter = input.reporter.clone();
         let read = || {
+            let _span = tracing::info_span!("read", name = reporter.name).entered();
             let (format, stream) = input.open()?;
             match format.body {
                 Body::Npy(array) => read_npy(&array, format.len.is_some(), stream),
-                Body::Text(layout) => read_text(&layout, stream),
+                Body::Text(layout) => read_text(&layout, stream, &reporter),
             }
         };
-        read().map_err(|fault| fault.of(name).into())
+        let cells = reads.then(read).transpose();
+        Ok(reporter.together(comm, cells).await??)
     }
 
     /// Writes one value per line.
@@ -103,7 +106,7 @@ fn whole(number: Number) -> Option<i64> {
     number.as_integer().or((double.fract() == 0.0).then_some(double as i128))?.try_into().ok()
 }
 
-fn read_text(layout: &Layout, stream: Stream) -> Result<Cells, Fault> {
+fn read_text(layout: &Layout, stream: Stream, reporter: &Reporter) -> Result<Cells, Fault> {
     let mut pieces = Pieces::new(stream, layout.dialect, true);
     let mut scanner = Scanner::new(layout.dialect, 0);
     let (mut cells, mut values) = (Cells::zeroed(0)?, Vec::new());
@@ -113,12 +116,14 @@ fn read_text(layout: &Layout, stream: Stream) -> Result<Cells, Fault> {
         cells.extend(&values)?;
         values.clear();
     }
-    let mut tally = Tally::new(layout);
+    let mut tally = Tally::new::<i64>(layout);
     tally.add(&scanner.finish())?;
-    match tally.finish()? {
-        width if width == 1 || width == cells.len() => Ok(cells),
-        width => Err(not_a_vector((cells.len() / width) as u64, width as u64)),
+    let (width, notes) = tally.finish()?;
+    if width != 1 && width != cells.len() {
+        return Err(not_a_vector((cells.len() / width) as u64, width as u64));
     }
+    reporter.note(notes);
+    Ok(cells)
 }
 
 impl Rows for Vec<i64> {

@@ -20,13 +20,13 @@ mod deal;
 mod files;
 mod kernel;
 
-use rankwire::{Comm, op::Min};
+use rankwire::Comm;
 use tracing::{Instrument, info_span};
 
 pub use cells::Cells;
 pub use deal::{gather, scatter};
 
-use crate::table;
+use crate::{agree, table};
 
 /// The most steps taken between two exchanges, and so the deepest halo.
 const DEEPEST: usize = 120;
@@ -87,7 +87,7 @@ pub async fn advance(
         failed = step_ring(&mut holders, part, steps, shortest.min(DEEPEST), overflow).await?;
     }
     // Ranks without cells have yet to hear of an overflow.
-    match first(comm, failed).await? {
+    match agree::least(comm, failed).await? {
         Some(step) => Err(Error::Overflow { step }),
         None => Ok(()),
     }
@@ -112,16 +112,10 @@ async fn step_ring(
         let failed = info_span!("steps", done, depth)
             .in_scope(|| kernel::advance(&lower, part, &upper, overflow));
         if overflow == Overflow::Fail
-            && let Some(step) = first(comm, failed.map(|step| done + step as u64)).await?
+            && let Some(step) = agree::least(comm, failed.map(|step| done + step as u64)).await?
         {
             return Ok(Some(step));
         }
     }
     Ok(None)
-}
-
-/// The earliest of the ranks' steps.
-async fn first(comm: &mut Comm, step: Option<u64>) -> rankwire::Result<Option<u64>> {
-    let step = comm.allreduce_one(step.unwrap_or(u64::MAX), Min).await?;
-    Ok((step != u64::MAX).then_some(step))
 }

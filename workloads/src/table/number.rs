@@ -5,14 +5,9 @@ use std::fmt;
 use bytemuck::{Pod, Zeroable};
 
 /// One value of a table: a double, or a signed or unsigned 64-bit integer that is kept exact.
-///
-/// It prints as it would be typed: `3`, `3.0`, `1e300`, `NaN`, `-inf`. Two numbers are equal if
-/// they print alike.
-#[derive(
-    Clone, Copy, PartialEq, Eq, Pod, Zeroable, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize,
-)]
+#[derive(Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
-pub struct Number {
+pub(crate) struct Number {
     /// The nearest double, in bits that compare as the doubles do.
     nearest: i64,
     /// For an integer, twice what it has more than that double. For a double, 1.
@@ -27,14 +22,14 @@ fn reorder(bits: i64) -> i64 {
 
 impl Number {
     /// Below every number, so that any maximum replaces it.
-    pub(crate) const LOWEST: Self = Self { nearest: i64::MIN, rest: 1 };
+    pub const LOWEST: Self = Self { nearest: i64::MIN, rest: 1 };
     /// Above every number but NaN, so that any minimum replaces it.
-    pub(crate) const HIGHEST: Self = Self { nearest: i64::MAX - 1, rest: 1 };
+    pub const HIGHEST: Self = Self { nearest: i64::MAX - 1, rest: 1 };
     const NAN: Self = Self { nearest: i64::MAX, rest: 1 };
 
     /// `value` must fit in 64 bits, signed or unsigned.
     #[inline]
-    pub(crate) fn integer(value: i128) -> Self {
+    pub fn integer(value: i128) -> Self {
         let (nearest, rest) = if value.unsigned_abs() <= 1 << f64::MANTISSA_DIGITS {
             (value as i64 as f64, 0)
         } else {
@@ -60,13 +55,13 @@ impl Number {
 
     /// The greater one, or NaN if either is.
     #[inline]
-    pub(crate) fn max(self, other: Self) -> Self {
+    pub fn max(self, other: Self) -> Self {
         std::hint::select_unpredictable(other.key() > self.key(), other, self)
     }
 
     /// The lesser one, or NaN if either is.
     #[inline]
-    pub(crate) fn min(self, other: Self) -> Self {
+    pub fn min(self, other: Self) -> Self {
         // One more takes NaN round from the top of the order to the bottom.
         let key = |number: Self| number.key().wrapping_add(1 << 64);
         std::hint::select_unpredictable(key(other) < key(self), other, self)

@@ -21,7 +21,8 @@ pub fn progress_bar(
     let style = |template| ProgressStyle::with_template(template).expect("a valid template");
     let measured = style("{msg:8} {wide_bar} {percent:>3}% {elapsed:>4}");
     let open_ended = style("{msg:8} {bytes} {elapsed:>4}");
-    move |Progress { phase, done, total, .. }| {
+    move |progress: Progress| {
+        let (phase, done, total) = (progress.phase(), progress.done(), progress.total());
         if output_shows && matches!(phase, Phase::Exchange | Phase::Write) {
             bar.finish_and_clear();
         }
@@ -41,13 +42,14 @@ pub fn progress_bar(
 
 /// Three tables with a row for each rank: its amounts, its work and its waiting.
 pub fn table(ranks: &[Stats]) -> String {
-    let mean = ranks.iter().map(|rank| rank.bytes as f64).sum::<f64>() / ranks.len() as f64;
-    let share = |rank: &Stats| if mean > 0.0 { rank.bytes as f64 / mean } else { 1.0 };
+    let mean = ranks.iter().map(|rank| rank.bytes() as f64).sum::<f64>() / ranks.len() as f64;
+    let share = |rank: &Stats| if mean > 0.0 { rank.bytes() as f64 / mean } else { 1.0 };
     let heading = ["rank", "lines read", "bytes read", "lines", "bytes", "share", "spilled"];
     let mut amounts = vec![row(heading)];
     for (number, rank) in ranks.iter().enumerate() {
-        let counts = [number as u64, rank.lines_read, rank.bytes_read, rank.lines, rank.bytes];
-        let rest = [format!("{:.3}", share(rank)), rank.bytes_spilled.to_string()];
+        let counts =
+            [number as u64, rank.lines_read(), rank.bytes_read(), rank.lines(), rank.bytes()];
+        let rest = [format!("{:.3}", share(rank)), rank.bytes_spilled().to_string()];
         amounts.push(counts.iter().map(u64::to_string).chain(rest).collect());
     }
     [

@@ -5,6 +5,9 @@ use crate::table::Number;
 
 /// What the cells of a table are read as.
 pub(crate) trait Cell: Copy {
+    /// What to do about a missing value.
+    const REMEDY: &str;
+
     /// Reads a number in a common spelling from the start of `bytes`, and says how long it is.
     /// `None` leaves the decision to [`Cell::parse`].
     fn plain(bytes: &[u8], point: u8) -> Option<(Self, usize)>;
@@ -18,7 +21,7 @@ const BEYOND_64_BITS: &str = "is an integer that does not fit in 64 bits";
 
 /// Reads a cell that is trimmed, unquoted and not empty.
 pub(super) fn read<C: Cell>(text: &str, point: u8) -> Result<C, String> {
-    let refuse = |cause| format!("{} {cause}", excerpt(text));
+    let refuse = |cause: &str| format!("{} {cause}", excerpt(text));
     let digits_and = |marks: &str| {
         text.contains(|c: char| c.is_ascii_digit())
             && text
@@ -38,19 +41,23 @@ pub(super) fn read<C: Cell>(text: &str, point: u8) -> Result<C, String> {
         NOT_A_NUMBER if digits_and(".,' \u{a0}\u{202f}") && !text.ends_with('-') => {
             refuse("is not a number; if it has thousands separators, remove them")
         }
-        NOT_A_NUMBER if is_missing(text) => refuse("marks a missing value; give a number, or NaN in a matrix"),
+        NOT_A_NUMBER if is_missing(text) => {
+            refuse(&format!("marks a missing value; {}", C::REMEDY))
+        }
         _ => refuse(cause),
     })
 }
 
 /// Whether `text` is how a spreadsheet or a data frame writes that it has no value.
 pub(super) fn is_missing(text: &str) -> bool {
-    let marks = ["na", "n/a", "#n/a", "<na>", "null", "none", "-", "?"];
+    let marks = ["na", "n/a", "#n/a", "<na>", "null", "none", "missing", "-", "?"];
     marks.iter().any(|mark| text.eq_ignore_ascii_case(mark))
         || (text.starts_with('#') && text.ends_with(['!', '?']))
 }
 
 impl Cell for Number {
+    const REMEDY: &str = "give a number, or NaN";
+
     #[inline(always)]
     fn plain(bytes: &[u8], point: u8) -> Option<(Self, usize)> {
         let (negative, whole, end) = signed_digits(bytes)?;
@@ -87,6 +94,8 @@ impl Cell for Number {
 }
 
 impl Cell for i64 {
+    const REMEDY: &str = "give a whole number";
+
     #[inline(always)]
     fn plain(bytes: &[u8], _: u8) -> Option<(Self, usize)> {
         signed_digits(bytes).map(|(negative, whole, end)| (signed(negative, whole), end))

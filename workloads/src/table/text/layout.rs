@@ -1,7 +1,16 @@
 //! What the first lines of a text table say about the rest: the separator, and where data starts.
 
+use std::ops::Range;
+
 use super::{cell, excerpt, is_line_end, is_space};
-use crate::table::{Fault, Spelling};
+use crate::table::Fault;
+
+/// What a user has said about a text.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Spelling {
+    pub header: bool,
+    pub decimal_comma: bool,
+}
 
 /// How cells are written.
 #[derive(Clone, Copy, Debug, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
@@ -12,7 +21,7 @@ pub(crate) struct Dialect {
     pub(super) point: u8,
 }
 
-#[derive(Clone, Copy, Debug, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
+#[derive(Debug, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
 pub(crate) struct Layout {
     pub dialect: Dialect,
     /// Where in the file the first row of data starts, and on which line.
@@ -20,6 +29,8 @@ pub(crate) struct Layout {
     pub(super) first_line: u64,
     /// The header's line and how many columns it names.
     pub(super) header: Option<(u64, u64)>,
+    /// Of the rows before the data that might have been data too.
+    pub(super) notes: Vec<String>,
 }
 
 impl Layout {
@@ -31,13 +42,9 @@ impl Layout {
         }
         let point = if spelling.decimal_comma { b',' } else { b'.' };
         let more = || if whole { Err(Fault::no_numbers()) } else { Ok(None) };
-        let layout = |dialect, start, header| {
-            Ok(Some(Self {
-                dialect,
-                start: start as u64,
-                first_line: line_at(head, start),
-                header,
-            }))
+        let layout = |dialect, start, header, notes| {
+            let first_line = line_at(head, start);
+            Ok(Some(Self { dialect, start: start as u64, first_line, header, notes }))
         };
 
         let after_mark = if head.starts_with("\u{feff}".as_bytes()) { 3 } else { 0 };
@@ -47,10 +54,12 @@ impl Layout {
         let complete = |end: usize| whole || end < head.len();
         if !spelling.header && !are_names(&cells, point) {
             let settled = complete(first + len) || cells.len() > 2;
-            return if settled { layout(dialect, first, None) } else { Ok(None) };
+            let notes = dialect.empty_rows(head, after_mark..first).into_iter().collect();
+            return if settled { layout(dialect, first, None, notes) } else { Ok(None) };
         }
 
-        let Some(second) = next_row(head, first + len, false) else { return more() };
+        let after_header = first + len;
+        let Some(second) = next_row(head, after_header, false) else { return more() };
         // Names may hold anything, so the numbers say what the separator is.
         let dialect = Dialect::of(&head[second..], point);
         let (cells, len) = dialect.record(&head[second..]);
@@ -58,26 +67,37 @@ impl Layout {
             return Ok(None);
         }
         let line = line_at(head, first);
+        let text = excerpt(&String::from_utf8_lossy(line_from(&head[first..])));
         if are_names(&cells, point) {
-            let text = String::from_utf8_lossy(line_from(&head[first..]));
-            return Err(format!(
-                "line {line}, column 1: {} is followed by more text on line {}; remove titles and \
-                 units, so that at most one header row is left",
-                excerpt(&text),
+            let cause = format!(
+                "{text} is followed by more text on line {}; remove titles and units, so that at \
+                 most one header row is left",
                 line_at(head, second),
-            )
-            .into());
+            );
+            return Err(Fault::at(line, 1, cause));
         }
         let (names, _) = dialect.record(&head[first..]);
         if !spelling.header && names.first().is_some_and(String::is_empty) {
-            return Err(format!(
-                "line {line}, column 1: the column has no name, so it may hold row labels; remove \
-                 it, or pass --header to read it as data"
-            )
-            .into());
+            let cause = "the column has no name, so it may hold row labels; remove it, or pass \
+                         --header to read it as data";
+            return Err(Fault::at(line, 1, cause));
         }
+
+        let doubt = if !spelling.header {
+            Some("pass --header to confirm it")
+        } else if !are_names(&names, point) && head[..first].contains(&b'#') {
+            Some("leave out --header if the names are in the remark above it")
+        } else {
+            None
+        };
+        let notes = [
+            dialect.empty_rows(head, after_mark..first),
+            doubt.map(|advice| format!("line {line}: {text} is taken for a header; {advice}")),
+            dialect.empty_rows(head, after_header..second),
+        ];
         let one_column = dialect.separator == b' ' && cells.len() == 1;
-        layout(dialect, second, Some((line, if one_column { 1 } else { names.len() as u64 })))
+        let header = (line, if one_column { 1 } else { names.len() as u64 });
+        layout(dialect, second, Some(header), notes.into_iter().flatten().collect())
     }
 }
 
@@ -118,6 +138,19 @@ impl Dialect {
         (cells, reader.position().byte() as usize)
     }
 
+    /// A note if the lines that were `skipped` in `head` include rows of empty cells.
+    fn empty_rows(self, head: &[u8], skipped: Range<usize>) -> Option<String> {
+        let starts_line = |&at: &usize| at == skipped.start || is_line_end(head[at - 1]);
+        let start = skipped.clone().filter(starts_line).find(|&at| {
+            let line = line_from(&head[at..]);
+            is_blank(line) && self.separator != b' ' && line.contains(&self.separator)
+        })?;
+        Some(format!(
+            "line {}: rows of empty cells above the data are skipped",
+            line_at(head, start)
+        ))
+    }
+
     pub(super) fn separates(self, byte: u8) -> bool {
         byte == self.separator || (self.separator == b' ' && byte == b'\t')
     }
@@ -145,16 +178,19 @@ fn are_names(cells: &[String], point: u8) -> bool {
 fn next_row(head: &[u8], mut at: usize, remarks: bool) -> Option<usize> {
     while at < head.len() {
         let line = line_from(&head[at..]);
-        let blank = line.iter().all(|&byte| is_space(byte) || byte == b',' || byte == b';');
         let remark = line == b"#"
             || line.starts_with(b"# ")
             || (line.starts_with(b"sep=") && line.len() == 5);
-        if !(blank || (remarks && remark)) {
+        if !(is_blank(line) || (remarks && remark)) {
             return Some(at);
         }
         at += line.len() + 1;
     }
     None
+}
+
+fn is_blank(line: &[u8]) -> bool {
+    line.iter().all(|&byte| is_space(byte) || byte == b',' || byte == b';')
 }
 
 fn line_from(text: &[u8]) -> &[u8] {

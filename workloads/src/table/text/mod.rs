@@ -10,7 +10,7 @@ mod pieces;
 mod scan;
 mod tally;
 
-pub(crate) use layout::{Dialect, Layout};
+pub(crate) use layout::{Dialect, Layout, Spelling};
 pub(crate) use pieces::{Pieces, share_of};
 pub(crate) use scan::{Rows, Scan, Scanner};
 pub(crate) use tally::Tally;

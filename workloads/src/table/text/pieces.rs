@@ -3,14 +3,13 @@
 //! Cuts fall at line ends where there are any nearby. Otherwise they fall after a separator, so a
 //! table of one long row is shared as fairly, and read in as little memory, as any other.
 
-use std::{
-    fs::File,
-    io::{self, Read},
-    ops::Range,
-    os::unix::fs::FileExt,
-};
+use std::fs::File;
+use std::io::{self, Read};
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
 
 use super::{Dialect, Layout, is_line_end, is_space};
+use crate::even;
 
 /// Small enough to stay in the cache between being read and being scanned.
 const PIECE: usize = 256 << 10;
@@ -87,11 +86,8 @@ pub(crate) fn share_of(
     ranks: usize,
 ) -> io::Result<(Range<u64>, u64)> {
     let cut = |rank: usize| {
-        let even = u128::from(len - layout.start) * rank as u128 / ranks as u128;
-        match rank {
-            0 => Ok(layout.start),
-            _ => cut_after(file, layout.start + even as u64..len, layout.dialect),
-        }
+        let near = layout.start + even::cut(len - layout.start, rank, ranks);
+        if rank == 0 { Ok(near) } else { cut_after(file, near..len, layout.dialect) }
     };
     let (start, end) = (cut(rank)?, cut(rank + 1)?);
     Ok((start..end, column_at(file, layout.start..start, layout.dialect)?))

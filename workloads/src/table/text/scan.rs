@@ -3,12 +3,9 @@
 //! A number never holds a separator or a line end, so rows of data need no quoting state and can be
 //! scanned from any cut. The csv crate reads what may hold them: headers, and cells to be refused.
 
-use super::{
-    Dialect,
-    cell::{self, Cell},
-    excerpt, is_line_end,
-    layout::unquote,
-};
+use super::cell::{self, Cell};
+use super::layout::unquote;
+use super::{Dialect, excerpt, is_line_end};
 
 /// What takes the numbers of a scan.
 pub(crate) trait Rows {
@@ -41,11 +38,10 @@ pub(super) struct Row {
 #[derive(Debug, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
 pub(super) enum Flaw {
     Cell { line: u64, column: u64, cause: String },
+    Empty { line: u64, column: u64 },
     Width(Row),
     RowAfterGap,
 }
-
-pub(super) const EMPTY_CELL: &str = "the cell is empty; give a number, or NaN in a matrix";
 
 pub(crate) struct Scanner {
     dialect: Dialect,
@@ -70,7 +66,7 @@ impl Scanner {
     pub fn finish(mut self) -> Scan {
         // The next scan takes the cells before its start for numbers.
         if self.empty > 0 && self.scan.flaw.is_none() {
-            self.scan.flaw = Some(self.flaw(EMPTY_CELL.into()));
+            self.scan.flaw = Some(self.empty_cell());
         }
         self.scan
     }
@@ -118,13 +114,13 @@ impl Scanner {
             let spaced = self.dialect.separator == b' ';
             // `""` alone on a line is how a single column shows a missing value.
             if quoted && (spaced || (self.numbers + self.empty == 0 && is_line_end(text[len]))) {
-                return Err(self.flaw(EMPTY_CELL.into()));
+                return Err(self.empty_cell());
             }
             self.empty += usize::from(!spaced);
             return Ok(len);
         }
         if self.empty > 0 {
-            return Err(self.flaw(EMPTY_CELL.into()));
+            return Err(self.empty_cell());
         }
         let point = self.dialect.point;
         let cell = match R::Cell::plain(text.strip_prefix(b"\"").unwrap_or(text), point) {
@@ -163,6 +159,10 @@ impl Scanner {
         (self.numbers, self.empty) = (0, 0);
         self.scan.lines += 1;
         Ok(())
+    }
+
+    fn empty_cell(&self) -> Flaw {
+        Flaw::Empty { line: self.scan.lines, column: self.numbers as u64 }
     }
 
     fn flaw(&self, cause: String) -> Flaw {

@@ -1,9 +1,8 @@
 //! Putting scans back in order: line numbers, one width for all rows, and the first fault.
 
-use super::{
-    Layout,
-    scan::{EMPTY_CELL, Flaw, Row, Scan},
-};
+use super::Layout;
+use super::cell::Cell;
+use super::scan::{Flaw, Row, Scan};
 use crate::table::Fault;
 
 pub(crate) struct Tally {
@@ -15,12 +14,20 @@ pub(crate) struct Tally {
     only_named: bool,
     /// The first line of bare separators, which is a row of empty cells if data follows.
     gap: Option<u64>,
+    notes: Vec<String>,
+    remedy: &'static str,
 }
 
 impl Tally {
-    pub fn new(layout: &Layout) -> Self {
-        let only_named = layout.header.is_some();
-        Self { line: layout.first_line, width: layout.header, only_named, gap: None }
+    pub fn new<C: Cell>(layout: &Layout) -> Self {
+        Self {
+            line: layout.first_line,
+            width: layout.header,
+            only_named: layout.header.is_some(),
+            gap: None,
+            notes: layout.notes.clone(),
+            remedy: C::REMEDY,
+        }
     }
 
     /// Takes the scan that comes next in the file.
@@ -35,6 +42,7 @@ impl Tally {
         }
         match &scan.flaw {
             Some(Flaw::Cell { line, column, cause }) => return Err(self.at(*line, *column, cause)),
+            Some(Flaw::Empty { line, column }) => return Err(self.empty_cell(*line, *column)),
             Some(Flaw::Width(row)) => self.check(*row)?,
             Some(Flaw::RowAfterGap) | None => {}
         }
@@ -42,29 +50,38 @@ impl Tally {
         Ok(())
     }
 
-    /// The number of columns.
-    pub fn finish(self) -> Result<usize, Fault> {
-        let width = self.width.filter(|_| !self.only_named);
-        width.map(|(_, width)| width as usize).ok_or_else(Fault::no_numbers)
+    /// The number of columns, and notes on what was skipped.
+    pub fn finish(mut self) -> Result<(usize, Vec<String>), Fault> {
+        let (_, width) = self.width.filter(|_| !self.only_named).ok_or_else(Fault::no_numbers)?;
+        if let Some(line) = self.gap {
+            self.notes.push(format!("line {line}: rows of empty cells below the data are skipped"));
+        }
+        Ok((width as usize, self.notes))
     }
 
     fn refuse_gap(&self) -> Result<(), Fault> {
         let Some(line) = self.gap else { return Ok(()) };
-        let cause = "the row's cells are all empty; remove it, or give numbers, or NaN in a matrix";
-        Err(format!("line {line}, column 1: {cause}").into())
+        let cause =
+            format!("the row's cells are all empty; remove it, or for each cell {}", self.remedy);
+        Err(Fault::at(line, 1, cause))
     }
 
     fn check(&mut self, row: Row) -> Result<(), Fault> {
+        if self.width.is_none() && row.cells > row.numbers {
+            let line = self.line + row.line;
+            self.notes.push(format!("line {line}: empty cells at the ends of rows are skipped"));
+        }
         let (line, width) = *self.width.get_or_insert((self.line + row.line, row.numbers));
         let first_after_header = std::mem::take(&mut self.only_named);
         if row.numbers == width {
             return Ok(());
         }
+        if row.numbers < width && row.cells >= width {
+            return Err(self.empty_cell(row.line, row.numbers));
+        }
         let count = |n: u64, noun: &str| format!("{n} {noun}{}", if n == 1 { "" } else { "s" });
         let numbers = count(row.numbers, "number");
-        let cause = if row.numbers < width && row.cells >= width {
-            EMPTY_CELL.to_owned()
-        } else if first_after_header {
+        let cause = if first_after_header {
             format!(
                 "the row has {numbers} but line {line} names {}; remove that line if it is a \
                  title, or pass --decimal-comma if commas mark decimals",
@@ -76,7 +93,11 @@ impl Tally {
         Err(self.at(row.line, row.numbers.min(width), &cause))
     }
 
+    fn empty_cell(&self, line: u64, column: u64) -> Fault {
+        self.at(line, column, &format!("the cell is empty; {}", self.remedy))
+    }
+
     fn at(&self, line: u64, column: u64, cause: &str) -> Fault {
-        format!("line {}, column {}: {cause}", self.line + line, column + 1).into()
+        Fault::at(self.line + line, column + 1, cause)
     }
 }

@@ -1,36 +1,20 @@
-//! Output files that appear whole or not at all, and paths that name a file per rank.
+//! Output files that appear whole or not at all.
 
-use std::ffi::OsString;
+mod ticket;
+
 use std::fs::{self, File, Metadata, OpenOptions, Permissions};
 use std::io::{self, Seek, SeekFrom, Write};
 use std::os::fd::{AsFd, AsRawFd};
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{Access, AtFlags, CWD, Mode, OFlags, PROC_SUPER_MAGIC};
+use rustix::fs::{Access, AtFlags, CWD, PROC_SUPER_MAGIC};
 use rustix::io::Errno;
 use tempfile::TempPath;
 
-const PLACEHOLDER: &[u8] = b"{rank}";
-
-/// Whether `path` holds `{rank}`, and so names a file of its own for each rank.
-pub fn is_per_rank(path: &Path) -> bool {
-    memchr::memmem::find(path.as_os_str().as_bytes(), PLACEHOLDER).is_some()
-}
-
-/// `path` with every `{rank}` replaced by the number `rank`.
-pub fn for_rank(path: &Path, rank: usize) -> PathBuf {
-    let mut rest = path.as_os_str().as_bytes();
-    let mut expanded = Vec::new();
-    while let Some(at) = memchr::memmem::find(rest, PLACEHOLDER) {
-        expanded.extend_from_slice(&rest[..at]);
-        expanded.extend_from_slice(rank.to_string().as_bytes());
-        rest = &rest[at + PLACEHOLDER.len()..];
-    }
-    expanded.extend_from_slice(rest);
-    OsString::from_vec(expanded).into()
-}
+use self::ticket::Ticket;
+use crate::nameless;
 
 /// A file that takes the place of the old one on [`commit`](Self::commit), and not before.
 ///
@@ -95,18 +79,17 @@ impl OutputFile {
     /// What other ranks need to write their parts at offsets; `None` if it is written directly.
     ///
     /// It is for ranks of this host only: a network file system may mix up several hosts' writes.
-    pub fn ticket(&self) -> io::Result<Option<Ticket>> {
+    pub(crate) fn ticket(&self) -> io::Result<Option<Ticket>> {
         let path = match &self.draft {
             Draft::Nameless => descriptor_path(&self.file),
             Draft::Hidden(path) => path.to_path_buf(),
             Draft::Staged(_) | Draft::InPlace => return Ok(None),
         };
-        let identity = identity(&self.file.metadata()?);
-        Ok(Some(Ticket { path: path.into_os_string().into_vec(), identity }))
+        Ok(Some(Ticket::new(path, &self.file.metadata()?)))
     }
 
     /// Does all of the commit but the rename. From here on, nothing deletes what was written.
-    pub(crate) fn stage(&mut self) -> io::Result<()> {
+    pub fn stage(&mut self) -> io::Result<()> {
         let hidden = match &mut self.draft {
             Draft::Staged(_) | Draft::InPlace => return Ok(()),
             Draft::Hidden(path) => {
@@ -152,7 +135,7 @@ impl OutputFile {
     }
 
     fn link_hidden(&self) -> io::Result<TempPath> {
-        let linked = hidden_names().make_in(folder_of(&self.target), |name| self.link(name))?;
+        let linked = nameless::hidden(folder_of(&self.target), |name| self.link(name))?;
         Ok(linked.into_temp_path())
     }
 }
@@ -167,27 +150,6 @@ impl Write for OutputFile {
     }
 }
 
-/// Lets another process open an [`OutputFile`] that is not committed yet. Send it as a `Value`.
-#[derive(Clone, Debug, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
-pub struct Ticket {
-    path: Vec<u8>,
-    identity: [i128; 2],
-}
-
-impl Ticket {
-    /// Opens the file for writing, or gives `None` if this process cannot reach it.
-    ///
-    /// Every holder must have opened it before anyone writes to it.
-    pub fn open(&self) -> Option<File> {
-        let path = PathBuf::from(OsString::from_vec(self.path.clone()));
-        // On another host, the same path may well be some other process's file.
-        if identity(&fs::metadata(&path).ok()?) != self.identity {
-            return None;
-        }
-        OpenOptions::new().write(true).open(path).ok()
-    }
-}
-
 /// Call this on a [`Ticket`]'s file after the last write and before the commit. A network file
 /// system reports a full disk only when it is flushed; a nameless draft is not on one.
 pub fn confirm_writes(file: &File) -> io::Result<()> {
@@ -195,21 +157,15 @@ pub fn confirm_writes(file: &File) -> io::Result<()> {
     if status.is_file() && status.nlink() > 0 { file.sync_data() } else { Ok(()) }
 }
 
-fn identity(file: &Metadata) -> [i128; 2] {
-    [file.ino().into(), i128::from(file.mtime()) * 1_000_000_000 + i128::from(file.mtime_nsec())]
-}
-
 fn create_draft(folder: &Path) -> io::Result<(File, Draft)> {
-    let flags = OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC;
-    match rustix::fs::open(folder, flags, Mode::from_raw_mode(0o666)) {
-        Ok(file) => Ok((file.into(), Draft::Nameless)),
-        Err(Errno::OPNOTSUPP) => {
-            let named =
-                hidden_names().permissions(Permissions::from_mode(0o666)).tempfile_in(folder);
-            let (file, path) = named?.into_parts();
-            Ok((file, Draft::Hidden(path)))
+    match nameless::create(folder, 0o666) {
+        Ok((file, name)) => Ok((file, name.map_or(Draft::Nameless, Draft::Hidden))),
+        // The old file may well be writable, so the system's reason alone would mislead.
+        Err(error) if folder.is_dir() => {
+            let cause = format!("no new file can be made in its folder {}", folder.display());
+            Err(io::Error::new(error.kind(), format!("{cause}: {error}")))
         }
-        Err(error) => Err(error.into()),
+        Err(error) => Err(error),
     }
 }
 
@@ -259,15 +215,9 @@ fn descriptor_path(file: &File) -> PathBuf {
     format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd()).into()
 }
 
-fn hidden_names() -> tempfile::Builder<'static, 'static> {
-    let mut builder = tempfile::Builder::new();
-    builder.prefix(".rankwire-");
-    builder
-}
-
 #[cfg(test)]
 mod tests {
-    use std::os::unix::fs::{FileExt, symlink};
+    use std::os::unix::fs::symlink;
 
     use super::*;
 
@@ -275,14 +225,6 @@ mod tests {
         let mut output = OutputFile::create(path).unwrap();
         output.write_all(text.as_bytes()).unwrap();
         output.commit().unwrap();
-    }
-
-    #[test]
-    fn every_placeholder_becomes_the_rank() {
-        let pattern = Path::new("d{rank}/{rank}.{ran}");
-        assert!(is_per_rank(pattern));
-        assert_eq!(for_rank(pattern, 12), Path::new("d12/12.{ran}"));
-        assert!(!is_per_rank(&for_rank(pattern, 12)));
     }
 
     #[test]
@@ -312,19 +254,6 @@ mod tests {
     }
 
     #[test]
-    fn a_ticket_opens_its_own_file_and_no_other() {
-        let folder = tempfile::tempdir().unwrap();
-        let path = folder.path().join("out");
-        let mut output = OutputFile::create(&path).unwrap();
-        let ticket = output.ticket().unwrap().unwrap();
-        assert!(Ticket { identity: [0, 0], ..ticket.clone() }.open().is_none());
-        ticket.open().unwrap().write_all_at(b"two", 3).unwrap();
-        output.write_all(b"one").unwrap();
-        output.commit().unwrap();
-        assert_eq!(fs::read(&path).unwrap(), b"onetwo");
-    }
-
-    #[test]
     fn a_staged_file_that_cannot_be_renamed_is_kept_and_named() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("out");
@@ -342,6 +271,13 @@ mod tests {
         log.write_all(b"old ").unwrap();
         replace(&descriptor_path(log.as_file()), "new");
         assert_eq!(fs::read(&log).unwrap(), b"old new");
+    }
+
+    #[test]
+    fn a_folder_that_takes_no_file_is_named_and_the_draft_is_not() {
+        let error = OutputFile::create(Path::new("/proc/out")).unwrap_err().to_string();
+        assert!(error.starts_with("no new file can be made in its folder /proc: "), "{error}");
+        assert!(!error.contains(".rankwire"), "{error}");
     }
 
     #[test]

@@ -1,8 +1,9 @@
 use std::fs;
 
 use rankwire::Local;
+use rankwire_workloads::internal::open_table;
 use rankwire_workloads::matrix::{self, Wanted};
-use rankwire_workloads::table::{self, Input};
+use rankwire_workloads::table::Input;
 
 use crate::matrix::{reduce_all, serial};
 
@@ -80,7 +81,7 @@ fn a_length_that_is_not_the_headers_is_refused() {
     for (shape, len, cause) in cases {
         let saved = tempfile::NamedTempFile::new().unwrap();
         fs::write(&saved, file("<f8", false, shape, &vec![0; len])).unwrap();
-        assert!(table::open(saved.path()).is_err_and(|error| error.to_string().contains(cause)));
+        assert!(open_table(saved.path()).is_err_and(|error| error.to_string().contains(cause)));
         let results = Local::new(4).run(async |mut world| {
             for input in [Input::file(saved.path()), Input::stream("pipe", saved.reopen()?)] {
                 let error = matrix::of_table(&mut world, input, Wanted::Both).await.unwrap_err();

@@ -72,6 +72,7 @@ fn what_is_broken_is_refused_with_line_column_and_cause() {
         ("Sales 2024\n1 2\n", "line 1, column 1: `Sales` is not a number"),
         (",a,b\n0,1,2\n", "line 1, column 1: the column has no name"),
         ("n/a\n2\n", "line 1, column 1: `n/a` marks a missing value"),
+        ("missing,missing\n1,2\n", "line 1, column 1: `missing` marks a missing value"),
         ("1O\n2\n", "line 1, column 1: `1O` is not a number"),
         ("1,2\n\"3\"4,5\n", "line 2, column 1: `\"3\"4` is not a number"),
         ("1,2\na,b\n3,4\n", "line 2, column 1: `a` is not a number"),

@@ -1,5 +1,3 @@
-//! The sort, through its public API, against a serial reference.
-
 use std::fs;
 use std::io::{self, Cursor, Read, Write};
 use std::path::PathBuf;
@@ -7,10 +5,8 @@ use std::sync::{Arc, Mutex};
 
 use fastrand::Rng;
 use rankwire::{Local, Transport};
+use rankwire_workloads::sort::{Error, Input, Output, Sort, Stats};
 use tempfile::TempDir;
-
-use super::{Error, Input, Output, Sort, Stats};
-use crate::output::for_rank;
 
 #[derive(Clone, Copy, Debug)]
 enum Via {
@@ -105,11 +101,12 @@ fn check(texts: &[&[u8]], case: Case) -> Vec<Stats> {
         let sort = sort.threads(case.threads).temp_dir(folder.path());
         Ok(sort.run(&mut world, texts.iter().enumerate().map(input).collect(), output).await?)
     });
-    let stats = stats.unwrap_or_else(|error| panic!("{case:?}: {error}")).remove(0);
+    let stats = stats.unwrap_or_else(|error| panic!("{case:?}: {error}")).remove(0).unwrap();
     let sorted = match case.output {
         Via::File => fs::read(one).unwrap(),
         Via::FilePerRank => {
-            let files = (0..case.ranks).map(|rank| fs::read(for_rank(&own, rank)).unwrap());
+            let files = (0..case.ranks).map(|rank| folder.path().join(format!("out.{rank}")));
+            let files = files.map(|path| fs::read(path).unwrap());
             files.collect::<Vec<_>>().concat()
         }
         Via::Stream => captured.0.lock().unwrap().clone(),
@@ -120,10 +117,10 @@ fn check(texts: &[&[u8]], case: Case) -> Vec<Stats> {
         texts.iter().flat_map(|text| lines_of(text)).map(|line| line.len() as u64 + 1).collect();
     let (bytes, longest) = (sizes.iter().sum::<u64>(), sizes.iter().max().unwrap_or(&0));
     let sum = |figure: fn(&Stats) -> u64| stats.iter().map(figure).sum::<u64>();
-    assert_eq!([sum(|rank| rank.bytes_read), sum(|rank| rank.bytes)], [bytes; 2]);
-    assert_eq!([sum(|rank| rank.lines_read), sum(|rank| rank.lines)], [sizes.len() as u64; 2]);
+    assert_eq!([sum(Stats::bytes_read), sum(Stats::bytes)], [bytes; 2]);
+    assert_eq!([sum(Stats::lines_read), sum(Stats::lines)], [sizes.len() as u64; 2]);
     let most = bytes * 102 / 100 / case.ranks as u64 + longest + 1;
-    assert!(stats.iter().all(|rank| rank.bytes <= most), "unbalanced for {case:?}: {stats:?}");
+    assert!(stats.iter().all(|rank| rank.bytes() <= most), "unbalanced for {case:?}: {stats:?}");
     stats
 }
 
@@ -180,6 +177,23 @@ fn few_lines_on_many_ranks() {
 }
 
 #[test]
+fn small_inputs_are_relayed_among_many_ranks() {
+    let text = tangled(&mut Rng::with_seed(9), 3000);
+    let long = [&text[..], &[b'a'; 40_000]].concat();
+    let many = Case { ranks: 17, ..PLAIN };
+    check(&[], many);
+    check(&[b"b\na"], Case { output: Via::Stream, ..many });
+    check(&[&long], Case { ranks: 21, reverse: true, ..many });
+    check(&[&text], Case { input: Via::FilePerRank, output: Via::FilePerRank, ..many });
+    check(&[&numbered((0..2000).map(|n| n % 5))], Case { ranks: 18, unique: true, ..many });
+    let spilled = check(
+        &[&b"b\na\n".repeat(30_000)],
+        Case { input: Via::FilePerRank, memory: Sort::MIN_MEMORY, ..many },
+    );
+    assert!(spilled[16].bytes_spilled() > 0);
+}
+
+#[test]
 fn newlines_at_and_beside_the_edges_of_ranks() {
     let text = numbered((0..1024).rev());
     for skipped in [0, 1, 2, 7] {
@@ -219,7 +233,7 @@ fn input_beyond_the_memory_spills() {
         Case { ranks: 9, input: Via::FilePerRank, ..tight },
     ] {
         let stats = check(&[&text], case);
-        assert!(stats[case.ranks - 1].bytes_spilled > 0, "{case:?}");
+        assert!(stats[case.ranks - 1].bytes_spilled() > 0, "{case:?}");
     }
 }
 
@@ -291,6 +305,32 @@ fn a_read_that_fails_midway_keeps_the_old_output() {
 fn a_full_disk_fails_all_ranks() {
     let (_, message) = failure(|| (vec![Input::generated(1000)], Output::file("/dev/full")));
     assert!(message.starts_with("cannot write /dev/full: No space left"), "{message}");
+}
+
+#[test]
+fn a_temporary_folder_that_fails_is_the_only_path_named() {
+    let folder = tempfile::tempdir().unwrap();
+    for temp_dir in [folder.path().join("missing"), "/proc".into()] {
+        let errors = Local::new(1).run(async |mut world| {
+            let sort = Sort::new().temp_dir(&temp_dir);
+            Ok(sort.run(&mut world, Vec::new(), Output::stream(io::sink())).await.unwrap_err())
+        });
+        let error = errors.unwrap()[0].to_string();
+        let cause = error.split_once(&format!("in {}: ", temp_dir.display())).unwrap().1;
+        assert!(!cause.contains('/'), "{error}");
+    }
+}
+
+#[test]
+fn a_line_past_the_limit_is_refused() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    // One line of zeros, which takes no room on the disk.
+    file.as_file().set_len(1 << 30).unwrap();
+    let errors = Local::new(2).run(async |mut world| {
+        let (input, output) = (Input::file(file.path()), Output::stream(io::sink()));
+        Ok(Sort::new().run(&mut world, vec![input], output).await.unwrap_err().to_string())
+    });
+    assert!(errors.unwrap()[0].ends_with("a line is longer than the limit of 256 MiB"));
 }
 
 #[test]

@@ -108,8 +108,14 @@ fn parts_of_any_lengths_form_one_ring() {
 }
 
 fn read(bytes: impl Into<Vec<u8>>) -> Result<Vec<i64>, String> {
-    let cells = Cells::read(Input::stream("in", Cursor::new(bytes.into())));
-    cells.map(|cells| cells.to_vec()).map_err(|error| error.to_string())
+    let bytes = bytes.into();
+    let outcomes = Local::new(2).run(async |mut world| {
+        let cells = Cells::read(&mut world, Input::stream("in", Cursor::new(bytes.clone()))).await;
+        Ok(cells.map(|cells| cells.map(|cells| cells.to_vec())).map_err(|error| error.to_string()))
+    });
+    let [first, other] = outcomes.unwrap().try_into().unwrap();
+    assert_eq!(other, first.clone().map(|_| None));
+    first.map(Option::unwrap)
 }
 
 #[test]
@@ -142,9 +148,12 @@ fn what_is_not_a_vector_of_integers_is_refused() {
     refused(b"1,5\n2,5\n3,5\n", "3 rows and 2 columns");
     refused(b"1\n2.5\n", "line 2, column 1: `2.5` is not a whole number");
     refused(b"1 9223372036854775808", "line 1, column 2");
+    refused(b"1,,3", "the cell is empty; give a whole number");
+    refused(b"1\nn/a", "marks a missing value; give a whole number");
+    refused(b"1,2\n,\n3,4", "for each cell give a whole number");
     refused(b"12\n1.000\n", "thousands separator");
     refused(&crate::npy::file("<u8", false, "1,", &[255; 8]), "element 0 is 18446744073709551615");
     refused(&crate::npy::file("<f4", false, "1,", &0.5_f32.to_le_bytes()), "element 0 is 0.5");
     refused(&crate::npy::file("<i8", false, "1000000000000,", &[0; 8]), "truncated");
-    assert!(matches!(Cells::counting(usize::MAX / 16), Err(Error::TooLarge { .. })));
+    assert!(matches!(Cells::generated(usize::MAX / 16), Err(Error::TooLarge { .. })));
 }

@@ -120,18 +120,24 @@ fn only_what_is_wanted_is_given() {
 
 #[test]
 fn a_file_per_rank_is_a_band_of_rows() {
-    let bands = |texts: [&'static str; 2]| {
+    let folder = tempfile::tempdir().unwrap();
+    let name = folder.path().join("band").display().to_string();
+    let bands = |texts: [&str; 2]| {
         let outcomes = Local::new(2).run(async |mut world| {
-            let input =
-                Input::stream(format!("band{}", world.rank()), texts[world.rank()].as_bytes());
-            Ok(outcome(matrix::of_bands(&mut world, input, Wanted::Both).await))
+            std::fs::write(format!("{name}{}", world.rank()), texts[world.rank()])?;
+            let input = Input::file(format!("{name}{{rank}}"));
+            let result = matrix::of_table(&mut world, input, Wanted::Both).await;
+            if let Err(Error::Input(error)) = &result {
+                assert_eq!(error.rank(), 1);
+            }
+            Ok(outcome(result).map_err(|error| error.replace(&name, "band")))
         });
         outcomes.unwrap().swap_remove(0)
     };
     assert_eq!(bands(["1,9\n5,6", "a;b\n3;2.5"]).unwrap(), "9 6 3 / 1 2.5");
     assert_eq!(
         bands(["1,9", "3"]).unwrap_err(),
-        "band1: it has 1 columns where rank 0's file has 2"
+        "band1: its rows are 1 wide, and those of rank 0's file 2"
     );
     assert_eq!(bands(["1,9", "3,x"]).unwrap_err(), "band1: line 1, column 2: `x` is not a number");
 }

@@ -1,0 +1,176 @@
+//! Opening a table, and telling its format from its first bytes.
+
+use std::fmt;
+use std::fs::File;
+use std::io::{Cursor, Read};
+use std::path::{Path, PathBuf};
+
+use encoding_rs_io::DecodeReaderBytes;
+use rankwire::Comm;
+
+use super::text::Spelling;
+use super::{Error, Fault, Reporter, npy, text};
+use crate::notes::Notes;
+use crate::per_rank::{for_rank, is_per_rank, unread_input};
+
+/// How much of a file is read to find its format, at first and at most.
+const FIRST_HEAD: u64 = 128 << 10;
+const LONGEST_HEAD: u64 = 64 << 20;
+
+/// Where a table comes from, and how to read it if it is text.
+pub struct Input {
+    pub(crate) reporter: Reporter,
+    origin: Origin,
+    spelling: Spelling,
+}
+
+enum Origin {
+    File(PathBuf),
+    Stream(Stream),
+}
+
+pub(crate) type Stream = Box<dyn Read + Send>;
+
+impl Input {
+    /// A file that every rank which needs it can open. If `path` holds `{rank}`, each rank has its
+    /// own part of the table in its own file.
+    pub fn file(path: impl Into<PathBuf>) -> Self {
+        let path = path.into();
+        Self::new(path.display().to_string(), Origin::File(path))
+    }
+
+    /// Whatever rank 0's `reader` gives. Other ranks' are not read. Errors call it `name`.
+    pub fn stream(name: impl Into<String>, reader: impl Read + Send + 'static) -> Self {
+        Self::new(name.into(), Origin::Stream(Box::new(reader)))
+    }
+
+    fn new(name: String, origin: Origin) -> Self {
+        Self { reporter: Reporter::new(name), origin, spelling: Spelling::default() }
+    }
+
+    /// Takes the first row for column names, even if they look like numbers.
+    #[must_use]
+    pub fn header(mut self, header: bool) -> Self {
+        self.spelling.header = header;
+        self
+    }
+
+    /// Reads `1,5` as one and a half.
+    #[must_use]
+    pub fn decimal_comma(mut self, decimal_comma: bool) -> Self {
+        self.spelling.decimal_comma = decimal_comma;
+        self
+    }
+
+    /// Calls `observer` with this rank's [notes](crate): that a row was taken for a header, that
+    /// empty cells around the data were skipped, or that a path with `{rank}` has more files than
+    /// there are ranks.
+    #[must_use]
+    pub fn on_note(mut self, observer: impl Fn(&str) + Send + Sync + 'static) -> Self {
+        self.reporter.notes = Notes::new(observer);
+        self
+    }
+
+    /// If the path holds `{rank}`, turns to this rank's own file and says so. All ranks call this.
+    pub(crate) async fn choose_own(&mut self, comm: &mut Comm) -> rankwire::Result<bool> {
+        match &mut self.origin {
+            Origin::File(path) if is_per_rank(path) => {
+                self.reporter.notes.give(unread_input(comm, path).await?);
+                *path = for_rank(path, comm.rank());
+                self.reporter.name = path.display().to_string();
+                Ok(true)
+            }
+            _ => Ok(false),
+        }
+    }
+
+    pub(crate) fn path(&self) -> Option<&Path> {
+        match &self.origin {
+            Origin::File(path) => Some(path),
+            Origin::Stream(_) => None,
+        }
+    }
+
+    /// Reads as far as the first number.
+    pub(crate) fn open(self) -> Result<(Format, Stream), Fault> {
+        let (mut stream, mut len): (Stream, _) = match self.origin {
+            Origin::Stream(stream) => (stream, None),
+            Origin::File(path) => {
+                let file = File::open(path)?;
+                let len = known_length(&file)?;
+                (Box::new(file), len)
+            }
+        };
+        let mut head = Vec::new();
+        stream.by_ref().take(2).read_to_end(&mut head)?;
+        if matches!(head[..], [0xff, 0xfe] | [0xfe, 0xff]) {
+            let utf16 = Cursor::new(std::mem::take(&mut head)).chain(stream);
+            (stream, len) = (Box::new(DecodeReaderBytes::new(utf16)), None);
+        }
+
+        let mut wanted = FIRST_HEAD;
+        let (start, body) = loop {
+            stream.by_ref().take(wanted - head.len() as u64).read_to_end(&mut head)?;
+            if let Some(array) = npy::Array::detect(&head, len)? {
+                break (array.start, Body::Npy(array));
+            }
+            let whole = (head.len() as u64) < wanted;
+            if let Some(layout) = text::Layout::detect(&head, whole, self.spelling)? {
+                break (layout.start, Body::Text(layout));
+            }
+            if wanted == LONGEST_HEAD {
+                return Err("it has no row of numbers in its first 64 MiB".into());
+            }
+            wanted *= 2;
+        };
+        let mut head = Cursor::new(head);
+        head.set_position(start);
+        Ok((Format { body, len }, Box::new(head.chain(stream))))
+    }
+}
+
+impl fmt::Debug for Input {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Input").field("name", &self.reporter.name).finish_non_exhaustive()
+    }
+}
+
+/// What the start of a file says about the rest.
+#[derive(Debug, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
+pub(crate) struct Format {
+    pub body: Body,
+    /// The file's length, if its bytes can be read at any offset.
+    pub len: Option<u64>,
+}
+
+#[derive(Debug, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
+pub(crate) enum Body {
+    Npy(npy::Array),
+    Text(text::Layout),
+}
+
+/// Opens a table that is to be sent elsewhere as an [`Input::stream`].
+///
+/// A stream shows that it is too short only at its end. This refuses a folder, or a `.npy` file
+/// whose length is not what its header claims, before anything is sent.
+pub fn open(path: &Path) -> Result<impl Read + Send + use<>, Error> {
+    let checked = || -> Result<_, Fault> {
+        let mut file = File::open(path)?;
+        let mut head = Vec::new();
+        if let Some(len) = known_length(&file)? {
+            file.by_ref().take(FIRST_HEAD).read_to_end(&mut head)?;
+            npy::Array::detect(&head, Some(len))?;
+        }
+        Ok(Cursor::new(head).chain(file))
+    };
+    checked().map_err(|fault| fault.of(path.display()))
+}
+
+/// Pipes have no length, and the kernel's own files claim to have none.
+fn known_length(file: &File) -> Result<Option<u64>, Fault> {
+    let metadata = file.metadata()?;
+    if metadata.is_dir() {
+        return Err("it is a folder".into());
+    }
+    Ok(Some(metadata.len()).filter(|&len| metadata.is_file() && len > 0))
+}

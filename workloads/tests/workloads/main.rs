@@ -1,0 +1,9 @@
+//! The workloads, through their public API, on ranks that are threads.
+
+mod bench;
+mod matrix;
+mod notes;
+mod npy;
+mod sort;
+mod stencil;
+mod text;

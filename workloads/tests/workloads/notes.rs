@@ -1,0 +1,83 @@
+use std::fs;
+use std::sync::mpsc;
+
+use rankwire::Local;
+use rankwire_workloads::matrix::{self, Wanted};
+use rankwire_workloads::sort::{self, Sort};
+use rankwire_workloads::stencil::Cells;
+use rankwire_workloads::table::Input;
+
+/// What 3 ranks have to say about `text` as a matrix, which must be the same shared and dealt out.
+fn notes_on(text: &'static str, header: bool) -> Vec<String> {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, text).unwrap();
+    let (name, (sender, notes)) = (file.path().display().to_string(), mpsc::channel());
+    let job = Local::new(3).run(async |mut world| {
+        for input in [Input::file(&name), Input::stream(&name, text.as_bytes())] {
+            let sender = sender.clone();
+            let input = input.header(header).on_note(move |note| sender.send(note.into()).unwrap());
+            matrix::of_table(&mut world, input, Wanted::Both).await?;
+        }
+        Ok(())
+    });
+    job.unwrap();
+    let mut shared: Vec<_> =
+        notes.try_iter().map(|note: String| note[name.len() + 2..].to_owned()).collect();
+    let dealt = shared.split_off(shared.len() / 2);
+    assert_eq!(shared, dealt);
+    shared
+}
+
+#[test]
+fn what_is_skipped_but_might_be_data_gets_a_note() {
+    let above = |line| format!("line {line}: rows of empty cells above the data are skipped");
+    let guess = "line 1: `lost,lost` is taken for a header; pass --header to confirm it";
+    assert_eq!(notes_on("lost,lost\n1,2\n", false), [guess]);
+    assert_eq!(notes_on("\u{feff},\r\n1,2\r\n", false), [above(1)]);
+    assert_eq!(notes_on("a\tb\r\n\r\n\t\r\n1\t2\r\n", true), [above(3)]);
+    assert_eq!(notes_on(";\na;b\n1;2\n", true), [above(1)]);
+    assert_eq!(
+        notes_on("1,2\n3,4\n\n,\n,", false),
+        ["line 4: rows of empty cells below the data are skipped"]
+    );
+    assert_eq!(
+        notes_on("1,2,\n3,4,\n", false),
+        ["line 1: empty cells at the ends of rows are skipped"]
+    );
+    assert!(notes_on("# a b\n1 2\n3 4\n", true)[0].starts_with("line 2: `1 2` is taken for a"));
+}
+
+#[test]
+fn what_cannot_be_data_gets_none() {
+    assert_eq!(notes_on("# a, b\n\n1,2\n \n3,4\n\n", false), [""; 0]);
+    assert_eq!(notes_on("# remark\na,b,\n1,2,\n", true), [""; 0]);
+    assert_eq!(notes_on("2019 2020\n\t\n1 2 \n", true), [""; 0]);
+}
+
+#[test]
+fn files_beyond_the_last_rank_get_one_note_each() {
+    let folder = tempfile::tempdir().unwrap();
+    for name in ["in0", "in1", "in2", "out2"] {
+        fs::write(folder.path().join(name), "7\n").unwrap();
+    }
+    let [input, output] = ["in{rank}", "out{rank}"].map(|name| folder.path().join(name));
+    let notes_of = |ranks| {
+        let (sender, notes) = mpsc::channel();
+        let observer = move |note: &str| sender.send(note.to_owned()).unwrap();
+        let job = Local::new(ranks).run(async |mut world| {
+            let table = || Input::file(&input).on_note(observer.clone());
+            matrix::of_table(&mut world, table(), Wanted::Both).await?;
+            assert_eq!(*Cells::read(&mut world, table()).await?.unwrap(), [7]);
+            let (input, output) = (sort::Input::file(&input), sort::Output::file(&output));
+            Ok(Sort::new().on_note(observer.clone()).run(&mut world, vec![input], output).await?)
+        });
+        job.unwrap();
+        let prefix = format!("{}/", folder.path().display());
+        notes.try_iter().map(|note| note.replace(&prefix, "")).collect::<Vec<_>>()
+    };
+    let unread = "in2 is not read, nor any file after it: the last rank is 1";
+    let stale =
+        "out2 is no part of this result, which ends with out1; is it from a job with more ranks?";
+    assert_eq!(notes_of(2), [unread, unread, unread, stale]);
+    assert_eq!(notes_of(3), [""; 0]);
+}
