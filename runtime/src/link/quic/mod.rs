@@ -4,6 +4,7 @@
 
 mod config;
 mod dial;
+mod inbox;
 mod outbox;
 mod socket;
 
@@ -138,6 +139,7 @@ impl Quic {
         !self.sessions.is_empty()
     }
 
+    #[inline(never)]
     pub(crate) fn send(&mut self, rank: usize, frame: &Frame, receipt: Option<OpId>) -> bool {
         let peer = &mut self.peers[rank];
         if peer.is_over {
@@ -165,10 +167,12 @@ impl Quic {
         outbox.is_empty()
     }
 
+    #[inline(never)]
     pub(crate) fn poll(&mut self, events: &mut Vec<Event>) -> bool {
-        let mut batches = std::mem::take(&mut self.batches);
+        let (mut batches, was_quiet) = (std::mem::take(&mut self.batches), self.socket.was_quiet);
         self.socket.receive(&mut batches);
         let mut worked = !batches.is_empty();
+        let is_lone = was_quiet && matches!(&batches[..], [(meta, _)] if meta.len <= meta.stride);
         let now = Instant::now();
         for (meta, mut batch) in batches.drain(..) {
             while !batch.is_empty() {
@@ -183,7 +187,7 @@ impl Quic {
             // Sessions that still have more to send afterwards are added behind these.
             let count = self.active.len();
             for index in 0..count {
-                self.service(self.active[index], now);
+                self.service(self.active[index], is_lone, now);
             }
             self.active.drain(..count);
             worked |= count > 0;
@@ -240,8 +244,9 @@ impl Quic {
         }
     }
 
-    /// Does all that one session has to do, for at most a slice.
-    fn service(&mut self, handle: ConnectionHandle, now: Instant) {
+    /// Does all that one session has to do, for at most a slice. If a lone datagram has brought a
+    /// frame, sending is left to the next poll, since an answer is likely to come first.
+    fn service(&mut self, handle: ConnectionHandle, is_lone: bool, now: Instant) {
         let Some(session) = self.sessions.get_mut(&handle) else { return };
         (session.is_active, session.burst) = (false, 0);
         let mut ending = None;
@@ -257,9 +262,12 @@ impl Quic {
                 _ => {}
             }
         }
+        let before = self.events.len();
         self.read(handle);
         if let Some(reason) = ending {
             self.on_ended(handle, reason);
+        } else if is_lone && matches!(self.events.get(before), Some(Event::Frame(..))) {
+            return self.activate(handle);
         }
         self.transmit(handle, now);
     }

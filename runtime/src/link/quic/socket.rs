@@ -10,6 +10,8 @@ use bytes::BytesMut;
 use quinn_udp::{EcnCodepoint, RecvMeta, UdpSocketState};
 use socket2::{Domain, Type};
 
+use super::inbox::Inbox;
+
 /// The kernel drops a larger batch without an error.
 const MAX_BATCH: usize = 65_507;
 
@@ -20,7 +22,9 @@ pub(crate) struct Socket {
     socket: Arc<OwnedFd>,
     state: UdpSocketState,
     pub(crate) address: SocketAddr,
-    incoming: Box<[[u8; 1 << 16]]>,
+    incoming: [Inbox; BATCHES],
+    /// Whether the last look found nothing.
+    pub(super) was_quiet: bool,
 }
 
 /// Binds a UDP socket that the `addresses` of this host lead to, and the loopback alone if that
@@ -57,8 +61,8 @@ impl Socket {
         socket.set_send_buffer_size(buffer)?;
         let address = socket.local_addr()?.as_socket().expect("it is an IP socket");
         let state = UdpSocketState::new((&socket).into())?;
-        let incoming = bytemuck::zeroed_slice_box(BATCHES);
-        Ok(Self { socket: Arc::new(socket.into()), state, address, incoming })
+        let incoming = std::array::from_fn(|_| Inbox::new());
+        Ok(Self { socket: Arc::new(socket.into()), state, address, incoming, was_quiet: false })
     }
 
     pub(super) fn descriptor(&self) -> Arc<OwnedFd> {
@@ -100,14 +104,12 @@ impl Socket {
     /// Adds what has come to `batches`. Each holds datagrams of its `stride`.
     pub(super) fn receive(&mut self, batches: &mut Vec<(RecvMeta, BytesMut)>) {
         let mut metas = [RecvMeta::default(); BATCHES];
-        let mut buffers = self.incoming.iter_mut().map(|buffer| IoSliceMut::new(buffer));
-        let mut buffers = [(); BATCHES].map(|()| buffers.next().expect("there are as many"));
-        let count = self.state.recv((&*self.socket).into(), &mut buffers, &mut metas).unwrap_or(0);
-        batches.extend(
-            metas[..count]
-                .iter()
-                .zip(&buffers)
-                .map(|(meta, buffer)| (*meta, buffer[..meta.len].into())),
-        );
+        let mut rooms = self.incoming.each_mut().map(|inbox| IoSliceMut::new(inbox.room()));
+        // A datagram that ends a silence is most likely alone, and asking for another delays it.
+        let rooms = &mut rooms[..if self.was_quiet { 1 } else { BATCHES }];
+        let count = self.state.recv((&*self.socket).into(), rooms, &mut metas).unwrap_or(0);
+        self.was_quiet = count == 0;
+        let filled = metas[..count].iter().zip(&mut self.incoming);
+        batches.extend(filled.map(|(meta, inbox)| (*meta, inbox.take(meta.len))));
     }
 }
