@@ -12,7 +12,7 @@ impl Comm {
     #[track_caller]
     #[doc(alias = "MPI_Barrier")]
     pub fn barrier(&mut self) -> Request<()> {
-        self.start(Call::new("barrier"), |collective| async move {
+        self.start(Call::new("barrier"), move |collective| async move {
             allreduce(
                 &collective,
                 Buffer::<u8>::default().into_parcel(),

@@ -201,7 +201,7 @@ impl Comm {
     pub(crate) fn start<T, F>(
         &mut self,
         mut call: Call,
-        body: impl FnOnce(Collective) -> F,
+        body: impl FnOnce(Collective) -> F + Send + 'static,
     ) -> Request<T>
     where
         T: Send + 'static,
@@ -211,8 +211,9 @@ impl Comm {
             if self.algorithm.applies_to(call.name) { self.algorithm } else { Algorithm::Auto };
         (call.key, call.algorithm) =
             (self.key.take(), if forced == Algorithm::Auto { "" } else { forced.name() });
-        self.channel.collective(Lane::Collective, call, |round| {
-            body(Collective { round, hosts: self.hosts.clone(), forced })
+        let hosts = self.hosts.clone();
+        self.channel.collective(Lane::Collective, call, move |round| {
+            body(Collective { round, hosts, forced })
         })
     }
 }

@@ -106,7 +106,7 @@ pub(crate) async fn concat(pool: &Pool, parts: &[Parcel]) -> BytesMut {
 /// Copies a large parcel into the pool if it is not there, so that many can read the one copy.
 pub(crate) async fn shareable(pool: &Pool, parcel: Parcel) -> Parcel {
     if pool.would_share(&parcel.bytes) {
-        like(&parcel, concat(pool, std::slice::from_ref(&parcel)).await)
+        like(&parcel, Box::pin(concat(pool, std::slice::from_ref(&parcel))).await)
     } else {
         parcel
     }

@@ -80,7 +80,7 @@ impl Comm {
     ) -> Request<Grid<D>> {
         const { assert!(0 < D && D <= AXES.len(), "a grid has 1 to 8 dimensions") };
         let (id, line_ids) = (self.channel.reserve(), [(); D].map(|()| self.channel.reserve()));
-        self.start(Call::new("grid"), |collective| async move {
+        self.start(Call::new("grid"), move |collective| async move {
             let (round, shape) = (&collective.round, Shape { dims, periodic });
             if dims.iter().try_fold(1_usize, |product, &len| product.checked_mul(len))
                 != Some(round.size())
@@ -190,7 +190,7 @@ impl<const D: usize> Grid<D> {
             kind: A::Payload::kind(),
             ..Call::new("exchange")
         };
-        self.comm.start(call, |collective| async move {
+        self.comm.start(call, move |collective| async move {
             let round = &collective.round;
             let [lower, upper] = neighbours.ok_or_else(|| {
                 error::invalid(format!("a grid of {D} dimensions has no axis {axis}"))

@@ -38,7 +38,7 @@ impl Comm {
     #[doc(alias = "MPI_Comm_create", alias = "MPI_Group_incl")]
     pub fn subset(&mut self, ranks: &[usize]) -> Request<Option<Self>> {
         let (id, ranks) = (self.channel.reserve(), ranks.to_vec());
-        self.start(Call::new("subset"), |collective| async move {
+        self.start(Call::new("subset"), move |collective| async move {
             let mut is_listed = vec![false; collective.round.size()];
             for &rank in &ranks {
                 collective.round.group().check(rank)?;
@@ -58,7 +58,7 @@ impl Comm {
 
     fn divide(&mut self, call: Call, color: u64, key: i64) -> Request<Self> {
         let (id, how) = (self.channel.reserve(), call.name);
-        self.start(call, |collective| async move {
+        self.start(call, move |collective| async move {
             let told = tell_all(&collective, vec![color, key as u64, id.id()]).await?;
             let mut ranks: Vec<_> =
                 (0..told.len()).filter(|&rank| told[rank][0] == color).collect();

@@ -21,7 +21,7 @@ impl Comm {
         op: impl Op<T>,
     ) -> Request<Buffer<T>> {
         let (call, mine, kernel) = self.reduction(Call::new("scan"), data, op);
-        self.start(call, |collective| async move {
+        self.start(call, move |collective| async move {
             collective.round.open(scan(collective.everyone(), mine, &kernel).await?)
         })
     }
@@ -36,7 +36,7 @@ impl Comm {
         op: impl Op<T>,
     ) -> Request<Option<Buffer<T>>> {
         let (call, mine, kernel) = self.reduction(Call::new("exscan"), data, op);
-        self.start(call, |collective| async move {
+        self.start(call, move |collective| async move {
             let team = collective.everyone();
             let through_me = scan(team, mine, &kernel).await?;
             if team.rank + 1 < team.size {

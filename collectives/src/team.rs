@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use rankwire_runtime::memory::Pool;
 use rankwire_runtime::payload::Parcel;
-use rankwire_runtime::{Round, error};
+use rankwire_runtime::{Receive, Round, error};
 
 use crate::hosts::Hosts;
 use crate::{Algorithm, Payload, Result};
@@ -103,7 +103,7 @@ impl<'a> Team<'a> {
     }
 
     /// Starts a receive.
-    pub(crate) fn recv(&self, from: usize) -> impl Future<Output = Result<Parcel>> + Send + use<> {
+    pub(crate) fn recv(&self, from: usize) -> Receive<'a> {
         self.round.recv(self.member(from))
     }
 
@@ -121,11 +121,12 @@ impl<'a> Team<'a> {
 
     /// The rank `distance` places on, going round. `distance` is at most the size.
     pub(crate) fn after(&self, distance: usize) -> usize {
-        (self.rank + distance) % self.size
+        let rank = self.rank + distance;
+        if rank < self.size { rank } else { rank - self.size }
     }
 
     pub(crate) fn before(&self, distance: usize) -> usize {
-        (self.rank + self.size - distance) % self.size
+        self.after(self.size - distance)
     }
 
     /// The others, starting after this rank so that not everyone turns to rank 0 first.

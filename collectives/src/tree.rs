@@ -1,4 +1,4 @@
-//! Who is whose child in a k-nomial tree. With radix 2 it is the binomial tree.
+//! Who is whose child in a k-nomial tree. The radix is a power of 2, and 2 gives the binomial tree.
 //!
 //! Ranks are counted from the root. Every subtree is a run of consecutive ranks that starts with
 //! its own root, so folding children in order keeps rank order.
@@ -21,35 +21,73 @@ pub(crate) struct Tree {
 
 impl Tree {
     pub(crate) fn new(radix: usize, size: usize, root: usize, rank: usize) -> Self {
-        Self { radix, size, root, place: (rank + size - root) % size }
+        Self {
+            radix,
+            size,
+            root,
+            place: if rank < root { rank + size - root } else { rank - root },
+        }
     }
 
     /// The rank at a place.
     pub(crate) fn rank(&self, place: usize) -> usize {
-        (place + self.root) % self.size
+        let rank = place + self.root;
+        if rank < self.size { rank } else { rank - self.size }
     }
 
-    /// The powers of the radix at which this rank has children.
-    fn steps(&self) -> impl Iterator<Item = usize> + use<> {
-        let Self { radix, size, place, .. } = *self;
-        std::iter::successors(Some(1), move |step| Some(step * radix))
-            .take_while(move |step| *step < size && place % (step * radix) == 0)
+    /// How many places its subtree has, unless the ranks end sooner.
+    fn span(&self) -> usize {
+        let bits = self.radix.ilog2();
+        1_usize
+            .checked_shl(self.place.trailing_zeros() / bits * bits)
+            .filter(|_| self.place > 0)
+            .unwrap_or(self.size)
     }
 
     pub(crate) fn parent(&self) -> Option<usize> {
-        let block = self.steps().last().map_or(1, |step| step * self.radix) * self.radix;
-        (self.place > 0).then(|| self.rank(self.place - self.place % block))
+        (self.place > 0).then(|| self.rank(self.place & !(self.span() * self.radix - 1)))
     }
 
     /// The places in each child's subtree, nearest child first. A child is at its subtree's start.
-    pub(crate) fn children(&self) -> Vec<Range<usize>> {
-        let starts = self
-            .steps()
-            .flat_map(|step| (1..self.radix).map(move |nth| (self.place + nth * step, step)));
-        starts
-            .take_while(|&(start, _)| start < self.size)
-            .map(|(start, step)| start..self.size.min(start + step))
-            .collect()
+    pub(crate) fn children(&self) -> Children {
+        Children {
+            bits: self.radix.ilog2(),
+            parent: self.place,
+            left: 1..self.span().min(self.size - self.place),
+        }
+    }
+}
+
+/// The subtrees under one rank.
+pub(crate) struct Children {
+    bits: u32,
+    parent: usize,
+    /// The distances from the parent that are still to come.
+    left: Range<usize>,
+}
+
+impl Children {
+    /// How many places a whole subtree has that holds this distance.
+    fn width(&self, distance: usize) -> usize {
+        1 << (distance.ilog2() / self.bits * self.bits)
+    }
+}
+
+impl Iterator for Children {
+    type Item = Range<usize>;
+
+    fn next(&mut self) -> Option<Range<usize>> {
+        let start = self.left.next()?;
+        self.left.start = self.left.end.min(start + self.width(start));
+        Some(self.parent + start..self.parent + self.left.start)
+    }
+}
+
+impl DoubleEndedIterator for Children {
+    fn next_back(&mut self) -> Option<Range<usize>> {
+        let last = self.left.next_back()?;
+        self.left.end = last & !(self.width(last) - 1);
+        Some(self.parent + self.left.end..self.parent + last + 1)
     }
 }
 
@@ -58,7 +96,7 @@ mod tests {
     use super::*;
 
     fn descendants(tree: Tree) -> Vec<usize> {
-        tree.children().into_iter().flatten().collect()
+        tree.children().flatten().collect()
     }
 
     #[test]
@@ -70,6 +108,8 @@ mod tests {
             assert_eq!(descendants(Tree::new(radix, size, root, root)), Vec::from_iter(1..size));
             for rank in 0..size {
                 let tree = Tree::new(radix, size, root, rank);
+                let backwards = Vec::from_iter(tree.children().rev());
+                assert!(tree.children().eq(backwards.into_iter().rev()));
                 for subtree in tree.children() {
                     let child = Tree::new(radix, size, root, tree.rank(subtree.start));
                     assert_eq!(

@@ -12,6 +12,7 @@
 //! - [`trace`] tells what was done.
 
 pub mod control;
+mod cores;
 mod endpoint;
 mod engine;
 pub mod error;
@@ -31,7 +32,7 @@ pub mod trace;
 mod wire;
 
 pub use endpoint::{
-    Backlog, Channel, Endpoint, Envelope, Message, Request, Reservation, Round, ready,
+    Backlog, Channel, Endpoint, Envelope, Message, Receive, Request, Reservation, Round, ready,
 };
 pub use engine::{Call, Group, Site};
 pub use keys::random_secret;

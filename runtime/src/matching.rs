@@ -32,7 +32,7 @@ pub(crate) struct Arrival {
     /// Whether it still counts against the budget.
     pub is_charged: bool,
     pub body: Bytes,
-    pub trace: Option<TraceContext>,
+    pub trace: Option<Box<TraceContext>>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -156,6 +156,15 @@ impl Mailbox {
         posted.pop_front();
         sender.next += 1;
         Some(op)
+    }
+
+    /// Takes the oldest message from `source` if it is whole, has this tag and has not overtaken.
+    #[inline]
+    pub(crate) fn take_oldest(&mut self, source: usize, tag: u64) -> Option<Arrival> {
+        let Sender { queue, next, .. } = self.senders.get_mut(source)?;
+        queue.pop_front_if(|oldest| {
+            oldest.label.tag == tag && oldest.seq < *next && oldest.body.len() == oldest.label.len
+        })
     }
 
     /// Adds a message, which goes to the earliest receive that admits it.

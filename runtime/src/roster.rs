@@ -4,6 +4,7 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
+use crate::cores::{Cores, Seat};
 use crate::error::{self, Result};
 use crate::settings::Limits;
 use crate::{payload, wire};
@@ -23,6 +24,7 @@ pub(crate) struct Card {
     pub socket: Option<u64>,
     pub budget: u64,
     pub max_message: usize,
+    pub cores: Cores,
 }
 
 impl Card {
@@ -34,6 +36,7 @@ impl Card {
             host,
             budget: limits.budget as u64,
             max_message: limits.max_message.min(wire::MAX_BODY),
+            cores: Cores::of_this_thread(),
             ..Self::default()
         }
     }
@@ -93,9 +96,10 @@ impl Roster {
         self.cards[rank].machine
     }
 
-    /// The ranks on this one's host, itself included.
-    pub fn neighbours(&self) -> usize {
-        (0..self.size()).filter(|&other| self.machine(other) == self.machine(self.rank)).count()
+    pub(crate) fn seat(&self) -> Seat {
+        let host = (0..self.size()).filter(|&other| self.machine(other) == self.machine(self.rank));
+        let cores: Vec<_> = host.clone().map(|rank| self.cards[rank].cores).collect();
+        Seat::new(&cores, host.take_while(|&other| other != self.rank).count())
     }
 
     pub(crate) fn shares_memory_with(&self, peer: usize) -> bool {

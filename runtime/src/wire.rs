@@ -6,7 +6,7 @@
 //! | --- | --- |
 //! | 1 | class: data, credit or signal |
 //! | 1 | lane |
-//! | 1 | flags: a stamp follows, a trace context follows; one is kept for synchronous sends |
+//! | 1 | flags: a stamp follows, a trace context follows, the stamp is a repeat; one is kept for synchronous sends; four bits for the stamp's slot |
 //! | 5 | length of the body |
 //! | 8 | the receiver's id of the communicator |
 //! | 8 | fingerprint of the payload's type |
@@ -14,6 +14,9 @@
 //! | 8 | place in the sender's order for this communicator and lane |
 //! | 40 | the collective's [`Stamp`], if flagged |
 //! | 24 | the [`TraceContext`], if flagged |
+//!
+//! Both ends keep a few recent stamps in [`Stamps`], so a repeated one is only named. That lets a
+//! collective's short message fit one cache line.
 //!
 //! Signals are rare, so their body is a [`Signal`] as JSON.
 
@@ -33,6 +36,9 @@ const TRACE: usize = 24;
 pub(crate) const MAX_HEAD: usize = BASE + STAMP + TRACE;
 const HAS_STAMP: u8 = 1;
 const HAS_TRACE: u8 = 2;
+const REPEATS: u8 = 4;
+const SYNCHRONOUS: u8 = 8;
+const SLOTS: usize = 16;
 
 /// A W3C trace id and span id.
 pub type TraceContext = [u8; TRACE];
@@ -79,7 +85,43 @@ pub(crate) struct Head {
     pub tag: u64,
     pub seq: u64,
     pub stamp: Option<Stamp>,
+    /// Where in [`Stamps`] the stamp goes, or is found if it `repeats`.
+    pub slot: u8,
+    pub repeats: bool,
     pub trace: Option<TraceContext>,
+}
+
+/// The latest stamps that went one way between two ranks. Heads pass it in the link's order.
+#[derive(Default)]
+pub(crate) struct Stamps(Option<Box<[Option<Stamp>; SLOTS]>>);
+
+impl Stamps {
+    /// Leaves the stamp out if the receiver has it.
+    #[inline]
+    pub(crate) fn pack(&mut self, head: &mut Head) {
+        let Some(stamp) = &head.stamp else { return };
+        let slot = (stamp.what ^ stamp.site ^ stamp.root) as usize % SLOTS;
+        let known = &mut self.0.get_or_insert_default()[slot];
+        (head.slot, head.repeats) = (slot as u8, *known == head.stamp);
+        if head.repeats {
+            head.stamp = None;
+        } else {
+            *known = head.stamp;
+        }
+    }
+
+    /// Undoes [`Self::pack`].
+    #[inline]
+    pub(crate) fn unpack(&mut self, head: &mut Head) {
+        if head.repeats || head.stamp.is_some() {
+            let known = &mut self.0.get_or_insert_default()[usize::from(head.slot)];
+            if head.repeats {
+                head.stamp = *known;
+            } else {
+                *known = head.stamp;
+            }
+        }
+    }
 }
 
 /// The body is shorter than the head says only if there was no memory to receive it.
@@ -193,7 +235,10 @@ impl Head {
     /// Gives the head's bytes, eight at a time.
     #[inline(always)]
     pub(crate) fn write(&self, mut put: impl FnMut([u8; 8])) {
-        let flags = self.stamp.map_or(0, |_| HAS_STAMP) | self.trace.map_or(0, |_| HAS_TRACE);
+        let flags = self.stamp.map_or(0, |_| HAS_STAMP)
+            | self.trace.map_or(0, |_| HAS_TRACE)
+            | if self.repeats { REPEATS } else { 0 }
+            | self.slot << 4;
         let first = self.class as u64
             | (self.lane as u64) << 8
             | u64::from(flags) << 16
@@ -232,12 +277,26 @@ impl Head {
         let lane = *[Lane::Direct, Lane::Collective, Lane::Recovery]
             .get(usize::from(lane))
             .ok_or(Malformed("lane"))?;
-        if flags & !(HAS_STAMP | HAS_TRACE) != 0 {
+        if flags & SYNCHRONOUS != 0 {
             return Err(Malformed("flags"));
         }
-        let len = (first >> 24) as usize;
-        let (mut head, mut end) =
-            (Self { class, lane, len, context, kind, tag, seq, stamp: None, trace: None }, BASE);
+        let (len, slot, repeats) = ((first >> 24) as usize, flags >> 4, flags & REPEATS != 0);
+        let (mut head, mut end) = (
+            Self {
+                class,
+                lane,
+                len,
+                context,
+                kind,
+                tag,
+                seq,
+                stamp: None,
+                slot,
+                repeats,
+                trace: None,
+            },
+            BASE,
+        );
         if flags & HAS_STAMP != 0 {
             let Some([what, root, count, key, site]) = words(end) else { return Ok(None) };
             (head.stamp, end) = (Some(Stamp { what, root, count, key, site }), end + STAMP);
@@ -373,6 +432,25 @@ mod tests {
                 "seed {seed}"
             );
         }
+    }
+
+    #[test]
+    fn every_stamp_arrives_although_repeats_are_left_out() {
+        let (mut rng, [mut ours, mut theirs]) =
+            (fastrand::Rng::with_seed(1), <[Stamps; 2]>::default());
+        let mut repeats = 0;
+        for _ in 0..1000 {
+            let stamp =
+                Stamp { what: rng.u64(..24), root: 0, count: rng.u64(..2), key: 0, site: 9 };
+            let stamp = rng.bool().then_some(stamp);
+            let mut head = Head { stamp, ..Head::default() };
+            ours.pack(&mut head);
+            repeats += usize::from(stamp.is_some() && head.size() == BASE);
+            let (mut head, _) = Head::decode(head.encode(&mut [0; MAX_HEAD])).unwrap().unwrap();
+            theirs.unpack(&mut head);
+            assert_eq!(head.stamp, stamp);
+        }
+        assert!(repeats > 100);
     }
 
     #[test]

@@ -75,7 +75,7 @@ impl<M: Archivable, R: Archivable> Address<M, R> {
         )));
         let letter = parcel.map(|parcel| Draft {
             tag,
-            parcel: Parcel { trace: context_of(&span), ..parcel },
+            parcel: Parcel { trace: context_of(&span).map(Box::new), ..parcel },
             span: span.clone(),
             _presence: self.presence.clone(),
         });

@@ -54,7 +54,7 @@ impl<M: Archivable, R: Archivable> Letter<M, R> {
             otel.status_description = Empty,
         );
         let message = data.cast();
-        data.into_parcel().trace.inspect(|&sender| trace::adopt(&span, sender));
+        data.into_parcel().trace.inspect(|sender| trace::adopt(&span, **sender));
         let ask = (tag >= FIRST_ASK).then_some(tag);
         let mut debt = Debt { life: life.clone(), source, ask, span: Roaming::new(span) };
         match message {

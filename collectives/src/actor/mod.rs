@@ -98,7 +98,7 @@ impl Comm {
         let call =
             Call { kind: Value::<(M, R)>::kind(), count: Some(capacity), ..Call::new("mailbox") };
         let (site, letters, answers) = (call.site, self.channel.reserve(), self.channel.reserve());
-        self.start(call, |collective| async move {
+        self.start(call, move |collective| async move {
             if capacity == 0 {
                 return Err(error::invalid("a mailbox needs a capacity of at least 1"));
             }

@@ -22,7 +22,7 @@ impl Comm {
         let mine = self.payload(data).into_parcel();
         self.start(
             Call { kind: D::Payload::kind(), ..Call::new("allgather") },
-            |collective| async move { collective.open_all(allgather(&collective, mine).await?) },
+            move |collective| async move { collective.open_all(allgather(&collective, mine).await?) },
         )
     }
 }

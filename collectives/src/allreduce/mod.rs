@@ -2,6 +2,7 @@
 
 mod doubling;
 mod scattered;
+mod tree;
 
 use rankwire_runtime::Call;
 use rankwire_runtime::payload::Parcel;
@@ -24,7 +25,7 @@ impl Comm {
         op: impl Op<T>,
     ) -> Request<Buffer<T>> {
         let (call, mine, kernel) = self.reduction(Call::new("allreduce"), data, op);
-        self.start(call, |collective| async move {
+        self.start(call, move |collective| async move {
             collective.round.open(allreduce(&collective, mine, &kernel).await?)
         })
     }
@@ -33,7 +34,7 @@ impl Comm {
     #[track_caller]
     pub fn allreduce_one<T: Element>(&mut self, value: T, op: impl Op<T>) -> Request<T> {
         let (call, mine, kernel) = self.reduction(Call::new("allreduce"), [value], op);
-        self.start(call, |collective| async move {
+        self.start(call, move |collective| async move {
             let result: Buffer<T> =
                 collective.round.open(allreduce(&collective, mine, &kernel).await?)?;
             Ok(result[0])
@@ -51,7 +52,7 @@ impl Comm {
         op: impl Op<T>,
     ) -> Request<BufferMut<T>> {
         let (call, mine, kernel) = self.reduction(Call::new("allreduce"), data, op);
-        self.start(call, |collective| async move {
+        self.start(call, move |collective| async move {
             let mut result = allreduce(&collective, mine, &kernel).await?;
             result.bytes = match std::mem::take(&mut result.bytes).try_mut() {
                 Ok(unshared) => unshared.freeze(),
@@ -64,6 +65,8 @@ impl Comm {
     }
 }
 
+/// Short arrays on one host are a matter of a microsecond, which a large future would double. So
+/// the other cases are boxed.
 pub(crate) async fn allreduce(
     collective: &Collective,
     mine: Parcel,
@@ -71,15 +74,23 @@ pub(crate) async fn allreduce(
 ) -> Result<Parcel> {
     let everyone = collective.everyone();
     match collective.forced {
-        Algorithm::Binomial => {
-            let result = reduce::binomial::reduce(everyone, BINOMIAL, 0, mine, kernel).await?;
-            bcast::binomial::bcast(everyone, BINOMIAL, 0, result).await
+        Algorithm::Auto if everyone.size == 2 => doubling::allreduce(everyone, mine, kernel).await,
+        Algorithm::Auto if collective.hosts.count() == 1 && !reduce::is_large(&mine, everyone) => {
+            tree::allreduce(everyone, WIDE, mine, kernel).await
         }
+        _ => Box::pin(in_general(collective, mine, kernel)).await,
+    }
+}
+
+async fn in_general(collective: &Collective, mine: Parcel, kernel: &dyn Kernel) -> Result<Parcel> {
+    let everyone = collective.everyone();
+    match collective.forced {
+        Algorithm::Binomial => tree::allreduce(everyone, BINOMIAL, mine, kernel).await,
         Algorithm::RecursiveDoubling => doubling::allreduce(everyone, mine, kernel).await,
         Algorithm::Ring | Algorithm::Direct => {
             scattered::allreduce(everyone, mine, kernel, collective.forced == Algorithm::Ring).await
         }
-        _ if everyone.size == 2 || !reduce::may_go_by_hosts(collective, kernel) => {
+        _ if !reduce::may_go_by_hosts(collective, kernel) => {
             among_equals(everyone, mine, kernel).await
         }
         _ => {

@@ -23,7 +23,7 @@ impl Comm {
         let parts = parts.into_iter().map(|part| self.payload(part).into_parcel()).collect();
         self.start(
             Call { kind: D::Payload::kind(), ..Call::new("alltoallv") },
-            |collective| async move {
+            move |collective| async move {
                 let (team, parts) = (collective.everyone(), collective.one_each(parts)?);
                 // Both send the same messages in the same order, so ranks need not choose alike.
                 let is_pairwise = match collective.forced {

@@ -20,7 +20,7 @@ pub(crate) async fn bcast(
         Some(parent) => team.recv(parent).await?,
         None => data.expect("the root has the data"),
     };
-    for child in tree.children().iter().rev() {
+    for child in tree.children().rev() {
         team.send(tree.rank(child.start), data.clone())?;
     }
     Ok(data)

@@ -22,9 +22,16 @@ impl Comm {
     pub fn bcast<P: Payload>(&mut self, root: usize, data: Option<P>) -> Request<P> {
         self.start(
             Call { root: Some(root), kind: P::kind(), ..Call::new("bcast") },
-            |collective| async move {
+            move |collective| async move {
                 let data = collective.roots(root, data)?;
-                let parcel = bcast(&collective, root, data.clone().map(P::into_parcel)).await?;
+                let parcel = data.clone().map(P::into_parcel);
+                let parcel =
+                    if collective.forced == Algorithm::Auto && collective.hosts.count() == 1 {
+                        direct::bcast(collective.everyone(), root, parcel).await?
+                    } else {
+                        // Boxed, to keep the task of the quickest case small.
+                        Box::pin(bcast(&collective, root, parcel)).await?
+                    };
                 data.map_or_else(|| collective.round.open(parcel), Ok)
             },
         )
@@ -38,7 +45,7 @@ async fn bcast(collective: &Collective, root: usize, mut data: Option<Parcel>) -
         Algorithm::Binomial => binomial::bcast(everyone, BINOMIAL, root, data).await,
         Algorithm::Chain => chain::bcast(everyone, root, data, 0).await,
         Algorithm::Direct => direct::bcast(everyone, root, data).await,
-        _ if collective.hosts.count() == 1 => direct::bcast(everyone, root, data).await,
+
         _ => {
             let (leaders, leader) = collective.leaders_under(root);
             if let Some(hosts) = collective.among(&leaders) {

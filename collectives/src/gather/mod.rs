@@ -22,7 +22,7 @@ impl Comm {
         let mine = self.payload(data).into_parcel();
         self.start(
             Call { root: Some(root), kind: D::Payload::kind(), ..Call::new("gather") },
-            |collective| async move {
+            move |collective| async move {
                 collective.round.group().check(root)?;
                 let team = collective.everyone();
                 // Every byte must reach the root once whatever is done, so by default nothing is relayed.

@@ -49,7 +49,7 @@ impl Comm {
     #[doc(alias = "MPIX_Comm_agree")]
     pub fn agree(&mut self, flags: u64) -> Request<u64> {
         let purpose = Purpose { is_shrink: false, key: self.key.take() };
-        self.channel.collective(Lane::Recovery, Call::new("agree"), |round| async move {
+        self.channel.collective(Lane::Recovery, Call::new("agree"), move |round| async move {
             Ok(decide(&round, purpose, flags).await?.iter().fold(!0, |all, (_, flags)| all & flags))
         })
     }
@@ -66,7 +66,7 @@ impl Comm {
         self.revoke();
         let (id, purpose) =
             (self.channel.reserve(), Purpose { is_shrink: true, key: self.key.take() });
-        self.channel.collective(Lane::Recovery, Call::new("shrink"), |round| async move {
+        self.channel.collective(Lane::Recovery, Call::new("shrink"), move |round| async move {
             let members = decide(&round, purpose, id.id()).await?;
             Ok(form(&round, "shrink", id, members.into_iter()))
         })

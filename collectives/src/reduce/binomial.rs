@@ -19,11 +19,15 @@ pub(crate) async fn reduce(
     team.uses(Algorithm::Binomial);
     // Only a tree under rank 0 keeps rank order. Its top then hands the result to the root.
     let top = if kernel.commutes() { root } else { 0 };
-    let (tree, mut arrays) = (Tree::new(radix, team.size, top, team.rank), vec![mine]);
-    for child in tree.children() {
-        arrays.push(team.recv(tree.rank(child.start)).await?);
+    let (tree, mut folded) = (Tree::new(radix, team.size, top, team.rank), mine);
+    if tree.children().next().is_some() {
+        let mut arrays = Vec::with_capacity(radix);
+        arrays.push(folded);
+        for child in tree.children() {
+            arrays.push(team.recv(tree.rank(child.start)).await?);
+        }
+        folded = fold(team.pool(), kernel, &mut arrays).await?;
     }
-    let folded = fold(team.pool(), kernel, &mut arrays).await?;
     if team.rank == top && top == root {
         return Ok(Some(folded));
     }

@@ -28,7 +28,7 @@ impl Comm {
     ) -> Request<Option<Buffer<T>>> {
         let (call, mine, kernel) =
             self.reduction(Call { root: Some(root), ..Call::new("reduce") }, data, op);
-        self.start(call, |collective| async move {
+        self.start(call, move |collective| async move {
             reduce(&collective, root, mine, &kernel)
                 .await?
                 .map(|result| collective.round.open(result))

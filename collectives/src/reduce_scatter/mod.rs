@@ -22,7 +22,7 @@ impl Comm {
         op: impl Op<T>,
     ) -> Request<Buffer<T>> {
         let (call, mine, kernel) = self.reduction(Call::new("reduce_scatter"), data, op);
-        self.start(call, |collective| async move {
+        self.start(call, move |collective| async move {
             collective.round.open(reduce_scatter(&collective, mine, &kernel).await?)
         })
     }

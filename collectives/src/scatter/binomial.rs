@@ -21,7 +21,7 @@ pub(super) async fn scatter(
         (Some(parts), _) => Ok(parts[tree.rank(place)].clone()),
         (None, parent) => team.recv(parent.expect("the root has the parts")).await,
     };
-    for child in tree.children().into_iter().rev() {
+    for child in tree.children().rev() {
         for place in child.clone().rev() {
             team.send(tree.rank(child.start), next_part(place).await?)?;
         }

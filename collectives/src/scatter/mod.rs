@@ -15,7 +15,7 @@ impl Comm {
     pub fn scatter<P: Payload>(&mut self, root: usize, parts: Option<Vec<P>>) -> Request<P> {
         self.start(
             Call { root: Some(root), kind: P::kind(), ..Call::new("scatter") },
-            |collective| async move {
+            move |collective| async move {
                 let parts = collective
                     .roots(root, parts)?
                     .map(|parts| parts.into_iter().map(P::into_parcel).collect());

@@ -10,8 +10,9 @@ use super::shared::Shared;
 use crate::control::Notice;
 use crate::engine::{Group, Outcome, Route, Selector, Site};
 use crate::error::{self, Result};
+use crate::matching::Arrival;
 use crate::memory::Pool;
-use crate::payload::{Carried, Parcel, Payload, Raw};
+use crate::payload::{Kind, Parcel, Payload, Raw};
 use crate::roster::Roster;
 use crate::trace::{self, Transfer};
 use crate::wire::Lane;
@@ -76,17 +77,16 @@ impl Drop for Reservation {
 /// The parcel that a receive has ended with, and its source and tag.
 #[inline(always)]
 pub(super) fn unpack(outcome: &mut Outcome) -> Message<Parcel> {
-    let Outcome::Message(arrival, kind) = outcome else {
-        unreachable!("a receive ends with a message")
-    };
-    Message {
-        source: arrival.label.source,
-        tag: arrival.label.tag as u32,
-        data: Parcel {
-            kind: kind.clone(),
-            bytes: std::mem::take(&mut arrival.body),
-            trace: arrival.trace,
-        },
+    let Outcome::Message(arrival) = outcome else { unreachable!("a receive ends with a message") };
+    Message { source: arrival.label.source, tag: arrival.label.tag as u32, data: parcel(arrival) }
+}
+
+#[inline(always)]
+pub(super) fn parcel(arrival: &mut Arrival) -> Parcel {
+    Parcel {
+        kind: Kind::untold(arrival.label.kind),
+        bytes: std::mem::take(&mut arrival.body),
+        trace: arrival.trace.take(),
     }
 }
 
@@ -185,13 +185,13 @@ impl Channel {
         from: usize,
         site: Site,
     ) -> impl Future<Output = Result<Message<Raw>>> + Send + use<> {
-        let (shared, depth) = (&self.id.shared, self.id.shared.settings.limits.max_depth);
+        let shared = self.id.shared.clone();
         let selector = Selector { from: Some(from), tag: None, kind: None, probe: false };
         let started = shared.lock().engine.receive(self.route_at(site), selector);
-        let operation = started.map(|id| Operation::new(shared, id));
+        let operation = started.map(|id| Operation::new(&shared, id));
         async move {
             let Message { source, tag, data } = unpack(&mut operation?.await?);
-            Ok(Message { source, tag, data: Raw::from_parcel(data, depth)? })
+            Ok(Message { source, tag, data: shared.open(data)? })
         }
     }
 
@@ -237,7 +237,7 @@ impl Channel {
         let started = self.id.shared.lock().engine.receive(self.route_at(site), selector);
         let request = Request::operation(&self.id.shared, started, |shared, outcome| {
             let Message { source, tag, data } = unpack(outcome);
-            let data = P::from_parcel(data, shared.settings.limits.max_depth);
+            let data = shared.open(data);
             Ok(Message {
                 source,
                 tag,

@@ -23,7 +23,7 @@ use std::time::{Duration, Instant};
 
 pub use channel::{Channel, Envelope, Message, Reservation};
 pub use request::{Request, ready};
-pub use round::Round;
+pub use round::{Receive, Round};
 pub(crate) use shared::Shared;
 
 use crate::engine::{Group, WORLD};

@@ -1,17 +1,20 @@
 //! Runs a collective as a task, and gives it send and receive.
 
-use std::panic::AssertUnwindSafe;
+use std::any::Any;
+use std::future::poll_fn;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Context, Poll};
 
-use futures_lite::FutureExt;
 use parking_lot::Mutex;
 
-use super::channel::{Channel, unpack};
+use super::channel::{Channel, parcel, unpack};
 use super::request::{Operation, Request, ready};
 use super::shared::Shared;
-use crate::engine::{Call, Group, Outcome, Route, Selector};
-use crate::error::{self, Result};
+use crate::engine::{Call, Engine, Group, Outcome, Route, Selector};
+use crate::error::{self, Error, Result};
 use crate::memory::Pool;
 use crate::payload::{Parcel, Payload};
 use crate::roster::Roster;
@@ -40,7 +43,7 @@ impl Channel {
         &self,
         lane: Lane,
         call: Call,
-        body: impl FnOnce(Round) -> F,
+        body: impl FnOnce(Round) -> F + Send + 'static,
     ) -> Request<T>
     where
         T: Send + 'static,
@@ -69,24 +72,34 @@ impl Channel {
             tally,
             sends: Mutex::default(),
         });
-        let body = AssertUnwindSafe(body(Round(round.clone()))).catch_unwind();
+        // The body is made inside the task, which would otherwise have room for it twice.
         self.start_task(async move {
-            let result = body.await.unwrap_or_else(|panic| {
-                let rank = round.shared.roster.rank;
-                Err(error::failed(
-                    rank,
-                    format!(
-                        "the operator panicked on rank {rank}: {}",
-                        crate::panic_message(&*panic)
-                    ),
-                ))
-            });
-            round.end(result).await
+            let mut result = {
+                let mut body = pin!(body(Round(round.clone())));
+                poll_fn(|cx| {
+                    catch_unwind(AssertUnwindSafe(|| body.as_mut().poll(cx)))
+                        .unwrap_or_else(|panic| Poll::Ready(Err(round.panicked(&*panic))))
+                })
+                .await
+            };
+            if result.is_ok()
+                && !round.sends.lock().is_empty()
+                && let Err(error) = Box::pin(round.flush()).await
+            {
+                result = Err(error);
+            }
+            round.end(result.as_ref().err().cloned()).and(result)
         })
     }
 }
 
 impl Inner {
+    #[cold]
+    fn panicked(&self, panic: &(dyn Any + Send)) -> Error {
+        let (rank, message) = (self.shared.roster.rank, crate::panic_message(panic));
+        error::failed(rank, format!("the operator panicked on rank {rank}: {message}"))
+    }
+
     /// Awaits an operation that depends on a member.
     #[inline]
     async fn wait(&self, member: usize, operation: Operation) -> Result<Outcome> {
@@ -107,18 +120,53 @@ impl Inner {
         Ok(())
     }
 
-    async fn end<T>(&self, result: Result<T>) -> Result<T> {
-        let result = match result {
-            Ok(value) => self.flush().await.map(|()| value),
-            failed => failed,
-        };
-        let (value, error) =
-            result.map_or_else(|error| (None, Some(error)), |value| (Some(value), None));
-        let ended =
-            self.shared.lock().engine.end(self.route.context, self.route.lane, self.number, error);
+    fn end(&self, error: Option<Error>) -> Result<()> {
+        let Route { context, lane, .. } = self.route;
+        let ended = self.shared.lock().engine.end(context, lane, self.number, error);
         self.tally.as_ref().inspect(|tally| tally.end(ended.as_ref().err()));
         self.shared.tasks_ended.fetch_add(1, Relaxed);
-        ended.map(|()| value.expect("an error is passed on"))
+        ended
+    }
+
+    fn post(&self, engine: &mut Engine, from: usize) -> Result<Operation> {
+        let selector =
+            Selector { from: Some(from), tag: Some(self.number), kind: None, probe: false };
+        engine.receive(self.route, selector).map(|id| Operation::new(&self.shared, id))
+    }
+
+    #[cold]
+    fn receive_traced(&self, tally: &Tally, from: usize) -> Receive<'_> {
+        let operation = self.post(&mut self.shared.lock().engine, from);
+        let transfer = tally.receive(&self.group);
+        Receive(State::Traced(Box::pin(async move {
+            let outcome = self.wait(from, operation?).await;
+            transfer.inspect(|transfer| transfer.end(outcome.as_ref()));
+            Ok(unpack(&mut outcome?).data)
+        })))
+    }
+}
+
+/// A collective's receive. Dropping it may lose the message.
+pub struct Receive<'a>(State<'a>);
+
+enum State<'a> {
+    Ended(Option<Result<Parcel>>),
+    Posted(Operation),
+    Traced(Pin<Box<dyn Future<Output = Result<Parcel>> + Send + 'a>>),
+}
+
+impl Future for Receive<'_> {
+    type Output = Result<Parcel>;
+
+    #[inline]
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<Parcel>> {
+        match &mut self.0 {
+            State::Ended(result) => Poll::Ready(result.take().expect("it is awaited once")),
+            State::Posted(operation) => {
+                Pin::new(operation).poll(cx).map_ok(|mut outcome| unpack(&mut outcome).data)
+            }
+            State::Traced(receive) => receive.as_mut().poll(cx),
+        }
     }
 }
 
@@ -156,6 +204,7 @@ impl Round {
     }
 
     /// Names the algorithm in the collective's span.
+    #[inline]
     pub fn note_algorithm(&self, name: &'static str) {
         self.0.tally.as_ref().inspect(|tally| tally.uses(name));
     }
@@ -184,22 +233,18 @@ impl Round {
     }
 
     /// Starts a receive of the next message from a member. The signature vouches for its type.
-    pub fn recv(&self, from: usize) -> impl Future<Output = Result<Parcel>> + Send + use<> {
-        let Inner { shared, route, number, .. } = &*self.0;
-        let selector = Selector { from: Some(from), tag: Some(*number), kind: None, probe: false };
-        let started = shared.lock().engine.receive(*route, selector);
-        let operation = started.map(|id| Operation::new(shared, id));
-        let traced = self
-            .0
-            .tally
-            .as_ref()
-            .map(|tally| Box::new((self.0.clone(), tally.receive(&self.0.group))));
-        async move {
-            let Some(traced) = traced else { return Ok(unpack(&mut operation?.await?).data) };
-            let outcome = Box::pin(traced.0.wait(from, operation?)).await;
-            traced.1.as_ref().inspect(|transfer| transfer.end(outcome.as_ref()));
-            Ok(unpack(&mut outcome?).data)
+    pub fn recv(&self, from: usize) -> Receive<'_> {
+        let round = &*self.0;
+        if let Some(tally) = &round.tally {
+            return round.receive_traced(tally, from);
         }
+        let engine = &mut round.shared.lock().engine;
+        Receive(match engine.take(round.route, from, round.number) {
+            Some(mut arrival) => State::Ended(Some(Ok(parcel(&mut arrival)))),
+            None => round
+                .post(engine, from)
+                .map_or_else(|error| State::Ended(Some(Err(error))), State::Posted),
+        })
     }
 
     /// Gives a parcel its type back.
@@ -207,7 +252,7 @@ impl Round {
     /// # Errors
     /// If its bytes are not valid for the type.
     pub fn open<P: Payload>(&self, parcel: Parcel) -> Result<P> {
-        P::from_parcel(parcel, self.0.shared.settings.limits.max_depth)
+        self.0.shared.open(parcel)
     }
 
     /// Whether a member is known to have exited, rather than being out of reach.

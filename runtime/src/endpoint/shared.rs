@@ -14,11 +14,13 @@ use parking_lot::{Mutex, MutexGuard};
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec};
 
 use super::Backlog;
+use crate::cores::Seat;
 use crate::engine::Engine;
-use crate::error::Error;
+use crate::error::{Error, Result};
 use crate::join::Launcher;
 use crate::link::{Due, Link};
 use crate::memory::Pool;
+use crate::payload::{Parcel, Payload};
 use crate::roster::Roster;
 use crate::settings::Settings;
 
@@ -28,8 +30,7 @@ pub(crate) struct Shared {
     pub(crate) pool: Pool,
     pub(super) settings: Settings,
     pub(super) launcher: Option<Arc<Launcher>>,
-    /// Whether this host has more ranks than cores, so that a waiter should yield at once.
-    pub(super) is_crowded: bool,
+    pub(super) seat: Seat,
     /// How long a waiter polls in vain. Ranks that share a core take turns, so each gets its own
     /// share of polling only after as many times as long.
     pub(super) spin: Duration,
@@ -51,6 +52,10 @@ pub(crate) struct Core {
     /// Counts the turns that waiting threads have taken at the engine.
     pub(super) waiter_turns: u64,
     pub(super) driver_turns: u64,
+    /// How often waiters have yielded the core.
+    pub(super) yields: u64,
+    /// Grows with each turn since the last thorough one.
+    pub(super) quick_turns: u64,
     /// Whether the last waiter has left the engine to the driver.
     pub(super) is_resting: bool,
     /// Whether the last waiter returned only to let its executor run something else.
@@ -81,15 +86,16 @@ impl Shared {
             engine,
             waiter_turns: 0,
             driver_turns: 0,
+            yields: 0,
+            quick_turns: 0,
             is_resting: true,
             is_yielding: false,
             spun_out_at: None,
             driver_due: Due::Never,
             is_closed: false,
         };
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        let per_core = roster.neighbours().div_ceil(cores);
-        let (is_crowded, spin) = (per_core > 1, settings.spin.saturating_mul(per_core as u32));
+        let seat = roster.seat();
+        let spin = settings.spin.saturating_mul(seat.ranks_per_core as u32);
         let (ready, ready_count, tasks_ended, sleepers, driver_is_asleep, driver_bell, keeper_bell) =
             Default::default();
         Self {
@@ -98,7 +104,7 @@ impl Shared {
             pool,
             settings,
             launcher,
-            is_crowded,
+            seat,
             spin,
             ready,
             ready_count,
@@ -114,6 +120,15 @@ impl Shared {
     #[inline]
     pub(crate) fn lock(&self) -> Locked<'_> {
         Locked { shared: self, core: Some(self.core.lock()) }
+    }
+
+    /// Gives a received parcel its type. The engine must not be locked.
+    #[inline(always)]
+    pub(super) fn open<P: Payload>(&self, mut parcel: Parcel) -> Result<P> {
+        if P::NEEDS_NAME && parcel.kind.is_untold() {
+            parcel.kind = self.lock().engine.kind(parcel.kind.fingerprint);
+        }
+        P::from_parcel(parcel, self.settings.limits.max_depth)
     }
 
     pub(super) fn schedule(&self, task: Runnable) {

@@ -8,11 +8,17 @@ use super::shared::{Core, Locked, Shared};
 use crate::engine::Engine;
 use crate::link::Effort;
 
-/// Polls of an idle link between two yields of the core, some two microseconds' worth.
+/// Polls of an idle link between two yields of the core, a few microseconds' worth.
 const BUSY_POLLS: u32 = 128;
-const BUSY_SYSTEM_CALLS: u32 = 3;
-/// One turn in this many looks for new peers and deaths.
-const THOROUGH: u64 = 64;
+const BUSY_SYSTEM_CALLS: u32 = 8;
+/// A waiter looks for new peers and deaths after this many turns at its core, all ranks' together,
+const THOROUGH: u64 = 1024;
+/// and in an idle spell at this interval, times the ranks that share the core.
+const THOROUGH_IF_IDLE: Duration = Duration::from_micros(15);
+/// A waiter returns to its seat once in this many yields.
+const RESEAT: u64 = 64;
+/// The clock is read once in this many turns.
+const UNTIMED: u32 = 3;
 /// After this long the executor gets its thread back, even if there is more to do.
 const SLICE: Duration = Duration::from_micros(500);
 
@@ -36,52 +42,65 @@ impl Shared {
             return core;
         }
         let endings = self.endings(&core);
-        let (mut started, mut idle_since) = (None, None);
-        loop {
+        let (mut started, mut idle_since, mut looked) = (None, None, None);
+        for turn in 1_u32.. {
             let mut worked = self.poll_link(&mut core);
             if has_ended(&core.engine) {
-                return core;
+                break;
             }
+            core.yields += u64::from(!worked);
+            let checks_seat = core.yields.is_multiple_of(RESEAT);
             drop(core);
             worked |= self.run_task();
-            if !worked {
+            if worked {
+                idle_since = None;
+            } else {
+                if checks_seat {
+                    self.seat.take();
+                }
                 std::thread::yield_now();
             }
             core = self.lock();
             if has_ended(&core.engine) {
-                return core;
+                break;
             }
-            let now = Instant::now();
-            idle_since = (!worked).then(|| idle_since.unwrap_or(now));
-            if idle_since.is_some_and(|since| now - since >= self.spin) {
-                core.spun_out_at = Some(core.engine.moves);
-                self.rest(&mut core);
-                return core;
+            let mut is_overdue = false;
+            if turn.is_multiple_of(UNTIMED) {
+                let now = Instant::now();
+                if !worked && now - *idle_since.get_or_insert(now) >= self.spin {
+                    core.spun_out_at = Some(core.engine.moves);
+                    self.rest(&mut core);
+                    break;
+                }
+                let interval = THOROUGH_IF_IDLE * self.seat.ranks_per_core as u32;
+                if !worked && now - *looked.get_or_insert(now) >= interval {
+                    (core.quick_turns, looked) = (THOROUGH, Some(now));
+                }
+                is_overdue = now - *started.get_or_insert(now) >= SLICE && worked;
             }
-            if self.endings(&core) != endings
-                || now - *started.get_or_insert(now) >= SLICE && worked
-            {
+            if is_overdue || self.endings(&core) != endings {
                 core.is_yielding = true;
                 core.engine.wakers.push(waker.clone());
-                return core;
+                break;
             }
         }
+        core
     }
 
     /// Polls once, or for a moment if the core is this rank's own.
     #[inline(always)]
     fn poll_link(&self, core: &mut Core) -> bool {
         let mut effort = self.take_turn(core);
-        let polls = match (self.is_crowded, core.engine.link.is_cheap_to_poll()) {
-            (true, _) => 1,
-            (false, true) => BUSY_POLLS,
-            (false, false) => BUSY_SYSTEM_CALLS,
+        let polls = match self.seat.ranks_per_core {
+            2.. => 1,
+            _ if core.engine.link.is_cheap_to_poll() => BUSY_POLLS,
+            _ => BUSY_SYSTEM_CALLS,
         };
         for _ in 0..polls {
             if core.engine.progress(std::mem::replace(&mut effort, Effort::Quick)) {
                 return true;
             }
-            if self.has_ready_task() {
+            if polls == 1 || self.has_ready_task() {
                 break;
             }
             std::hint::spin_loop();
@@ -100,7 +119,12 @@ impl Shared {
             self.driver_bell.ring();
             return Effort::Thorough;
         }
-        if core.waiter_turns.is_multiple_of(THOROUGH) { Effort::Thorough } else { Effort::Quick }
+        core.quick_turns += self.seat.ranks_per_core as u64;
+        if core.quick_turns < THOROUGH {
+            return Effort::Quick;
+        }
+        core.quick_turns = 0;
+        Effort::Thorough
     }
 
     fn rest(&self, core: &mut Core) {

@@ -4,7 +4,7 @@
 //! rank meets the stamps of those it depends on. What neither shows, such as a collective that one
 //! rank left out and nobody waited for, shows when neighbours compare accounts at the end.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::fmt;
 use std::panic::Location;
 
@@ -140,8 +140,9 @@ pub(super) struct Calls {
     /// The number of the first record.
     first: u64,
     records: VecDeque<Record>,
-    /// For collectives that others have started and this rank has not: one world rank's stamp.
-    ahead: BTreeMap<u64, (usize, Stamp)>,
+    /// The collectives that others have started and this rank has not, in order: each one's number,
+    /// and one world rank's stamp.
+    ahead: VecDeque<(u64, (usize, Stamp))>,
     digest: u64,
 }
 
@@ -163,6 +164,19 @@ impl Calls {
     #[inline]
     pub(super) fn stamp(&self, number: u64) -> Option<Stamp> {
         self.record(number).map(|record| record.stamp)
+    }
+
+    fn foreseen(&self, number: u64) -> Result<usize, usize> {
+        self.ahead.binary_search_by_key(&number, |&(number, _)| number)
+    }
+
+    /// The first stamp that was seen for a collective to come, and whose it is.
+    fn foresee(&mut self, number: u64, peer: usize, stamp: Stamp) -> (usize, Stamp) {
+        let index = self.foreseen(number).unwrap_or_else(|index| {
+            self.ahead.insert(index, (number, (peer, stamp)));
+            index
+        });
+        self.ahead[index].1
     }
 
     pub(super) fn first_unfinished(&self) -> u64 {
@@ -203,7 +217,7 @@ impl Engine {
         calls.records.push_back(Record { call, stamp, running: true });
         calls.digest =
             xxh3_64_with_seed(stamp.signature().map(u64::to_le_bytes).as_flattened(), calls.digest);
-        if let Some((peer, theirs)) = calls.ahead.remove(&number) {
+        if let Some((_, (peer, theirs))) = calls.ahead.pop_front_if(|(first, _)| *first == number) {
             self.witness(peer, id, number, theirs, true);
         }
         self.contexts.hold(id);
@@ -222,24 +236,9 @@ impl Engine {
     ) -> Result<()> {
         self.running_calls -= 1;
         self.moves += 1;
-        let Some(context) = self.contexts.open.get(&id) else { return error.map_or(Ok(()), Err) };
+        let Some(context) = self.contexts.open.get(id) else { return error.map_or(Ok(()), Err) };
         let error = error.or_else(|| Some(context.failure_for(lane, Some(number))?.clone().into()));
-        let result = error.map_or(Ok(()), |error| {
-            let call =
-                self.contexts.open[&id].lane(lane).calls.call(number).expect("it is running");
-            let name =
-                format!("{call} on {} at {}", self.contexts.open[&id].group.name, call.place());
-            if lane == Lane::Collective {
-                self.collective_failed(id, number, &error);
-            } else if let Error::Mismatch { message } = &error {
-                self.finish.note_mismatch(Some(message.clone()));
-            }
-            Err(if matches!(error, Error::Mismatch { .. }) {
-                error
-            } else {
-                error::during(error, name)
-            })
-        });
+        let result = error.map_or(Ok(()), |error| Err(self.end_badly(id, lane, number, error)));
         let calls = &mut self.contexts.usable(id)?.lane_mut(lane).calls;
         calls.records[(number - calls.first) as usize].running = false;
         while calls.records.len() > REMEMBERED && !calls.records[0].running {
@@ -253,10 +252,23 @@ impl Engine {
         result
     }
 
+    #[cold]
+    fn end_badly(&mut self, id: u64, lane: Lane, number: u64, error: Error) -> Error {
+        let context = &self.contexts.open[id];
+        let call = context.lane(lane).calls.call(number).expect("it is running");
+        let name = format!("{call} on {} at {}", context.group.name, call.place());
+        if lane == Lane::Collective {
+            self.collective_failed(id, number, &error);
+        } else if matches!(error, Error::Mismatch { .. }) {
+            self.finish.note_mismatch(Some(error.to_string()));
+        }
+        if matches!(error, Error::Mismatch { .. }) { error } else { error::during(error, name) }
+    }
+
     #[inline]
     pub(super) fn define_call(&mut self, peer: usize, id: u64, number: u64, stamp: Stamp) {
         fn call(engine: &Engine, id: u64, number: u64) -> &Call {
-            engine.contexts.open[&id]
+            engine.contexts.open[id]
                 .lane(Lane::Collective)
                 .calls
                 .call(number)
@@ -268,6 +280,7 @@ impl Engine {
 
     /// Compares what a peer called with what this rank, or a third, did. `with_data` says that
     /// the stamp came on a message, which this rank would have received had it agreed.
+    #[inline]
     pub(super) fn witness(
         &mut self,
         peer: usize,
@@ -276,36 +289,36 @@ impl Engine {
         theirs: Stamp,
         with_data: bool,
     ) {
-        let Some(context) = self.contexts.open.get_mut(&id) else { return };
+        let Some(context) = self.contexts.open.get_mut(id) else { return };
         if context.failure_for(Lane::Collective, Some(number)).is_some() {
             return;
         }
         let calls = &mut context.lane_mut(Lane::Collective).calls;
-        let other = if let Some(record) = calls.record(number) {
-            if record.stamp.signature() == theirs.signature() {
-                return;
-            }
-            Side {
-                rank: self.rank,
-                did: format!("called {}", record.call),
-                place: Some(record.call.place()),
-            }
-        } else if number >= calls.next() {
-            let (third, stamp) = *calls.ahead.entry(number).or_insert((peer, theirs));
-            if stamp.signature() == theirs.signature() {
-                return;
-            }
-            self.side(third, stamp)
-        } else if with_data {
-            Side { rank: self.rank, did: "called something else".into(), place: None }
-        } else {
-            return;
+        let agrees = match calls.stamp(number) {
+            Some(mine) => mine.signature() == theirs.signature(),
+            None if number < calls.next() => !with_data,
+            None => calls.foresee(number, peer, theirs).1.signature() == theirs.signature(),
         };
-        let message = disagreement(
-            number,
-            &self.contexts.open[&id].group.name,
-            [other, self.side(peer, theirs)],
-        );
+        if !agrees {
+            self.disagree(peer, id, number, theirs);
+        }
+    }
+
+    #[cold]
+    fn disagree(&mut self, peer: usize, id: u64, number: u64, theirs: Stamp) {
+        let context = &self.contexts.open[id];
+        let calls = &context.lane(Lane::Collective).calls;
+        let other = match (calls.call(number), calls.foreseen(number)) {
+            (Some(call), _) => {
+                Side { rank: self.rank, did: format!("called {call}"), place: Some(call.place()) }
+            }
+            (_, Ok(index)) => {
+                let (_, (third, stamp)) = calls.ahead[index];
+                self.side(third, stamp)
+            }
+            _ => Side { rank: self.rank, did: "called something else".into(), place: None },
+        };
+        let message = disagreement(number, &context.group.name, [other, self.side(peer, theirs)]);
         self.revoke_from(id, number, Reason::Mismatch(message));
     }
 

@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 use super::Engine;
 use super::calls::Calls;
 use super::sending::Outbound;
+use super::table::Table;
 use crate::error::{self, Reason, Result};
 use crate::flow;
 use crate::matching::Mailbox;
@@ -138,24 +139,23 @@ pub(super) enum Early {
 
 #[derive(Default)]
 pub(super) struct Contexts {
-    pub open: FxHashMap<u64, Context>,
+    pub open: Table<Context>,
     pub forming: FxHashMap<u64, Vec<(usize, Early)>>,
     /// Dropped, with nothing left to do.
     pub unused: Vec<u64>,
-    last_id: u64,
 }
 
 impl Contexts {
     #[inline]
     pub(super) fn hold(&mut self, id: u64) {
-        if let Some(context) = self.open.get_mut(&id) {
+        if let Some(context) = self.open.get_mut(id) {
             context.holds += 1;
         }
     }
 
     #[inline]
     pub(super) fn release(&mut self, id: u64) {
-        if let Some(context) = self.open.get_mut(&id) {
+        if let Some(context) = self.open.get_mut(id) {
             context.holds -= 1;
             if context.holds == 0 && context.dropped {
                 self.unused.push(id);
@@ -166,16 +166,16 @@ impl Contexts {
     /// A communicator on which something new may be started. It is gone only if the job is.
     #[inline]
     pub(super) fn usable(&mut self, id: u64) -> Result<&mut Context> {
-        self.open.get_mut(&id).ok_or_else(|| error::closed("this rank has finished the job"))
+        self.open.get_mut(id).ok_or_else(|| error::closed("this rank has finished the job"))
     }
 }
 
 impl Engine {
     /// Makes the id of a communicator to come, under which its traffic waits.
     pub(crate) fn reserve_context(&mut self) -> u64 {
-        self.contexts.last_id += 1;
-        self.contexts.forming.insert(self.contexts.last_id, Vec::new());
-        self.contexts.last_id
+        let id = self.contexts.open.reserve();
+        self.contexts.forming.insert(id, Vec::new());
+        id
     }
 
     pub(crate) fn open_context(&mut self, id: u64, group: Arc<Group>) {
@@ -191,12 +191,15 @@ impl Engine {
 
     /// The user is done with a communicator. It stays until what was started on it has ended.
     pub(crate) fn drop_context(&mut self, id: u64) {
+        if self.contexts.forming.contains_key(&id) {
+            self.contexts.open.remove(id);
+        }
         for (from, early) in self.contexts.forming.remove(&id).unwrap_or_default() {
             if let Early::Data(frame) = early {
                 self.refund(from, flow::cost(frame.head.len));
             }
         }
-        let Some(context) = self.contexts.open.get_mut(&id) else { return };
+        let Some(context) = self.contexts.open.get_mut(id) else { return };
         context.dropped = true;
         if context.holds == 0 {
             self.contexts.unused.push(id);
@@ -208,7 +211,7 @@ impl Engine {
         for lane in [Lane::Direct, Lane::Collective, Lane::Recovery] {
             self.discard(id, lane, |_| true);
         }
-        if let Some(context) = self.contexts.open.remove(&id) {
+        if let Some(context) = self.contexts.open.remove(id) {
             self.give_account(&context);
         }
     }

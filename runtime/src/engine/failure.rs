@@ -118,7 +118,7 @@ impl Engine {
     #[inline]
     pub(super) fn fail_if_hopeless(&mut self, id: OpId) {
         let Some(op) = self.ops.get(id) else { return };
-        let Some(context) = self.contexts.open.get(&op.route.context) else { return };
+        let Some(context) = self.contexts.open.get(op.route.context) else { return };
         let members = &context.group.members;
         let error = match (&op.purpose, op.purpose.partner()) {
             (_, Some(partner)) => {
@@ -153,7 +153,7 @@ impl Engine {
 
     /// Fails a communicator everywhere at the user's wish.
     pub(crate) fn revoke(&mut self, id: u64) {
-        let Some(context) = self.contexts.open.get(&id) else { return };
+        let Some(context) = self.contexts.open.get(id) else { return };
         // Those who are interrupted need the cause more than the name of who noticed it.
         let reason =
             match context.group.members.iter().find(|&&member| self.peers[member].lost.is_some()) {
@@ -208,7 +208,7 @@ impl Engine {
         if let Reason::Mismatch(message) = &reason {
             self.finish.note_mismatch(Some(message.clone()));
         }
-        let Some(context) = self.contexts.open.get_mut(&id) else { return };
+        let Some(context) = self.contexts.open.get_mut(id) else { return };
         let reason = match &context.failure {
             Some((_, known)) if *known <= from => return,
             Some((first, _)) => first.clone(),
@@ -220,7 +220,7 @@ impl Engine {
             let (peer, context) = group.address((group.rank + distance) % group.members.len());
             self.signal(peer, &Signal::Revoke { context, from, reason: reason.clone() });
         }
-        let context = &self.contexts.open[&id];
+        let context = &self.contexts.open[id];
         let doomed = self.ops.pending(|op| {
             let moves_data = matches!(op.purpose, Purpose::Send { .. } | Purpose::Receive(_));
             moves_data

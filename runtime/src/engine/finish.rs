@@ -70,7 +70,7 @@ impl Engine {
         }) {
             self.fail(op, error::closed("this rank has finished the job"));
         }
-        for id in self.contexts.open.keys().copied().collect::<Vec<_>>() {
+        for id in self.contexts.open.ids() {
             self.drop_context(id);
         }
         let op = self.start(Route { context: WORLD, lane: Lane::Direct, site }, Purpose::Finish);
@@ -108,7 +108,7 @@ impl Engine {
         let leader = self.leader();
         match self.finish.stage {
             Stage::Draining if self.held == 0 && self.running_calls == 0 => {
-                for id in self.contexts.open.keys().copied().collect::<Vec<_>>() {
+                for id in self.contexts.open.ids() {
                     self.close_context(id);
                 }
                 self.finish.stage = Stage::Parting;

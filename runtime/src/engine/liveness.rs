@@ -105,7 +105,7 @@ impl Engine {
         if let Purpose::Finish = op.purpose {
             return self.awaited_by_finish();
         }
-        let Some(context) = self.contexts.open.get(&op.route.context) else { return Vec::new() };
+        let Some(context) = self.contexts.open.get(op.route.context) else { return Vec::new() };
         let members = &context.group.members;
         let peers = match (&op.purpose, op.purpose.partner()) {
             (_, Some(partner)) => vec![members[partner]],
@@ -153,7 +153,7 @@ impl Engine {
         let (Purpose::Receive(_), Some(from)) = (&op.purpose, op.purpose.partner()) else {
             return;
         };
-        let Some(context) = self.contexts.open.get(&route.context) else { return };
+        let Some(context) = self.contexts.open.get(route.context) else { return };
         let (peer, remote) = context.group.address(from);
         let call = tag.filter(|_| route.lane == Lane::Collective);
         let stamp = call.and_then(|number| context.lane(route.lane).calls.stamp(number));
@@ -189,7 +189,7 @@ impl Engine {
             self.let_go(peer, index);
             return;
         }
-        let never = match self.contexts.open.get(&id) {
+        let never = match self.contexts.open.get(id) {
             None => true,
             Some(context) => {
                 if let Some((reason, from)) =
@@ -210,7 +210,7 @@ impl Engine {
 
     pub(super) fn on_never(&mut self, peer: usize, id: u64, lane: Lane, tag: Option<u64>) {
         let Some(member) =
-            self.contexts.open.get(&id).and_then(|context| context.group.rank_of(peer))
+            self.contexts.open.get(id).and_then(|context| context.group.rank_of(peer))
         else {
             return;
         };

@@ -9,6 +9,7 @@ mod liveness;
 mod ops;
 mod receiving;
 mod sending;
+mod table;
 mod waits;
 
 use std::collections::VecDeque;
@@ -29,7 +30,9 @@ use crate::link::{Effort, Event, Link};
 use crate::matching::Matches;
 use crate::roster::Roster;
 use crate::settings::Settings;
-use crate::wire::{Class, Frame, Signal};
+use crate::wire::{Class, Frame, Signal, Stamps};
+
+const RECENT: usize = 16;
 
 pub(crate) struct Engine {
     pub link: Box<dyn Link>,
@@ -74,6 +77,10 @@ struct Peer {
     told_wants: bool,
     /// The fingerprints whose text the peer has.
     defined: FxHashSet<u64>,
+    /// Some of those, each at the place that its last bits give.
+    recent: [u64; RECENT],
+    stamps_sent: Stamps,
+    stamps_received: Stamps,
     /// Whether a frame has gone either way.
     met: bool,
     /// Whether it has been sent news of a failure.
@@ -92,6 +99,10 @@ impl Engine {
             debt: Debt::new(roster.share(roster.rank)),
             told_wants: false,
             defined: FxHashSet::default(),
+            // No fingerprint belongs where these stand.
+            recent: std::array::from_fn(|place| place as u64 + 1),
+            stamps_sent: Stamps::default(),
+            stamps_received: Stamps::default(),
             met: false,
             has_bad_news: false,
             pongs_due: 0,
@@ -200,7 +211,10 @@ impl Engine {
         peer.met = true;
         peer.pulse.heard();
         match frame.head.class {
-            Class::Data => self.on_data(from, frame),
+            Class::Data => {
+                peer.stamps_received.unpack(&mut frame.head);
+                self.on_data(from, frame);
+            }
             Class::Credit => self.on_credit(from, frame.head.tag),
             Class::Signal => self.on_signal_bytes(from, &frame.body),
         }
@@ -258,13 +272,14 @@ impl Engine {
 
     /// Hands a frame to the link, and returns whether it was taken whole.
     #[inline]
-    fn emit(&mut self, to: usize, frame: &Frame, receipt: Option<OpId>) -> bool {
+    fn emit(&mut self, to: usize, frame: &mut Frame, receipt: Option<OpId>) -> bool {
         if to == self.rank {
             self.loopback.push_back(frame.clone());
             return true;
         }
         let peer = &mut self.peers[to];
         peer.met = true;
+        peer.stamps_sent.pack(&mut frame.head);
         peer.lost.is_none() && self.link.send(to, frame, receipt)
     }
 
@@ -272,14 +287,21 @@ impl Engine {
         let peer = &mut self.peers[to];
         peer.pongs_due += u32::from(matches!(signal, Signal::Ping));
         peer.has_bad_news |= matches!(signal, Signal::Revoke { .. } | Signal::Abort { .. });
-        self.emit(to, &Frame::signal(signal), None);
+        self.emit(to, &mut Frame::signal(signal), None);
     }
 
     /// Makes sure that a peer has the text behind a fingerprint before it meets the fingerprint.
     #[inline]
     fn define(&mut self, to: usize, fingerprint: u64, text: impl FnOnce(&Self) -> String) {
-        if !self.peers[to].defined.contains(&fingerprint) {
-            self.peers[to].defined.insert(fingerprint);
+        if self.peers[to].recent[fingerprint as usize % RECENT] != fingerprint {
+            self.define_anew(to, fingerprint, text);
+        }
+    }
+
+    #[cold]
+    fn define_anew(&mut self, to: usize, fingerprint: u64, text: impl FnOnce(&Self) -> String) {
+        self.peers[to].recent[fingerprint as usize % RECENT] = fingerprint;
+        if self.peers[to].defined.insert(fingerprint) {
             self.signal(to, &Signal::Define { fingerprint, text: text(self) });
         }
     }

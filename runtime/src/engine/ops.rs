@@ -48,7 +48,7 @@ pub(super) enum Purpose {
 #[derive(Debug)]
 pub(crate) enum Outcome {
     Done,
-    Message(Arrival, Kind),
+    Message(Arrival),
     Seen(Label),
     Lost(usize),
 }
@@ -233,7 +233,7 @@ impl Engine {
         }
         let (route, purpose) = (op.route, op.purpose.clone());
         match (self.remove(id), purpose) {
-            (Some(Ok(Outcome::Message(arrival, _))), _) => self.put_back(route, arrival),
+            (Some(Ok(Outcome::Message(arrival))), _) => self.put_back(route, arrival),
             (None, Purpose::Receive(selector)) => self.unpost(route, selector.from, id),
             _ => {}
         }

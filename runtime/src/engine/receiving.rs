@@ -38,6 +38,20 @@ impl Engine {
         Ok(op)
     }
 
+    /// Takes a collective's next message from a member, if it is there, with no operation.
+    #[inline]
+    pub(crate) fn take(&mut self, route: Route, from: usize, number: u64) -> Option<Arrival> {
+        let context = self.contexts.open.get_mut(route.context)?;
+        if self.halted.is_some() || context.failure.is_some() {
+            return None;
+        }
+        let arrival = context.lane_mut(route.lane).mailbox.take_oldest(from, number)?;
+        let (peer, _) = context.group.address(from);
+        self.moves += 1;
+        self.refund(peer, arrival.cost());
+        Some(arrival)
+    }
+
     #[inline]
     fn may_receive(&mut self, route: Route, selector: &Selector) -> Result<()> {
         self.check_running()?;
@@ -58,7 +72,7 @@ impl Engine {
             sender.told_wants = true;
             let contexts = self.contexts.open.iter();
             let members: Vec<_> = contexts
-                .filter_map(|(&id, context)| Some((id, context.group.rank_of(peer)?)))
+                .filter_map(|(id, context)| Some((id, context.group.rank_of(peer)?)))
                 .collect();
             for (id, member) in members {
                 for lane in [Lane::Direct, Lane::Collective, Lane::Recovery] {
@@ -74,7 +88,7 @@ impl Engine {
         if let Some(stamp) = &frame.head.stamp {
             self.witness(peer, id, tag, *stamp, true);
         }
-        let Some(context) = self.contexts.open.get_mut(&id) else {
+        let Some(context) = self.contexts.open.get_mut(id) else {
             return match self.contexts.forming.get_mut(&id) {
                 Some(early) => early.push((peer, Early::Data(frame.clone()))),
                 None => self.refund(peer, flow::cost(len)),
@@ -91,12 +105,11 @@ impl Engine {
             order,
             is_charged,
             body: std::mem::take(&mut frame.body),
-            trace: frame.head.trace,
+            trace: frame.head.trace.map(Box::new),
         };
         let mailbox = &mut context.lane_mut(lane).mailbox;
         if let Some(op) = is_whole.then(|| mailbox.arrive_awaited(label, seq)).flatten() {
-            let kind = self.kind_for(op, kind);
-            self.complete_with(op, || Ok(Outcome::Message(arrival(false), kind)));
+            self.complete_with(op, || Ok(Outcome::Message(arrival(false))));
             self.refund(peer, flow::cost(len));
         } else {
             mailbox.arrive(arrival(true), &mut self.matches);
@@ -115,19 +128,15 @@ impl Engine {
         }
     }
 
-    /// The type of a message that a receive has taken.
-    #[inline]
-    fn kind_for(&self, op: OpId, fingerprint: u64) -> Kind {
-        match self.ops.get(op).map(|op| &op.purpose) {
-            Some(Purpose::Receive(Selector { kind: Some(kind), .. })) => kind.clone(),
-            _ => Kind::told(fingerprint, self.text(fingerprint)),
-        }
+    /// The type that a peer has told under this fingerprint.
+    pub(crate) fn kind(&self, fingerprint: u64) -> Kind {
+        Kind::told(fingerprint, self.text(fingerprint))
     }
 
     /// If a member has used up its share, tells it of one waiting receive, or of all.
     #[inline]
     fn want(&mut self, id: u64, lane: Lane, member: usize, only: Option<Option<u64>>) {
-        let Some(context) = self.contexts.open.get(&id) else { return };
+        let Some(context) = self.contexts.open.get(id) else { return };
         let (peer, remote) = context.group.address(member);
         if self.peers[peer].told_wants {
             let mailbox = &context.lane(lane).mailbox;
@@ -169,21 +178,22 @@ impl Engine {
                 *label
             }
         };
-        let (peer, _) = self.contexts.open[&id].group.address(label.source);
-        let sent = || Kind::told(label.kind, self.text(label.kind));
+        let (peer, _) = self.contexts.open[id].group.address(label.source);
+
         let what = || format!("the message from {} with tag {}", self.roster.name(peer), label.tag);
         match matched {
             Match::Seen(_) => Ok(Outcome::Seen(label)),
             Match::WrongType(_) => {
-                let error =
-                    sent().is_not(kind.as_ref().expect("any type suits a raw receive"), what());
+                let error = self
+                    .kind(label.kind)
+                    .is_not(kind.as_ref().expect("any type suits a raw receive"), what());
                 Err(self.explain(error, op.route, &op.purpose))
             }
             Match::Taken(mut arrival) => {
                 let cost = arrival.cost();
                 arrival.is_charged = false;
                 let outcome = if arrival.body.len() == label.len {
-                    Ok(Outcome::Message(arrival, kind.clone().unwrap_or_else(sent)))
+                    Ok(Outcome::Message(arrival))
                 } else {
                     let error = error::limit(format!(
                         "there was no memory for the {} bytes of {}",
@@ -203,13 +213,13 @@ impl Engine {
         let sender = &mut self.peers[peer];
         if let Some(bytes) = sender.debt.received(cost) {
             sender.told_wants &= sender.debt.is_full();
-            self.emit(peer, &Frame::credit(bytes), None);
+            self.emit(peer, &mut Frame::credit(bytes), None);
         }
     }
 
     /// Throws away queued messages that nothing can receive any more.
     pub(super) fn discard(&mut self, id: u64, lane: Lane, unwanted: impl Fn(u64) -> bool) {
-        let Some(context) = self.contexts.open.get_mut(&id) else { return };
+        let Some(context) = self.contexts.open.get_mut(id) else { return };
         let group = context.group.clone();
         for (member, cost) in context.lane_mut(lane).mailbox.discard(unwanted) {
             self.refund(group.members[member], cost);
@@ -217,14 +227,14 @@ impl Engine {
     }
 
     pub(super) fn put_back(&mut self, route: Route, arrival: Arrival) {
-        if let Some(context) = self.contexts.open.get_mut(&route.context) {
+        if let Some(context) = self.contexts.open.get_mut(route.context) {
             context.lane_mut(route.lane).mailbox.put_back(arrival, &mut self.matches);
             self.resolve(route.context);
         }
     }
 
     pub(super) fn unpost(&mut self, route: Route, from: Option<usize>, op: OpId) {
-        if let Some(context) = self.contexts.open.get_mut(&route.context) {
+        if let Some(context) = self.contexts.open.get_mut(route.context) {
             context.lane_mut(route.lane).mailbox.cancel(from, op, &mut self.matches);
             self.resolve(route.context);
         }

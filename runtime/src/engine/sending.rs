@@ -95,10 +95,10 @@ impl Engine {
             tag,
             seq: outbound.started,
             stamp,
-            trace,
+            trace: trace.map(|trace| *trace),
             ..Head::default()
         };
-        let frame = Frame { head, body: bytes };
+        let mut frame = Frame { head, body: bytes };
         outbound.started += 1;
         if goes {
             outbound.note_sent();
@@ -106,7 +106,9 @@ impl Engine {
         }
 
         self.moves += 1;
-        self.define(peer, kind.fingerprint, |_| kind.to_string());
+        self.define(peer, kind.fingerprint, |engine| {
+            if kind.is_untold() { engine.kind(kind.fingerprint) } else { kind.clone() }.to_string()
+        });
         if let Some(stamp) = stamp {
             self.define_call(peer, id, tag, stamp);
         }
@@ -114,7 +116,7 @@ impl Engine {
         if !goes {
             self.held += flow::cost(len);
             self.peers[peer].held.push_back(Held { op, context: id, member: to, frame });
-        } else if self.emit(peer, &frame, Some(op)) {
+        } else if self.emit(peer, &mut frame, Some(op)) {
             return Ok(None);
         }
         Ok(Some(self.start(route, Purpose::Send { to, tag })))
@@ -134,7 +136,7 @@ impl Engine {
         seen: u64,
         tags: Vec<Option<u64>>,
     ) {
-        let Some(context) = self.contexts.open.get_mut(&id) else { return };
+        let Some(context) = self.contexts.open.get_mut(id) else { return };
         let Some(member) = context.group.rank_of(peer) else { return };
         let outbound = context.lane_mut(lane).outbound(member);
         if outbound.sent != seen {
@@ -167,14 +169,14 @@ impl Engine {
 
     /// Sends the held message at `index`, and returns whether there was one.
     pub(super) fn let_go(&mut self, peer: usize, index: usize) -> bool {
-        let Some(Held { op, context, member, frame }) = self.unhold(peer, index) else {
+        let Some(Held { op, context, member, mut frame }) = self.unhold(peer, index) else {
             return false;
         };
         self.peers[peer].credit.spend(flow::cost(frame.head.len));
-        if let Some(context) = self.contexts.open.get_mut(&context) {
+        if let Some(context) = self.contexts.open.get_mut(context) {
             context.lane_mut(frame.head.lane).outbound(member).note_sent();
         }
-        if self.emit(peer, &frame, Some(op)) {
+        if self.emit(peer, &mut frame, Some(op)) {
             self.complete(op, Ok(Outcome::Done));
         }
         true
@@ -188,7 +190,7 @@ impl Engine {
 
     /// Forgets a send that has failed, if it is still held.
     pub(super) fn withdraw(&mut self, context: u64, member: usize, op: OpId) {
-        let Some(context) = self.contexts.open.get(&context) else { return };
+        let Some(context) = self.contexts.open.get(context) else { return };
         let (peer, _) = context.group.address(member);
         if let Ok(index) = self.peers[peer].held.binary_search_by_key(&op, |held| held.op) {
             self.unhold(peer, index);

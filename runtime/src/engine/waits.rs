@@ -15,7 +15,7 @@ fn or_any(value: Option<impl ToString>) -> String {
 impl Engine {
     /// The user's call behind an operation: `recv(from 1, tag 7) on world`.
     pub(super) fn describe(&self, route: Route, purpose: &Purpose) -> String {
-        let context = self.contexts.open.get(&route.context);
+        let context = self.contexts.open.get(route.context);
         let collective = context.zip(purpose.tag()).and_then(|(context, number)| {
             Some((context.lane(route.lane).calls.call(number)?, number))
         });
@@ -76,9 +76,9 @@ impl Engine {
             });
         };
         let sender = from.map(|from| {
-            self.contexts.open.get(&route.context).map(|context| context.group.members[from])
+            self.contexts.open.get(route.context).map(|context| context.group.members[from])
         });
-        self.contexts.open.iter().find_map(|(&id, context)| {
+        self.contexts.open.iter().find_map(|(id, context)| {
             let label = context.lane(Lane::Direct).mailbox.queued().find(|label| {
                 let same_sender =
                     sender.is_none_or(|sender| sender == Some(context.group.members[label.source]));

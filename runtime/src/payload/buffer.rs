@@ -215,11 +215,12 @@ impl<T: Element> Carried for Buffer<T> {
     }
 
     #[inline(always)]
-    fn from_parcel(Parcel { kind, bytes, .. }: Parcel, _: usize) -> Result<Self> {
+    fn from_parcel(Parcel { bytes, .. }: Parcel, _: usize) -> Result<Self> {
         if !bytes.len().is_multiple_of(size_of::<T>()) {
             return Err(error::invalid(format!(
-                "{} bytes are no whole number of {kind}",
-                bytes.len()
+                "{} bytes are no whole number of {}",
+                bytes.len(),
+                Kind::buffer::<T>()
             )));
         }
         Ok(Self::new(bytes.aligned(align_of::<T>())))

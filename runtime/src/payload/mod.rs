@@ -53,6 +53,10 @@ impl<P: Payload> IntoPayload for &P {
 
 /// The side of a [`Payload`] that users do not see.
 pub trait Carried: Sized {
+    /// Whether it keeps the name of the type that was sent, since it has none of its own.
+    #[doc(hidden)]
+    const NEEDS_NAME: bool = false;
+
     /// The type that a receive insists on, if any.
     #[doc(hidden)]
     fn kind() -> Option<Kind>;
@@ -74,7 +78,7 @@ pub struct Parcel {
     /// The data.
     pub bytes: Bytes,
     /// The span that sent it.
-    pub trace: Option<TraceContext>,
+    pub trace: Option<Box<TraceContext>>,
 }
 
 /// A payload's type, identified by a fingerprint of its name, size and alignment.
@@ -88,6 +92,8 @@ pub struct Kind {
 enum Name {
     Known(fn(&mut fmt::Formatter<'_>) -> fmt::Result),
     Told(Arc<String>),
+    /// It has not been looked up, since most receivers know it.
+    Untold,
 }
 
 impl PartialEq for Kind {
@@ -107,6 +113,15 @@ impl Kind {
     fn value<V: rkyv::Archive>() -> Self {
         let name = Name::Known(|f| write!(f, "Value<{}>", type_name::<V>()));
         Self { fingerprint: fingerprint::<V::Archived>(type_name::<V>(), true), name }
+    }
+
+    #[inline]
+    pub(crate) fn untold(fingerprint: u64) -> Self {
+        Self { fingerprint, name: Name::Untold }
+    }
+
+    pub(crate) fn is_untold(&self) -> bool {
+        matches!(self.name, Name::Untold)
     }
 
     pub(crate) fn told(fingerprint: u64, name: Arc<String>) -> Self {
@@ -137,6 +152,7 @@ impl fmt::Display for Kind {
         match &self.name {
             Name::Known(write) => write(f),
             Name::Told(name) => f.write_str(name),
+            Name::Untold => f.write_str("unknown"),
         }
     }
 }

@@ -51,6 +51,8 @@ impl fmt::Debug for Raw {
 impl Payload for Raw {}
 
 impl Carried for Raw {
+    const NEEDS_NAME: bool = true;
+
     fn kind() -> Option<Kind> {
         None
     }

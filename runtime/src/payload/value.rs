@@ -139,7 +139,8 @@ impl<V: Archivable> Carried for Value<V> {
         Parcel { kind: Kind::value::<V>(), bytes: self.bytes, trace: None }
     }
 
-    fn from_parcel(Parcel { kind, bytes, .. }: Parcel, depth: usize) -> Result<Self> {
+    fn from_parcel(Parcel { bytes, .. }: Parcel, depth: usize) -> Result<Self> {
+        let kind = Kind::value::<V>();
         let bytes = bytes.aligned(align_of::<V::Archived>().max(ALIGN));
         let archive = ArchiveValidator::with_max_depth(&bytes, NonZeroUsize::new(depth));
         let mut validator = Validator::new(archive, SharedValidator::new());

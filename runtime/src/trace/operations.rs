@@ -97,7 +97,7 @@ impl Tally {
         if let Some(since) = since {
             *sums.waits.entry(peer).or_default() += since.elapsed();
         }
-        if let Ok(Outcome::Message(arrival, _)) = &outcome {
+        if let Ok(Outcome::Message(arrival)) = &outcome {
             sums.received += arrival.label.len;
         }
         outcome
@@ -151,7 +151,7 @@ impl Transfer {
             bytes = parcel.bytes.len() as i64,
             otel.status_description = Empty,
         );
-        parcel.trace = context_of(&span).or(parcel.trace);
+        parcel.trace = context_of(&span).map(Box::new).or(parcel.trace.take());
         Self { span: Roaming::new(span), group: None, awaited_since: None }
     }
 
@@ -176,14 +176,14 @@ impl Transfer {
 
     #[cold]
     pub(crate) fn end(&self, outcome: Result<&Outcome, &Error>) {
-        if let (Ok(Outcome::Message(arrival, _)), Some(group)) = (outcome, &self.group) {
+        if let (Ok(Outcome::Message(arrival)), Some(group)) = (outcome, &self.group) {
             let (label, from) = (arrival.label, group.members[arrival.label.source]);
             if !self.span.is_disabled() {
                 // Inside a collective the tag is only the collective's number.
                 let tag = self.awaited_since.map(|_| label.tag as i64);
                 self.span.record("from", from as i64).record("tag", tag);
                 self.span.record("bytes", label.len as i64);
-                arrival.trace.inspect(|&send| link(&self.span, send));
+                arrival.trace.as_deref().inspect(|&&send| link(&self.span, send));
             }
             if let Some(since) = self.awaited_since {
                 Recorder::with_current(|recorder| recorder.note_wait(from, since.elapsed()));

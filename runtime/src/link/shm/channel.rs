@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::fs::File;
 use std::sync::Arc;
 
-use super::ring::{Memory, Reader, Writer};
+use super::ring::{FIRST, Memory, Reader, Writer};
 use super::segment::{Flag, Half, LOANS, Lender, RING_LINES};
 use super::socket::{Note, Socket};
 use crate::engine::OpId;
@@ -136,11 +136,15 @@ impl Channel {
     #[inline(always)]
     fn push_whole(&mut self, Frame { head, body }: &Frame) -> bool {
         self.writer.push_with(STREAM, head.size() + body.len(), |memory, mut at| {
+            let (near, far) = body.split_at(body.len().min(FIRST.saturating_sub(head.size())));
+            if !far.is_empty() {
+                memory.write(at + head.size() + near.len(), far);
+            }
             head.write(|word| {
                 memory.write(at, &word);
                 at += 8;
             });
-            memory.write(at, body);
+            memory.write(at, near);
         })
     }
 
@@ -227,11 +231,12 @@ impl Channel {
         self.socket.ring();
     }
 
-    /// Takes at most a ring's worth of records.
+    /// Takes records until it has `most` bytes. A [`SLICE`] is at least all that the ring holds.
     #[inline]
     pub(super) fn receive(
         &mut self,
         peer: usize,
+        most: usize,
         events: &mut Vec<Event>,
     ) -> Result<(), Malformed> {
         let before = events.len();
@@ -249,7 +254,7 @@ impl Channel {
             }
         };
         let mut taken = 0;
-        while taken < SLICE
+        while taken < most
             && let Some(len) = self.reader.pop(&mut take)?
         {
             taken += len.max(SLICE / RING_LINES);

@@ -21,7 +21,7 @@ use slab::Slab;
 pub(crate) use socket::Listener;
 use socket::Note;
 
-use super::{Due, Effort, Event};
+use super::{Due, Effort, Event, SLICE};
 use crate::engine::OpId;
 use crate::keys::Keys;
 use crate::memory::Pool;
@@ -49,6 +49,8 @@ pub(crate) struct Shm {
     retry: Option<Instant>,
     /// Whether a send has left work since the last poll.
     disturbed: bool,
+    /// Whether the last poll found no record.
+    was_quiet: bool,
     /// Frames for peers that turned out to be out of this link's reach.
     pub declined: Vec<(usize, Frame, Option<OpId>)>,
 }
@@ -116,6 +118,7 @@ impl Shm {
             handshakes,
             retry: None,
             disturbed: false,
+            was_quiet: false,
             declined,
         })
     }
@@ -149,14 +152,16 @@ impl Shm {
 
     #[inline]
     pub(crate) fn poll(&mut self, effort: Effort, events: &mut Vec<Event>) -> bool {
-        let mut worked = false;
+        // A record that ends a silence is most likely alone, and looking behind it is a cache miss.
+        let (most, mut worked) = (if self.was_quiet { 1 } else { SLICE }, false);
         for index in (0..self.open.len()).rev() {
             let peer = self.open[index];
             if self.peers[peer].channel.as_ref().is_some_and(|channel| !channel.reader.is_empty()) {
-                self.receive(peer, events);
+                self.receive(peer, most, events);
                 worked = true;
             }
         }
+        self.was_quiet = !worked;
         if !self.behind.is_empty() {
             worked |= self.flush(events);
         }
@@ -167,16 +172,17 @@ impl Shm {
         worked
     }
 
-    #[inline]
-    fn receive(&mut self, peer: usize, events: &mut Vec<Event>) {
+    #[inline(never)]
+    fn receive(&mut self, peer: usize, most: usize, events: &mut Vec<Event>) {
         if let Some(Err(malformed)) =
-            self.peers[peer].channel.as_mut().map(|channel| channel.receive(peer, events))
+            self.peers[peer].channel.as_mut().map(|channel| channel.receive(peer, most, events))
         {
             events.push(Event::Gone { peer, cause: malformed.to_string(), exited: false });
             self.expel(peer);
         }
     }
 
+    #[inline(never)]
     fn flush(&mut self, events: &mut Vec<Event>) -> bool {
         let mut worked = false;
         let mut behind = std::mem::take(&mut self.behind);
@@ -200,6 +206,7 @@ impl Shm {
         worked
     }
 
+    #[inline(never)]
     fn poll_sockets(&mut self, events: &mut Vec<Event>) -> bool {
         if self.retry.take_if(|retry| *retry <= Instant::now()).is_some() {
             self.resume_handshakes();
@@ -235,7 +242,7 @@ impl Shm {
 
     fn on_hang_up(&mut self, rank: usize, events: &mut Vec<Event>) {
         if !self.peers[rank].is_over {
-            self.receive(rank, events);
+            self.receive(rank, SLICE, events);
         }
         self.open.retain(|&open| open != rank);
         let Some(channel) = self.peers[rank].channel.take() else { return };

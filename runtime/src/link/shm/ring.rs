@@ -10,6 +10,8 @@ use std::sync::atomic::Ordering::{self, Acquire, Relaxed, Release};
 use crate::wire::Malformed;
 
 const LINE: usize = 64;
+/// How many bytes of a record lie in its first line.
+pub(super) const FIRST: usize = LINE - 8;
 const READER_ASLEEP: usize = 0;
 /// How many lines the reader is done with.
 const TAIL: usize = 2 * LINE;
@@ -68,7 +70,8 @@ impl<M: Memory> Writer<M> {
         })
     }
 
-    /// The same, with `fill` writing the `len` bytes at the place that it is given.
+    /// The same, with `fill` writing the `len` bytes at the place that it is given. The reader
+    /// keeps taking the line with the [`FIRST`] of them away, so those are best written last.
     #[inline(always)]
     pub(super) fn push_with(&mut self, kind: u8, len: usize, fill: impl FnOnce(&M, usize)) -> bool {
         let (lines, left) = (lines_for(len), self.dirty.len() - self.index());
@@ -81,10 +84,9 @@ impl<M: Memory> Writer<M> {
             return false;
         }
         if skipped > 0 {
-            self.publish(SKIP, 0, skipped);
+            self.publish(SKIP, 0, skipped, |_, _| {});
         }
-        fill(&self.memory, RECORDS + self.index() * LINE + 8);
-        self.publish(kind, len, lines);
+        self.publish(kind, len, lines, fill);
         true
     }
 
@@ -94,7 +96,7 @@ impl<M: Memory> Writer<M> {
     }
 
     #[inline(always)]
-    fn publish(&mut self, kind: u8, len: usize, lines: usize) {
+    fn publish(&mut self, kind: u8, len: usize, lines: usize, fill: impl FnOnce(&M, usize)) {
         let (start, word) = (self.index(), mark(self.head) | (len as u64) << 8 | u64::from(kind));
         self.dirty[start] = false;
         if lines > 1 {
@@ -105,6 +107,7 @@ impl<M: Memory> Writer<M> {
         if std::mem::take(&mut self.dirty[next]) {
             self.memory.store(RECORDS + next * LINE, 0, Relaxed);
         }
+        fill(&self.memory, RECORDS + start * LINE + 8);
         self.memory.store(RECORDS + start * LINE, word, Release);
     }
 
