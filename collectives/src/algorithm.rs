@@ -9,6 +9,18 @@ use crate::{Error, Result};
 
 /// How a collective moves its data. See [`Comm::set_algorithm`](crate::Comm::set_algorithm).
 ///
+/// | Collective | Can be forced to |
+/// | --- | --- |
+/// | `bcast` | `Linear`, `Binomial`, `Chain`, `Direct` |
+/// | `scatter`, `gather` | `Linear`, `Binomial`, `Direct` |
+/// | `allgather` | `Direct`, `Ring`, `RecursiveDoubling` |
+/// | `alltoallv` | `Direct`, `Pairwise` |
+/// | `reduce` | `Binomial`, `Direct` |
+/// | `allreduce` | `Binomial`, `Direct`, `Ring`, `RecursiveDoubling` |
+/// | `reduce_scatter` | `Direct`, `Ring` |
+/// | `barrier` | `Binomial`, `RecursiveDoubling` |
+/// | `scan`, `exscan` | `RecursiveDoubling` |
+///
 /// It parses from, and displays as, its name in lower case: `recursive-doubling`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -67,6 +79,7 @@ const ALL: [(Algorithm, &str, &[&str]); 8] = [
 
 impl Algorithm {
     /// Whether the collective of this name, such as `"bcast"`, has this algorithm.
+    #[doc(hidden)]
     pub fn applies_to(self, collective: &str) -> bool {
         self == Self::Auto || ALL[self as usize].2.contains(&collective)
     }

@@ -173,8 +173,9 @@ impl Comm {
     }
 
     /// Forces an algorithm on the later collectives of this communicator that
-    /// [have it](Algorithm::applies_to). The others choose as before. All members must force the
-    /// same one; it is part of each collective's signature.
+    /// [have it](Algorithm). The others choose as before. All members must force the
+    /// same one; it is part of each collective's signature. Communicators made from this one start
+    /// with [`Algorithm::Auto`].
     pub fn set_algorithm(&mut self, algorithm: Algorithm) {
         self.algorithm = algorithm;
     }

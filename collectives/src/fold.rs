@@ -3,7 +3,7 @@
 use futures_lite::future::yield_now;
 use rankwire_runtime::error;
 use rankwire_runtime::memory::{BytesMut, Pool};
-use rankwire_runtime::payload::{Parcel, share_of};
+use rankwire_runtime::payload::{Parcel, even_part};
 
 use crate::Result;
 
@@ -45,7 +45,7 @@ pub(crate) fn like(model: &Parcel, bytes: impl Into<rankwire_runtime::memory::By
 /// Part `part` of an array, as `split_even` cuts it.
 pub(crate) fn part(kernel: &dyn Kernel, array: &Parcel, part: usize, parts: usize) -> Parcel {
     let (size, _) = kernel.layout();
-    let elements = share_of(array.bytes.len() / size, part, parts);
+    let elements = even_part(array.bytes.len() / size, part, parts);
     like(array, array.bytes.slice(elements.start * size..elements.end * size))
 }
 

@@ -158,7 +158,12 @@ impl<const D: usize> Grid<D> {
     }
 
     /// The communicator of the whole grid.
-    pub fn comm(&mut self) -> &mut Comm {
+    pub fn comm(&self) -> &Comm {
+        &self.comm
+    }
+
+    /// The same, for collectives.
+    pub fn comm_mut(&mut self) -> &mut Comm {
         &mut self.comm
     }
 
@@ -167,7 +172,12 @@ impl<const D: usize> Grid<D> {
     /// # Panics
     /// If there is no such axis.
     #[doc(alias = "MPI_Cart_sub")]
-    pub fn line(&mut self, axis: usize) -> &mut Comm {
+    pub fn line(&self, axis: usize) -> &Comm {
+        &self.lines[axis]
+    }
+
+    /// The same, for collectives.
+    pub fn line_mut(&mut self, axis: usize) -> &mut Comm {
         &mut self.lines[axis]
     }
 
@@ -214,12 +224,22 @@ impl<const D: usize> Grid<D> {
 
 impl Grid<2> {
     /// The ranks in this rank's row, ranked by column.
-    pub fn row(&mut self) -> &mut Comm {
+    pub fn row(&self) -> &Comm {
         self.line(1)
     }
 
+    /// The same, for collectives.
+    pub fn row_mut(&mut self) -> &mut Comm {
+        self.line_mut(1)
+    }
+
     /// The ranks in this rank's column, ranked by row.
-    pub fn column(&mut self) -> &mut Comm {
+    pub fn column(&self) -> &Comm {
         self.line(0)
+    }
+
+    /// The same, for collectives.
+    pub fn column_mut(&mut self) -> &mut Comm {
+        self.line_mut(0)
     }
 }

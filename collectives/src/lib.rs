@@ -22,6 +22,7 @@
 //! - [`Comm`] has the operations. Each starts at the call and returns a [`Request`] to await.
 //! - Messages carry a [`Buffer`] of plain data, a [`Value`] read in place, or [`Raw`] bytes.
 //! - [`actor`] adds typed mailboxes, with `tell` and `ask`.
+#![forbid(unsafe_code)]
 
 pub mod actor;
 mod algorithm;
@@ -31,6 +32,7 @@ mod alltoallv;
 mod barrier;
 mod bcast;
 mod comm;
+mod config;
 mod fold;
 mod gather;
 mod grid;
@@ -56,13 +58,13 @@ mod tree;
 
 pub use algorithm::Algorithm;
 pub use comm::{Any, Comm, Source, TagMatch};
+pub use config::Config;
 pub use grid::{Grid, Halo};
-pub use job::{Config, Job};
+pub use job::Job;
 pub use local::Local;
-pub use op::Op;
 pub use rankwire_runtime::error::{Error, Result};
 pub use rankwire_runtime::payload::{
-    Archivable, Buffer, BufferMut, Element, IntoPayload, Payload, Raw, Value,
+    Archivable, Buffer, BufferMut, Element, IntoPayload, Payload, Raw, Value, even_part,
 };
 pub use rankwire_runtime::settings::{Limits, Transport};
 pub use rankwire_runtime::{Envelope, Message, Request};

@@ -3,8 +3,8 @@
 use std::process::ExitCode;
 use std::sync::Arc;
 
+use rankwire_runtime::Launcher;
 use rankwire_runtime::control::Notice;
-use rankwire_runtime::join::{Launcher, Way};
 use rankwire_runtime::settings::process_environment;
 
 use crate::life::{self, Failure};
@@ -27,17 +27,14 @@ use crate::{BoxError, Comm, Config, Error};
 /// If it is called inside a tokio runtime. Use [`Job::join`](crate::Job::join) there.
 #[must_use = "return it from main"]
 pub fn run(body: impl AsyncFnOnce(Comm) -> Result<(), BoxError>) -> ExitCode {
-    let config = match Config::from_env() {
-        Ok(config) => config.spin(life::SPIN),
+    let claimed =
+        Config::from_env().and_then(|mut config| Ok((config.0.claim_launcher()?, config)));
+    let (launcher, config) = match claimed {
+        Ok((launcher, config)) => (launcher, config.spin(life::SPIN)),
         Err(error) => return report(None, None, &Failure::Error(error.into())),
     };
-    let launcher =
-        if let Way::Launcher(launcher) = &config.0.way { Some(launcher.clone()) } else { None };
-    let rank = (config.0.size > 1).then_some(config.0.rank);
-    let mut tracing = match Tracing::install(launcher.clone()) {
-        Ok(tracing) => tracing,
-        Err(error) => return report(launcher, rank, &Failure::Error(error.into())),
-    };
+    let rank = (config.size() > 1).then(|| config.0.name());
+    let mut tracing = Tracing::install(launcher.clone(), config.0.settings.max_spans);
     let neighbours = process_environment("RANKWIRE_LOCAL_SIZE")
         .and_then(|size| size.parse().ok())
         .unwrap_or(config.0.size);
@@ -54,7 +51,7 @@ pub fn run(body: impl AsyncFnOnce(Comm) -> Result<(), BoxError>) -> ExitCode {
     ended.map_or_else(|status| status, |()| ExitCode::SUCCESS)
 }
 
-fn report(launcher: Option<Arc<Launcher>>, rank: Option<usize>, failure: &Failure) -> ExitCode {
+fn report(launcher: Option<Arc<Launcher>>, rank: Option<String>, failure: &Failure) -> ExitCode {
     // The panic hook has printed a panic's own words already.
     let is_panic = matches!(failure, Failure::Panic(_));
     let message = if is_panic { "panicked".to_owned() } else { failure.message() };
@@ -64,7 +61,7 @@ fn report(launcher: Option<Arc<Launcher>>, rank: Option<usize>, failure: &Failur
     if !is_told && !is_panic {
         eprintln!(
             "rankwire: {}{message}",
-            rank.map(|rank| format!("rank {rank} failed: ")).unwrap_or_default()
+            rank.map(|rank| format!("{rank} failed: ")).unwrap_or_default()
         );
     }
     ExitCode::from(match failure.ours() {

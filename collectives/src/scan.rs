@@ -7,8 +7,9 @@ use rankwire_runtime::Call;
 use rankwire_runtime::payload::Parcel;
 
 use crate::fold::{Kernel, fold};
+use crate::op::Op;
 use crate::team::Team;
-use crate::{Algorithm, Buffer, Comm, Element, IntoPayload, Op, Request, Result};
+use crate::{Algorithm, Buffer, Comm, Element, IntoPayload, Request, Result};
 
 impl Comm {
     /// Gives member `i` the arrays of members 0 to `i` combined, element by element. All arrays

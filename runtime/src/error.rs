@@ -7,67 +7,122 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why an operation failed.
 ///
-/// The message names the operation, the rank and its host. Ranks in errors are always ranks of
-/// the world, whichever communicator was used.
-#[derive(Clone, PartialEq, Eq, thiserror::Error)]
+/// Its text names the operation, the rank and its host, and may be worded better in a later
+/// release. A rank that it names is a rank of the world, whichever communicator was used; only the
+/// arguments that it quotes, as in `recv(from 1, tag 7)`, are as they were given.
+#[derive(Clone, thiserror::Error)]
 #[non_exhaustive]
-#[expect(
-    missing_docs,
-    reason = "`message` is what is displayed, and `rank` is explained by its variant"
-)]
+#[expect(missing_docs, reason = "each variant explains its fields")]
 pub enum Error {
     /// `rank` died, froze or cannot be reached.
     #[error("{message}")]
     #[non_exhaustive]
-    Lost { rank: usize, message: String },
+    Lost {
+        rank: usize,
+        #[doc(hidden)]
+        message: Words,
+    },
     /// `rank` finished, or dropped the communicator, without doing its part.
     #[error("{message}")]
     #[non_exhaustive]
-    Finished { rank: usize, message: String },
+    Finished {
+        rank: usize,
+        #[doc(hidden)]
+        message: Words,
+    },
     /// `rank` revoked the communicator, or a collective failed there.
     #[error("{message}")]
     #[non_exhaustive]
-    Revoked { rank: usize, message: String },
+    Revoked {
+        rank: usize,
+        #[doc(hidden)]
+        message: Words,
+    },
     /// `rank` aborted the job.
     #[error("{message}")]
     #[non_exhaustive]
-    Aborted { rank: usize, status: u8, message: String },
+    Aborted {
+        rank: usize,
+        status: u8,
+        #[doc(hidden)]
+        message: Words,
+    },
     /// User code on `rank` returned an error or panicked.
     #[error("{message}")]
     #[non_exhaustive]
-    Failed { rank: usize, message: String },
+    Failed {
+        rank: usize,
+        #[doc(hidden)]
+        message: Words,
+    },
     /// This rank was given up by the others, or is on the smaller side of a partition.
     #[error("{message}")]
     #[non_exhaustive]
-    LeftOut { message: String },
+    LeftOut {
+        #[doc(hidden)]
+        message: Words,
+    },
     /// Ranks disagree about a collective.
     #[error("{message}")]
     #[non_exhaustive]
-    Mismatch { message: String },
+    Mismatch {
+        #[doc(hidden)]
+        message: Words,
+    },
     /// A message is not of the type that was asked for. It stays where it was.
     #[error("{message}")]
     #[non_exhaustive]
-    WrongType { message: String },
+    WrongType {
+        #[doc(hidden)]
+        message: Words,
+    },
     /// An argument, a setting or an archive is not valid.
     #[error("{message}")]
     #[non_exhaustive]
-    Invalid { message: String },
+    Invalid {
+        #[doc(hidden)]
+        message: Words,
+    },
     /// A stated limit was passed.
     #[error("{message}")]
     #[non_exhaustive]
-    Limit { message: String },
+    Limit {
+        #[doc(hidden)]
+        message: Words,
+    },
     /// The job could not be formed.
     #[error("{message}")]
     #[non_exhaustive]
-    Join { message: String },
+    Join {
+        #[doc(hidden)]
+        message: Words,
+    },
     /// Every rank waited with nothing moving. The message is the stall report.
     #[error("{message}")]
     #[non_exhaustive]
-    Stalled { message: String },
+    Stalled {
+        #[doc(hidden)]
+        message: Words,
+    },
     /// This rank's job was finished or dropped.
     #[error("{message}")]
     #[non_exhaustive]
-    Closed { message: String },
+    Closed {
+        #[doc(hidden)]
+        message: Words,
+    },
+}
+
+/// What an error says. Users get it only by `Display`, so that its form may change.
+#[derive(Clone, thiserror::Error, Debug)]
+#[error("{0}")]
+pub struct Words(String);
+
+impl Error {
+    /// The rank of the world that the error is about, if its variant has one.
+    pub fn rank(&self) -> Option<usize> {
+        if let Self::Failed { rank, .. } = self { Some(*rank) } else { follows(self) }
+    }
 }
 
 /// The message alone, since `unwrap` and `main` show errors this way.
@@ -82,14 +137,14 @@ macro_rules! constructors {
         $(
             #[doc = concat!("Makes an [`Error::", stringify!($variant), "`].")]
             pub fn $name($($field: $type,)* message: impl Into<String>) -> Error {
-                Error::$variant { $($field,)* message: message.into() }
+                Error::$variant { $($field,)* message: Words(message.into()) }
             }
         )*
 
         /// Says in front of the message which operation failed.
         pub fn during(mut error: Error, operation: impl std::fmt::Display) -> Error {
             let ($(Error::$variant { message, .. })|*) = &mut error;
-            *message = format!("{operation}: {message}");
+            message.0 = format!("{operation}: {message}");
             error
         }
     };

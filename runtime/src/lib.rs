@@ -19,9 +19,11 @@ pub mod error;
 mod flow;
 pub mod join;
 mod keys;
+mod launcher;
 mod link;
 mod matching;
 pub mod memory;
+mod op_id;
 pub mod payload;
 mod roster;
 pub mod settings;
@@ -36,7 +38,8 @@ pub use endpoint::{
 };
 pub use engine::{Call, Group, Site};
 pub use keys::random_secret;
-pub use roster::Roster;
+pub use launcher::Launcher;
+pub use roster::{Roster, list_ranks};
 pub use wire::{Lane, TraceContext};
 
 /// What a caught panic said.

@@ -6,8 +6,8 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
-use crate::engine::OpId;
 use crate::memory::Bytes;
+use crate::op_id::OpId;
 use crate::wire::TraceContext;
 
 /// How many receives a sender is told of at once. The others ask by themselves when they have

@@ -112,3 +112,13 @@ impl Roster {
         self.cards[receiver].budget / (self.size() as u64 - 1).max(1)
     }
 }
+
+/// Ranks in ascending order as `rank 3` or `ranks 0-2, 5`.
+pub fn list_ranks(ranks: impl IntoIterator<Item = usize>) -> String {
+    let ranks: Vec<_> = ranks.into_iter().collect();
+    let run = |run: &[usize]| {
+        if let [first, .., last] = run { format!("{first}-{last}") } else { run[0].to_string() }
+    };
+    let runs: Vec<_> = ranks.chunk_by(|before, after| before + 1 == *after).map(run).collect();
+    format!("{} {}", if ranks.len() == 1 { "rank" } else { "ranks" }, runs.join(", "))
+}

@@ -77,6 +77,21 @@ impl Default for Limits {
     }
 }
 
+impl Limits {
+    pub(crate) fn check(&self) -> Result<()> {
+        for (name, count) in
+            [("max_depth", self.max_depth), ("max_handshakes", self.max_handshakes)]
+        {
+            if count == 0 {
+                return Err(error::invalid(format!(
+                    "the limit {name} is 0; expected a number above 0"
+                )));
+            }
+        }
+        Ok(())
+    }
+}
+
 /// How one rank behaves, whichever way it joins.
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -84,7 +99,7 @@ pub struct Settings {
     pub transport: Transport,
     /// How long a peer may be silent, or `None` for ever.
     pub peer_timeout: Option<Duration>,
-    /// How long to wait for the others at a rendezvous.
+    /// How long to wait for the others at a rendezvous, or zero for ever.
     pub join_timeout: Duration,
     /// The interfaces and CIDRs to use, or empty for all.
     pub network: Vec<String>,
@@ -94,6 +109,8 @@ pub struct Settings {
     pub spin: Duration,
     /// The host's name in messages, if not its own.
     pub host: Option<String>,
+    /// The most spans that a traced rank holds.
+    pub max_spans: usize,
     /// The bounds on memory.
     pub limits: Limits,
 }
@@ -108,6 +125,7 @@ impl Default for Settings {
             ports: 0..=0,
             spin: Duration::ZERO,
             host: None,
+            max_spans: 20_000,
             limits: Limits::default(),
         }
     }
@@ -181,6 +199,10 @@ impl Settings {
             ports: ports.unwrap_or(default.ports),
             spin: default.spin,
             host: environment("RANKWIRE_HOST"),
+            max_spans: variable(environment, "RANKWIRE_MAX_SPANS", "a whole number", |text| {
+                text.parse().ok()
+            })?
+            .unwrap_or(default.max_spans),
             limits: Limits {
                 max_message: size("RANKWIRE_MAX_MESSAGE")?.unwrap_or(default.limits.max_message),
                 budget: size("RANKWIRE_BUDGET")?.unwrap_or(default.limits.budget),

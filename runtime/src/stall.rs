@@ -4,16 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 
 use crate::control::{Wait, Waits};
-
-/// Ranks in ascending order as `rank 3` or `ranks 0-2, 5`.
-pub fn list_ranks(ranks: impl IntoIterator<Item = usize>) -> String {
-    let ranks: Vec<_> = ranks.into_iter().collect();
-    let run = |run: &[usize]| {
-        if let [first, .., last] = run { format!("{first}-{last}") } else { run[0].to_string() }
-    };
-    let runs: Vec<_> = ranks.chunk_by(|before, after| before + 1 == *after).map(run).collect();
-    format!("{} {}", if ranks.len() == 1 { "rank" } else { "ranks" }, runs.join(", "))
-}
+use crate::roster::list_ranks;
 
 /// Who waits for whom, in what call and where, and a cycle if there is one. `ranks` is indexed by
 /// world rank, with `None` for one that did not answer. Ranks with the same story share a line.

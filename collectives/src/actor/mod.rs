@@ -103,9 +103,10 @@ impl Comm {
                 return Err(error::invalid("a mailbox needs a capacity of at least 1"));
             }
             let told = tell_all(&collective, vec![letters.id(), answers.id()]).await?;
-            let [letters, answers] = [(letters, 0), (answers, 1)].map(|(id, place)| {
+            let lanes = [(letters, 0, "mailbox"), (answers, 1, "replies to ask")];
+            let [letters, answers] = lanes.map(|(id, place, name)| {
                 let members = told.iter().map(|ids| ids[place]).enumerate();
-                form(&collective.round, "mailbox", id, members).channel
+                form(&collective.round, name, id, members).channel
             });
             Ok(Mailbox::new(post::Post { letters, answers, capacity, site }))
         })

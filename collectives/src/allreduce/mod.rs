@@ -8,10 +8,11 @@ use rankwire_runtime::Call;
 use rankwire_runtime::payload::Parcel;
 
 use crate::fold::{Kernel, concat, like};
+use crate::op::Op;
 use crate::team::{Collective, Team};
 use crate::tree::{BINOMIAL, WIDE};
 use crate::{
-    Algorithm, Buffer, BufferMut, Comm, Element, IntoPayload, Op, Request, Result, bcast, reduce,
+    Algorithm, Buffer, BufferMut, Comm, Element, IntoPayload, Request, Result, bcast, reduce,
 };
 
 impl Comm {

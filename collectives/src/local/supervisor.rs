@@ -3,11 +3,13 @@
 use std::io::{self, BufRead, BufReader, Write};
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
-use std::sync::{Arc, Mutex, PoisonError, mpsc};
+use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
+use rankwire_runtime::Launcher;
 use rankwire_runtime::control::{self, Notice, Order, Waits};
-use rankwire_runtime::join::{Launcher, Plan, Way};
+use rankwire_runtime::join::{Plan, Way};
 use rankwire_runtime::{error, random_secret, stall};
 use tokio::sync::watch;
 
@@ -52,10 +54,7 @@ struct Watcher {
 
 impl Rank {
     pub(super) fn report(&self, failure: &Failure, error: &Error) {
-        self.failures
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .push((failure.after().is_some(), error.clone()));
+        self.failures.lock().push((failure.after().is_some(), error.clone()));
         self.launcher.tell(&Notice::Failed { message: failure.message(), after: failure.after() });
     }
 
@@ -124,7 +123,7 @@ impl Supervisor {
 
     /// All results, or the first cause of failure.
     pub(super) fn verdict<T>(self, results: Vec<Result<T>>) -> Result<Vec<T>> {
-        let failures = self.failures.lock().unwrap_or_else(PoisonError::into_inner);
+        let failures = self.failures.lock();
         let is_stall = |result: &&Result<T>| matches!(result, Err(Error::Stalled { .. }));
         let stall = results.iter().find(is_stall).and_then(|result| result.as_ref().err());
         let first = failures.iter().find(|(follows, _)| !follows).map(|(_, error)| error);

@@ -1,22 +1,19 @@
 //! The least or greatest value, and where it is.
-#![allow(unsafe_code)]
 
 use super::sealed::{Combine, Number};
 use super::{Max, Min};
 use crate::Element;
 
 /// A value and where it was found, for [`MinLoc`] and [`MaxLoc`].
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C, packed)]
-pub struct Located<T: Copy> {
+pub struct Located<T>
+where
+    T: Copy,
+{
     value: T,
     location: u64,
 }
-
-// SAFETY: both fields are plain data, and a packed struct has no padding.
-unsafe impl<T: Element> bytemuck::Zeroable for Located<T> {}
-// SAFETY: as for `Zeroable`.
-unsafe impl<T: Element> bytemuck::Pod for Located<T> {}
 
 impl<T: Copy> Located<T> {
     /// A value at a location, such as a rank or an index.

@@ -7,10 +7,10 @@ use rankwire_runtime::Call;
 use rankwire_runtime::payload::{Carried, Parcel};
 
 use crate::fold::Kernel;
-use crate::op::Typed;
+use crate::op::{Op, Typed};
 use crate::team::{Collective, Team};
 use crate::tree::{BINOMIAL, WIDE};
-use crate::{Algorithm, Buffer, Comm, Element, IntoPayload, Op, Request, Result};
+use crate::{Algorithm, Buffer, Comm, Element, IntoPayload, Request, Result};
 
 /// With parts of this size for each rank, sharing out the work beats a tree.
 const LARGE_PART: usize = 16 << 10;

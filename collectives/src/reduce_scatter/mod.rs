@@ -7,9 +7,10 @@ use rankwire_runtime::Call;
 use rankwire_runtime::payload::Parcel;
 
 use crate::fold::{Kernel, fold, part};
+use crate::op::Op;
 use crate::team::Collective;
 use crate::tree::WIDE;
-use crate::{Algorithm, Buffer, Comm, Element, IntoPayload, Op, Request, Result, reduce};
+use crate::{Algorithm, Buffer, Comm, Element, IntoPayload, Request, Result, reduce};
 
 impl Comm {
     /// Combines the members' arrays element by element, and gives member `i` part `i` of the

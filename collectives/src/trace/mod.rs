@@ -8,9 +8,8 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
+use rankwire_runtime::Launcher;
 use rankwire_runtime::control::Notice;
-use rankwire_runtime::error;
-use rankwire_runtime::join::Launcher;
 use rankwire_runtime::settings::process_environment;
 use rankwire_runtime::trace::Recorder;
 use rankwire_runtime::trace::record::{Batch, ROOT, Root};
@@ -21,14 +20,12 @@ use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::registry::LookupSpan;
 use tracing_subscriber::{EnvFilter, Layer};
 
-use crate::{Job, Result};
+use crate::Job;
 
 /// How often spans leave the rank, and so the most that a killed rank takes with it.
 const INTERVAL: Duration = Duration::from_millis(100);
 /// The most spans in one notice, which keeps it below the protocol's limit.
 const NOTICE: usize = 128;
-/// The default of `RANKWIRE_MAX_SPANS`.
-const MOST_SPANS: usize = 20_000;
 
 /// The layer through which [`run`](crate::run) records a traced job, for a program that installs
 /// its own subscriber. It takes spans at the info level, and whatever else `RUST_LOG` asks for. In
@@ -88,11 +85,7 @@ pub(crate) struct Tracing {
 
 impl Tracing {
     /// Installs a subscriber if one is needed and the program has none.
-    pub(crate) fn install(launcher: Option<Arc<Launcher>>) -> Result<Self> {
-        let limit = process_environment("RANKWIRE_MAX_SPANS").map_or(Ok(MOST_SPANS), |text| {
-            let invalid = format!("RANKWIRE_MAX_SPANS is {text:?}; expected a whole number");
-            text.trim().parse().map_err(|_| error::invalid(invalid))
-        })?;
+    pub(crate) fn install(launcher: Option<Arc<Launcher>>, limit: usize) -> Self {
         let logs = log_filter().map(|filter| {
             let lines = tracing_subscriber::fmt::layer().with_ansi(false);
             lines.with_writer(std::io::stderr).with_filter(filter)
@@ -102,7 +95,7 @@ impl Tracing {
             // A subscriber that the program has installed stays.
             let _ = tracing::subscriber::set_global_default(subscriber);
         }
-        Ok(Self { launcher, limit, thread: None })
+        Self { launcher, limit, thread: None }
     }
 
     /// Starts to record, if the job is traced.

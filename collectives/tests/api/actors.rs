@@ -116,8 +116,8 @@ fn asks_fail_once_the_actor_has_stopped_or_panicked() {
                 let later = journal.tell(&Command::Read);
                 for error in [queued.await.unwrap_err(), waiting.await.unwrap_err()] {
                     match &error {
-                        Error::Failed { rank: 0, message, .. } if panics => {
-                            assert!(message.contains("panicked: out of ink"), "{message}");
+                        Error::Failed { rank: 0, .. } if panics => {
+                            assert!(error.to_string().contains("panicked: out of ink"), "{error}");
                         }
                         Error::Finished { rank: 0, .. } if !panics => {}
                         _ => panic!("{error}"),
@@ -149,7 +149,7 @@ fn an_ask_fails_when_the_actors_rank_dies_and_the_askers_own_actor_goes_on() {
             assert!(matches!(served.await?, Err(Error::Lost { rank: 1, .. })));
             Ok(())
         });
-        assert_eq!(results[0], Ok(()));
+        results[0].as_ref().unwrap();
     }
 }
 

@@ -80,7 +80,7 @@ fn a_grid_knows_its_rows_columns_and_neighbours() {
             (rank, Some(rank), None)
         );
         assert_eq!(
-            grid.row().allgather([rank]).await?.concat(),
+            grid.row_mut().allgather([rank]).await?.concat(),
             [row * 3, row * 3 + 1, row * 3 + 2]
         );
         assert_eq!(grid.column().world_ranks(), [column, column + 3]);

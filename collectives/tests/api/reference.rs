@@ -116,7 +116,7 @@ async fn reduction(
     collective: &str,
     root: usize,
     len: usize,
-    op: impl rankwire::Op<u64>,
+    op: impl rankwire::op::Op<u64>,
     combine: fn(u64, u64) -> u64,
 ) -> Result<bool> {
     let (rank, size, mine) = (comm.rank(), comm.size(), operand(comm.rank(), len));

@@ -37,7 +37,7 @@ async fn start(config: Config, value: u64) -> JoinHandle<Result<u64>> {
 
 async fn refusal(config: Config) -> String {
     match Job::join(config).await {
-        Err(Error::Join { message, .. } | Error::Invalid { message, .. }) => message,
+        Err(error @ (Error::Join { .. } | Error::Invalid { .. })) => error.to_string(),
         other => panic!("{other:?}"),
     }
 }
@@ -51,7 +51,7 @@ async fn joins_in_any_order() {
             tokio::time::sleep(Duration::from_millis(30)).await;
         }
         for rank in ranks {
-            assert_eq!(rank.await.unwrap(), Ok(7));
+            assert_eq!(rank.await.unwrap().unwrap(), 7);
         }
     }
 }
@@ -71,7 +71,7 @@ fn ranks_join_with_no_tokio_at_all() {
     let address = rendezvous();
     let [zero, one] = [0, 1].map(|rank| sum(config(rank, 2, address), 4));
     let sums = futures_lite::future::block_on(futures_lite::future::zip(zero, one));
-    assert_eq!(sums, (Ok(8), Ok(8)));
+    assert_eq!((sums.0.unwrap(), sums.1.unwrap()), (8, 8));
 }
 
 #[tokio::test]
@@ -110,7 +110,7 @@ async fn an_address_serves_one_job_after_another() {
     let address = rendezvous();
     let again_and_again = async |rank| {
         for round in 0..4 {
-            assert_eq!(sum(config(rank, 2, address), round).await, Ok(2 * round));
+            assert_eq!(sum(config(rank, 2, address), round).await.unwrap(), 2 * round);
         }
     };
     tokio::join!(again_and_again(0), again_and_again(1));
@@ -122,15 +122,15 @@ async fn strangers_are_refused_and_the_job_forms_all_the_same() {
     let zero = start(config(0, 2, address), 1).await;
     for (stranger, reason) in [
         (Config::new(1, 2, address, "another secret, just as long"), "belongs to another job"),
-        (config(1, 2, address).name("other"), "belongs to another job"),
+        (config(1, 2, address).job_name("other"), "belongs to another job"),
         (config(1, 3, address), "rank 1 of 3, but the job has 2 ranks"),
         (config(0, 2, address), "cannot listen on UDP port"),
     ] {
         let refusal = refusal(stranger).await;
         assert!(refusal.contains(reason), "{refusal}");
     }
-    assert_eq!(sum(config(1, 2, address), 2).await, Ok(3));
-    assert_eq!(zero.await.unwrap(), Ok(3));
+    assert_eq!(sum(config(1, 2, address), 2).await.unwrap(), 3);
+    assert_eq!(zero.await.unwrap().unwrap(), 3);
 }
 
 #[tokio::test]
@@ -141,8 +141,8 @@ async fn of_two_with_one_rank_the_second_is_refused() {
     }
     let refusal = ranks.join_next().await.unwrap().unwrap().unwrap_err().to_string();
     assert!(refusal.contains("has joined as rank 1 already"), "{refusal}");
-    assert_eq!(sum(config(2, 3, address), 1).await, Ok(3));
-    assert_eq!(ranks.join_all().await, [Ok(3), Ok(3)]);
+    assert_eq!(sum(config(2, 3, address), 1).await.unwrap(), 3);
+    assert_eq!(Vec::from_iter(ranks.join_all().await.into_iter().flatten()), [3, 3]);
 }
 
 #[tokio::test]
@@ -172,5 +172,5 @@ async fn dropping_a_job_makes_its_rank_lost_to_the_others() {
 #[tokio::test]
 async fn a_local_job_runs_inside_an_async_test() {
     let body = async |mut world: Comm| Ok(world.allreduce_one(world.rank(), Sum).await?);
-    assert_eq!(local(3, Transport::Auto).run_async(body).await, Ok(vec![3, 3, 3]));
+    assert_eq!(local(3, Transport::Auto).run_async(body).await.unwrap(), vec![3, 3, 3]);
 }

@@ -15,7 +15,7 @@ use complaints::Complaints;
 pub use rank::describe;
 use rank::{Rank, signal_name};
 use rankwire_runtime::control::{Notice, Order, VERSION};
-use rankwire_runtime::stall::list_ranks;
+use rankwire_runtime::list_ranks;
 use roster::Roster;
 use rustix::process::Signal;
 use stall::Stalls;

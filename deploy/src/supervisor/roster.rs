@@ -3,8 +3,8 @@
 use std::time::{Duration, Instant};
 
 use rankwire_runtime::control::Order;
+use rankwire_runtime::list_ranks;
 use rankwire_runtime::random_secret;
-use rankwire_runtime::stall::list_ranks;
 use serde_json::Value;
 
 use super::rank::Rank;

@@ -5,7 +5,7 @@ use std::fmt::Write;
 use std::time::{Duration, Instant};
 
 use rankwire_runtime::control::Waits;
-use rankwire_runtime::stall::{self, list_ranks};
+use rankwire_runtime::{list_ranks, stall};
 
 use super::rank::Rank;
 use super::roster::Roster;

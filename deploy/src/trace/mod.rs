@@ -10,8 +10,8 @@ use std::time::Duration;
 use anyhow::Context;
 use blame::Blame;
 use file::TraceFile;
+use rankwire_runtime::list_ranks;
 use rankwire_runtime::settings::process_environment;
-use rankwire_runtime::stall::list_ranks;
 use rankwire_runtime::trace::otlp::{self, Endpoint, Exporter};
 use rankwire_runtime::trace::record::{self, Batch, Origin, Root, Span, Unfinished, Value};
 

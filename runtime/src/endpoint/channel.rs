@@ -1,20 +1,19 @@
 //! A communicator as the runtime knows it: a group with a space of messages of its own.
 
 use std::panic::Location;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
-use super::Backlog;
-use super::request::{Operation, Request, ready};
+use super::request::{Request, ready};
 use super::shared::Shared;
+use super::spans::Transfer;
 use crate::control::Notice;
 use crate::engine::{Group, Outcome, Route, Selector, Site};
 use crate::error::{self, Result};
 use crate::matching::Arrival;
 use crate::memory::Pool;
-use crate::payload::{Kind, Parcel, Payload, Raw};
+use crate::payload::{Kind, Parcel, Payload};
 use crate::roster::Roster;
-use crate::trace::{self, Transfer};
+use crate::trace;
 use crate::wire::Lane;
 
 /// A received message.
@@ -129,7 +128,7 @@ impl Channel {
     }
 
     #[inline]
-    fn route_at(&self, site: Site) -> Route {
+    pub(super) fn route_at(&self, site: Site) -> Route {
         Route { context: self.id.context, lane: Lane::Direct, site }
     }
 
@@ -156,66 +155,6 @@ impl Channel {
             None => ready(Ok(())),
             Some(started) => Request::operation(&self.id.shared, started, |_, _| Ok(())),
         }
-    }
-
-    /// Starts a send that nobody awaits.
-    ///
-    /// # Errors
-    /// If it cannot be started.
-    pub fn post(&self, to: usize, tag: u32, mut parcel: Parcel, site: Site) -> Result<()> {
-        let _span = trace::is_on().then(|| Transfer::send(&self.group, to, Some(tag), &mut parcel));
-        let started =
-            self.id.shared.lock().engine.send(self.route_at(site), to, tag.into(), parcel);
-        started.map(|id| drop(id.map(|id| Operation::new(&self.id.shared, id))))
-    }
-
-    /// Has `backlog` flushed before the rank finishes, if it is still there.
-    pub fn flush_at_finish(&self, backlog: Weak<dyn Backlog>) {
-        let mut backlogs = self.id.shared.backlogs.lock();
-        if backlogs.len() == backlogs.capacity() {
-            backlogs.retain(|backlog| backlog.strong_count() > 0);
-        }
-        backlogs.push(backlog);
-    }
-
-    /// Starts a receive of a member's next message. Unlike a request, it never drives the engine,
-    /// so it can be polled under a lock or in a [task](Self::spawn).
-    pub fn listen(
-        &self,
-        from: usize,
-        site: Site,
-    ) -> impl Future<Output = Result<Message<Raw>>> + Send + use<> {
-        let shared = self.id.shared.clone();
-        let selector = Selector { from: Some(from), tag: None, kind: None, probe: false };
-        let started = shared.lock().engine.receive(self.route_at(site), selector);
-        let operation = started.map(|id| Operation::new(&shared, id));
-        async move {
-            let Message { source, tag, data } = unpack(&mut operation?.await?);
-            Ok(Message { source, tag, data: shared.open(data)? })
-        }
-    }
-
-    /// Runs `work` on the rank's own executor, as collectives are. It must not await a request.
-    pub fn spawn<T: Send + 'static>(
-        &self,
-        work: impl Future<Output = Result<T>> + Send + 'static,
-    ) -> Request<T> {
-        let shared = self.id.shared.clone();
-        self.start_task(async move {
-            let result = work.await;
-            shared.tasks_ended.fetch_add(1, Relaxed);
-            result
-        })
-    }
-
-    pub(super) fn start_task<T: Send + 'static>(
-        &self,
-        task: impl Future<Output = Result<T>> + Send + 'static,
-    ) -> Request<T> {
-        let scheduler = self.id.shared.clone();
-        let (runnable, task) = async_task::spawn(task, move |task| scheduler.schedule(task));
-        runnable.run();
-        Request::task(self.id.shared.clone(), task)
     }
 
     /// Starts a receive.

@@ -14,7 +14,10 @@ use crate::link::{Due, Effort};
 const STANDBY: [Duration; 2] = [Duration::from_millis(1), Duration::from_millis(4)];
 
 pub(super) fn run(shared: &Shared, descriptors: &[Arc<OwnedFd>]) {
-    let [shortest, longest] = STANDBY;
+    // In a crowd a waiter may only be awaiting its turn at the core. A driver that took over then
+    // would be woken for each message, and delay the other ranks' waiters until their drivers did.
+    let crowd = shared.seat.ranks_per_core.saturating_sub(3).max(1);
+    let [shortest, longest] = STANDBY.map(|standby| standby * crowd as u32);
     let (mut seen_turns, mut standby) = (0, shortest);
     loop {
         let mut core = shared.lock();

@@ -6,12 +6,15 @@
 //! | the driver | the same, whenever no other thread does |
 //! | the keeper | the clock and the launcher's orders, but never user code |
 
+mod background;
 mod channel;
 mod driver;
 mod keeper;
+mod patience;
 mod request;
 mod round;
 mod shared;
+mod spans;
 mod waiter;
 
 use std::io;
@@ -21,6 +24,7 @@ use std::sync::{Arc, Weak};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
+pub use background::Backlog;
 pub use channel::{Channel, Envelope, Message, Reservation};
 pub use request::{Request, ready};
 pub use round::{Receive, Round};
@@ -28,18 +32,12 @@ pub(crate) use shared::Shared;
 
 use crate::engine::{Group, WORLD};
 use crate::error;
-use crate::join::Launcher;
+use crate::launcher::Launcher;
 use crate::roster::Roster;
 use crate::trace::record::Root;
 
 /// How long a rank that leaves waits for its peers to read why a communicator failed.
 const LAST_WORDS: Duration = Duration::from_millis(500);
-
-/// Messages that a layer above holds back, and that must not be lost when the rank finishes.
-pub trait Backlog: Send + Sync {
-    /// Starts all their sends, and counts those that a limit refuses.
-    fn flush(&self) -> usize;
-}
 
 /// One rank's part in a job. Dropping it leaves the job at once.
 pub struct Endpoint {
@@ -94,11 +92,6 @@ impl Endpoint {
     pub fn finish(&self) -> Request<()> {
         let started = self.shared.lock().engine.start_finish(Location::caller());
         Request::operation(&self.shared, started, |_, _| Ok(()))
-    }
-
-    /// Why nothing works any more, if that is so.
-    pub fn halted(&self) -> Option<error::Error> {
-        self.shared.lock().engine.halted.clone()
     }
 
     /// Says that the calling thread is about to sleep, so that the driver need not find out.

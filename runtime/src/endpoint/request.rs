@@ -8,9 +8,10 @@ use std::task::{Context, Poll};
 use async_task::Task;
 
 use super::shared::Shared;
-use crate::engine::{OpId, Outcome};
+use super::spans::Transfer;
+use crate::engine::Outcome;
 use crate::error::Result;
-use crate::trace::Transfer;
+use crate::op_id::OpId;
 
 /// An operation that has been started. Awaiting it collects the result.
 ///

@@ -13,12 +13,13 @@ use parking_lot::Mutex;
 use super::channel::{Channel, parcel, unpack};
 use super::request::{Operation, Request, ready};
 use super::shared::Shared;
-use crate::engine::{Call, Engine, Group, Outcome, Route, Selector};
+use super::spans::Tally;
+use crate::engine::{Call, Engine, Group, Outcome, Route, Selector, place};
 use crate::error::{self, Error, Result};
 use crate::memory::Pool;
 use crate::payload::{Parcel, Payload};
 use crate::roster::Roster;
-use crate::trace::{self, Tally};
+use crate::trace;
 use crate::wire::Lane;
 
 /// One collective's view of its communicator. Its messages meet no others, and those between two
@@ -59,7 +60,7 @@ impl Channel {
                 tally.inspect(|tally| tally.end(Some(&error)));
                 return ready(Err(error::during(
                     error,
-                    format_args!("{name} on {} at {}", self.group.name, route.site),
+                    format_args!("{name} on {} at {}", self.group.name, place(route.site)),
                 )));
             }
         };

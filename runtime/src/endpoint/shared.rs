@@ -17,7 +17,7 @@ use super::Backlog;
 use crate::cores::Seat;
 use crate::engine::Engine;
 use crate::error::{Error, Result};
-use crate::join::Launcher;
+use crate::launcher::Launcher;
 use crate::link::{Due, Link};
 use crate::memory::Pool;
 use crate::payload::{Parcel, Payload};
@@ -31,9 +31,6 @@ pub(crate) struct Shared {
     pub(super) settings: Settings,
     pub(super) launcher: Option<Arc<Launcher>>,
     pub(super) seat: Seat,
-    /// How long a waiter polls in vain. Ranks that share a core take turns, so each gets its own
-    /// share of polling only after as many times as long.
-    pub(super) spin: Duration,
     /// Collectives that can take a step.
     ready: Mutex<VecDeque<Runnable>>,
     ready_count: AtomicUsize,
@@ -95,7 +92,6 @@ impl Shared {
             is_closed: false,
         };
         let seat = roster.seat();
-        let spin = settings.spin.saturating_mul(seat.ranks_per_core as u32);
         let (ready, ready_count, tasks_ended, sleepers, driver_is_asleep, driver_bell, keeper_bell) =
             Default::default();
         Self {
@@ -105,7 +101,6 @@ impl Shared {
             settings,
             launcher,
             seat,
-            spin,
             ready,
             ready_count,
             tasks_ended,

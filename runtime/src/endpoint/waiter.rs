@@ -2,8 +2,9 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::Waker;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
+use super::patience::{Next, Patience};
 use super::shared::{Core, Locked, Shared};
 use crate::engine::Engine;
 use crate::link::Effort;
@@ -11,16 +12,10 @@ use crate::link::Effort;
 /// Polls of an idle link between two yields of the core, a few microseconds' worth.
 const BUSY_POLLS: u32 = 128;
 const BUSY_SYSTEM_CALLS: u32 = 8;
-/// A waiter looks for new peers and deaths after this many turns at its core, all ranks' together,
+/// A busy waiter looks for new peers and deaths after this many turns of the ranks on its core.
 const THOROUGH: u64 = 1024;
-/// and in an idle spell at this interval, times the ranks that share the core.
-const THOROUGH_IF_IDLE: Duration = Duration::from_micros(15);
 /// A waiter returns to its seat once in this many yields.
 const RESEAT: u64 = 64;
-/// The clock is read once in this many turns.
-const UNTIMED: u32 = 3;
-/// After this long the executor gets its thread back, even if there is more to do.
-const SLICE: Duration = Duration::from_micros(500);
 
 impl Shared {
     /// Runs the engine and the ready collectives until the caller's operation `has_ended`, and
@@ -37,24 +32,22 @@ impl Shared {
             while self.run_task() {}
             return self.lock();
         }
-        if self.spin.is_zero() || core.spun_out_at == Some(core.engine.moves) {
+        if self.settings.spin.is_zero() || core.spun_out_at == Some(core.engine.moves) {
             self.rest(&mut core);
             return core;
         }
         let endings = self.endings(&core);
-        let (mut started, mut idle_since, mut looked) = (None, None, None);
-        for turn in 1_u32.. {
+        let mut patience = Patience::new(self.settings.spin, self.seat.ranks_per_core);
+        loop {
             let mut worked = self.poll_link(&mut core);
             if has_ended(&core.engine) {
-                break;
+                return core;
             }
             core.yields += u64::from(!worked);
             let checks_seat = core.yields.is_multiple_of(RESEAT);
             drop(core);
             worked |= self.run_task();
-            if worked {
-                idle_since = None;
-            } else {
+            if !worked {
                 if checks_seat {
                     self.seat.take();
                 }
@@ -62,28 +55,22 @@ impl Shared {
             }
             core = self.lock();
             if has_ended(&core.engine) {
-                break;
+                return core;
             }
-            let mut is_overdue = false;
-            if turn.is_multiple_of(UNTIMED) {
-                let now = Instant::now();
-                if !worked && now - *idle_since.get_or_insert(now) >= self.spin {
+            match patience.after(worked, Instant::now) {
+                _ if self.endings(&core) != endings => break,
+                Next::Poll => {}
+                Next::PollThoroughly => core.quick_turns = THOROUGH,
+                Next::GiveWay => break,
+                Next::Sleep => {
                     core.spun_out_at = Some(core.engine.moves);
                     self.rest(&mut core);
-                    break;
+                    return core;
                 }
-                let interval = THOROUGH_IF_IDLE * self.seat.ranks_per_core as u32;
-                if !worked && now - *looked.get_or_insert(now) >= interval {
-                    (core.quick_turns, looked) = (THOROUGH, Some(now));
-                }
-                is_overdue = now - *started.get_or_insert(now) >= SLICE && worked;
-            }
-            if is_overdue || self.endings(&core) != endings {
-                core.is_yielding = true;
-                core.engine.wakers.push(waker.clone());
-                break;
             }
         }
+        core.is_yielding = true;
+        core.engine.wakers.push(waker.clone());
         core
     }
 

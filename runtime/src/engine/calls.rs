@@ -19,6 +19,11 @@ use crate::wire::{Account, Lane, Signal, Stamp};
 /// Where the user made a call.
 pub type Site = &'static Location<'static>;
 
+/// A site as every message gives it.
+pub(crate) fn place(site: Site) -> String {
+    format!("{}:{}", site.file(), site.line())
+}
+
 /// How many finished collectives are remembered, to describe them in an error.
 const REMEMBERED: usize = 32;
 /// How many collectives may be unfinished on one communicator.
@@ -92,7 +97,7 @@ impl Call {
     }
 
     pub(super) fn place(&self) -> String {
-        format!("{}:{}", self.site.file(), self.site.line())
+        place(self.site)
     }
 }
 

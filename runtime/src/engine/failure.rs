@@ -176,9 +176,9 @@ impl Engine {
     pub(super) fn collective_failed(&mut self, id: u64, number: u64, error: &Error) {
         let reason = match error.clone() {
             _ if self.halted.is_some() => return,
-            Error::Lost { rank, message } => Reason::Lost(rank, message),
-            Error::Finished { rank, message } => Reason::Finished(rank, message),
-            Error::Mismatch { message } => Reason::Mismatch(message),
+            Error::Lost { rank, message } => Reason::Lost(rank, message.to_string()),
+            Error::Finished { rank, message } => Reason::Finished(rank, message.to_string()),
+            Error::Mismatch { message } => Reason::Mismatch(message.to_string()),
             error => {
                 let (number, name) = (number + 1, self.roster.name(self.rank));
                 Reason::Revoked(self.rank, format!("collective {number} failed on {name}: {error}"))

@@ -17,10 +17,11 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 
+pub(crate) use calls::place;
 pub use calls::{Call, Site};
 pub use context::Group;
 pub(crate) use context::WORLD;
-pub(crate) use ops::{OpId, Outcome, Route, Selector};
+pub(crate) use ops::{Outcome, Route, Selector};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::control::Notice;
@@ -28,6 +29,7 @@ use crate::error::{Error, Result};
 use crate::flow::{Credit, Debt};
 use crate::link::{Effort, Event, Link};
 use crate::matching::Matches;
+use crate::op_id::OpId;
 use crate::roster::Roster;
 use crate::settings::Settings;
 use crate::wire::{Class, Frame, Signal, Stamps};
@@ -45,7 +47,7 @@ pub(crate) struct Engine {
     /// For the launcher.
     pub notices: Vec<Notice>,
     /// Why nothing works any more.
-    pub halted: Option<Error>,
+    halted: Option<Error>,
     rank: usize,
     roster: Arc<Roster>,
     peer_timeout: Option<Duration>,

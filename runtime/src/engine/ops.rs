@@ -3,18 +3,11 @@
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
-use super::{Engine, Site};
+use super::{Engine, OpId, Site, place};
 use crate::error::{self, Error, Result};
 use crate::matching::{Arrival, Label};
 use crate::payload::Kind;
 use crate::wire::Lane;
-
-/// Names an operation for good, although slots are reused. Ids are ordered by when they were made.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct OpId {
-    serial: u64,
-    slot: usize,
-}
 
 /// The serial of a slot that holds no operation.
 const STALE: u64 = u64::MAX;
@@ -188,7 +181,7 @@ impl Engine {
         match route.lane {
             Lane::Direct => error::during(
                 error,
-                format_args!("{} at {}", self.describe(route, purpose), route.site),
+                format_args!("{} at {}", self.describe(route, purpose), place(route.site)),
             ),
             Lane::Collective | Lane::Recovery => error,
         }

@@ -88,7 +88,8 @@ mod tests {
         let new = table.reserve();
         table.insert(new, "new");
         assert_eq!(slot(old), slot(new));
-        assert_eq!((table.get(old), table.remove(old)), (None, None));
+        assert_eq!(table.get(old), None);
+        assert_eq!(table.remove(old), None);
         assert_eq!(Vec::from_iter(table.iter()), [(new, &"new")]);
     }
 }

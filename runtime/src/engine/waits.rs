@@ -1,7 +1,7 @@
 //! Says in words what a rank is waiting for.
 
 use super::ops::Purpose;
-use super::{Engine, Route, Selector};
+use super::{Engine, Route, Selector, place};
 use crate::control::Wait;
 use crate::wire::Lane;
 
@@ -47,7 +47,7 @@ impl Engine {
             let site = match op.purpose {
                 Purpose::Finish if peers.is_empty() => continue,
                 Purpose::Finish => String::new(),
-                _ => format!("{}:{}", op.route.site.file(), op.route.site.line()),
+                _ => place(op.route.site),
             };
             if let Some(same) = waits.iter_mut().find(|wait| wait.call == call && wait.site == site)
             {

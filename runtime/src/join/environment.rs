@@ -1,8 +1,6 @@
 //! Reads who this rank is from what its launcher or scheduler has set.
 
-use std::sync::Arc;
-
-use super::{Launcher, Plan, Rendezvous, Way};
+use super::{Plan, Rendezvous, Way};
 use crate::control;
 use crate::error::{self, Result};
 use crate::settings::{Environment, Settings, variable};
@@ -48,10 +46,7 @@ impl Plan {
         let size = size.ok_or_else(|| missing("RANKWIRE_SIZE", &because))?;
 
         if let Some(name) = environment(control::DESCRIPTOR) {
-            let launcher = Launcher::inherit(&name).ok_or_else(|| {
-                error::join(format!("the launcher's socket ({}) is taken or was not inherited; only one join can use it, and a wrapper must leave descriptors open", control::DESCRIPTOR))
-            })?;
-            return Ok(Self { rank, size, way: Way::Launcher(Arc::new(launcher)), settings });
+            return Ok(Self { rank, size, way: Way::Inherited(name), settings });
         }
         let step = environment("SLURM_JOB_ID")
             .zip(environment("SLURM_STEP_ID"))
@@ -63,9 +58,10 @@ impl Plan {
             error::invalid(format!("the ranks need a secret, since {because}{}. Put the same random text in RANKWIRE_SECRET on every rank, or in a file named by RANKWIRE_SECRET_FILE: \
                 export RANKWIRE_SECRET=$(head -c 24 /dev/urandom | base64)", if ours.is_some() { " set" } else { "" }))
         })?;
-        let job = environment("RANKWIRE_JOB").unwrap_or_default()
-            + &step.map(|(job, step)| format!("slurm {job}.{step}")).unwrap_or_default();
-        Ok(Self { rank, size, way: Way::Rendezvous(Rendezvous { address, secret, job }), settings })
+        let job = environment("RANKWIRE_JOB").unwrap_or_default();
+        let step = step.map(|(job, step)| format!("slurm {job}.{step}")).unwrap_or_default();
+        let way = Way::Rendezvous(Rendezvous { address, secret, job, step });
+        Ok(Self { rank, size, way, settings })
     }
 }
 
@@ -78,7 +74,7 @@ fn refuse_foreign_launcher(environment: Environment) -> Result<()> {
 }
 
 fn secret(environment: Environment) -> Result<Option<Vec<u8>>> {
-    let secret = match (environment("RANKWIRE_SECRET"), environment("RANKWIRE_SECRET_FILE")) {
+    Ok(match (environment("RANKWIRE_SECRET"), environment("RANKWIRE_SECRET_FILE")) {
         (Some(_), Some(_)) => {
             return Err(error::invalid(
                 "RANKWIRE_SECRET and RANKWIRE_SECRET_FILE are both set; keep one",
@@ -88,8 +84,7 @@ fn secret(environment: Environment) -> Result<Option<Vec<u8>>> {
             error::invalid(format!("cannot read RANKWIRE_SECRET_FILE {path}: {cause}"))
         })?),
         (text, None) => text.map(String::into_bytes),
-    };
-    Ok(secret.map(|secret| secret.trim_ascii().to_vec()))
+    })
 }
 
 /// The first node of a list such as `a[07-09,12],b3`, at a port that depends on the step.
@@ -140,13 +135,18 @@ mod tests {
                 "RANKWIRE_SECRET",
             ),
             ("RANKWIRE_RANK=one RANKWIRE_SIZE=2", "RANKWIRE_RANK is \"one\""),
-            ("RANKWIRE_RANK=0 RANKWIRE_SIZE=2 RANKWIRE_CONTROL=0:1", "not inherited"),
             ("RANKWIRE_BUDGET=lots", "RANKWIRE_BUDGET"),
             ("OMPI_COMM_WORLD_SIZE=4", "mpirun"),
         ] {
             let error = plan(variables).unwrap_err().to_string();
             assert!(error.contains(named), "{variables}: {error}");
         }
+    }
+
+    #[test]
+    fn a_launchers_socket_is_not_touched_before_it_is_claimed() {
+        let mut plan = plan("RANKWIRE_RANK=0 RANKWIRE_SIZE=2 RANKWIRE_CONTROL=0:1").unwrap();
+        assert!(plan.claim_launcher().unwrap_err().to_string().contains("not inherited"));
     }
 
     #[test]

@@ -1,19 +1,20 @@
 //! How ranks become a job: each opens its sockets, and all exchange cards saying where they are.
 
 mod environment;
-mod launcher;
 mod network;
 mod rendezvous;
 
 use std::sync::Arc;
+use std::time::Duration;
 
-pub use launcher::Launcher;
 pub use rendezvous::Rendezvous;
 use tokio::sync::oneshot;
 
+use crate::control::DESCRIPTOR;
 use crate::endpoint::{Channel, Endpoint, Shared};
 use crate::error::{self, Result};
 use crate::keys::Keys;
+use crate::launcher::Launcher;
 use crate::link::Routes;
 use crate::link::quic::{self, Quic};
 use crate::link::shm::{Listener, Shm};
@@ -43,43 +44,90 @@ pub struct Plan {
 pub enum Way {
     /// There are none.
     Alone,
+    /// Its launcher tells it, on the socket of this name, which the join takes.
+    Inherited(String),
     /// Its launcher tells it.
     Launcher(Arc<Launcher>),
     /// It asks rank 0.
     Rendezvous(Rendezvous),
 }
 
+impl Plan {
+    /// The rank as messages name it: `rank 3 (node4)`.
+    pub fn name(&self) -> String {
+        format!("rank {} ({})", self.rank, self.host())
+    }
+
+    fn host(&self) -> String {
+        self.settings.host.clone().unwrap_or_else(network::host_name)
+    }
+
+    /// Takes the socket that the process has inherited, which only one plan can do, and gives the
+    /// launcher if there is one.
+    ///
+    /// # Errors
+    /// If the socket is not there.
+    pub fn claim_launcher(&mut self) -> Result<Option<Arc<Launcher>>> {
+        if let Way::Inherited(name) = &self.way {
+            let launcher = Launcher::inherit(name).ok_or_else(|| {
+                error::join(format!(
+                    "the launcher's socket ({DESCRIPTOR}) is taken or was not inherited; only one \
+                     join can use it, and a wrapper must leave descriptors open"
+                ))
+            })?;
+            self.way = Way::Launcher(Arc::new(launcher));
+        }
+        Ok(if let Way::Launcher(launcher) = &self.way { Some(launcher.clone()) } else { None })
+    }
+}
+
+/// Hangs up on the launcher if a join is dropped.
+struct Attempt(Option<Arc<Launcher>>);
+
+impl Drop for Attempt {
+    fn drop(&mut self) {
+        self.0.iter().for_each(|launcher| launcher.hang_up());
+    }
+}
+
 /// Joins a job, on any executor. Dropping the future gives up.
 ///
 /// # Errors
 /// If the plan is not valid, or the job does not form.
-pub async fn join(plan: Plan) -> Result<(Endpoint, Channel)> {
+pub async fn join(mut plan: Plan) -> Result<(Endpoint, Channel)> {
+    let mut attempt = Attempt(plan.claim_launcher()?);
     let (rank, (mut answer, answered)) = (plan.rank, oneshot::channel());
     let thread = std::thread::Builder::new().name("rankwire-join".into()).spawn(move || {
         let joined = join_blocking(plan, answer.closed());
         // If nobody waits any more, dropping the endpoint leaves the job.
         let _ = answer.send(joined);
     });
-    thread.map_err(|cause| error::join(format!("rank {rank} cannot start a thread: {cause}")))?;
-    answered
-        .await
-        .unwrap_or_else(|_| Err(error::join(format!("rank {rank} panicked while joining"))))
+    let joined = match thread {
+        Ok(_) => answered.await.map_err(|_| "panicked while joining".to_owned()),
+        Err(cause) => Err(format!("cannot start a thread: {cause}")),
+    };
+    attempt.0 = None;
+    joined.map_err(|what| error::join(format!("rank {rank} {what}")))?
 }
 
 fn join_blocking(plan: Plan, abandoned: impl Future<Output = ()>) -> Result<(Endpoint, Channel)> {
+    let host = plan.host();
     let Plan { rank, size, way, mut settings } = plan;
     if rank >= size || size > MOST_RANKS {
         return Err(error::invalid(format!(
             "there is no rank {rank} in a job of {size}; a job has 1 to {MOST_RANKS} ranks, counted from 0"
         )));
     }
+    settings.limits.check()?;
+    if settings.join_timeout.is_zero() {
+        settings.join_timeout = Duration::MAX;
+    }
     if settings.network.is_empty()
         && matches!(&way, Way::Rendezvous(rendezvous) if rendezvous.is_loopback())
     {
         settings.network = vec!["127.0.0.1/32".into()];
     }
-    let mut card =
-        Card::new(settings.host.clone().unwrap_or_else(network::host_name), &settings.limits);
+    let mut card = Card::new(host, &settings.limits);
     let cannot = |what: &str, cause: std::io::Error| {
         error::join(format!("rank {rank} cannot {what}: {cause}"))
     };
@@ -110,6 +158,7 @@ fn join_blocking(plan: Plan, abandoned: impl Future<Output = ()>) -> Result<(End
         Way::Rendezvous(rendezvous) => {
             rendezvous.exchange(rank, size, card, &settings, abandoned)?
         }
+        Way::Inherited(_) => unreachable!("it has been claimed"),
         Way::Alone => (Keys::new(b""), vec![card]),
     };
     if cards.len() != size {

@@ -21,8 +21,8 @@ use crate::error::{self, Result};
 use crate::keys::{self, Keys, Tls};
 use crate::link::quic;
 use crate::roster::Card;
+use crate::roster::list_ranks;
 use crate::settings::Settings;
-use crate::stall::list_ranks;
 
 const NAME: &str = "rendezvous.rankwire";
 /// A stranger can test guesses at the secret against rank 0's certificate, at leisure.
@@ -43,6 +43,8 @@ pub struct Rendezvous {
     pub secret: Vec<u8>,
     /// Keeps apart jobs that share a secret and an address.
     pub job: String,
+    /// Does the same for the steps that a scheduler starts.
+    pub step: String,
 }
 
 impl std::fmt::Debug for Rendezvous {
@@ -116,13 +118,18 @@ impl Rendezvous {
         let port = port.ok_or_else(|| {
             error::invalid(format!("the rendezvous address {:?} is not HOST:PORT", self.address))
         })?;
-        if self.secret.len() < SHORTEST_SECRET {
+        // A text means the same with the line end that a file gives it.
+        let secret =
+            str::from_utf8(&self.secret).map_or(&*self.secret, |text| text.trim_ascii().as_bytes());
+        if secret.len() < SHORTEST_SECRET {
             return Err(error::invalid(format!(
                 "the job's secret has {} bytes and needs at least {SHORTEST_SECRET}",
-                self.secret.len()
+                secret.len()
             )));
         }
-        let keys = Keys::new(&self.secret).narrow("job", self.job.as_bytes());
+        let keys = Keys::new(secret)
+            .narrow("job", self.job.as_bytes())
+            .narrow("step", self.step.as_bytes());
         let tls = keys.tls(NAME)?;
         let meet = async {
             match rank {

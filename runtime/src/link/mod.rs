@@ -10,7 +10,7 @@ use std::time::Instant;
 
 pub(crate) use routes::Routes;
 
-use crate::engine::OpId;
+use crate::op_id::OpId;
 use crate::wire::Frame;
 
 /// A link moves at most about this many bytes per peer in one call, so no call takes long.

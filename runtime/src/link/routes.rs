@@ -3,7 +3,7 @@
 use super::quic::Quic;
 use super::shm::Shm;
 use super::{Due, Effort, Event, Link};
-use crate::engine::OpId;
+use crate::op_id::OpId;
 use crate::wire::Frame;
 
 /// A job of one has neither link, and a closed one has lost both.

@@ -41,34 +41,38 @@ enum Repr {
 #[repr(align(16))]
 struct Inline([u8; INLINE]);
 
-/// Memory that another rank has lent. It must stay where it is, unchanged, until it is dropped.
-pub(crate) trait Foreign: Send + Sync {
+/// Memory that another rank has lent.
+///
+/// # Safety
+/// The bytes must stay where they are, unchanged, until this is dropped.
+pub(crate) unsafe trait Foreign: Send + Sync {
     fn bytes(&self) -> &[u8];
     /// The borrower's own pool.
     fn pool(&self) -> &Pool;
 }
 
 enum Owner {
-    Heap(NonNull<u8>, Layout),
+    Heap(#[expect(dead_code, reason = "it is held for its drop")] Block),
     Pool(Lease),
     Foreign(Box<dyn Foreign>),
 }
 
-// SAFETY: the pointer is to a heap block that this value alone frees.
-unsafe impl Send for Owner {}
-// SAFETY: a shared `Owner` gives no access to the memory.
-unsafe impl Sync for Owner {}
+/// A block from the global allocator.
+struct Block(NonNull<u8>, Layout);
+
+// SAFETY: this value alone frees the block, which any thread may do.
+unsafe impl Send for Block {}
+// SAFETY: a shared `Block` gives no access to the memory.
+unsafe impl Sync for Block {}
 // SAFETY: the bytes are written only through `BytesMut`, which is their sole handle.
 unsafe impl Send for Bytes {}
 // SAFETY: as for `Send`.
 unsafe impl Sync for Bytes {}
 
-impl Drop for Owner {
+impl Drop for Block {
     fn drop(&mut self) {
-        if let Self::Heap(start, layout) = *self {
-            // SAFETY: the block came from the global allocator with this layout.
-            unsafe { alloc::dealloc(start.as_ptr(), layout) }
-        }
+        // SAFETY: the block came from the global allocator with this layout.
+        unsafe { alloc::dealloc(self.0.as_ptr(), self.1) }
     }
 }
 
@@ -84,7 +88,7 @@ impl Bytes {
         }
         let mut vec = ManuallyDrop::new(vec);
         let start = NonNull::new(vec.as_mut_ptr().cast()).expect("a vector is never null");
-        Self::owned(start, size_of_val(vec.as_slice()), Owner::Heap(start, layout))
+        Self::owned(start, size_of_val(vec.as_slice()), Owner::Heap(Block(start, layout)))
     }
 
     pub(crate) fn foreign(memory: Box<dyn Foreign>) -> Self {
@@ -139,6 +143,11 @@ impl Bytes {
         if is_aligned { self } else { self.copy(align).freeze() }
     }
 
+    /// These bytes at an address that does not change when the handle is moved.
+    pub(crate) fn pinned(self) -> Self {
+        if matches!(self.0, Repr::Inline { .. }) { BytesMut::on_heap(&self, ALIGN).0 } else { self }
+    }
+
     /// A copy, from the pool that these bytes came through if there is one.
     pub(crate) fn copy(&self, align: usize) -> BytesMut {
         match self.owner() {
@@ -189,7 +198,7 @@ impl BytesMut {
         let layout = Layout::from_size_align(len.max(1), align.max(ALIGN)).ok()?;
         // SAFETY: the layout is not empty.
         let start = NonNull::new(unsafe { alloc::alloc_zeroed(layout) })?;
-        Some(Self(Bytes::owned(start, len, Owner::Heap(start, layout))))
+        Some(Self(Bytes::owned(start, len, Owner::Heap(Block(start, layout)))))
     }
 
     /// A copy in memory from the global allocator.
@@ -198,6 +207,11 @@ impl BytesMut {
         if bytes.len() <= INLINE && align <= ALIGN {
             return Self::inline(bytes);
         }
+        Self::on_heap(bytes, align)
+    }
+
+    #[inline]
+    fn on_heap(bytes: &[u8], align: usize) -> Self {
         let layout = Layout::from_size_align(bytes.len().max(1), align.max(ALIGN))
             .expect("the bytes exist and the alignment is a type's");
         // SAFETY: the layout is not empty.
@@ -205,7 +219,7 @@ impl BytesMut {
             .unwrap_or_else(|| alloc::handle_alloc_error(layout));
         // SAFETY: the new block has room for the bytes, and this initialises all that is exposed.
         unsafe { start.as_ptr().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
-        Self(Bytes::owned(start, bytes.len(), Owner::Heap(start, layout)))
+        Self(Bytes::owned(start, bytes.len(), Owner::Heap(Block(start, layout))))
     }
 
     /// The first `len` bytes of a lease.

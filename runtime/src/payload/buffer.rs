@@ -26,8 +26,12 @@ pub fn allocate<T: Element>(pool: &Pool, len: usize) -> BufferMut<T> {
     BufferMut::new(pool.allocate(len.saturating_mul(size_of::<T>()), align_of::<T>()))
 }
 
-/// Part `part` of `len` items cut into `parts`, as [`Buffer::split_even`] cuts them.
-pub fn share_of(len: usize, part: usize, parts: usize) -> Range<usize> {
+/// Which of `len` items are in part `part` of `parts`, as [`Buffer::split_even`] cuts them.
+///
+/// # Panics
+/// If there is no such part.
+pub fn even_part(len: usize, part: usize, parts: usize) -> Range<usize> {
+    assert!(part < parts, "there is no part {part} of {parts}");
     let cut = |part: usize| (len as u128 * part as u128 / parts as u128) as usize;
     cut(part)..cut(part + 1)
 }
@@ -61,7 +65,7 @@ impl<T: Element> Buffer<T> {
     #[must_use]
     pub fn split_even(&self, parts: usize) -> Vec<Self> {
         assert!(parts > 0, "a buffer cannot be split into 0 parts");
-        (0..parts).map(|part| self.slice(share_of(self.len(), part, parts))).collect()
+        (0..parts).map(|part| self.slice(even_part(self.len(), part, parts))).collect()
     }
 
     /// Makes the buffer writable. It is copied only if its memory is shared: with a clone, a
@@ -148,6 +152,25 @@ impl<T: Element> From<BufferMut<T>> for Buffer<T> {
     }
 }
 
+impl<'a, T: Element> IntoIterator for &'a mut BufferMut<T> {
+    type Item = &'a mut T;
+    type IntoIter = std::slice::IterMut<'a, T>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.iter_mut()
+    }
+}
+
+macro_rules! equal {
+    ($buffer:ident: $([$($n:ident)?] $other:ty),*) => {$(
+        impl<T: Element + PartialEq $(, const $n: usize)?> PartialEq<$other> for $buffer<T> {
+            fn eq(&self, other: &$other) -> bool {
+                self[..] == other[..]
+            }
+        }
+    )*};
+}
+
 macro_rules! like_a_slice {
     ($($buffer:ident),*) => {$(
         impl<T: Element> Default for $buffer<T> {
@@ -183,9 +206,17 @@ macro_rules! like_a_slice {
             }
         }
 
-        impl<T: Element + PartialEq, O: AsRef<[T]> + ?Sized> PartialEq<O> for $buffer<T> {
-            fn eq(&self, other: &O) -> bool {
-                **self == *other.as_ref()
+        equal!($buffer: [] Buffer<T>, [] BufferMut<T>, [] Vec<T>, [] [T], [] &[T], [N] [T; N], [N] &[T; N]);
+
+        impl<T: Element> From<&[T]> for $buffer<T> {
+            fn from(items: &[T]) -> Self {
+                items.to_vec().into()
+            }
+        }
+
+        impl<T: Element, const N: usize> From<[T; N]> for $buffer<T> {
+            fn from(items: [T; N]) -> Self {
+                Vec::from(items).into()
             }
         }
 

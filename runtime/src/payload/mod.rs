@@ -8,7 +8,7 @@ use std::any::type_name;
 use std::fmt;
 use std::sync::Arc;
 
-pub use buffer::{Buffer, BufferMut, allocate, share_of};
+pub use buffer::{Buffer, BufferMut, allocate, even_part};
 pub use raw::Raw;
 pub use value::{Archivable, Value, archive, archive_format};
 
@@ -27,7 +27,7 @@ pub trait Payload:
 {
 }
 
-/// What can be sent.
+/// What can be sent. This trait is sealed.
 ///
 /// | Argument | Becomes | Cost |
 /// | --- | --- | --- |

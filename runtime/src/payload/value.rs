@@ -48,9 +48,10 @@ impl<V> Archivable for V where
 /// cheap to clone.
 ///
 /// By default rkyv holds at most 2 GiB in an archive and stores a `usize` in 32 bits, dropping
-/// the rest: use `u64` for large numbers.
+/// the rest: use `u64` for large numbers. What an archive holds behind a pointer, as in a `Vec`,
+/// may need an alignment of at most 16.
 pub struct Value<V> {
-    /// A valid archive of `V`, aligned wherever the handle is moved.
+    /// A valid archive of `V`, at the address where it was validated.
     bytes: Bytes,
     /// Invariant, since a subtype may have another archived form.
     of: PhantomData<fn(V) -> V>,
@@ -110,8 +111,8 @@ impl<V: Archive> Deref for Value<V> {
     type Target = V::Archived;
 
     fn deref(&self) -> &V::Archived {
-        // SAFETY: `from_parcel`, the only constructor, validated these bytes, and they are
-        // immutable. An archive has no absolute pointers, so moving it does no harm.
+        // SAFETY: `from_parcel`, the only constructor, validated these bytes, and they neither
+        // change nor move.
         unsafe { rkyv::access_unchecked(&self.bytes) }
     }
 }
@@ -141,7 +142,7 @@ impl<V: Archivable> Carried for Value<V> {
 
     fn from_parcel(Parcel { bytes, .. }: Parcel, depth: usize) -> Result<Self> {
         let kind = Kind::value::<V>();
-        let bytes = bytes.aligned(align_of::<V::Archived>().max(ALIGN));
+        let bytes = bytes.pinned().aligned(align_of::<V::Archived>().max(ALIGN));
         let archive = ArchiveValidator::with_max_depth(&bytes, NonZeroUsize::new(depth));
         let mut validator = Validator::new(archive, SharedValidator::new());
         match rkyv::api::access_with_context::<V::Archived, _, Cause>(&bytes, &mut validator) {

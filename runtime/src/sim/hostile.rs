@@ -25,7 +25,9 @@ pub fn feed_hostile(input: &[u8]) {
         (world.recv::<Buffer<u32>>(Some(1), None), world.recv::<Value<Vec<String>>>(None, Some(1)));
     let mut raw = world.recv::<Raw>(Some(2), Some(0));
     let _waits = (world.probe(None, Some(2)), world.watch(vec![2]));
-    let _collective = world.collective(Lane::Collective, Call::new("wait"), |round| round.recv(1));
+    let _collective = world.collective(Lane::Collective, Call::new("wait"), |round| async move {
+        round.recv(1).await
+    });
 
     let mut streams = [0; 2].map(|_| Assembler::new(Pool::new(0), 0));
     let mut _finish = None;

@@ -11,10 +11,10 @@ pub use hostile::{feed_hostile, sample_inputs};
 use parking_lot::Mutex;
 
 use crate::endpoint::{Channel, Endpoint, Shared};
-use crate::engine::OpId;
 use crate::error;
 use crate::link::{Due, Effort, Event, Link};
 use crate::memory::Pool;
+use crate::op_id::OpId;
 use crate::roster::{Card, Roster};
 use crate::settings::Settings;
 use crate::wire::{Assembler, Frame, MAX_HEAD};

@@ -3,11 +3,11 @@
 //! `tracing` has no identity that means anything outside a process. Two layers add one: the
 //! [`Recorder`], and in a service `tracing-opentelemetry`.
 
-use opentelemetry::trace::{SpanContext, TraceContextExt, TraceFlags, TraceState};
 use tracing::{Id, Span};
-use tracing_opentelemetry::OpenTelemetrySpanExt;
 
-use super::{Recorder, record};
+use super::Recorder;
+#[cfg(feature = "opentelemetry")]
+use super::bridge;
 use crate::TraceContext;
 
 fn recorded<T>(span: &Span, with: impl FnOnce(&Recorder, &Id) -> T) -> Option<T> {
@@ -17,31 +17,24 @@ fn recorded<T>(span: &Span, with: impl FnOnce(&Recorder, &Id) -> T) -> Option<T>
 /// What a message must carry for its receiver to refer to `span`, if the span is being exported.
 pub fn context_of(span: &Span) -> Option<TraceContext> {
     span.id()?;
-    recorded(span, Recorder::context_of).flatten().or_else(|| {
-        let context = span.context().span().span_context().clone();
-        (context.is_valid() && context.is_sampled()).then(|| {
-            let trace = u128::from_be_bytes(context.trace_id().to_bytes());
-            record::join(trace, u64::from_be_bytes(context.span_id().to_bytes()))
-        })
-    })
+    let context = recorded(span, Recorder::context_of).flatten();
+    #[cfg(feature = "opentelemetry")]
+    let context = context.or_else(|| bridge::context_of(span));
+    context
 }
 
 /// Makes a span that has not been entered yet the child of one on another rank.
 pub fn adopt(span: &Span, parent: TraceContext) {
     recorded(span, |recorder, id| recorder.relate(id, parent, |own, id| own.parent = Some(id)));
-    // It fails if the subscriber has no OpenTelemetry layer, and then nobody needs it.
-    let _ = span.set_parent(opentelemetry::Context::new().with_remote_span_context(remote(parent)));
+    #[cfg(feature = "opentelemetry")]
+    bridge::adopt(span, parent);
 }
 
 /// Says that a span follows from one on another rank.
-pub(super) fn link(span: &Span, cause: TraceContext) {
+pub(crate) fn link(span: &Span, cause: TraceContext) {
     recorded(span, |recorder, id| recorder.relate(id, cause, |own, id| own.links.push(id)));
-    span.add_link(remote(cause));
-}
-
-fn remote(context: TraceContext) -> SpanContext {
-    let (trace, span) = record::split(context);
-    SpanContext::new(trace.into(), span.into(), TraceFlags::SAMPLED, true, TraceState::NONE)
+    #[cfg(feature = "opentelemetry")]
+    bridge::link(span, cause);
 }
 
 /// A span that the rank's own threads may use and drop. They lack a subscriber that was set for

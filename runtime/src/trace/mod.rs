@@ -4,15 +4,16 @@
 //! a traced job that includes a [`Recorder`], which turns them into the plain [`record`]s that a
 //! launcher or the `otlp` module exports.
 
+#[cfg(feature = "opentelemetry")]
+mod bridge;
 mod context;
-mod operations;
 #[cfg(feature = "otlp")]
 pub mod otlp;
 pub mod record;
 mod recorder;
 
+pub(crate) use context::link;
 pub use context::{Roaming, adopt, context_of};
-pub(crate) use operations::{Tally, Transfer};
 pub use recorder::Recorder;
 use tracing::Level;
 use tracing::level_filters::{LevelFilter, STATIC_MAX_LEVEL};
@@ -21,7 +22,7 @@ use tracing::level_filters::{LevelFilter, STATIC_MAX_LEVEL};
 pub const FAILURE: &str = "otel.status_description";
 
 /// The target of the library's log lines. They repeat what its spans say.
-const LOG: &str = "rankwire::log";
+pub(crate) const LOG: &str = "rankwire::log";
 
 /// Whether any subscriber could want a span: all that an operation pays when none does.
 #[inline]

@@ -78,7 +78,7 @@ impl Recorder {
         }
     }
 
-    pub(super) fn note_wait(&self, peer: usize, wait: Duration) {
+    pub(crate) fn note_wait(&self, peer: usize, wait: Duration) {
         *self.0.lock().waits.entry(peer).or_default() += wait;
     }
 

@@ -46,8 +46,8 @@ async fn reduce_as<K: Key>(
     let span = info_span!("scan");
     let read = match bytes {
         Bytes::Shared(file, _) => span.in_scope(|| block.read(&file)),
-        Bytes::Dealt(Some(stream)) => block.deal(grid.comm(), stream).instrument(span).await?,
-        Bytes::Dealt(None) => Ok(block.receive(grid.comm()).instrument(span).await?),
+        Bytes::Dealt(Some(stream)) => block.deal(grid.comm_mut(), stream).instrument(span).await?,
+        Bytes::Dealt(None) => Ok(block.receive(grid.comm_mut()).instrument(span).await?),
     };
     reporter.together(comm, read).await??;
     Ok(block.combine(&mut grid).instrument(info_span!("combine")).await?)
@@ -170,9 +170,9 @@ impl<K: Key> Block<K> {
             let range = self.blocks.range(axis, grid.coords()[axis]);
             let keys = maxima.finish((range.end - range.start) as usize);
 
-            let sharing = if axis == 0 { grid.row() } else { grid.column() };
+            let sharing = if axis == 0 { grid.row_mut() } else { grid.column_mut() };
             let Some(keys) = sharing.reduce(0, keys, Max).await? else { continue };
-            let leading = if axis == 0 { grid.column() } else { grid.row() };
+            let leading = if axis == 0 { grid.column_mut() } else { grid.row_mut() };
             for part in leading.gather(0, keys).await?.into_iter().flatten() {
                 results[axis].extend(part.iter().map(|&key| order.number(key)));
             }

@@ -24,10 +24,10 @@ use rustc_hash::FxHashMap;
 pub(crate) use socket::{Socket, bind};
 
 use super::{Due, Event, SLICE};
-use crate::engine::OpId;
 use crate::error::Result;
 use crate::keys::Keys;
 use crate::memory::Pool;
+use crate::op_id::OpId;
 use crate::roster::Roster;
 use crate::settings::Limits;
 use crate::wire::{Assembler, Frame};

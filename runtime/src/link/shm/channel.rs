@@ -7,9 +7,9 @@ use std::sync::Arc;
 use super::ring::{FIRST, Memory, Reader, Writer};
 use super::segment::{Flag, Half, LOANS, Lender, RING_LINES};
 use super::socket::{Note, Socket};
-use crate::engine::OpId;
 use crate::link::{Event, SLICE};
 use crate::memory::{BytesMut, POOLED, Pool};
+use crate::op_id::OpId;
 use crate::wire::{Assembler, Frame, Head, MAX_HEAD, Malformed};
 
 /// A record with the next bytes of the stream of frames.

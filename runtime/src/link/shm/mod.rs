@@ -22,9 +22,9 @@ pub(crate) use socket::Listener;
 use socket::Note;
 
 use super::{Due, Effort, Event, SLICE};
-use crate::engine::OpId;
 use crate::keys::Keys;
 use crate::memory::Pool;
+use crate::op_id::OpId;
 use crate::roster::Roster;
 use crate::settings::Limits;
 use crate::wire::Frame;

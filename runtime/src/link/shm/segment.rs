@@ -195,7 +195,8 @@ impl Lender {
     }
 }
 
-impl Foreign for Borrowed {
+// SAFETY: see `bytes`.
+unsafe impl Foreign for Borrowed {
     fn bytes(&self) -> &[u8] {
         // SAFETY: `borrow` checked the range, the mapping lives as long as `self`, and the lender
         // does not write the block until the loan is closed or this process is dead.

@@ -210,14 +210,14 @@ mod tests {
     #[test]
     fn the_standard_variables_choose_the_endpoint() {
         let base = "OTEL_EXPORTER_OTLP_ENDPOINT=https://a/otlp";
-        assert_eq!(asked_by(""), Ok(None));
-        assert_eq!(asked_by(base), Ok(Some("https://a/otlp/v1/traces".into())));
+        assert_eq!(asked_by("").unwrap(), None);
+        assert_eq!(asked_by(base).unwrap(), Some("https://a/otlp/v1/traces".into()));
         assert_eq!(
-            asked_by(&format!("{base} {ENDPOINT}=http://b/x")),
-            Ok(Some("http://b/x".into()))
+            asked_by(&format!("{base} {ENDPOINT}=http://b/x")).unwrap(),
+            Some("http://b/x".into())
         );
-        assert_eq!(asked_by(&format!("{base} OTEL_SDK_DISABLED=True")), Ok(None));
-        assert_eq!(asked_by(&format!("{base} OTEL_TRACES_EXPORTER=none")), Ok(None));
+        assert_eq!(asked_by(&format!("{base} OTEL_SDK_DISABLED=True")).unwrap(), None);
+        assert_eq!(asked_by(&format!("{base} OTEL_TRACES_EXPORTER=none")).unwrap(), None);
         assert!(asked_by(&format!("{base} OTEL_EXPORTER_OTLP_PROTOCOL=grpc")).is_err());
     }
 }

@@ -7,16 +7,15 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use tracing::field::Empty;
 
-use super::context::link;
-use super::{LOG, Recorder, Roaming, context_of};
 use crate::engine::{Call, Group, Outcome};
 use crate::error::{Error, Result};
 use crate::payload::Parcel;
+use crate::trace::{LOG, Recorder, Roaming, context_of, link};
 
 const MESSAGE: &str = "rankwire::message";
 
 /// A collective's span, and the sums that go into it at the end.
-pub(crate) struct Tally {
+pub(super) struct Tally {
     span: Roaming,
     sums: Mutex<Sums>,
 }
@@ -32,7 +31,7 @@ struct Sums {
 impl Tally {
     /// `None` if no subscriber wants the span. The collective gets its number later.
     #[cold]
-    pub(crate) fn start(call: &Call, group: &Group) -> Option<Box<Self>> {
+    pub(super) fn start(call: &Call, group: &Group) -> Option<Box<Self>> {
         let span = tracing::info_span!(
             target: "rankwire",
             "collective",
@@ -54,11 +53,11 @@ impl Tally {
             .then(|| Box::new(Self { span: Roaming::new(span), sums: Mutex::default() }))
     }
 
-    pub(crate) fn number(&self, number: u64) {
+    pub(super) fn number(&self, number: u64) {
         self.span.record("number", number as i64 + 1);
     }
 
-    pub(crate) fn uses(&self, algorithm: &'static str) {
+    pub(super) fn uses(&self, algorithm: &'static str) {
         let algorithms = &mut self.sums.lock().algorithms;
         if !algorithms.contains(&algorithm) {
             algorithms.push(algorithm);
@@ -67,19 +66,19 @@ impl Tally {
 
     /// Counts a message, and starts its span if messages are traced.
     #[cold]
-    pub(crate) fn send(&self, group: &Group, to: usize, parcel: &mut Parcel) -> Option<Transfer> {
+    pub(super) fn send(&self, group: &Group, to: usize, parcel: &mut Parcel) -> Option<Transfer> {
         self.sums.lock().sent += parcel.bytes.len();
         are_messages_on().then(|| self.span.within(|| Transfer::send(group, to, None, parcel)))
     }
 
     /// Starts a message's span if messages are traced.
     #[cold]
-    pub(crate) fn receive(&self, group: &Arc<Group>) -> Option<Transfer> {
+    pub(super) fn receive(&self, group: &Arc<Group>) -> Option<Transfer> {
         are_messages_on().then(|| self.span.within(|| Transfer::receive(group)))
     }
 
     /// Awaits an operation that depends on `peer`, and counts what it brings and how long it took.
-    pub(crate) async fn wait(
+    pub(super) async fn wait(
         &self,
         peer: usize,
         operation: impl Future<Output = Result<Outcome>> + Unpin,
@@ -104,7 +103,7 @@ impl Tally {
     }
 
     #[cold]
-    pub(crate) fn end(&self, error: Option<&Error>) {
+    pub(super) fn end(&self, error: Option<&Error>) {
         let Sums { algorithms, sent, received, waits } = std::mem::take(&mut *self.sums.lock());
         let longest = waits.iter().max_by_key(|(_, wait)| **wait).map(|(&peer, _)| peer as i64);
         self.span
@@ -131,7 +130,7 @@ fn finish(span: &Roaming, error: Option<&Error>) {
 }
 
 /// One message's send or receive.
-pub(crate) struct Transfer {
+pub(super) struct Transfer {
     span: Roaming,
     /// For a receive, whose sender may not be known yet.
     group: Option<Arc<Group>>,
@@ -141,7 +140,7 @@ pub(crate) struct Transfer {
 impl Transfer {
     /// Also makes the parcel name the span.
     #[cold]
-    pub(crate) fn send(group: &Group, to: usize, tag: Option<u32>, parcel: &mut Parcel) -> Self {
+    pub(super) fn send(group: &Group, to: usize, tag: Option<u32>, parcel: &mut Parcel) -> Self {
         let span = tracing::debug_span!(
             target: MESSAGE,
             "send",
@@ -156,7 +155,7 @@ impl Transfer {
     }
 
     #[cold]
-    pub(crate) fn receive(group: &Arc<Group>) -> Self {
+    pub(super) fn receive(group: &Arc<Group>) -> Self {
         let span = tracing::debug_span!(
             target: MESSAGE,
             "recv",
@@ -170,12 +169,12 @@ impl Transfer {
     }
 
     /// The user has begun to wait. A collective counts its waits itself.
-    pub(crate) fn awaited(&mut self) {
+    pub(super) fn awaited(&mut self) {
         self.awaited_since.get_or_insert_with(Instant::now);
     }
 
     #[cold]
-    pub(crate) fn end(&self, outcome: Result<&Outcome, &Error>) {
+    pub(super) fn end(&self, outcome: Result<&Outcome, &Error>) {
         if let (Ok(Outcome::Message(arrival)), Some(group)) = (outcome, &self.group) {
             let (label, from) = (arrival.label, group.members[arrival.label.source]);
             if !self.span.is_disabled() {

@@ -3,7 +3,7 @@
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd, RawFd};
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 
@@ -45,10 +45,11 @@ impl Launcher {
     }
 
     /// Takes the inherited socket that [`control::DESCRIPTOR`] names.
-    pub(super) fn inherit(name: &str) -> Option<Self> {
+    pub(crate) fn inherit(name: &str) -> Option<Self> {
         let (number, inode) = name.split_once(':')?;
         let (number, inode): (RawFd, u64) = (number.parse().ok()?, inode.parse().ok()?);
-        (std::fs::metadata(format!("/proc/self/fd/{number}")).ok()?.ino() == inode).then_some(())?;
+        let file = std::fs::metadata(format!("/proc/self/fd/{number}")).ok()?;
+        (file.file_type().is_socket() && file.ino() == inode).then_some(())?;
         // SAFETY: the descriptor is open, and it is the launcher's socket, which nothing closes.
         let socket = unsafe { BorrowedFd::borrow_raw(number) };
         // Close-on-exec keeps the socket from this rank's children, and marks it as taken.
@@ -63,6 +64,12 @@ impl Launcher {
     pub fn tell(&self, notice: &Notice) -> bool {
         let (line, _one_at_a_time) = (control::encode(notice), self.writing.lock());
         (&*self.socket).write_all(&line).is_ok()
+    }
+
+    /// Ends every wait for an order, and shows the launcher that this rank is no more.
+    pub(crate) fn hang_up(&self) {
+        // It fails only if the launcher has hung up first.
+        let _ = self.socket.shutdown(std::net::Shutdown::Both);
     }
 
     pub(crate) fn descriptor(&self) -> BorrowedFd<'_> {
@@ -87,7 +94,7 @@ impl Launcher {
         Ok(control::decode(&line).unwrap_or(Order::Unknown))
     }
 
-    pub(super) fn exchange(&self, card: &Card) -> Result<(Keys, Vec<Card>)> {
+    pub(crate) fn exchange(&self, card: &Card) -> Result<(Keys, Vec<Card>)> {
         self.tell(&Notice::Hello {
             version: control::VERSION,
             card: serde_json::to_value(card).expect("a card has only text keys"),

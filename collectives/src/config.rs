@@ -1,0 +1,115 @@
+//! What a rank must know to join a job.
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use rankwire_runtime::join::{Plan, Rendezvous, Way};
+use rankwire_runtime::settings::{Settings, process_environment};
+
+use crate::{Limits, Result, Transport};
+
+/// How a rank joins a job. Its `Debug` form leaves the secret out.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Config(pub(crate) Plan);
+
+impl Config {
+    /// Rank `rank` of `size`, with the default settings whatever the environment says.
+    ///
+    /// `rendezvous` is a `HOST:PORT` where rank 0 listens for UDP until all have joined. `secret`
+    /// is at least 16 random bytes that all ranks share; whoever has it can join. White space around a
+    /// text does not count.
+    pub fn new(
+        rank: usize,
+        size: usize,
+        rendezvous: impl ToString,
+        secret: impl AsRef<[u8]>,
+    ) -> Self {
+        let way = Way::Rendezvous(Rendezvous {
+            address: rendezvous.to_string(),
+            secret: secret.as_ref().to_vec(),
+            job: String::new(),
+            step: String::new(),
+        });
+        Self(Plan { rank, size, way, settings: Settings::default() })
+    }
+
+    /// What `rankwire run`, Slurm's `srun` or the `RANKWIRE_` variables say. With none of them it
+    /// is a job of one.
+    ///
+    /// # Errors
+    /// If the variables are set only in part, or cannot be read.
+    pub fn from_env() -> Result<Self> {
+        Plan::from_environment(&process_environment).map(Self)
+    }
+
+    /// This rank's place in the job.
+    pub fn rank(&self) -> usize {
+        self.0.rank
+    }
+
+    /// The number of ranks in the job.
+    pub fn size(&self) -> usize {
+        self.0.size
+    }
+
+    /// Names the job. Ranks with different names never mix, even with one secret and address.
+    pub fn job_name(mut self, name: impl Into<String>) -> Self {
+        if let Way::Rendezvous(rendezvous) = &mut self.0.way {
+            rendezvous.job = name.into();
+        }
+        self
+    }
+
+    /// Chooses the links.
+    pub fn transport(mut self, transport: Transport) -> Self {
+        self.0.settings.transport = transport;
+        self
+    }
+
+    /// How long to wait at the rendezvous for the other ranks: 60 s by default, and for ever if
+    /// zero. Under `rankwire run` the launcher keeps this time.
+    pub fn join_timeout(mut self, timeout: Duration) -> Self {
+        self.0.settings.join_timeout = timeout;
+        self
+    }
+
+    /// How long a peer may be silent before it is lost: 10 s by default, and for ever if zero.
+    /// A peer that only computes is not silent.
+    pub fn peer_timeout(mut self, timeout: Duration) -> Self {
+        self.0.settings.peer_timeout = (!timeout.is_zero()).then_some(timeout);
+        self
+    }
+
+    /// Offers peers only the addresses on these interfaces or in these CIDRs, such as `"eth1"` or
+    /// `"10.0.0.0/8"`. By default all are offered, and a peer uses the first that answers.
+    pub fn network(mut self, network: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.0.settings.network = network.into_iter().map(Into::into).collect();
+        self
+    }
+
+    /// Takes this rank's one UDP port from a range, for a firewall.
+    pub fn ports(mut self, ports: RangeInclusive<u16>) -> Self {
+        self.0.settings.ports = ports;
+        self
+    }
+
+    /// How long a thread that awaits a request polls the links itself before it sleeps. Some tens
+    /// of microseconds give the lowest latency. The default is zero, which leaves all the work to
+    /// the rank's own threads and never holds up a service's.
+    pub fn spin(mut self, spin: Duration) -> Self {
+        self.0.settings.spin = spin;
+        self
+    }
+
+    /// The bounds on memory, to change some and keep what the environment says of the others.
+    pub fn limits_mut(&mut self) -> &mut Limits {
+        &mut self.0.settings.limits
+    }
+
+    /// Sets all the bounds on memory.
+    pub fn limits(mut self, limits: Limits) -> Self {
+        self.0.settings.limits = limits;
+        self
+    }
+}
