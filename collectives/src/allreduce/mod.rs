@@ -15,6 +15,9 @@ use crate::{
     Algorithm, Buffer, BufferMut, Comm, Element, IntoPayload, Request, Result, bcast, reduce,
 };
 
+/// With parts of this size for each rank, a ring's fewer bytes make up for its many rounds.
+const RING_PART: usize = 8 << 10;
+
 impl Comm {
     /// Combines the members' arrays element by element, and gives all of them the same bits. All
     /// arrays must have one length.
@@ -114,7 +117,7 @@ async fn in_general(collective: &Collective, mine: Parcel, kernel: &dyn Kernel) 
 
 /// For ranks with a link each: few rounds for short arrays, few bytes for long ones.
 async fn among_equals(team: Team<'_>, mine: Parcel, kernel: &dyn Kernel) -> Result<Parcel> {
-    if team.size > 2 && reduce::is_large(&mine, team) {
+    if team.size > 2 && mine.bytes.len() >= team.size * RING_PART {
         scattered::allreduce(team, mine, kernel, true).await
     } else {
         doubling::allreduce(team, mine, kernel).await

@@ -9,8 +9,7 @@ use rankwire_runtime::payload::Carried;
 use crate::{Algorithm, Comm, IntoPayload, Request};
 
 /// Among more ranks than this, with more than these bytes to send over a network, a rank takes its
-/// peers in turn, so that they do not all crowd into one receiver's link. Among 8, all at once is
-/// the faster by a quarter.
+/// peers in turn, so that they do not all crowd into one receiver's link.
 const PAIRWISE_RANKS: usize = 16;
 const PAIRWISE_BYTES: usize = 256 << 10;
 

@@ -13,7 +13,7 @@ use crate::tree::{BINOMIAL, WIDE};
 use crate::{Algorithm, Comm, Payload, Request, Result};
 
 /// With this many bytes for each host, filling a chain costs less than a tree's repeated sends.
-const CHAIN_PER_HOST: usize = 16 << 10;
+const CHAIN_PER_HOST: usize = 4 << 10;
 
 impl Comm {
     /// Gives every member the root's `data`. The root passes `Some`, and the others `None`.

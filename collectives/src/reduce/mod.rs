@@ -12,7 +12,8 @@ use crate::team::{Collective, Team};
 use crate::tree::{BINOMIAL, WIDE};
 use crate::{Algorithm, Buffer, Comm, Element, IntoPayload, Request, Result};
 
-/// With parts of this size for each rank, sharing out the work beats a tree.
+/// With parts of this size for each rank, sharing out the work beats a tree. Within a host it is
+/// the size from which a part passes by reference.
 const LARGE_PART: usize = 16 << 10;
 
 impl Comm {

@@ -75,7 +75,7 @@ impl Tool {
     pub fn of(section: Section) -> &'static [Self] {
         match section {
             Section::Sizes | Section::Ranks => &Self::ALL,
-            Section::Scaling => &[Self::Rankwire],
+            Section::Scaling => &[Self::Rankwire, Self::OpenMpi],
             _ => &[Self::Rankwire, Self::OpenMpi, Self::Tuned],
         }
     }

@@ -109,13 +109,17 @@ fn scaling(results: &Results) -> Table {
             time(ours),
             format!("{:.1}", ours / fewest),
             memory(results.peak_bytes(&Case::Messages(call.clone()), Tool::Rankwire.name())),
+            results
+                .seconds(&Case::Messages(call.clone()), Tool::OpenMpi.name())
+                .map(time)
+                .unwrap_or_default(),
         ])
     };
     Table {
         title: "Growth with the number of ranks",
         note: "On one host. Where ranks outnumber cores, time follows the work of all ranks together \
                rather than the rounds of one.",
-        heads: &["Measure", "Ranks", "Time", "Growth", "Largest process"],
+        heads: &["Measure", "Ranks", "Time", "Growth", "Largest process", "Open MPI"],
         rows: calls.iter().filter_map(row).collect(),
     }
 }
