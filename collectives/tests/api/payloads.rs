@@ -128,3 +128,25 @@ fn an_archive_that_nests_too_deep_is_refused() {
     };
     assert_says(error, &["deeper than the limit of 20"]);
 }
+
+#[test]
+fn a_tiny_archive_stays_where_it_was_validated() {
+    on_both_links(1, async |world| {
+        let value = world.value(&7_u32)?;
+        let before = std::ptr::from_ref(&*value);
+        assert_eq!(std::ptr::from_ref(&**Box::new(value)), before);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_raw_message_keeps_its_type_s_name_through_relays() {
+    on_both_links(4, async |mut world| {
+        world.send(world.rank(), 0, [1.5_f32]).await?;
+        let raw = world.recv::<Raw>(world.rank(), 0).await?.data;
+        world.set_algorithm(rankwire::Algorithm::Binomial);
+        let raw = world.bcast(0, (world.rank() == 0).then_some(raw)).await?;
+        assert_says(&raw.cast::<Buffer<u32>>().unwrap_err(), &["holds f32, not u32"]);
+        Ok(())
+    });
+}

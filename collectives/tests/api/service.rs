@@ -174,3 +174,19 @@ async fn a_local_job_runs_inside_an_async_test() {
     let body = async |mut world: Comm| Ok(world.allreduce_one(world.rank(), Sum).await?);
     assert_eq!(local(3, Transport::Auto).run_async(body).await.unwrap(), vec![3, 3, 3]);
 }
+
+#[tokio::test]
+async fn a_line_end_after_the_secret_and_no_deadline_are_fine() {
+    let address = rendezvous();
+    let from_a_file = Config::new(0, 2, address, format!("{SECRET}\r\n"));
+    let zero = start(from_a_file.join_timeout(Duration::ZERO), 1).await;
+    assert_eq!(sum(config(1, 2, address).join_timeout(Duration::ZERO), 2).await.unwrap(), 3);
+    assert_eq!(zero.await.unwrap().unwrap(), 3);
+}
+
+#[tokio::test]
+async fn a_limit_of_zero_does_not_turn_its_guard_off() {
+    let mut config = config(0, 1, rendezvous());
+    config.limits_mut().max_depth = 0;
+    assert!(refusal(config).await.contains("max_depth is 0"));
+}

@@ -192,3 +192,23 @@ fn join_blocking(plan: Plan, abandoned: impl Future<Output = ()>) -> Result<(End
     endpoint.start(descriptors).map_err(|cause| cannot("start its threads", cause))?;
     Ok((endpoint, world))
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io::Read;
+    use std::os::unix::net::UnixStream;
+
+    use futures_lite::future::{block_on, poll_once};
+
+    use super::*;
+
+    #[test]
+    fn a_dropped_join_hangs_up_on_its_launcher() {
+        let (mut launchers_end, ranks_end) = UnixStream::pair().unwrap();
+        let way = Way::Launcher(Arc::new(Launcher::new(ranks_end)));
+        let plan = Plan { rank: 0, size: 1, way, settings: Settings::default() };
+        assert!(block_on(poll_once(join(plan.clone()))).is_none());
+        launchers_end.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
+        launchers_end.read_to_end(&mut Vec::new()).expect("the socket ends");
+    }
+}
