@@ -62,6 +62,8 @@ pub enum Notice {
         /// How to reach the rank. The launcher passes it on unread.
         card: serde_json::Value,
     },
+    /// The rank has dropped its join, although its process may live on.
+    GaveUp,
     /// The rank is about to exit with an error, which it leaves to the launcher to print.
     Failed {
         /// The error.

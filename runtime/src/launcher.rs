@@ -66,8 +66,9 @@ impl Launcher {
         (&*self.socket).write_all(&line).is_ok()
     }
 
-    /// Ends every wait for an order, and shows the launcher that this rank is no more.
-    pub(crate) fn hang_up(&self) {
+    /// Tells the launcher that this rank will not join, and ends every wait for an order.
+    pub(crate) fn give_up(&self) {
+        self.tell(&Notice::GaveUp);
         // It fails only if the launcher has hung up first.
         let _ = self.socket.shutdown(std::net::Shutdown::Both);
     }

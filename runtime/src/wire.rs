@@ -112,15 +112,16 @@ impl Stamps {
 
     /// Undoes [`Self::pack`].
     #[inline]
-    pub(crate) fn unpack(&mut self, head: &mut Head) {
+    pub(crate) fn unpack(&mut self, head: &mut Head) -> Result<(), Malformed> {
         if head.repeats || head.stamp.is_some() {
             let known = &mut self.0.get_or_insert_default()[usize::from(head.slot)];
             if head.repeats {
-                head.stamp = *known;
+                head.stamp = Some(known.ok_or(Malformed("an unknown stamp"))?);
             } else {
                 *known = head.stamp;
             }
         }
+        Ok(())
     }
 }
 
@@ -447,7 +448,7 @@ mod tests {
             ours.pack(&mut head);
             repeats += usize::from(stamp.is_some() && head.size() == BASE);
             let (mut head, _) = Head::decode(head.encode(&mut [0; MAX_HEAD])).unwrap().unwrap();
-            theirs.unpack(&mut head);
+            theirs.unpack(&mut head).unwrap();
             assert_eq!(head.stamp, stamp);
         }
         assert!(repeats > 100);

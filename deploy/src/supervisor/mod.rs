@@ -120,6 +120,7 @@ impl Supervisor {
                 );
                 self.fail(Verdict::failure(1, message));
             }
+            Notice::GaveUp => self.give_up(now, rank, "gave up".into()),
             Notice::Failed { message, after } => {
                 // An abandoned rank only repeats the launcher's own reason.
                 let after = after.or(self.abandoned.as_ref().map(|_| rank));

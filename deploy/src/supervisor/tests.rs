@@ -119,6 +119,16 @@ fn a_rank_that_leaves_without_joining_abandons_the_job() {
 }
 
 #[test]
+fn no_job_forms_with_a_rank_that_has_dropped_its_join() {
+    let mut job = Job::new(2, Policy::default());
+    job.hello(0);
+    job.says(0, Notice::GaveUp);
+    job.hello(1);
+    let is_refusal = |order: &Order| matches!(order, Order::Abandon { reason } if reason.contains("rank 0 (h0) gave up"));
+    assert!(job.orders().count() > 0 && job.orders().all(|(_, order)| is_refusal(order)));
+}
+
+#[test]
 fn the_start_deadline_runs_from_the_first_hello_and_lists_the_missing() {
     let join_timeout = Some(Duration::from_secs(3));
     let mut job = Job::new(4, Policy { join_timeout, ..Policy::default() });

@@ -13,10 +13,13 @@ use crate::link::{Due, Effort};
 /// the link then, which would cost the sender a system call and the waiter its core.
 const STANDBY: [Duration; 2] = [Duration::from_millis(1), Duration::from_millis(4)];
 
+/// In a crowd it waits up to this many times as long.
+const LONGEST_CROWD: usize = 25;
+
 pub(super) fn run(shared: &Shared, descriptors: &[Arc<OwnedFd>]) {
     // In a crowd a waiter may only be awaiting its turn at the core. A driver that took over then
     // would be woken for each message, and delay the other ranks' waiters until their drivers did.
-    let crowd = shared.seat.ranks_per_core.saturating_sub(3).max(1);
+    let crowd = shared.seat.ranks_per_core.saturating_sub(3).clamp(1, LONGEST_CROWD);
     let [shortest, longest] = STANDBY.map(|standby| standby * crowd as u32);
     let (mut seen_turns, mut standby) = (0, shortest);
     loop {
@@ -28,6 +31,8 @@ pub(super) fn run(shared: &Shared, descriptors: &[Arc<OwnedFd>]) {
             core.engine.link.set_asleep(false);
         }
         if std::mem::replace(&mut seen_turns, core.waiter_turns) != seen_turns && !core.is_resting {
+            // A waiter that is never idle would not look for new peers and deaths.
+            core.next_effort = Effort::Thorough;
             drop(core);
             shared.driver_bell.wait([], Some(standby));
             standby = longest.min(standby * 2);

@@ -18,7 +18,7 @@ use crate::cores::Seat;
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::launcher::Launcher;
-use crate::link::{Due, Link};
+use crate::link::{Due, Effort, Link};
 use crate::memory::Pool;
 use crate::payload::{Parcel, Payload};
 use crate::roster::Roster;
@@ -51,8 +51,8 @@ pub(crate) struct Core {
     pub(super) driver_turns: u64,
     /// How often waiters have yielded the core.
     pub(super) yields: u64,
-    /// Grows with each turn since the last thorough one.
-    pub(super) quick_turns: u64,
+    /// How the next waiter polls.
+    pub(super) next_effort: Effort,
     /// Whether the last waiter has left the engine to the driver.
     pub(super) is_resting: bool,
     /// Whether the last waiter returned only to let its executor run something else.
@@ -84,7 +84,7 @@ impl Shared {
             waiter_turns: 0,
             driver_turns: 0,
             yields: 0,
-            quick_turns: 0,
+            next_effort: Effort::Quick,
             is_resting: true,
             is_yielding: false,
             spun_out_at: None,

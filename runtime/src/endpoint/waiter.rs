@@ -12,8 +12,6 @@ use crate::link::Effort;
 /// Polls of an idle link between two yields of the core, a few microseconds' worth.
 const BUSY_POLLS: u32 = 128;
 const BUSY_SYSTEM_CALLS: u32 = 8;
-/// A busy waiter looks for new peers and deaths after this many turns of the ranks on its core.
-const THOROUGH: u64 = 1024;
 /// A waiter returns to its seat once in this many yields.
 const RESEAT: u64 = 64;
 
@@ -60,7 +58,7 @@ impl Shared {
             match patience.after(worked, Instant::now) {
                 _ if self.endings(&core) != endings => break,
                 Next::Poll => {}
-                Next::PollThoroughly => core.quick_turns = THOROUGH,
+                Next::PollThoroughly => core.next_effort = Effort::Thorough,
                 Next::GiveWay => break,
                 Next::Sleep => {
                     core.spun_out_at = Some(core.engine.moves);
@@ -106,12 +104,7 @@ impl Shared {
             self.driver_bell.ring();
             return Effort::Thorough;
         }
-        core.quick_turns += self.seat.ranks_per_core as u64;
-        if core.quick_turns < THOROUGH {
-            return Effort::Quick;
-        }
-        core.quick_turns = 0;
-        Effort::Thorough
+        std::mem::replace(&mut core.next_effort, Effort::Quick)
     }
 
     fn rest(&self, core: &mut Core) {

@@ -147,11 +147,33 @@ impl Engine {
 
     fn on_events(&mut self) -> bool {
         let mut events = std::mem::take(&mut self.events);
-        events.iter_mut().for_each(|event| self.on_event(event));
+        let mut index = 0;
+        while let Some(event) = events.get(index) {
+            if matches!(event, Event::Frame(_, frame) if frame.head.class == Class::Signal) {
+                self.take_last_words(&mut events, index);
+            }
+            self.on_event(&mut events[index]);
+            index += 1;
+        }
         events.clear();
         self.events = events;
         self.settle();
         true
+    }
+
+    /// If the signal at `index` tells of a rank's exit, first acts on what has come from that rank.
+    #[cold]
+    fn take_last_words(&mut self, events: &mut Vec<Event>, index: usize) {
+        let Event::Frame(_, frame) = &events[index] else { return };
+        let Ok(Signal::Lost { rank, exited: true, .. }) = serde_json::from_slice(&frame.body)
+        else {
+            return;
+        };
+        self.link.poll(Effort::Quick, events);
+        let is_theirs = |event: &mut Event| matches!(event, Event::Frame(from, _) if *from == rank);
+        for mut event in events.extract_if(index + 1.., is_theirs) {
+            self.on_event(&mut event);
+        }
     }
 
     /// Does what the last call left over. Handlers queue work here rather than call each other.
@@ -213,10 +235,10 @@ impl Engine {
         peer.met = true;
         peer.pulse.heard();
         match frame.head.class {
-            Class::Data => {
-                peer.stamps_received.unpack(&mut frame.head);
-                self.on_data(from, frame);
-            }
+            Class::Data => match peer.stamps_received.unpack(&mut frame.head) {
+                Ok(()) => self.on_data(from, frame),
+                Err(malformed) => self.notice_loss(from, malformed.to_string(), false),
+            },
             Class::Credit => self.on_credit(from, frame.head.tag),
             Class::Signal => self.on_signal_bytes(from, &frame.body),
         }

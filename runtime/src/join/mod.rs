@@ -81,12 +81,12 @@ impl Plan {
     }
 }
 
-/// Hangs up on the launcher if a join is dropped.
+/// Tells the launcher if a join is dropped.
 struct Attempt(Option<Arc<Launcher>>);
 
 impl Drop for Attempt {
     fn drop(&mut self) {
-        self.0.iter().for_each(|launcher| launcher.hang_up());
+        self.0.iter().for_each(|launcher| launcher.give_up());
     }
 }
 
@@ -203,12 +203,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_dropped_join_hangs_up_on_its_launcher() {
+    fn a_dropped_join_tells_its_launcher() {
         let (mut launchers_end, ranks_end) = UnixStream::pair().unwrap();
         let way = Way::Launcher(Arc::new(Launcher::new(ranks_end)));
         let plan = Plan { rank: 0, size: 1, way, settings: Settings::default() };
         assert!(block_on(poll_once(join(plan.clone()))).is_none());
         launchers_end.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
-        launchers_end.read_to_end(&mut Vec::new()).expect("the socket ends");
+        let mut told = String::new();
+        launchers_end.read_to_string(&mut told).expect("the socket ends");
+        assert!(told.contains("gave_up"), "{told}");
     }
 }

@@ -1,6 +1,8 @@
 //! Real engines over a simulated link and clock, with every choice drawn from one seed.
 
 mod hostile;
+#[cfg(test)]
+mod tests;
 
 use std::collections::VecDeque;
 use std::sync::Arc;

@@ -19,8 +19,8 @@ impl Inbox {
         if self.0.len() < SIZE {
             self.0.clear();
             if self.0.try_reclaim(SIZE) {
-                // SAFETY: `try_reclaim` allocates nothing, so this is the whole block again, and
-                // safe code can have changed its zeroes only into other initialised bytes.
+                // SAFETY: `try_reclaim` allocates nothing, so this is the whole block again. It was
+                // zeroed, and only the kernel and the cipher write to it, never uninitialised bytes.
                 unsafe { self.0.set_len(SIZE) };
             } else {
                 *self = Self::new();
