@@ -215,3 +215,52 @@ fn drop_first_line(text: &mut [u8]) -> usize {
     text.copy_within(first.., 0);
     text.len() - first
 }
+
+#[cfg(test)]
+mod tests {
+    use fastrand::Rng;
+
+    use super::*;
+
+    /// Blocks come late and are cut anywhere, and the room to merge into is of any size.
+    #[test]
+    fn any_blocks_merge_on_any_cores() {
+        let cores = [Cores::ONE, Cores::new(3).unwrap()];
+        for seed in 0..16 {
+            let rng = &mut Rng::with_seed(seed);
+            let order = [Order::Ascending, Order::Descending][rng.usize(..2)];
+            let (unique, cores) = (seed % 2 == 0, &cores[usize::from(seed >= 4)]);
+            let (kinds, width) = ([1, 5, 5000][rng.usize(..3)], rng.usize(60..200));
+            let sorted = |mut lines: Vec<String>| {
+                lines.sort_by(|a, b| order.compare(a.as_bytes(), b.as_bytes()));
+                lines
+            };
+            let mut texts = Vec::new();
+            for _ in 0..rng.usize(2..5) {
+                let line = |_| format!("{:width$}\n", rng.u32(..kinds));
+                texts.push(sorted((0..1500).map(line).collect()));
+            }
+            let mut expected = sorted(texts.concat());
+            let lines = expected.len() as u64;
+            let mut merger =
+                Merger::new(texts.iter().map(|text| text.concat().len() as u64), order, unique);
+            if unique {
+                expected.dedup();
+                merger.follow(Some(expected.remove(0).trim_end().into()));
+            }
+
+            let mut merged = Vec::new();
+            while merger.lines() < lines {
+                let lane = rng.usize(..texts.len());
+                let count = rng.usize(..=texts[lane].len());
+                merger
+                    .push(lane, texts[lane].drain(..count).collect::<String>().into_bytes().into());
+                let mut out = vec![0; merger.longest_head() + rng.usize(..400_000)];
+                while let Some(written) = merger.merge(&mut out, cores) {
+                    merged.extend_from_slice(&out[..written]);
+                }
+            }
+            assert!(merged == expected.concat().as_bytes(), "seed {seed}");
+        }
+    }
+}
