@@ -13,7 +13,6 @@
 
 mod agree;
 pub mod bench;
-mod even;
 mod host;
 pub mod matrix;
 mod nameless;

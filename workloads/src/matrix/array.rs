@@ -46,8 +46,8 @@ async fn reduce_as<K: Key>(
     let span = info_span!("scan");
     let read = match bytes {
         Bytes::Shared(file, _) => span.in_scope(|| block.read(&file)),
-        Bytes::Dealt(Some(stream)) => block.deal(grid.comm_mut(), stream).instrument(span).await?,
-        Bytes::Dealt(None) => Ok(block.receive(grid.comm_mut()).instrument(span).await?),
+        Bytes::Dealt(Some(stream)) => block.deal(grid.comm(), stream).instrument(span).await?,
+        Bytes::Dealt(None) => Ok(block.receive(grid.comm()).instrument(span).await?),
     };
     reporter.together(comm, read).await??;
     Ok(block.combine(&mut grid).instrument(info_span!("combine")).await?)

@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use crate::even;
+use rankwire::even_part;
+
 use crate::table::npy::Array;
 
 /// Small enough to stay in the cache between being read and being reduced.
@@ -53,7 +54,8 @@ impl Blocks {
 
     /// The lines (axis 0) or the columns (axis 1) of the blocks at `coordinate` on that axis.
     pub fn range(self, axis: usize, coordinate: usize) -> Range<u64> {
-        even::part(self.shape[axis], coordinate, self.dims[axis])
+        let part = even_part(self.shape[axis] as usize, coordinate, self.dims[axis]);
+        part.start as u64..part.end as u64
     }
 
     /// Every tile, in the file's order.

@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use rankwire::{Buffer, Comm};
+use rankwire::{Buffer, Comm, even_part};
 
 use super::arena::check_line_length;
 use super::budget::Budget;
@@ -17,7 +17,6 @@ use super::error::{Attempt, Fault};
 use super::generate;
 use super::runs::Collector;
 use super::stats::{Meter, Phase};
-use crate::even;
 use crate::notes::Notes;
 use crate::per_rank::{for_rank, is_per_rank, unread_input};
 
@@ -86,7 +85,10 @@ impl Sources {
         meter: &mut Meter,
     ) -> Result<Self, Fault> {
         let (rank, ranks) = (comm.rank(), comm.size());
-        let share = |total: u64| even::part(total, rank, ranks);
+        let share = |total: u64| {
+            let part = even_part(total as usize, rank, ranks);
+            part.start as u64..part.end as u64
+        };
         let (mut parts, mut streams, mut shared) = (Vec::new(), Vec::new(), Vec::new());
         for Input(kind) in inputs {
             match kind {

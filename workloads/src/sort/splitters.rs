@@ -14,14 +14,13 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Range;
 
 use rankwire::op::{Max, Sum};
-use rankwire::{Comm, Value};
+use rankwire::{Comm, Value, even_part};
 
 use super::budget::Budget;
 use super::error::Fault;
 use super::line::Order;
 use super::runs::Runs;
 use super::stats::{Meter, Phase};
-use crate::even;
 
 const SAMPLES_PER_RANK: usize = 256;
 /// A cut may miss its place by the mean share divided by this.
@@ -87,7 +86,7 @@ pub async fn split(
     let mut cuts = vec![low.local.clone(); ranks];
     cuts.push(high.local.clone());
     let mut searches: Vec<_> = (1..ranks)
-        .map(|rank| (rank, even::cut(total, rank, ranks)))
+        .map(|rank| (rank, even_part(total as usize, rank, ranks).start as u64))
         .filter(|_| total > 0)
         .map(|(rank, target)| Search { rank, target, low: low.clone(), high: high.clone() })
         .collect();
@@ -192,7 +191,7 @@ fn pick(samples: &[Value<Vec<Sample>>], searches: &[Search], order: Order) -> Ve
     let (mut passed, mut reached) = (0, 0);
     samples.retain(|sample| {
         passed += sample.weight.to_native();
-        let estimate = even::cut(bytes, passed as usize, weight as usize);
+        let estimate = even_part(bytes as usize, passed as usize - 1, weight as usize).end as u64;
         let before = std::mem::replace(&mut reached, targets.partition_point(|&at| at < estimate));
         reached > before
     });

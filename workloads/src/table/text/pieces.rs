@@ -8,8 +8,9 @@ use std::io::{self, Read};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
+use rankwire::even_part;
+
 use super::{Dialect, Layout, is_line_end, is_space};
-use crate::even;
 
 /// Small enough to stay in the cache between being read and being scanned.
 const PIECE: usize = 256 << 10;
@@ -85,11 +86,10 @@ pub(crate) fn share_of(
     rank: usize,
     ranks: usize,
 ) -> io::Result<(Range<u64>, u64)> {
-    let cut = |rank: usize| {
-        let near = layout.start + even::cut(len - layout.start, rank, ranks);
-        if rank == 0 { Ok(near) } else { cut_after(file, near..len, layout.dialect) }
-    };
-    let (start, end) = (cut(rank)?, cut(rank + 1)?);
+    let even = even_part((len - layout.start) as usize, rank, ranks);
+    let cut = |at: usize| cut_after(file, layout.start + at as u64..len, layout.dialect);
+    let start = if rank == 0 { layout.start } else { cut(even.start)? };
+    let end = cut(even.end)?;
     Ok((start..end, column_at(file, layout.start..start, layout.dialect)?))
 }
 
