@@ -1,7 +1,7 @@
 //! Joining a job and leaving it.
 
 use rankwire_runtime::control::Notice;
-use rankwire_runtime::{Endpoint, join};
+use rankwire_runtime::{Endpoint, error, join};
 
 use crate::{Comm, Config, Error, Result};
 
@@ -42,7 +42,8 @@ impl Job {
     ///
     /// # Errors
     /// If ranks ever disagreed about a collective, the job was aborted, or this rank was left out.
-    /// Also if a limit refuses messages that still waited for an actor. Lost peers are no error here.
+    /// Also if a send or a collective that nobody awaited had a bad argument or passed a limit, or a
+    /// limit refuses messages that still waited for an actor. Lost peers are no error here.
     #[doc(alias = "MPI_Finalize")]
     pub async fn finish(self) -> Result<()> {
         self.part().await
@@ -57,9 +58,11 @@ impl Job {
         }
         if parted.is_ok() && unsent > 0 {
             let what = format!("{unsent} messages to actors were over a limit and are discarded");
-            return Err(rankwire_runtime::error::limit(format!("{what}; await them")));
+            return Err(error::limit(format!("{what}; await them")));
         }
-        parted
+        parted?;
+        let unseen = self.0.unseen_error();
+        unseen.map_or(Ok(()), |error| Err(error::during(error, "a request that was dropped")))
     }
 }
 

@@ -16,7 +16,8 @@ use crate::{Algorithm, Comm, Payload, Request, Result};
 const CHAIN_PER_HOST: usize = 4 << 10;
 
 impl Comm {
-    /// Gives every member the root's `data`. The root passes `Some`, and the others `None`.
+    /// Gives every member the root's `data`. The root passes `Some`; what the others pass is
+    /// ignored.
     #[track_caller]
     #[doc(alias = "MPI_Bcast", alias = "broadcast")]
     pub fn bcast<P: Payload>(&mut self, root: usize, data: Option<P>) -> Request<P> {

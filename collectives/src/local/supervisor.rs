@@ -49,6 +49,8 @@ struct Watcher {
     stall_timeout: Duration,
     keep_going: bool,
     failed_at: Option<Instant>,
+    /// When a rank last ended. That may be heard before the news that it has ended a long wait.
+    ended_at: Option<Instant>,
     stop: watch::Sender<Option<Error>>,
 }
 
@@ -98,6 +100,7 @@ impl Supervisor {
             stall_timeout: local.stall_timeout,
             keep_going,
             failed_at: None,
+            ended_at: None,
             stop,
         };
         std::thread::Builder::new().spawn(move || watcher.run(&notices))?;
@@ -160,6 +163,9 @@ impl Watcher {
     }
 
     fn on_notice(&mut self, rank: usize, notice: Option<Notice>) {
+        if matches!(notice, None | Some(Notice::Finished)) {
+            self.ended_at = Some(Instant::now());
+        }
         match notice {
             Some(Notice::Hello { card, .. }) => {
                 self.ranks[rank].card = Some(card);
@@ -206,6 +212,7 @@ impl Watcher {
             stalls?
                 .into_iter()
                 .max()
+                .map(|since| self.ended_at.map_or(since, |ended| since.max(ended)))
                 .filter(|_| !self.stall_timeout.is_zero())?
                 .checked_add(self.stall_timeout)
         };

@@ -9,7 +9,7 @@ use crate::{Algorithm, Comm, Payload, Request};
 
 impl Comm {
     /// Gives member `i` the root's `parts[i]`. The root passes `Some` with one part for each
-    /// member, and the others `None`. Parts may differ in length.
+    /// member; what the others pass is ignored. Parts may differ in length.
     #[track_caller]
     #[doc(alias = "MPI_Scatter", alias = "MPI_Scatterv")]
     pub fn scatter<P: Payload>(&mut self, root: usize, parts: Option<Vec<P>>) -> Request<P> {

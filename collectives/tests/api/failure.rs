@@ -201,3 +201,34 @@ fn a_master_hears_of_each_loss_until_no_worker_is_left() {
     });
     assert_eq!(results.remove(0).unwrap(), [1, 2]);
 }
+
+#[test]
+fn a_mistake_in_a_dropped_request_fails_the_finish() {
+    let local = local(2, Transport::Auto);
+    let send = local.run(async |world| {
+        drop(world.send(2, 0, [1_u8]));
+        Ok(())
+    });
+    assert_says(&send.unwrap_err(), &["was dropped: send(to 2, tag 0)", "out of range"]);
+    let bcast = local.run(async |mut world| {
+        drop(world.bcast::<Buffer<u8>>(9, None));
+        Ok(())
+    });
+    assert_says(&bcast.unwrap_err(), &["was dropped: bcast(root 9, u8)", "out of range"]);
+    let seen = local.run(async |world| Ok(world.send(2, 0, [1_u8]).await.is_err()));
+    assert_eq!(seen.unwrap(), [true, true]);
+}
+
+#[test]
+fn a_long_wait_for_a_rank_that_then_finishes_is_no_stall() {
+    let job = local(2, Transport::Auto).stall_timeout(Duration::from_secs(3)).run(async |world| {
+        if world.rank() == 0 {
+            world.recv::<Bytes>(1, 0).await?;
+        } else {
+            std::thread::sleep(Duration::from_secs(4));
+            world.send(0, 0, [1_u8]).await?;
+        }
+        Ok(())
+    });
+    job.unwrap();
+}

@@ -23,6 +23,8 @@ pub enum Finding {
 pub struct Stalls {
     /// What each rank said last, and when.
     said: Vec<Option<(Instant, Waits)>>,
+    /// How many ranks have not ended, and when that last changed.
+    active: (usize, Option<Instant>),
     fatal_after: Option<Duration>,
     /// Whether the present stall has been reported.
     warned: bool,
@@ -32,7 +34,13 @@ pub struct Stalls {
 
 impl Stalls {
     pub fn new(size: usize, fatal_after: Option<Duration>) -> Self {
-        Self { said: vec![None; size], fatal_after, warned: false, request: None }
+        Self {
+            said: vec![None; size],
+            active: (size, None),
+            fatal_after,
+            warned: false,
+            request: None,
+        }
     }
 
     pub fn waits(&mut self, now: Instant, rank: usize, waits: Waits) {
@@ -53,6 +61,9 @@ impl Stalls {
 
     pub fn check(&mut self, now: Instant, ranks: &[Rank], roster: &Roster) -> Option<Finding> {
         let active = || (0..ranks.len()).filter(|&r| ranks[r].is_running() && !ranks[r].finished);
+        if self.active.0 != active().count() {
+            self.active = (active().count(), Some(now));
+        }
         let answered = |(asked, answers): &mut (Instant, Vec<Option<Waits>>)| {
             now >= *asked + ANSWER || active().all(|r| answers[r].is_some() || !ranks[r].joined)
         };
@@ -71,6 +82,8 @@ impl Stalls {
         };
         // `None` is the least, so one rank that moves is enough.
         let shortest = active().map(stalled).min()??;
+        // A rank's end may be heard before the news that its last message has ended a long wait.
+        let shortest = self.active.1.map_or(shortest, |ended| shortest.min(now - ended));
         let fatal = self.fatal_after.is_some_and(|limit| shortest >= limit);
         if !fatal && (self.warned || shortest < WARN_AFTER) {
             return None;

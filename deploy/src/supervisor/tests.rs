@@ -295,6 +295,19 @@ fn a_stall_is_reported_once_all_have_waited_five_seconds() {
 }
 
 #[test]
+fn a_long_wait_for_a_rank_that_has_just_finished_is_no_stall_yet() {
+    let stall_timeout = Some(Duration::from_secs(2));
+    let mut job = Job::formed(2, Policy { stall_timeout, ..Policy::default() });
+    job.waits(0, Some(1000));
+    job.pass(60_000);
+    job.finishes(1);
+    job.pass(1999);
+    assert_eq!(job.supervisor.verdict(), None);
+    job.pass(1);
+    assert!(job.verdict().1.contains("--stall-timeout"));
+}
+
+#[test]
 fn a_requested_report_does_not_wait_long_for_a_frozen_rank() {
     let mut job = Job::formed(2, Policy::default());
     job.waits(1, Some(1000));

@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::channel::{Channel, Message, unpack};
 use super::request::{Operation, Request};
 use super::spans::Transfer;
+use super::unseen::Unseen;
 use crate::engine::{Selector, Site};
 use crate::error::Result;
 use crate::payload::{Parcel, Raw};
@@ -64,13 +65,13 @@ impl Channel {
         self.start_task(async move {
             let result = work.await;
             shared.tasks_ended.fetch_add(1, Relaxed);
-            result
+            result.map_err(|error| Unseen::new(&shared, error))
         })
     }
 
     pub(super) fn start_task<T: Send + 'static>(
         &self,
-        task: impl Future<Output = Result<T>> + Send + 'static,
+        task: impl Future<Output = Result<T, Unseen>> + Send + 'static,
     ) -> Request<T> {
         let scheduler = self.id.shared.clone();
         let (runnable, task) = async_task::spawn(task, move |task| scheduler.schedule(task));

@@ -151,9 +151,10 @@ impl Channel {
     #[inline]
     fn start_send(&self, route: Route, to: usize, tag: u32, parcel: Parcel) -> Request<()> {
         let started = self.id.shared.lock().engine.send(route, to, tag.into(), parcel);
-        match started.transpose() {
-            None => ready(Ok(())),
-            Some(started) => Request::operation(&self.id.shared, started, |_, _| Ok(())),
+        match started {
+            Ok(None) => ready(Ok(())),
+            Ok(Some(id)) => Request::operation(&self.id.shared, Ok(id), |_, _| Ok(())),
+            Err(error) => Request::refused(&self.id.shared, error),
         }
     }
 

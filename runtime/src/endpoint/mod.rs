@@ -15,6 +15,7 @@ mod request;
 mod round;
 mod shared;
 mod spans;
+mod unseen;
 mod waiter;
 
 use std::io;
@@ -85,6 +86,11 @@ impl Endpoint {
     pub fn flush_backlogs(&self) -> usize {
         let backlogs = std::mem::take(&mut *self.shared.backlogs.lock());
         backlogs.iter().filter_map(Weak::upgrade).map(|backlog| backlog.flush()).sum()
+    }
+
+    /// The first mistake in a send or a collective whose request was dropped.
+    pub fn unseen_error(&self) -> Option<error::Error> {
+        self.shared.unseen.lock().clone()
     }
 
     /// Starts the clean end, which comes when every living rank has asked for it.

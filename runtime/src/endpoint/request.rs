@@ -9,14 +9,16 @@ use async_task::Task;
 
 use super::shared::Shared;
 use super::spans::Transfer;
+use super::unseen::Unseen;
 use crate::engine::Outcome;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::op_id::OpId;
 
 /// An operation that has been started. Awaiting it collects the result.
 ///
 /// It makes progress whether or not it is polled, and any executor can poll it. Dropping it lets
-/// a send or a collective finish. Dropping a receive cancels it, and puts a message that it had
+/// a send or a collective finish; if it fails for a bad argument or a limit, so does the job's finish.
+/// Dropping a receive cancels it, and puts a message that it had
 /// matched back in its place.
 #[must_use = "the operation has started, and only awaiting it shows whether it failed"]
 #[doc(alias = "MPI_Request")]
@@ -33,9 +35,11 @@ const POLLED_AGAIN: &str = "a request was polled after it had ended";
 
 enum State<T> {
     Ready(Option<Result<T>>),
+    /// A send or a collective that could not start.
+    Refused(Option<Box<Unseen>>),
     /// With its span, if it is traced.
     Operation(Operation, Convert<T>, Option<Box<Transfer>>),
-    Task(Arc<Shared>, Option<Task<Result<T>>>),
+    Task(Arc<Shared>, Option<Task<Result<T, Unseen>>>),
 }
 
 /// An operation of the engine. As a future it only waits, and drives nothing.
@@ -67,18 +71,25 @@ impl<T> Request<T> {
         }
     }
 
+    #[cold]
+    pub(super) fn refused(shared: &Arc<Shared>, error: Error) -> Self {
+        let state = State::Refused(Some(Box::new(Unseen::new(shared, error))));
+        Self { state, is_sleeper: false }
+    }
+
     /// Ends a message's span when the request ends.
     #[cold]
     pub(super) fn traced(mut self, transfer: Transfer) -> Self {
         match &mut self.state {
             State::Operation(.., span) => *span = Some(Box::new(transfer)),
             State::Ready(Some(result)) => transfer.end(result.as_ref().map(|_| &Outcome::Done)),
-            State::Ready(None) | State::Task(..) => {}
+            State::Refused(Some(unseen)) => transfer.end(Err(unseen.peek())),
+            State::Ready(None) | State::Refused(None) | State::Task(..) => {}
         }
         self
     }
 
-    pub(super) fn task(shared: Arc<Shared>, task: Task<Result<T>>) -> Self {
+    pub(super) fn task(shared: Arc<Shared>, task: Task<Result<T, Unseen>>) -> Self {
         Self { state: State::Task(shared, Some(task)), is_sleeper: false }
     }
 }
@@ -93,6 +104,7 @@ impl<T> Future for Request<T> {
         let this = &mut *self;
         match &mut this.state {
             State::Ready(result) => Poll::Ready(result.take().expect(POLLED_AGAIN)),
+            State::Refused(unseen) => Poll::Ready(Err(unseen.take().expect(POLLED_AGAIN).see())),
             State::Operation(operation, convert, transfer) => {
                 let mut poll = match transfer {
                     None => operation.drive(cx),
@@ -114,7 +126,7 @@ impl<T> Future for Request<T> {
                 let poll = Pin::new(task).poll(cx);
                 slot.take_if(|_| poll.is_ready());
                 set_sleeper(shared, &mut this.is_sleeper, poll.is_pending());
-                poll
+                poll.map_err(Unseen::see)
             }
         }
     }

@@ -11,9 +11,10 @@ use std::task::{Context, Poll};
 use parking_lot::Mutex;
 
 use super::channel::{Channel, parcel, unpack};
-use super::request::{Operation, Request, ready};
+use super::request::{Operation, Request};
 use super::shared::Shared;
 use super::spans::Tally;
+use super::unseen::Unseen;
 use crate::engine::{Call, Engine, Group, Outcome, Route, Selector, place};
 use crate::error::{self, Error, Result};
 use crate::memory::Pool;
@@ -58,10 +59,13 @@ impl Channel {
             Ok(number) => number,
             Err(error) => {
                 tally.inspect(|tally| tally.end(Some(&error)));
-                return ready(Err(error::during(
-                    error,
-                    format_args!("{name} on {} at {}", self.group.name, place(route.site)),
-                )));
+                return Request::refused(
+                    shared,
+                    error::during(
+                        error,
+                        format_args!("{name} on {} at {}", self.group.name, place(route.site)),
+                    ),
+                );
             }
         };
         tally.as_ref().inspect(|tally| tally.number(number));
@@ -89,7 +93,8 @@ impl Channel {
             {
                 result = Err(error);
             }
-            round.end(result.as_ref().err().cloned()).and(result)
+            let result = round.end(result.as_ref().err().cloned()).and(result);
+            result.map_err(|error| Unseen::new(&round.shared, error))
         })
     }
 }

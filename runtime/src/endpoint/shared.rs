@@ -36,6 +36,7 @@ pub(crate) struct Shared {
     ready_count: AtomicUsize,
     pub(super) tasks_ended: AtomicU64,
     pub(super) backlogs: Mutex<Vec<Weak<dyn Backlog>>>,
+    pub(super) unseen: Mutex<Option<Error>>,
     /// Requests that were polled and found unfinished.
     pub(super) sleepers: AtomicUsize,
     /// Whether the driver sleeps until the link has news. Changed only under the lock.
@@ -105,6 +106,7 @@ impl Shared {
             ready_count,
             tasks_ended,
             backlogs: Mutex::default(),
+            unseen: Mutex::default(),
             sleepers,
             driver_is_asleep,
             driver_bell,

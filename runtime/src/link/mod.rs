@@ -22,7 +22,7 @@ pub(crate) enum Event {
     Frame(usize, Frame),
     /// The link has taken the whole frame that was sent with this receipt.
     Sent(OpId),
-    /// The peer is alive. `mid_body` says that a part of a long message has come.
+    /// The peer is alive. `mid_body` says that a long message is getting on, in either direction.
     Heard {
         peer: usize,
         mid_body: bool,

@@ -22,6 +22,9 @@ pub trait Element: bytemuck::Pod + Send + Sync {}
 impl<T: bytemuck::Pod + Send + Sync> Element for T {}
 
 /// What a message carries: a [`Buffer`], a [`Value`] or a [`Raw`]. This trait is sealed.
+#[diagnostic::on_unimplemented(
+    note = "a payload is a `Buffer<T>`, a `Value<V>` or `Raw`; `Buffer::from` takes a `Vec`, a slice or an array"
+)]
 pub trait Payload:
     IntoPayload<Payload = Self> + Carried + Clone + Send + Sync + Unpin + 'static
 {
@@ -34,6 +37,9 @@ pub trait Payload:
 /// | `Vec<T>`, [`BufferMut<T>`] | [`Buffer<T>`] | moved |
 /// | a slice, an array, a reference to one of these or the above | [`Buffer<T>`] | copied |
 /// | a [`Payload`] or a reference to one | itself | shared |
+#[diagnostic::on_unimplemented(
+    note = "send one number as `[number]`, and an rkyv type as `comm.value(&it)?`"
+)]
 pub trait IntoPayload {
     /// What the receiver gets.
     type Payload: Payload;

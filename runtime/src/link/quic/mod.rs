@@ -294,8 +294,9 @@ impl Quic {
             let _transmitted_next = chunks.finalize();
         }
         if std::mem::take(&mut session.was_heard) {
-            self.events
-                .push(Event::Heard { peer: rank, mid_body: has_read && assembler.is_mid_body() });
+            let is_receiving = has_read && assembler.is_mid_body();
+            let mid_body = is_receiving || !self.peers[rank].outbox.is_only_gathering();
+            self.events.push(Event::Heard { peer: rank, mid_body });
         }
         if let Err(malformed) = fed {
             self.events.push(Event::Gone {

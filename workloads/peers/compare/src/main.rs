@@ -78,7 +78,9 @@ fn main() -> anyhow::Result<()> {
     let measured = if args.render { Ok(()) } else { measure(&args, &out, &mut results) };
     let tables = tables::all(&results);
     let markdown = report::markdown(&results, &tables);
-    print!("{markdown}");
+    if measured.is_ok() {
+        print!("{markdown}");
+    }
     std::fs::write(out.join("tables.md"), markdown)?;
     let page = out.join("report.html");
     std::fs::write(&page, report::html(&results, &tables, &plot::all(&results)?))?;
@@ -109,6 +111,11 @@ fn measure(args: &Args, out: &std::path::Path, results: &mut Results) -> anyhow:
     for &section in sections {
         workloads::measure(&mut session, &programs, section)?;
     }
+    anyhow::ensure!(
+        session.has_case,
+        "these sections and places have no case with {:?} in its name",
+        args.only
+    );
     if session.unfinished() {
         eprintln!("Time is up. Run the same command with --resume to go on.");
     }

@@ -11,17 +11,21 @@ pub struct Session<'a> {
     pub args: &'a Args,
     deadline: Option<Instant>,
     unfinished: bool,
+    /// Whether any case has been chosen.
+    pub has_case: bool,
 }
 
 impl<'a> Session<'a> {
     pub fn new(results: &'a mut Results, args: &'a Args, deadline: Option<Instant>) -> Self {
-        Self { results, args, deadline, unfinished: false }
+        Self { results, args, deadline, unfinished: false, has_case: false }
     }
 
     /// The rounds that the case called `name` lacks.
-    pub fn rounds(&self, name: &str, case: &Case, tools: &[&str]) -> Range<u32> {
+    pub fn rounds(&mut self, name: &str, case: &Case, tools: &[&str]) -> Range<u32> {
         let kept = tools.iter().map(|tool| self.results.samples(case, tool).len() as u32).min();
-        match (name.contains(&self.args.only), self.args.resume) {
+        let is_chosen = name.contains(&self.args.only);
+        self.has_case |= is_chosen;
+        match (is_chosen, self.args.resume) {
             (false, _) => 0..0,
             (true, false) => 0..self.args.runs,
             (true, true) => kept.unwrap_or(0)..self.args.runs,
