@@ -79,6 +79,29 @@ fn a_rank_that_never_joins_is_named() {
 }
 
 #[test]
+fn time_spent_suspended_does_not_count_against_a_rank_that_is_late() {
+    let program = program(async |mut world| Ok(world.barrier().await?));
+    let scene = Scene::new();
+    let script = r#"echo pid $$
+        until [ $RANKWIRE_RANK = 0 ] || [ -e go ]; do sleep 0.05; done; exec "$0" "$@""#;
+    let job = scene.shell("-n 2 --join-timeout 8", script).args(&program).start();
+    job.pids(2);
+    let mut reports = 0;
+    while !job.stderr().contains("rank 0: waiting for the others to join") {
+        job.signal(Signal::USR1);
+        reports += 1;
+        wait_until("a report", || job.stderr().matches("ranks are doing").count() == reports);
+    }
+    job.signal(Signal::TSTP);
+    wait_until("the launcher to stop", || state(job.child.id() as i32) == Some('T'));
+    // The delay is what is tested.
+    std::thread::sleep(std::time::Duration::from_secs(8));
+    job.signal(Signal::CONT);
+    scene.write("go", "");
+    job.finish().expect(0);
+}
+
+#[test]
 fn a_script_may_run_two_programs_in_turn() {
     let program = program(async |mut world| report_in(&mut world).await);
     let scene = Scene::new();
