@@ -110,7 +110,9 @@ impl Args {
 
         if let (Some(mut file), Some(path), Some(part)) = (own_file, &own_path, &result) {
             write(part, path, &mut file).map_err(|error| naming(path, error))?;
-            // No old file is replaced until every new one is written.
+            world.barrier().await?;
+            // The old files may be the inputs, so none goes until every part is safe.
+            file.stage().map_err(|error| naming(path, error))?;
             world.barrier().await?;
             file.commit().map_err(|error| naming(path, error))?;
             world.barrier().await?;
