@@ -99,7 +99,7 @@ fn the_manual_names_every_flag_of_a_job_and_every_config_key() {
 }
 
 #[test]
-fn a_rank_gets_the_variables_that_the_manual_lists() {
+fn a_rank_gets_the_promised_variables() {
     let scene = furnished();
     let mut run = Command::new(RANKWIRE);
     run.args(["run", "-n1", "--ship", "hosts", "--trace", "t", "/usr/bin/env"]).env_clear();
@@ -109,7 +109,17 @@ fn a_rank_gets_the_variables_that_the_manual_lists() {
     let names: Vec<_> = names.collect();
     let promised = "CONTROL HOST LOCAL_RANK LOCAL_SIZE NETWORK RANK SHIPPED SIZE TRACEPARENT";
     assert_eq!(names.join(" "), promised);
-    assert!(names.iter().all(|name| CLUSTERS.contains(&format!("`RANKWIRE_{name}`"))));
+}
+
+#[test]
+fn the_manual_lists_exactly_the_variables_that_the_code_names() {
+    let names = |paths: &str| {
+        let list = format!("cd '{ROOT}' && grep -rohE 'RANKWIRE_[A-Z][A-Z_]*' {paths} | sort -u");
+        Scene::new().bash(&list).finish().expect(0).out
+    };
+    let promised = names("docs/clusters.md");
+    assert!(promised.contains("RANKWIRE_RANK"));
+    assert_eq!(names("{runtime,collectives,workloads,deploy}/src"), promised);
 }
 
 #[test]
