@@ -163,7 +163,8 @@ fn past_a_limit_the_sender_gets_an_error_and_the_job_goes_on() {
             }
             Ok(world.barrier().await?)
         });
-        ended.unwrap();
+        // The barrier has passed, but some of the dropped sends were refused.
+        assert_says(&ended.unwrap_err(), &["a request that was dropped", "RANKWIRE_SEND_QUEUE"]);
     }
 }
 
