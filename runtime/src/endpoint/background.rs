@@ -63,7 +63,9 @@ impl Channel {
     ) -> Request<T> {
         let shared = self.id.shared.clone();
         self.start_task(async move {
-            let result = work.await;
+            // It is polled inside whatever task is waiting. If that task's tokio budget counted, it
+            // would wake itself for ever once the budget was spent.
+            let result = tokio::task::coop::unconstrained(work).await;
             shared.tasks_ended.fetch_add(1, Relaxed);
             result.map_err(|error| Unseen::new(&shared, error))
         })
