@@ -176,6 +176,8 @@ fn many_ranks_fit_in_1024_open_files() {
         Ok(())
     });
     let scene = Scene::new();
-    let ended = scene.bash(r#"ulimit -n 1024; "$0" run -n 256 "$@""#).args(program).finish();
+    // On a few cores their 32,640 handshakes can take longer than the usual timeout.
+    let script = r#"ulimit -n 1024; "$0" run -n 256 --peer-timeout 120 "$@""#;
+    let ended = scene.bash(script).args(program).finish();
     assert_eq!(ended.expect(0).out.matches("exchanged").count(), 256);
 }
