@@ -84,6 +84,12 @@ impl Algorithm {
         self == Self::Auto || ALL[self as usize].2.contains(&collective)
     }
 
+    /// The names of all.
+    #[doc(hidden)]
+    pub fn names() -> impl Iterator<Item = &'static str> {
+        ALL.iter().map(|&(_, name, _)| name)
+    }
+
     pub(crate) fn name(self) -> &'static str {
         ALL[self as usize].1
     }

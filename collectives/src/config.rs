@@ -102,14 +102,9 @@ impl Config {
         self
     }
 
-    /// The bounds on memory, to change some and keep what the environment says of the others.
-    pub fn limits_mut(&mut self) -> &mut Limits {
-        &mut self.0.settings.limits
-    }
-
-    /// Sets all the bounds on memory.
-    pub fn limits(mut self, limits: Limits) -> Self {
-        self.0.settings.limits = limits;
+    /// Changes some of the bounds on memory: `.limits(|limits| limits.budget = 1 << 30)`.
+    pub fn limits(mut self, change: impl FnOnce(&mut Limits)) -> Self {
+        change(&mut self.0.settings.limits);
         self
     }
 }

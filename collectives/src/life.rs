@@ -8,7 +8,7 @@ use futures_lite::FutureExt;
 use rankwire_runtime::error;
 use tracing::Instrument;
 
-use crate::{BoxError, Comm, Config, Error, Job};
+use crate::{BoxError, Comm, Error, Job};
 
 /// How long a thread that is the rank's own polls before it sleeps.
 pub(crate) const SPIN: Duration = Duration::from_micros(100);
@@ -54,23 +54,23 @@ impl Failure {
 
 /// The executor of a rank's body. Its workers let spawned tasks go on while the body computes.
 pub(crate) fn runtime(workers: usize) -> std::io::Result<tokio::runtime::Runtime> {
-    tokio::runtime::Builder::new_multi_thread().worker_threads(workers.max(1)).enable_all().build()
+    tokio::runtime::Builder::new_multi_thread().worker_threads(workers).enable_all().build()
 }
 
 /// Joins, runs `body` and finishes. A failure goes to `on_failure` before the rank leaves, so that
 /// it is known as the first cause before the others notice anything.
 pub(crate) async fn live<T, R>(
-    config: Config,
+    join: impl Future<Output = crate::Result<(Job, Comm)>>,
     on_joined: impl FnOnce(&Job),
     body: impl AsyncFnOnce(Comm) -> Result<T, BoxError>,
     on_failure: impl FnOnce(Failure) -> R,
 ) -> Result<T, R> {
-    let (rank, size) = (config.0.rank, config.0.size);
-    let (job, world) = match Job::join(config).await {
+    let (job, world) = match join.await {
         Ok(joined) => joined,
         Err(error) => return Err(on_failure(Failure::Error(error.into()))),
     };
     on_joined(&job);
+    let (rank, size) = (world.rank(), world.size());
     let span = tracing::info_span!(
         target: "rankwire",
         "rank",

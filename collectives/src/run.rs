@@ -1,15 +1,15 @@
 //! The `main` of a rank's process.
 
+use std::io::Write;
 use std::process::ExitCode;
 use std::sync::Arc;
 
 use rankwire_runtime::Launcher;
 use rankwire_runtime::control::Notice;
-use rankwire_runtime::settings::process_environment;
 
 use crate::life::{self, Failure};
 use crate::trace::Tracing;
-use crate::{BoxError, Comm, Config, Error};
+use crate::{BoxError, Comm, Config, Error, Job};
 
 /// Runs `body` as one rank of the job that started this process, and gives the exit status.
 ///
@@ -19,7 +19,8 @@ use crate::{BoxError, Comm, Config, Error};
 /// [finishes](crate::Job::finish).
 ///
 /// An error gives status 1, a panic 101, and an [abort](Comm::abort) its own. The launcher prints
-/// the job's first error; without one, each rank prints its own. If the program has no
+/// the job's first error; without one, each rank prints its own, and the first rank says who
+/// waits for whom if the whole job stalls. If the program has no
 /// subscriber, one is installed when the job is traced or `RUST_LOG` is set, and in the second case
 /// it logs to standard error. A program with its own adds [`trace_layer`](crate::trace_layer).
 ///
@@ -29,22 +30,22 @@ use crate::{BoxError, Comm, Config, Error};
 pub fn run(body: impl AsyncFnOnce(Comm) -> Result<(), BoxError>) -> ExitCode {
     let claimed =
         Config::from_env().and_then(|mut config| Ok((config.0.claim_launcher()?, config)));
-    let (launcher, config) = match claimed {
+    let (launcher, mut config) = match claimed {
         Ok((launcher, config)) => (launcher, config.spin(life::SPIN)),
         Err(error) => return report(None, None, &Failure::Error(error.into())),
     };
+    config.0.settings.on_stall = Some(complain);
     let rank = (config.size() > 1).then(|| config.0.name());
     let mut tracing = Tracing::install(launcher.clone(), config.0.settings.max_spans);
-    let neighbours = process_environment("RANKWIRE_LOCAL_SIZE")
-        .and_then(|size| size.parse().ok())
-        .unwrap_or(config.0.size);
-    let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    let runtime = match life::runtime(cores / neighbours.max(1)) {
+    let joined = futures_lite::future::block_on(Job::join(config));
+    let cores = joined.as_ref().map_or(1, |(job, _)| job.0.roster().own_cores());
+    let runtime = match life::runtime(cores) {
         Ok(runtime) => runtime,
         Err(error) => return report(launcher, rank, &Failure::Error(error.into())),
     };
     let on_failure = |failure| report(launcher, rank, &failure);
-    let ended = runtime.block_on(life::live(config, |job| tracing.start(job), body, on_failure));
+    let life = life::live(async { joined }, |job| tracing.start(job), body, on_failure);
+    let ended = runtime.block_on(life);
     // A blocking read of standard input, say, must not keep the process.
     runtime.shutdown_background();
     tracing.finish();
@@ -59,14 +60,17 @@ fn report(launcher: Option<Arc<Launcher>>, rank: Option<String>, failure: &Failu
         launcher.tell(&Notice::Failed { message: message.clone(), after: failure.after() })
     });
     if !is_told && !is_panic {
-        eprintln!(
-            "rankwire: {}{message}",
-            rank.map(|rank| format!("{rank} failed: ")).unwrap_or_default()
-        );
+        let who = rank.map(|rank| format!("{rank} failed: ")).unwrap_or_default();
+        complain(&format!("{who}{message}"));
     }
     ExitCode::from(match failure.ours() {
         Some(Error::Aborted { status, .. }) => *status,
         _ if is_panic => 101,
         _ => 1,
     })
+}
+
+/// In one write, so that the lines of ranks do not mix. With standard error closed, nothing can be said.
+fn complain(text: &str) {
+    let _ = std::io::stderr().write_all(format!("rankwire: {text}\n").as_bytes());
 }

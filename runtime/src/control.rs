@@ -90,6 +90,8 @@ pub enum Notice {
     Moving,
     /// Every rank has finished or is lost, so this rank's exit is no news to its peers.
     Finished,
+    /// The rank has left in an orderly way, so a bad exit status is its program's own verdict.
+    Left,
     /// Part of the job's trace, if the launcher has [asked](crate::trace::record::ROOT) for it.
     Spans(crate::trace::record::Batch),
     /// A record from a newer program.

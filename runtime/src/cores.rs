@@ -19,6 +19,8 @@ pub(crate) struct Cores {
 pub(crate) struct Seat {
     /// How many ranks take turns at each, rounded up.
     pub ranks_per_core: usize,
+    /// How many each has to itself, rounded down.
+    pub cores_per_rank: usize,
     /// Which of how many cores is its own, if there is a choice and none is spare.
     place: Option<(usize, usize)>,
 }
@@ -41,7 +43,7 @@ impl Seat {
         let rivals = |ranks: &[Cores]| ranks.iter().filter(|other| other.first == first).count();
         let (ranks, nth) = (rivals(host), rivals(&host[..index]));
         let place = (2..=ranks).contains(&cores).then_some((nth % cores, cores));
-        Self { ranks_per_core: ranks.div_ceil(cores), place }
+        Self { ranks_per_core: ranks.div_ceil(cores), cores_per_rank: cores / ranks, place }
     }
 
     /// Moves the calling thread to its seat, unless it has other cores than the rank had.
@@ -86,7 +88,7 @@ mod tests {
         let before = sched_getaffinity(None).unwrap();
         let cores = before.count() as usize;
         for nth in 0..cores {
-            Seat { ranks_per_core: 1, place: Some((nth, cores)) }.take();
+            Seat { ranks_per_core: 1, cores_per_rank: 1, place: Some((nth, cores)) }.take();
             assert_eq!(sched_getaffinity(None).unwrap(), before);
         }
     }

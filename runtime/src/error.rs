@@ -1,5 +1,8 @@
 //! The one error type.
 
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
 /// The result of a Rankwire operation.
@@ -10,12 +13,11 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// Its text names the operation, the rank and its host, and may be worded better in a later
 /// release. A rank that it names is a rank of the world, whichever communicator was used; only the
 /// arguments that it quotes, as in `recv(from 1, tag 7)`, are as they were given.
-#[derive(Clone, thiserror::Error)]
+#[derive(Clone)]
 #[non_exhaustive]
 #[expect(missing_docs, reason = "each variant explains its fields")]
 pub enum Error {
     /// `rank` died, froze or cannot be reached.
-    #[error("{message}")]
     #[non_exhaustive]
     Lost {
         rank: usize,
@@ -23,7 +25,6 @@ pub enum Error {
         message: Words,
     },
     /// `rank` finished, or dropped the communicator, without doing its part.
-    #[error("{message}")]
     #[non_exhaustive]
     Finished {
         rank: usize,
@@ -31,7 +32,6 @@ pub enum Error {
         message: Words,
     },
     /// `rank` revoked the communicator, or a collective failed there.
-    #[error("{message}")]
     #[non_exhaustive]
     Revoked {
         rank: usize,
@@ -39,7 +39,6 @@ pub enum Error {
         message: Words,
     },
     /// `rank` aborted the job.
-    #[error("{message}")]
     #[non_exhaustive]
     Aborted {
         rank: usize,
@@ -47,8 +46,8 @@ pub enum Error {
         #[doc(hidden)]
         message: Words,
     },
-    /// User code on `rank` returned an error or panicked.
-    #[error("{message}")]
+    /// User code on `rank` returned an error or panicked. In a `Local` job, an error that it
+    /// returned is the [source](std::error::Error::source).
     #[non_exhaustive]
     Failed {
         rank: usize,
@@ -56,56 +55,48 @@ pub enum Error {
         message: Words,
     },
     /// This rank was given up by the others, or is on the smaller side of a partition.
-    #[error("{message}")]
     #[non_exhaustive]
     LeftOut {
         #[doc(hidden)]
         message: Words,
     },
     /// Ranks disagree about a collective.
-    #[error("{message}")]
     #[non_exhaustive]
     Mismatch {
         #[doc(hidden)]
         message: Words,
     },
     /// A message is not of the type that was asked for. It stays where it was.
-    #[error("{message}")]
     #[non_exhaustive]
     WrongType {
         #[doc(hidden)]
         message: Words,
     },
     /// An argument, a setting or an archive is not valid.
-    #[error("{message}")]
     #[non_exhaustive]
     Invalid {
         #[doc(hidden)]
         message: Words,
     },
     /// A stated limit was passed.
-    #[error("{message}")]
     #[non_exhaustive]
     Limit {
         #[doc(hidden)]
         message: Words,
     },
     /// The job could not be formed.
-    #[error("{message}")]
     #[non_exhaustive]
     Join {
         #[doc(hidden)]
         message: Words,
     },
     /// Every rank waited with nothing moving. The message is the stall report.
-    #[error("{message}")]
     #[non_exhaustive]
     Stalled {
         #[doc(hidden)]
         message: Words,
     },
     /// This rank's job was finished or dropped.
-    #[error("{message}")]
     #[non_exhaustive]
     Closed {
         #[doc(hidden)]
@@ -114,14 +105,34 @@ pub enum Error {
 }
 
 /// What an error says. Users get it only by `Display`, so that its form may change.
-#[derive(Clone, thiserror::Error, Debug)]
-#[error("{0}")]
-pub struct Words(String);
+#[derive(Clone, Debug)]
+pub struct Words {
+    text: String,
+    source: Option<Arc<AssertUnwindSafe<Box<dyn std::error::Error + Send + Sync>>>>,
+}
 
 impl Error {
     /// The rank of the world that the error is about, if its variant has one.
     pub fn rank(&self) -> Option<usize> {
         if let Self::Failed { rank, .. } = self { Some(*rank) } else { follows(self) }
+    }
+}
+
+impl std::fmt::Display for Words {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.text)
+    }
+}
+
+impl std::fmt::Display for Error {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        words(self).fmt(f)
+    }
+}
+
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        Some(&*words(self).source.as_ref()?.0)
     }
 }
 
@@ -137,14 +148,19 @@ macro_rules! constructors {
         $(
             #[doc = concat!("Makes an [`Error::", stringify!($variant), "`].")]
             pub fn $name($($field: $type,)* message: impl Into<String>) -> Error {
-                Error::$variant { $($field,)* message: Words(message.into()) }
+                Error::$variant { $($field,)* message: Words { text: message.into(), source: None } }
             }
         )*
+
+        fn words(error: &Error) -> &Words {
+            let ($(Error::$variant { message, .. })|*) = error;
+            message
+        }
 
         /// Says in front of the message which operation failed.
         pub fn during(mut error: Error, operation: impl std::fmt::Display) -> Error {
             let ($(Error::$variant { message, .. })|*) = &mut error;
-            message.0 = format!("{operation}: {message}");
+            message.text = format!("{operation}: {message}");
             error
         }
     };
@@ -164,6 +180,18 @@ constructors! {
     join => Join {},
     stalled => Stalled {},
     closed => Closed {},
+}
+
+/// Makes an [`Error::Failed`] that keeps the error which user code returned.
+pub fn failed_with(
+    rank: usize,
+    text: String,
+    source: Box<dyn std::error::Error + Send + Sync>,
+) -> Error {
+    Error::Failed {
+        rank,
+        message: Words { text, source: Some(Arc::new(AssertUnwindSafe(source))) },
+    }
 }
 
 /// The rank whose end or failure this error merely follows from.

@@ -39,7 +39,7 @@ pub use endpoint::{
 pub use engine::{Call, Group, Site};
 pub use keys::random_secret;
 pub use launcher::Launcher;
-pub use roster::{Roster, list_ranks};
+pub use roster::{Roster, list_ranks, runs};
 pub use wire::{Lane, TraceContext};
 
 /// What a caught panic said.

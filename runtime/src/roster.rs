@@ -96,6 +96,11 @@ impl Roster {
         self.cards[rank].machine
     }
 
+    /// How many threads this rank can run without taking a core from another: one at least.
+    pub fn own_cores(&self) -> usize {
+        self.seat().cores_per_rank.max(1)
+    }
+
     pub(crate) fn seat(&self) -> Seat {
         let host = (0..self.size()).filter(|&other| self.machine(other) == self.machine(self.rank));
         let cores: Vec<_> = host.clone().map(|rank| self.cards[rank].cores).collect();
@@ -116,9 +121,13 @@ impl Roster {
 /// Ranks in ascending order as `rank 3` or `ranks 0-2, 5`.
 pub fn list_ranks(ranks: impl IntoIterator<Item = usize>) -> String {
     let ranks: Vec<_> = ranks.into_iter().collect();
+    format!("{} {}", if ranks.len() == 1 { "rank" } else { "ranks" }, runs(&ranks, ", "))
+}
+
+/// Ranks in ascending order as `0-2` and `5`, with `separator` between.
+pub fn runs(ranks: &[usize], separator: &str) -> String {
     let run = |run: &[usize]| {
         if let [first, .., last] = run { format!("{first}-{last}") } else { run[0].to_string() }
     };
-    let runs: Vec<_> = ranks.chunk_by(|before, after| before + 1 == *after).map(run).collect();
-    format!("{} {}", if ranks.len() == 1 { "rank" } else { "ranks" }, runs.join(", "))
+    Vec::from_iter(ranks.chunk_by(|before, after| before + 1 == *after).map(run)).join(separator)
 }

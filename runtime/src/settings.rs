@@ -39,7 +39,7 @@ impl fmt::Display for Transport {
     }
 }
 
-/// The bounds on what one rank holds. Start from [`Limits::default`] and set fields.
+/// The bounds on what one rank holds. `Config::limits` and `Local::limits` change them.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Limits {
@@ -113,6 +113,8 @@ pub struct Settings {
     pub max_spans: usize,
     /// The bounds on memory.
     pub limits: Limits,
+    /// With no launcher, gets the report when the whole job stalls, on the first living rank.
+    pub on_stall: Option<fn(&str)>,
 }
 
 impl Default for Settings {
@@ -127,6 +129,7 @@ impl Default for Settings {
             host: None,
             max_spans: 20_000,
             limits: Limits::default(),
+            on_stall: None,
         }
     }
 }
@@ -198,6 +201,7 @@ impl Settings {
                 .collect(),
             ports: ports.unwrap_or(default.ports),
             spin: default.spin,
+            on_stall: default.on_stall,
             host: environment("RANKWIRE_HOST"),
             max_spans: variable(environment, "RANKWIRE_MAX_SPANS", "a whole number", |text| {
                 text.parse().ok()

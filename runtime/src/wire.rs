@@ -22,6 +22,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::control::Waits;
 use crate::error::Reason;
 use crate::memory::{Bytes, BytesMut, POOLED, Pool};
 
@@ -180,6 +181,8 @@ pub(crate) enum Signal {
         rank: usize,
         status: u8,
     },
+    /// To the first living rank of a job with no launcher: what the sender is stalled in, if it is.
+    Stall(Option<Waits>),
     /// The sender will send no more data.
     Goodbye,
     /// Everything up to the goodbye has been seen.

@@ -1,7 +1,14 @@
-//! How all ranks come to report the same failure.
+//! How all ranks come to run with the same settings, and to report the same failure.
+
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 
 use rankwire::op::Min;
 use rankwire::{Buffer, Comm, Result};
+
+/// Makes the next collective fail if ranks differ in `settings`.
+pub fn on(comm: &mut Comm, settings: impl Hash) -> &mut Comm {
+    comm.keyed(BuildHasherDefault::<DefaultHasher>::default().hash_one(settings))
+}
 
 /// The least of the numbers that some ranks have.
 pub async fn least(comm: &mut Comm, mine: Option<u64>) -> Result<Option<u64>> {

@@ -1,9 +1,16 @@
-//! This host's memory: how much there is, and how to get it.
+//! What this host has for a rank: its cores, how much memory, and how to get that.
 
 use std::path::Path;
 use std::{fs, io};
 
 use memmap2::{Advice, MmapMut, MmapOptions};
+use rustix::thread::{CpuSet, sched_getaffinity};
+
+/// The lowest core that this thread may use.
+pub fn first_core() -> usize {
+    let cores = sched_getaffinity(None).unwrap_or_default();
+    (0..CpuSet::MAX_CPU).find(|&core| cores.is_set(core)).unwrap_or(0)
+}
 
 /// Whether `bytes` fit in this host's memory and swap, were nothing else in them. It lets a hopeless
 /// size be refused at once, rather than by the kernel after all memory is taken.

@@ -1,8 +1,8 @@
 //! The workloads of the `rankwire` command, as functions on any communicator: a [`sort`] of lines,
 //! a [`stencil`], the extremes of a [`matrix`], and a [`bench`](mod@bench) of single operations.
 //!
-//! A function that takes a `Comm` is a collective: every rank calls it, with the same settings. It
-//! computes and does file I/O on the thread that polls it, and dropping its future leaves the other
+//! A function that takes a `Comm` is a collective: every rank calls it, with the same settings, or
+//! all get an error. It computes and does file I/O on the thread that polls it, and dropping its future leaves the other
 //! ranks waiting. A result that is not needed everywhere is `Some` on rank 0 alone.
 //!
 //! A path that holds `{rank}` names a file for each rank, on that rank's host.

@@ -12,7 +12,7 @@ use rankwire_runtime::settings::Settings;
 use supervisor::{Rank, Supervisor};
 
 use crate::life::{self, Failure};
-use crate::{BoxError, Comm, Error, Limits, Result, Transport};
+use crate::{BoxError, Comm, Job, Limits, Result, Transport};
 
 /// Runs all ranks of a job in this process, over the real links: for tests.
 ///
@@ -49,9 +49,9 @@ impl Local {
         self
     }
 
-    /// Sets each rank's bounds on memory.
-    pub fn limits(mut self, limits: Limits) -> Self {
-        self.settings.limits = limits;
+    /// Changes each rank's bounds on memory: `.limits(|limits| limits.budget = 4096)`.
+    pub fn limits(mut self, change: impl FnOnce(&mut Limits)) -> Self {
+        change(&mut self.settings.limits);
         self
     }
 
@@ -66,9 +66,9 @@ impl Local {
     /// gives the results in rank order.
     ///
     /// # Errors
-    /// The first cause, if a rank returns an error or panics, or the job stalls. An [`Error`] is
-    /// returned as it is, and anything else as [`Error::Failed`]. The other ranks then have a
-    /// second to end before their bodies are dropped.
+    /// The first cause, if a rank returns an error or panics, or the job stalls. An [`Error`](crate::Error) is
+    /// returned as it is, and anything else as the source of a [`Failed`](crate::Error::Failed). The other ranks
+    /// then have a second to end before their bodies are dropped.
     pub fn run<T: Send>(
         &self,
         body: impl AsyncFn(Comm) -> Result<T, BoxError> + Send + Sync,
@@ -154,21 +154,20 @@ fn on_threads<T: Send>(
 async fn live<T>(rank: Rank, body: &impl AsyncFn(Comm) -> Result<T, BoxError>) -> Result<T> {
     let number = rank.config.0.rank;
     let on_failure = |failure: Failure| {
-        let error = match &failure {
-            Failure::Error(error) if error.is::<Error>() => {
-                failure.ours().expect("it is the first in the chain").clone()
-            }
-            Failure::Error(_) => {
-                error::failed(number, format!("rank {number} failed: {}", failure.message()))
-            }
-            Failure::Panic(_) => {
-                error::failed(number, format!("rank {number} {}", failure.message()))
-            }
+        let (message, after) = (failure.message(), failure.after());
+        let error = match failure {
+            Failure::Error(error) => error.downcast().map_or_else(
+                |other| {
+                    error::failed_with(number, format!("rank {number} failed: {message}"), other)
+                },
+                |ours| *ours,
+            ),
+            Failure::Panic(_) => error::failed(number, format!("rank {number} {message}")),
         };
-        rank.report(&failure, &error);
+        rank.report(&error, message, after);
         error
     };
-    life::live(rank.config.clone(), |_| (), body, on_failure)
+    life::live(Job::join(rank.config.clone()), |_| (), body, on_failure)
         .or(async { Err(rank.stopped().await) })
         .await
 }

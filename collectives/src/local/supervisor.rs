@@ -8,13 +8,14 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use rankwire_runtime::Launcher;
-use rankwire_runtime::control::{self, Notice, Order, Waits};
+use rankwire_runtime::control::{self, Notice, Order};
 use rankwire_runtime::join::{Plan, Way};
-use rankwire_runtime::{error, random_secret, stall};
+use rankwire_runtime::stall::Stalls;
+use rankwire_runtime::{error, random_secret};
 use tokio::sync::watch;
 
 use super::Local;
-use crate::life::Failure;
+
 use crate::{Config, Error, Result};
 
 /// How long the other ranks have to notice a failure before they are stopped.
@@ -39,7 +40,7 @@ pub(super) struct Rank {
 #[derive(Clone, Default)]
 struct Seen {
     card: Option<serde_json::Value>,
-    stall: Option<(Instant, Waits)>,
+
     has_ended: bool,
 }
 
@@ -49,15 +50,15 @@ struct Watcher {
     stall_timeout: Duration,
     keep_going: bool,
     failed_at: Option<Instant>,
-    /// When a rank last ended. That may be heard before the news that it has ended a long wait.
-    ended_at: Option<Instant>,
+    stalls: Stalls,
     stop: watch::Sender<Option<Error>>,
 }
 
 impl Rank {
-    pub(super) fn report(&self, failure: &Failure, error: &Error) {
-        self.failures.lock().push((failure.after().is_some(), error.clone()));
-        self.launcher.tell(&Notice::Failed { message: failure.message(), after: failure.after() });
+    /// `after` is the rank from whose end the error only follows.
+    pub(super) fn report(&self, error: &Error, message: String, after: Option<usize>) {
+        self.failures.lock().push((after.is_some(), error.clone()));
+        self.launcher.tell(&Notice::Failed { message, after });
     }
 
     /// Waits until the supervisor stops the job, and gives the reason.
@@ -100,7 +101,7 @@ impl Supervisor {
             stall_timeout: local.stall_timeout,
             keep_going,
             failed_at: None,
-            ended_at: None,
+            stalls: Stalls::new(local.size),
             stop,
         };
         std::thread::Builder::new().spawn(move || watcher.run(&notices))?;
@@ -164,7 +165,7 @@ impl Watcher {
 
     fn on_notice(&mut self, rank: usize, notice: Option<Notice>) {
         if matches!(notice, None | Some(Notice::Finished)) {
-            self.ended_at = Some(Instant::now());
+            self.stalls.set_ended(Instant::now(), rank, true);
         }
         match notice {
             Some(Notice::Hello { card, .. }) => {
@@ -173,13 +174,8 @@ impl Watcher {
                     self.tell_all(&Order::Roster { secret: random_secret(), cards });
                 }
             }
-            Some(Notice::Waits(waits)) => {
-                let since = waits
-                    .stalled_ms
-                    .and_then(|stalled| Instant::now().checked_sub(Duration::from_millis(stalled)));
-                self.ranks[rank].stall = since.map(|since| (since, waits));
-            }
-            Some(Notice::Moving) => self.ranks[rank].stall = None,
+            Some(Notice::Waits(waits)) => self.stalls.waits(Instant::now(), rank, waits),
+            Some(Notice::Moving) => self.stalls.moving(rank),
             Some(Notice::Finished) => self.ranks[rank].has_ended = true,
             Some(Notice::Failed { .. }) if !self.keep_going => {
                 self.failed_at.get_or_insert_with(Instant::now);
@@ -205,16 +201,9 @@ impl Watcher {
     }
 
     fn deadline(&self) -> Option<Instant> {
-        let living = self.ranks.iter().filter(|seen| !seen.has_ended);
-        let stalls: Option<Vec<_>> =
-            living.map(|seen| seen.stall.as_ref().map(|(since, _)| *since)).collect();
         let stalled = || {
-            stalls?
-                .into_iter()
-                .max()
-                .map(|since| self.ended_at.map_or(since, |ended| since.max(ended)))
-                .filter(|_| !self.stall_timeout.is_zero())?
-                .checked_add(self.stall_timeout)
+            let since = self.stalls.since().filter(|_| !self.stall_timeout.is_zero())?;
+            since.checked_add(self.stall_timeout)
         };
         self.failed_at.map(|failed_at| failed_at + GRACE).or_else(stalled)
     }
@@ -223,12 +212,6 @@ impl Watcher {
         if self.failed_at.is_some() {
             return error::closed("stopped because another rank failed");
         }
-        let waits: Vec<_> =
-            self.ranks.iter().map(|seen| seen.stall.clone().map(|(_, waits)| waits)).collect();
-        error::stalled(format!(
-            "every rank has waited {} s with nothing moving:\n{}",
-            self.stall_timeout.as_secs_f64(),
-            stall::report(&waits)
-        ))
+        error::stalled(self.stalls.describe(Instant::now()))
     }
 }

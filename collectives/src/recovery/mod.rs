@@ -19,10 +19,10 @@ impl Comm {
     }
 
     /// Fails the whole job: every operation on every rank ends with an error, and a launcher ends
-    /// the ranks and exits with `status`. The call itself returns.
+    /// the ranks and exits with `status`, or with 1 if that is 0. The call itself returns.
     #[doc(alias = "MPI_Abort")]
     pub fn abort(&self, status: u8) {
-        self.channel.abort(status);
+        self.channel.abort(status.max(1));
     }
 
     /// The members that this rank knows to be lost, in order. Others may know more, or less.

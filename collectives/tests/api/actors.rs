@@ -4,7 +4,7 @@ use futures_lite::StreamExt;
 use futures_lite::future::poll_once;
 use rankwire::actor::{Actor, Address, Context, Mailbox};
 use rankwire::rkyv::{self, Archived};
-use rankwire::{Buffer, Error, Limits, Transport};
+use rankwire::{Buffer, Error, Transport};
 
 use crate::{LINKS, local, on_both_links};
 
@@ -174,9 +174,8 @@ fn the_stream_ends_after_the_last_letter_of_the_last_sender() {
 
 #[test]
 fn what_is_too_large_fails_its_own_call_only() {
-    let mut limits = Limits::default();
-    limits.max_message = 1000;
-    let job = local(2, Transport::Auto).limits(limits).run(async |mut world| {
+    let job = local(2, Transport::Auto).limits(|limits| limits.max_message = 1000);
+    let job = job.run(async |mut world| {
         let mailbox = world.mailbox(1).await?;
         if world.rank() == 0 {
             return Ok(mailbox.serve(&mut Journal::default()).await?);

@@ -27,6 +27,22 @@ fn the_first_cause_is_returned_and_not_what_follows_from_it() {
 }
 
 #[test]
+fn the_error_that_a_rank_returned_is_the_source() {
+    let error = local(2, Transport::Auto).run(async |_| Ok("x".parse::<u8>()?)).unwrap_err();
+    let source = std::error::Error::source(&error).and_then(|source| source.downcast_ref());
+    assert_eq!(source, "x".parse::<u8>().err().as_ref());
+}
+
+#[test]
+fn an_abort_never_stands_for_success() {
+    let aborted = local(1, Transport::Auto).run(async |world| {
+        world.abort(0);
+        Ok(())
+    });
+    assert!(matches!(aborted, Err(Error::Aborted { status: 1, .. })), "{aborted:?}");
+}
+
+#[test]
 fn of_twenty_jobs_at_once_only_the_one_that_panics_fails() {
     std::thread::scope(|scope| {
         for job in 0..20 {

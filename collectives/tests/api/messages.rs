@@ -11,9 +11,7 @@ use crate::{LINKS, assert_says, local, on_both_links};
 type Bytes = Buffer<u8>;
 
 fn with_limits(set: impl Fn(&mut Limits)) -> impl Iterator<Item = rankwire::Local> {
-    let mut limits = Limits::default();
-    set(&mut limits);
-    LINKS.into_iter().map(move |link| local(2, link).limits(limits.clone()))
+    LINKS.into_iter().map(move |link| local(2, link).limits(&set))
 }
 
 #[test]

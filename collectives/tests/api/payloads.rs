@@ -1,6 +1,6 @@
 //! Buffers and archives.
 
-use rankwire::{Buffer, Error, Limits, Raw, Transport, Value};
+use rankwire::{Buffer, Error, Raw, Transport, Value};
 use rkyv::{Archive, Deserialize, Serialize};
 
 use crate::{assert_says, local, on_both_links};
@@ -105,9 +105,8 @@ fn a_value_over_two_gibibytes_is_an_error() {
 
 #[test]
 fn an_archive_that_nests_too_deep_is_refused() {
-    let mut limits = Limits::default();
-    limits.max_depth = 20;
-    let received = local(1, Transport::Auto).limits(limits).run(async |world| {
+    let job = local(1, Transport::Auto).limits(|limits| limits.max_depth = 20);
+    let received = job.run(async |world| {
         let mut results = Vec::new();
         for depth in [10, 30] {
             world

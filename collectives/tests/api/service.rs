@@ -186,7 +186,6 @@ async fn a_line_end_after_the_secret_and_no_deadline_are_fine() {
 
 #[tokio::test]
 async fn a_limit_of_zero_does_not_turn_its_guard_off() {
-    let mut config = config(0, 1, rendezvous());
-    config.limits_mut().max_depth = 0;
+    let config = config(0, 1, rendezvous()).limits(|limits| limits.max_depth = 0);
     assert!(refusal(config).await.contains("max_depth is 0"));
 }

@@ -15,7 +15,7 @@ use tempfile::TempDir;
 use crate::digest::{Digest, PREFIX};
 use crate::protocol::Bundle;
 
-/// What no job has used for this long is removed when something new is stored.
+/// What no job has used for this long is removed.
 const KEEP: Duration = Duration::from_secs(30 * 24 * 3600);
 
 /// The modification time of every cached file. Another shows that something wrote to it.
@@ -59,7 +59,6 @@ impl Cache {
             let _ = File::open(folder).and_then(|folder| folder.set_modified(SystemTime::now()));
             return Ok(true);
         }
-        self.prune();
         let prefix = format!("{}.", bundle.key);
         let folder = TempDir::with_prefix_in(prefix, root).map_err(self.blame())?;
         let digest = Digest::new(&bundle.files);
@@ -95,12 +94,14 @@ impl Cache {
         move |error| anyhow!("cannot store files in {root}: {error}. Choose a folder with --cache")
     }
 
-    /// Touches only names that this program makes, since the user chooses the root.
-    fn prune(&self) {
+    /// Touches only what this program has made for this user, since the user chooses the root.
+    pub fn prune(&self) {
         for entry in fs::read_dir(&self.root).into_iter().flatten().flatten() {
             let ours = entry.file_name().to_str().is_some_and(|name| name.starts_with(PREFIX));
-            let age = entry.metadata().and_then(|about| about.modified()).map(|at| at.elapsed());
-            if ours && matches!(age, Ok(Ok(age)) if age > KEEP) {
+            let Ok(about) = entry.metadata() else { continue };
+            let age = about.modified().map(|at| at.elapsed());
+            let is_old = matches!(age, Ok(Ok(age)) if age > KEEP);
+            if ours && is_old && about.uid() == rustix::process::geteuid().as_raw() {
                 let _ = fs::remove_dir_all(entry.path());
             }
         }
@@ -191,7 +192,7 @@ mod tests {
             fs::create_dir(&path).unwrap();
             File::open(path).unwrap().set_modified(SystemTime::now() - age).unwrap();
         }
-        Cache::new(root.path().into()).offer(bundle(b"aabbb")).unwrap();
+        Cache::new(root.path().into()).prune();
         let kept = [&*old, &*recent, "thesis"].map(|name| root.path().join(name).exists());
         assert_eq!(kept, [false, true, true]);
     }

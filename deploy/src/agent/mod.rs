@@ -154,6 +154,8 @@ impl Agent {
                 self.up.send(if whole { Up::Stored } else { Up::Taken { bytes: body.len() } });
             }
             Down::Prepare(plan) => {
+                // What this job uses has just been touched.
+                self.cache.prune();
                 self.starter = Some(Starter::new(*plan, &self.cache)?);
                 self.up.send(Up::Ready);
             }

@@ -5,8 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
-use ipnet::IpNet;
+use anyhow::Context;
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
 use tokio::net::UdpSocket;
 use tokio::sync::mpsc;
@@ -146,25 +145,11 @@ fn bind(port: u16) -> io::Result<UdpSocket> {
 }
 
 fn interfaces(network: &[String]) -> anyhow::Result<Vec<Interface>> {
-    let all = if_addrs::get_if_addrs().context("cannot list the interfaces")?;
-    let chosen = |found: &&if_addrs::Interface| {
-        let matches = |wanted: &String| {
-            let subnet = wanted.parse::<IpNet>();
-            subnet.map_or(*wanted == found.name, |subnet| subnet.contains(&found.ip()))
-        };
-        if network.is_empty() { !found.is_loopback() } else { network.iter().any(matches) }
-    };
-    let describe = |found: &if_addrs::Interface| {
+    let offered = rankwire_runtime::join::offered(network, "the host")?;
+    let described = offered.into_iter().map(|found| {
         let mtu = std::fs::read_to_string(format!("/sys/class/net/{}/mtu", found.name));
         let mtu = mtu.ok().and_then(|mtu| mtu.trim().parse().ok());
-        Interface { name: found.name.clone(), address: found.ip(), mtu }
-    };
-    let interfaces: Vec<_> = all.iter().filter(chosen).map(describe).collect();
-    let has: Vec<_> = all.iter().map(|found| format!("{} {}", found.name, found.ip())).collect();
-    ensure!(
-        !interfaces.is_empty(),
-        "no address is on the job's network; the host has {}. Choose among them with --network",
-        has.join(", ")
-    );
-    Ok(interfaces)
+        Interface { address: found.ip(), name: found.name, mtu }
+    });
+    Ok(described.collect())
 }

@@ -24,8 +24,8 @@ pub struct Args {
     /// allgather or alltoallv
     #[arg(value_name = "BYTES", required = true, value_parser = super::size::parse)]
     sizes: Vec<u64>,
-    /// Force an algorithm: linear, binomial, chain, direct, ring, recursive-doubling or pairwise
-    #[arg(long, value_name = "NAME", default_value = "auto")]
+    /// Force an algorithm
+    #[arg(long, value_name = "NAME", default_value = "auto", value_parser = algorithms())]
     algorithm: Algorithm,
     /// Print one JSON object per size, with op, ranks, bytes and us
     #[arg(long)]
@@ -37,6 +37,10 @@ pub struct Args {
 fn operations() -> impl TypedValueParser<Value = Operation> {
     PossibleValuesParser::new(Operation::ALL.iter().map(|operation| operation.name()))
         .try_map(|name| name.parse::<Operation>())
+}
+
+fn algorithms() -> impl TypedValueParser<Value = Algorithm> {
+    PossibleValuesParser::new(Algorithm::names()).try_map(|name| name.parse::<Algorithm>())
 }
 
 impl Args {

@@ -83,7 +83,6 @@ impl Args {
         let create = |path| OutputFile::create(path).map_err(|error| naming(path, error));
         let own_file = own_path.as_deref().map(create).transpose()?;
 
-        let in_parts = rank.brief == Route::PerRank;
         let input = self.table.input(rank.brief, rank.site, rank.input);
         let loaded = match self.generate {
             Some(len) => (world.rank() == 0).then(|| Cells::generated(len as usize)).transpose(),
@@ -96,10 +95,7 @@ impl Args {
 
         world.barrier().await?;
         let start = Instant::now();
-        let mut part = match loaded {
-            Some(part) if in_parts => part,
-            whole => stencil::scatter(&mut world, whole).await?,
-        };
+        let mut part = stencil::scatter(&mut world, loaded).await?;
         let overflow = if self.wrap { Overflow::Wrap } else { Overflow::Fail };
         stencil::advance(&mut world, &mut part, self.steps, overflow).await?;
         let result = match own_file {

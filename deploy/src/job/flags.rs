@@ -13,8 +13,7 @@ use serde::Deserialize;
 #[group(id = "job-flags")]
 pub struct Flags {
     /// How many ranks [default: the hosts' slots, or this machine's cores]
-    #[arg(short = 'n', long, value_name = "RANKS")]
-    #[arg(value_parser = clap::value_parser!(u32).range(1..=MAX_RANKS as i64))]
+    #[arg(short = 'n', long, value_name = "RANKS", value_parser = ranks)]
     pub ranks: Option<u32>,
     /// Hosts and their slots, such as node[01-08]:2,big:16
     #[arg(long, value_name = "LIST", conflicts_with_all = ["hostfile", "config"])]
@@ -98,6 +97,14 @@ pub struct Flags {
 /// The most ranks in a job.
 pub const MAX_RANKS: usize = 1 << 16;
 
+fn ranks(text: &str) -> Result<u32, String> {
+    match text.parse() {
+        Ok(ranks @ 1..) if ranks as usize <= MAX_RANKS => Ok(ranks),
+        _ if text == "p" => Err("mpirun's -np is -n here".into()),
+        _ => Err(format!("a job has 1 to {MAX_RANKS} ranks")),
+    }
+}
+
 /// The order in which ranks go to hosts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, ValueEnum)]
 #[serde(rename_all = "lowercase")]
@@ -106,7 +113,7 @@ pub enum Place {
     #[default]
     Slot,
     /// One rank to each host in turn
-    Node,
+    Host,
 }
 
 /// What a rank is pinned to.

@@ -15,7 +15,7 @@ pub use config::{Ssh, Tracing};
 pub use flags::{Bind, Flags, Ports};
 use flags::{MAX_RANKS, Seconds};
 pub use hosts::Host;
-pub use placement::ranges;
+pub use rankwire_runtime::join::host_name;
 use variables::Tuning;
 pub use variables::{BRIEF, Env, IDENTITY, is_rank, is_srun_task};
 
@@ -122,12 +122,11 @@ impl Flags {
         Ok(settings)
     }
 
-    /// What these flags mean to a rank that some other launcher started: its variables, where its
-    /// trace goes, and whether the hosts share their files.
-    pub fn for_rank(&self) -> Result<(Env, Tracing, bool), Usage> {
-        let (config, _hosts) = self.read().map_err(Usage)?;
-        let env = variables::merge(self, &config).map_err(Usage)?;
-        Ok((env, self.tracing(&config), self.shared_fs || config.shared_fs))
+    /// What these flags mean to a rank that some other launcher started: its variables, and where
+    /// its trace goes.
+    pub fn for_rank(&self) -> Result<(Env, Tracing), Usage> {
+        let config = Config::default();
+        Ok((variables::merge(self, &config).map_err(Usage)?, self.tracing(&config)))
     }
 
     fn tracing(&self, config: &Config) -> Tracing {
@@ -197,19 +196,13 @@ impl Settings {
         }
     }
 
-    /// Ranks that are all on one host need no address that another host could reach.
+    /// Ranks that are all on one host offer only its loopback address.
     fn confined(mut self) -> Self {
         if self.hosts.len() == 1 && self.network.is_empty() {
             self.network.push("lo".into());
-            self.env.insert(variables::NETWORK.into(), "lo".into());
         }
         self
     }
-}
-
-/// What this machine calls itself.
-pub fn host_name() -> String {
-    rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
 
 fn words(flag: &str, command: &str) -> Result<Vec<String>, Usage> {

@@ -16,22 +16,13 @@ pub fn place(hosts: &[Host], ranks: usize, by: Place) -> Result<Vec<Vec<usize>>,
         let before = next;
         for (host, mine) in hosts.iter().zip(&mut placed) {
             let free = (host.slots as usize * round).min(most(host)) - mine.len();
-            let take = if by == Place::Node { free.min(1) } else { free }.min(ranks - next);
+            let take = if by == Place::Host { free.min(1) } else { free }.min(ranks - next);
             mine.extend(next..next + take);
             next += take;
         }
         round += usize::from(next == before);
     }
     Ok(placed)
-}
-
-/// Writes ascending ranks as `0-3,7`.
-pub fn ranges(ranks: &[usize]) -> String {
-    let runs = ranks.chunk_by(|a, b| a + 1 == *b).map(|run| match run {
-        [first, .., last] => format!("{first}-{last}"),
-        _ => run[0].to_string(),
-    });
-    runs.collect::<Vec<_>>().join(",")
 }
 
 #[cfg(test)]
@@ -41,19 +32,23 @@ mod tests {
 
     fn placed(hosts: &str, ranks: usize, by: Place) -> Result<String, String> {
         let placed = place(&parse_file("f", hosts, 9).unwrap(), ranks, by)?;
-        Ok(placed.iter().map(|ranks| ranges(ranks)).collect::<Vec<_>>().join("|"))
+        Ok(placed
+            .iter()
+            .map(|ranks| rankwire_runtime::runs(ranks, ","))
+            .collect::<Vec<_>>()
+            .join("|"))
     }
 
     #[test]
     fn slots_fill_in_order_and_then_again() {
         assert_eq!(placed("a:3\nb:1", 2, Place::Slot).unwrap(), "0-1|");
         assert_eq!(placed("a:3\nb:1", 9, Place::Slot).unwrap(), "0-2,4-6,8|3,7");
-        assert_eq!(placed("a:3\nb:1", 6, Place::Node).unwrap(), "0,2-4|1,5");
+        assert_eq!(placed("a:3\nb:1", 6, Place::Host).unwrap(), "0,2-4|1,5");
     }
 
     #[test]
     fn max_slots_is_never_passed() {
         assert_eq!(placed("a max_slots=1\nb", 4, Place::Slot).unwrap(), "0|1-3");
-        assert!(placed("a max_slots=3", 4, Place::Node).unwrap_err().contains("allow 3 ranks"));
+        assert!(placed("a max_slots=3", 4, Place::Host).unwrap_err().contains("allow 3 ranks"));
     }
 }

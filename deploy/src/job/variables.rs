@@ -1,5 +1,6 @@
 //! The environment variables through which a job's settings reach its ranks.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
@@ -16,7 +17,7 @@ pub type Env = BTreeMap<OsString, OsString>;
 
 /// Carries what the ranks of a built-in workload cannot tell from its arguments.
 pub const BRIEF: &str = "RANKWIRE_BRIEF";
-pub const NETWORK: &str = "RANKWIRE_NETWORK";
+const NETWORK: &str = "RANKWIRE_NETWORK";
 const PORTS: &str = "RANKWIRE_PORTS";
 const JOIN_TIMEOUT: &str = "RANKWIRE_JOIN_TIMEOUT";
 
@@ -103,13 +104,20 @@ pub struct Tuning {
 impl Tuning {
     /// Reads all of `env` as a rank would, so that a bad value is refused once and not by each rank.
     pub fn read(env: &Env) -> Result<Self, String> {
+        let is_ours = |name: &&str| name.starts_with("RANKWIRE_") && !IDENTITY.contains(name);
+        let unread: Vec<_> = env.keys().filter_map(|name| name.to_str()).filter(is_ours).collect();
+        let unread = RefCell::new(unread);
         let value = |name: &str| {
+            unread.borrow_mut().retain(|other| *other != name);
             let value = env.get(OsStr::new(name)).filter(|value| !value.is_empty());
             value.map(|value| value.to_string_lossy().into_owned())
         };
         let Settings { network, peer_timeout, join_timeout, .. } =
             Settings::from_environment(&value).map_err(|error| error.to_string())?;
         let ports = value(PORTS).map(|text| text.parse()).transpose();
+        for name in unread.take() {
+            crate::complain(&format!("{name} is no setting of Rankwire's; is it misspelt?"));
+        }
         // A rank that waits in a debugger has not joined yet either.
         let is_debugged = peer_timeout.is_none() && value(JOIN_TIMEOUT).is_none();
         Ok(Self {

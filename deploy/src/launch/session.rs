@@ -233,7 +233,9 @@ impl<'a> Session<'a> {
     async fn finish(self, mut queue: mpsc::UnboundedReceiver<Event>) -> u8 {
         let mut verdict = self.supervisor.verdict().cloned().expect("the job is over");
         // A rank that writes to the launcher's own pipe is the one to find it closed.
-        if verdict.status == 1 && self.lends_stdout && output::stdout_is_closed() {
+        let broken_pipe = std::io::Error::from(rustix::io::Errno::PIPE).to_string();
+        let is_cause = verdict.message.as_ref().is_some_and(|text| text.contains(&broken_pipe));
+        if is_cause && self.lends_stdout && output::stdout_is_closed() {
             verdict = Verdict::CLOSED_OUTPUT;
         }
         verdict.message.iter().for_each(|message| self.output.say(message));

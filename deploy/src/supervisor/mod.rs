@@ -18,7 +18,7 @@ use rankwire_runtime::control::{Notice, Order, VERSION};
 use rankwire_runtime::list_ranks;
 use roster::Roster;
 use rustix::process::Signal;
-use stall::Stalls;
+use stall::Reporter;
 
 use crate::protocol::Exit;
 
@@ -63,7 +63,7 @@ pub struct Supervisor {
     ranks: Vec<Rank>,
     roster: Roster,
     complaints: Complaints,
-    stalls: Stalls,
+    stalls: Reporter,
     /// Ranks in the order in which their trouble became known.
     troubled: Vec<usize>,
     /// Why the job could not form, unless a rank's own failure says it better.
@@ -81,7 +81,7 @@ impl Supervisor {
             policy,
             roster: Roster::new(hosts.len()),
             complaints: Complaints::default(),
-            stalls: Stalls::new(hosts.len(), policy.stall_timeout),
+            stalls: Reporter::new(hosts.len(), policy.stall_timeout),
             ranks: hosts.into_iter().enumerate().map(Rank::new).collect(),
             troubled: Vec::new(),
             abandoned: None,
@@ -104,6 +104,7 @@ impl Supervisor {
         match notice {
             Notice::Hello { version: VERSION, card } => {
                 self.ranks[rank].finished = false;
+                self.ranks[rank].left = false;
                 self.ranks[rank].joined = true;
                 // An earlier program of the same rank may have ended in a wait.
                 self.stalls.moving(rank);
@@ -143,6 +144,7 @@ impl Supervisor {
             Notice::Waits(waits) => self.stalls.waits(now, rank, waits),
             Notice::Moving => self.stalls.moving(rank),
             Notice::Finished => self.ranks[rank].finished = true,
+            Notice::Left => self.ranks[rank].left = true,
             Notice::Spans(_) | Notice::Unknown => {}
         }
     }

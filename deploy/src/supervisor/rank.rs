@@ -14,6 +14,8 @@ pub struct Rank {
     /// Whether it has said hello, and so uses Rankwire.
     pub joined: bool,
     pub finished: bool,
+    /// Whether it has dropped its job, as a service does that returns an error or panics.
+    pub left: bool,
     /// The error that it reported, and the rank whose end that only followed from.
     pub error: Option<(String, Option<usize>)>,
     pub exit: Option<Exit>,
@@ -39,7 +41,9 @@ impl Rank {
     pub fn is_lost(&self) -> bool {
         let vanished = match self.exit {
             Some(Exit::Signal(_)) => true,
-            Some(Exit::Status(status)) => status != 0 && self.joined && !self.finished,
+            Some(Exit::Status(status)) => {
+                status != 0 && self.joined && !self.finished && !self.left
+            }
             None => false,
         };
         self.given_up.is_some() || (vanished && self.error.is_none())

@@ -1,17 +1,16 @@
-//! Notices when no rank is moving, and reports who waits for whom.
+//! Reports who waits for whom, when no rank is moving or the user asks.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::time::{Duration, Instant};
 
 use rankwire_runtime::control::Waits;
-use rankwire_runtime::{list_ranks, stall};
+use rankwire_runtime::list_ranks;
+use rankwire_runtime::stall::{self, Stalls};
 
 use super::rank::Rank;
 use super::roster::Roster;
 
-/// For how long every rank must have been stalled before the launcher says so.
-const WARN_AFTER: Duration = Duration::from_secs(5);
 /// How long ranks have to answer a request for a report.
 const ANSWER: Duration = Duration::from_secs(1);
 
@@ -20,98 +19,64 @@ pub enum Finding {
     Fatal(String),
 }
 
-pub struct Stalls {
-    /// What each rank said last, and when.
-    said: Vec<Option<(Instant, Waits)>>,
-    /// How many ranks have not ended, and when that last changed.
-    active: (usize, Option<Instant>),
+pub struct Reporter {
+    stalls: Stalls,
     fatal_after: Option<Duration>,
-    /// Whether the present stall has been reported.
-    warned: bool,
     /// When a report was asked for, and who has answered since.
-    request: Option<(Instant, Vec<Option<Waits>>)>,
+    request: Option<(Instant, BTreeMap<usize, Waits>)>,
 }
 
-impl Stalls {
+impl Reporter {
     pub fn new(size: usize, fatal_after: Option<Duration>) -> Self {
-        Self {
-            said: vec![None; size],
-            active: (size, None),
-            fatal_after,
-            warned: false,
-            request: None,
-        }
+        Self { stalls: Stalls::new(size), fatal_after, request: None }
     }
 
     pub fn waits(&mut self, now: Instant, rank: usize, waits: Waits) {
         if let Some((_, answers)) = &mut self.request {
-            answers[rank] = Some(waits.clone());
+            answers.insert(rank, waits.clone());
         }
-        self.said[rank] = Some((now, waits));
+        self.stalls.waits(now, rank, waits);
     }
 
     pub fn moving(&mut self, rank: usize) {
-        self.said[rank] = None;
-        self.warned = false;
+        self.stalls.moving(rank);
     }
 
     pub fn request(&mut self, now: Instant) {
-        self.request = Some((now, vec![None; self.said.len()]));
+        self.request = Some((now, BTreeMap::new()));
     }
 
     pub fn check(&mut self, now: Instant, ranks: &[Rank], roster: &Roster) -> Option<Finding> {
-        let active = || (0..ranks.len()).filter(|&r| ranks[r].is_running() && !ranks[r].finished);
-        if self.active.0 != active().count() {
-            self.active = (active().count(), Some(now));
+        let has_ended = |rank: &Rank| !rank.is_running() || rank.finished;
+        for (index, rank) in ranks.iter().enumerate() {
+            self.stalls.set_ended(now, index, has_ended(rank));
         }
-        let answered = |(asked, answers): &mut (Instant, Vec<Option<Waits>>)| {
-            now >= *asked + ANSWER || active().all(|r| answers[r].is_some() || !ranks[r].joined)
+        let answered = |(asked, answers): &mut (Instant, BTreeMap<usize, Waits>)| {
+            let owes = |(index, rank): (usize, &Rank)| {
+                rank.joined && !has_ended(rank) && !answers.contains_key(&index)
+            };
+            now >= *asked + ANSWER || !ranks.iter().enumerate().any(owes)
         };
-        if let Some((_, answers)) = self.request.take_if(answered) {
-            return Some(Finding::Warning(report(
-                "what the ranks are doing",
-                &answers,
-                ranks,
-                roster,
-            )));
+        if let Some((_, mut answers)) = self.request.take_if(answered) {
+            let waits: Vec<_> = (0..ranks.len()).map(|rank| answers.remove(&rank)).collect();
+            let text = report("what the ranks are doing", &waits, ranks, roster);
+            return Some(Finding::Warning(text));
         }
 
-        let stalled = |rank: usize| {
-            let (at, waits) = self.said[rank].as_ref()?;
-            Some(Duration::from_millis(waits.stalled_ms?) + now.saturating_duration_since(*at))
-        };
-        // `None` is the least, so one rank that moves is enough.
-        let shortest = active().map(stalled).min()??;
-        // A rank's end may be heard before the news that its last message has ended a long wait.
-        let shortest = self.active.1.map_or(shortest, |ended| shortest.min(now - ended));
-        let fatal = self.fatal_after.is_some_and(|limit| shortest >= limit);
-        if !fatal && (self.warned || shortest < WARN_AFTER) {
-            return None;
-        }
-        self.warned = true;
-        let mut waits = vec![None; ranks.len()];
-        for rank in active() {
-            let stalled_ms = stalled(rank).map(|time| time.as_millis() as u64);
-            waits[rank] = self.said[rank].clone().map(|(_, said)| Waits { stalled_ms, ..said });
-        }
-        let title = format!("every rank has waited {} s with nothing moving", shortest.as_secs());
-        Some(match fatal {
-            true => Finding::Fatal(report(
-                &format!("ended by --stall-timeout: {title}"),
-                &waits,
-                ranks,
-                roster,
-            )),
-            false => Finding::Warning(report(&title, &waits, ranks, roster)),
+        let waited = now.saturating_duration_since(self.stalls.since()?);
+        let is_fatal = self.fatal_after.is_some_and(|limit| waited >= limit);
+        (is_fatal || self.stalls.warn(now)).then(|| {
+            let text = report(&self.stalls.title(now), &self.stalls.all_waits(), ranks, roster);
+            match is_fatal {
+                true => Finding::Fatal(format!("ended by --stall-timeout: {text}")),
+                false => Finding::Warning(text),
+            }
         })
     }
 }
 
 fn report(title: &str, waits: &[Option<Waits>], ranks: &[Rank], roster: &Roster) -> String {
-    // The launcher knows better than the runtime why a rank has said nothing.
-    let known = stall::report(waits);
-    let known = known.lines().filter(|line| !line.ends_with(": did not answer"));
-    let mut text = known.fold(format!("{title}:"), |text, line| text + "\n" + line);
+    let mut text = format!("{title}:{}", stall::report(waits));
     let mut silent = BTreeMap::<&str, Vec<usize>>::new();
     for (index, rank) in ranks.iter().enumerate().filter(|(index, _)| waits[*index].is_none()) {
         let why = match rank {

@@ -182,6 +182,15 @@ fn keep_going_succeeds_only_if_every_survivor_does() {
 }
 
 #[test]
+fn a_service_that_leaves_with_an_error_is_not_forgiven_as_lost() {
+    let mut job = Job::formed(2, KEEP_GOING);
+    job.says(0, Notice::Left);
+    job.exits(0, Exit::Status(1));
+    job.finishes(1);
+    assert_eq!((job.verdict().0, job.said()), (1, vec!["rank 0 (h0) exited with status 1"]));
+}
+
+#[test]
 fn an_abort_ends_even_a_job_that_keeps_going() {
     let mut job = Job::formed(2, KEEP_GOING);
     job.says(1, Notice::Abort { status: 42 });

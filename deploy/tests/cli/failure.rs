@@ -5,6 +5,7 @@ use std::process::{Command, ExitCode};
 use rankwire::{BoxError, Comm};
 use rustix::process::Signal;
 
+use crate::embedding::{as_rank, rendezvous};
 use crate::scene::{Launch, Scene, send, state, wait_until};
 
 /// Gives the words that run the calling test as a rank. In that rank, it runs `body` and exits.
@@ -180,4 +181,27 @@ fn many_ranks_fit_in_1024_open_files() {
     let script = r#"ulimit -n 1024; "$0" run -n 256 --peer-timeout 120 "$@""#;
     let ended = scene.bash(script).args(program).finish();
     assert_eq!(ended.expect(0).out.matches("exchanged").count(), 256);
+}
+
+#[test]
+fn with_no_launcher_the_first_living_rank_reports_a_stall() {
+    let program = program(async |world| {
+        if world.size() == 3 && world.rank() == 0 {
+            return Err("gone".into());
+        }
+        let other = if world.size() == 1 { 0 } else { 3 - world.rank() };
+        Ok(world.recv::<rankwire::Raw>(other, 7).await.map(drop)?)
+    });
+    let start = |(rank, size, at): (usize, usize, &str)| {
+        as_rank(Command::new(&program[0]).args(&program[1..]), rank, size, at).start()
+    };
+    let (one, three) = (rendezvous(), rendezvous());
+    let [alone, _gone, first, second] =
+        [(0, 1, &*one), (0, 3, &three), (1, 3, &three), (2, 3, &three)].map(start);
+    wait_until("the reports", || {
+        [&alone, &first].iter().all(|rank| rank.stderr().contains("cycle"))
+    });
+    assert!(alone.stderr().contains("rank 0: waiting for rank 0 in recv(from 0, tag 7)"));
+    assert!(first.stderr().ends_with("cycle: rank 1 -> rank 2 -> rank 1\n  rank 0: gone\n"));
+    assert_eq!(second.stderr(), "");
 }

@@ -10,17 +10,17 @@ fn plan(scene: &Scene, flags: &str) -> Vec<String> {
 }
 
 #[test]
-fn ranks_are_placed_by_slot_or_by_node() {
+fn ranks_are_placed_by_slot_or_by_host() {
     let scene = Scene::new();
     assert_eq!(plan(&scene, "--hosts n[01-03]:2 -n 3"), ["n01 2 0-1 ssh n01", "n02 2 2 ssh n02"]);
-    let by_node = plan(&scene, "--hosts localhost:2,ann@b:2 --place node");
-    assert_eq!(by_node, ["localhost 2 0,2 here", "b 2 1,3 ssh -l ann b"]);
+    let by_host = plan(&scene, "--hosts localhost:2,ann@b:2 --place host");
+    assert_eq!(by_host, ["localhost 2 0,2 here", "b 2 1,3 ssh -l ann b"]);
 }
 
 #[test]
 fn a_flag_overrides_the_config() {
     let scene = Scene::new();
-    scene.write("c.toml", "hosts = ['a', 'b']\nslots = 2\nplace = 'node'\n[ssh]\noptions = ['-4']");
+    scene.write("c.toml", "hosts = ['a', 'b']\nslots = 2\nplace = 'host'\n[ssh]\noptions = ['-4']");
     assert_eq!(plan(&scene, "--config c.toml")[0], "a 2 0,2 ssh -4 a");
     assert_eq!(plan(&scene, "--config c.toml --place slot --ssh tsh")[0], "a 2 0-1 tsh -4 a");
 }
@@ -80,4 +80,16 @@ fn the_tasks_of_an_srun_do_not_each_launch_a_job_unless_asked_to() {
     let run = |flags| Scene::new().shell(flags, "true").env("SLURM_STEP_NUM_TASKS", "8").finish();
     run("").expect(2).says("leave out `rankwire run`");
     run("-n 2").expect(0);
+}
+
+#[test]
+fn habits_and_slips_are_named() {
+    let scene = Scene::new();
+    scene.rankwire("run -np 2 true").finish().expect(2).says("-np is -n here");
+    let mut run = scene.rankwire("run -n 2 -x RANKWIRE_BUDGET=1M true");
+    run.env("RANKWIRE_BUGDET", "1M")
+        .finish()
+        .expect(0)
+        .says("RANKWIRE_")
+        .says("RANKWIRE_BUGDET is no");
 }

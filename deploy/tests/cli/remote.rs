@@ -169,7 +169,7 @@ fn check_tabulates_the_hosts_and_gives_remedies() {
 
     scene.write("b.login", "echo 'b: Permission denied (publickey).' >&2; exit 255");
     let out = scene.rankwire(&format!("check {flags} --network absent0")).finish().expect(1).out;
-    assert!(out.contains("fault: a: no address is on the job's network"), "{out}");
+    assert!(out.contains("fault: a: the host has no address in the network"), "{out}");
     assert!(out.contains("fault: b: cannot log in") && out.contains("ssh-add"), "{out}");
 }
 

@@ -171,3 +171,27 @@ fn a_trace_never_replaces_an_input_or_the_output() {
     scene.rankwire("stencil in -o -").finish().expect(2).says("/dev/stdout");
     assert_eq!((scene.read("in"), scene.path("-").exists()), ("2\n1\n".into(), false));
 }
+
+#[test]
+fn inside_another_job_it_is_a_job_of_its_own_only_if_given_a_size() {
+    let scene = Scene::new();
+    scene.write("in0", "b\na\n");
+    scene.write("in1", "d\nc\n");
+    let nested = |flags| {
+        let script = format!(r#""$0" sort {flags} in$RANKWIRE_RANK -o out$RANKWIRE_RANK"#);
+        scene.bash(&format!(r#""$0" run -n 2 sh -c '{script}' "$0""#)).finish()
+    };
+    nested("").expect(1).says("other files than rank 0");
+    nested("-n 2").expect(0);
+    assert_eq!([scene.read("out0"), scene.read("out1")], ["a\nb\n", "c\nd\n"]);
+}
+
+#[test]
+fn an_error_is_not_hidden_by_a_reader_that_has_left() {
+    let (scene, (reader, writer)) = (Scene::new(), std::io::pipe().unwrap());
+    drop(reader);
+    let mut sort = scene.rankwire("sort -n 2 missing -o out");
+    let ended = sort.stdout(writer).output().unwrap();
+    assert_eq!(ended.status.code(), Some(1));
+    assert!(String::from_utf8_lossy(&ended.stderr).contains("missing"));
+}

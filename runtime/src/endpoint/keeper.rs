@@ -4,6 +4,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use super::deputy::Deputy;
 use super::shared::Shared;
 use crate::control::{Notice, Order, Waits};
 use crate::error;
@@ -21,6 +22,7 @@ struct Keeper<'a> {
     moves: u64,
     stalled: Duration,
     has_told_stall: bool,
+    deputy: Option<Deputy>,
 }
 
 pub(super) fn run(shared: &Shared) {
@@ -28,8 +30,14 @@ pub(super) fn run(shared: &Shared) {
         .settings
         .peer_timeout
         .map_or(TICK, |timeout| (timeout / 10).clamp(Duration::from_millis(1), TICK));
-    let mut keeper =
-        Keeper { shared, turns: 0, moves: 0, stalled: Duration::ZERO, has_told_stall: false };
+    let mut keeper = Keeper {
+        shared,
+        turns: 0,
+        moves: 0,
+        stalled: Duration::ZERO,
+        has_told_stall: false,
+        deputy: Deputy::new(shared),
+    };
     let (mut launcher, mut last_tick) = (shared.launcher.as_deref(), Instant::now());
     while !shared.lock().is_closed {
         let is_buffered = launcher.is_some_and(|launcher| launcher.has_buffered_order());
@@ -96,16 +104,21 @@ impl Keeper<'_> {
         } else if !is_stalled && std::mem::take(&mut self.has_told_stall) {
             self.tell(&Notice::Moving);
         }
+        let stalled_ms = self.stalled_ms();
+        if let Some(deputy) = &mut self.deputy {
+            deputy.tick(self.shared, stalled_ms);
+        }
         self.shared.pool.tick(passed);
+    }
+
+    fn stalled_ms(&self) -> Option<u64> {
+        (self.stalled >= STALL).then_some(self.stalled.as_millis() as u64)
     }
 
     fn report(&mut self) {
         self.has_told_stall = self.stalled >= STALL;
         let waits = self.shared.lock().engine.waits();
-        self.tell(&Notice::Waits(Waits {
-            stalled_ms: self.has_told_stall.then_some(self.stalled.as_millis() as u64),
-            waits,
-        }));
+        self.tell(&Notice::Waits(Waits { stalled_ms: self.stalled_ms(), waits }));
     }
 
     fn obey(&mut self, order: Order) {

@@ -8,6 +8,7 @@
 
 mod background;
 mod channel;
+mod deputy;
 mod driver;
 mod keeper;
 mod patience;
@@ -31,6 +32,7 @@ pub use request::{Request, ready};
 pub use round::{Receive, Round};
 pub(crate) use shared::Shared;
 
+use crate::control::Notice;
 use crate::engine::{Group, WORLD};
 use crate::error;
 use crate::launcher::Launcher;
@@ -108,6 +110,9 @@ impl Endpoint {
 
 impl Drop for Endpoint {
     fn drop(&mut self) {
+        if let Some(launcher) = self.launcher() {
+            launcher.tell(&Notice::Left);
+        }
         let deadline = Instant::now() + LAST_WORDS;
         self.shared.lock().engine.ask_if_heard();
         while !self.threads.is_empty()

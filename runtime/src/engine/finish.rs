@@ -136,7 +136,8 @@ impl Engine {
         true
     }
 
-    fn leader(&self) -> usize {
+    /// The first living rank.
+    pub(crate) fn leader(&self) -> usize {
         self.peers
             .iter()
             .position(|peer| peer.lost.is_none())

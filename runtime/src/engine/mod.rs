@@ -9,6 +9,7 @@ mod liveness;
 mod ops;
 mod receiving;
 mod sending;
+mod signals;
 mod table;
 mod waits;
 
@@ -24,7 +25,7 @@ pub(crate) use context::WORLD;
 pub(crate) use ops::{Outcome, Route, Selector};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::control::Notice;
+use crate::control::{Notice, Waits};
 use crate::error::{Error, Result};
 use crate::flow::{Credit, Debt};
 use crate::link::{Effort, Event, Link};
@@ -46,6 +47,8 @@ pub(crate) struct Engine {
     pub moves: u64,
     /// For the launcher.
     pub notices: Vec<Notice>,
+    /// What ranks have last said of their stalls, if this one stands in for a launcher.
+    pub stalls: FxHashMap<usize, Option<Waits>>,
     /// Why nothing works any more.
     halted: Option<Error>,
     rank: usize,
@@ -93,6 +96,18 @@ struct Peer {
     parting: finish::Parting,
 }
 
+impl Peer {
+    /// Notes that a frame has come, and returns whether it counts.
+    #[inline]
+    fn hear(&mut self) -> bool {
+        if self.lost.is_none() {
+            self.met = true;
+            self.pulse.heard();
+        }
+        self.lost.is_none()
+    }
+}
+
 impl Engine {
     pub(crate) fn new(roster: Arc<Roster>, settings: &Settings, link: Box<dyn Link>) -> Self {
         let peer = |peer| Peer {
@@ -118,6 +133,7 @@ impl Engine {
             users_woken: 0,
             moves: 0,
             notices: Vec::new(),
+            stalls: FxHashMap::default(),
             halted: None,
             rank: roster.rank,
             peer_timeout: settings.peer_timeout,
@@ -148,32 +164,19 @@ impl Engine {
     fn on_events(&mut self) -> bool {
         let mut events = std::mem::take(&mut self.events);
         let mut index = 0;
-        while let Some(event) = events.get(index) {
-            if matches!(event, Event::Frame(_, frame) if frame.head.class == Class::Signal) {
-                self.take_last_words(&mut events, index);
+        while let Some(event) = events.get_mut(index) {
+            match event {
+                Event::Frame(_, frame) if frame.head.class == Class::Signal => {
+                    self.on_signal_among(&mut events, index)
+                }
+                event => self.on_event(event),
             }
-            self.on_event(&mut events[index]);
             index += 1;
         }
         events.clear();
         self.events = events;
         self.settle();
         true
-    }
-
-    /// If the signal at `index` tells of a rank's exit, first acts on what has come from that rank.
-    #[cold]
-    fn take_last_words(&mut self, events: &mut Vec<Event>, index: usize) {
-        let Event::Frame(_, frame) = &events[index] else { return };
-        let Ok(Signal::Lost { rank, exited: true, .. }) = serde_json::from_slice(&frame.body)
-        else {
-            return;
-        };
-        self.link.poll(Effort::Quick, events);
-        let is_theirs = |event: &mut Event| matches!(event, Event::Frame(from, _) if *from == rank);
-        for mut event in events.extract_if(index + 1.., is_theirs) {
-            self.on_event(&mut event);
-        }
     }
 
     /// Does what the last call left over. Handlers queue work here rather than call each other.
@@ -201,16 +204,6 @@ impl Engine {
     #[inline]
     fn on_event(&mut self, event: &mut Event) {
         match *event {
-            // A halted rank still answers pings, for a peer that waits to leave.
-            Event::Frame(peer, ref frame)
-                if self.halted.is_some() && frame.head.class == Class::Signal =>
-            {
-                if let Ok(signal @ (Signal::Ping | Signal::Pong)) =
-                    serde_json::from_slice(&frame.body)
-                {
-                    self.on_signal(peer, signal);
-                }
-            }
             Event::Gone { peer, .. } if self.halted.is_some() => self.peers[peer].pongs_due = 0,
             _ if self.halted.is_some() => {}
             Event::Frame(peer, ref mut frame) => self.on_frame(peer, frame),
@@ -229,11 +222,9 @@ impl Engine {
     #[inline]
     fn on_frame(&mut self, from: usize, frame: &mut Frame) {
         let peer = &mut self.peers[from];
-        if peer.lost.is_some() {
+        if !peer.hear() {
             return;
         }
-        peer.met = true;
-        peer.pulse.heard();
         match frame.head.class {
             Class::Data => match peer.stamps_received.unpack(&mut frame.head) {
                 Ok(()) => self.on_data(from, frame),
@@ -241,56 +232,6 @@ impl Engine {
             },
             Class::Credit => self.on_credit(from, frame.head.tag),
             Class::Signal => self.on_signal_bytes(from, &frame.body),
-        }
-    }
-
-    #[cold]
-    fn on_signal_bytes(&mut self, from: usize, bytes: &[u8]) {
-        match serde_json::from_slice(bytes) {
-            Ok(signal) => self.on_signal(from, signal),
-            Err(cause) => {
-                self.notice_loss(from, format!("sent a malformed signal ({cause})"), false)
-            }
-        }
-    }
-
-    fn on_signal(&mut self, from: usize, signal: Signal) {
-        if let Signal::Want { context, .. }
-        | Signal::Waiting { context, .. }
-        | Signal::Revoke { context, .. } = signal
-            && let Some(early) = self.contexts.forming.get_mut(&context)
-        {
-            // A long waiter asks again, so there is no need to keep its question.
-            if !matches!(signal, Signal::Waiting { .. }) {
-                early.push((from, context::Early::Signal(signal)));
-            }
-            return;
-        }
-        match signal {
-            Signal::Define { fingerprint, text } => {
-                self.texts.entry(fingerprint).or_insert_with(|| text.into());
-            }
-            Signal::Want { context, lane, seen, tags } => {
-                self.on_want(from, context, lane, seen, tags)
-            }
-            Signal::Waiting { context, reply_to, lane, tag, stamp } => {
-                self.on_waiting(from, context, reply_to, lane, tag, stamp)
-            }
-            Signal::Never { context, lane, tag } => self.on_never(from, context, lane, tag),
-            Signal::Revoke { context, from: number, reason } => {
-                self.on_revoke(context, number, reason)
-            }
-            Signal::Account(account) => self.on_account(from, account),
-            Signal::Ping => self.signal(from, &Signal::Pong),
-            Signal::Pong => {
-                self.peers[from].pongs_due = self.peers[from].pongs_due.saturating_sub(1)
-            }
-            Signal::Lost { rank, cause, exited } => self.hear_of_loss(rank, cause, exited),
-            Signal::Abort { rank, status } => self.on_abort(rank, status),
-            Signal::Goodbye => self.on_goodbye(from),
-            Signal::Farewell { mismatch } => self.on_farewell(from, mismatch),
-            Signal::Done { mismatch } => self.on_done(from, mismatch),
-            Signal::Release { mismatch } => self.on_release(mismatch),
         }
     }
 

@@ -2,8 +2,8 @@
 
 use super::ops::Purpose;
 use super::{Engine, Route, Selector, place};
-use crate::control::Wait;
-use crate::wire::Lane;
+use crate::control::{Wait, Waits};
+use crate::wire::{Lane, Signal};
 
 /// A report lists this many of a rank's operations.
 const LISTED: usize = 16;
@@ -37,6 +37,14 @@ impl Engine {
             (_, Purpose::Finish) => return "finish".to_owned(),
         };
         context.map_or_else(|| call.clone(), |context| format!("{call} on {}", context.group.name))
+    }
+
+    /// Tells a rank that stands in for a launcher what this one is stalled in, if it is.
+    pub(crate) fn tell_stall(&mut self, leader: usize, waits: Option<Waits>) {
+        if self.halted.is_none() && !self.is_released() {
+            self.signal(leader, &Signal::Stall(waits));
+            self.settle();
+        }
     }
 
     pub(crate) fn waits(&self) -> Vec<Wait> {

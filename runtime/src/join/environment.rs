@@ -14,7 +14,7 @@ impl Plan {
     /// # Errors
     /// If they are set only in part, or cannot be read.
     pub fn from_environment(environment: Environment) -> Result<Self> {
-        let settings = Settings::from_environment(environment)?;
+        let mut settings = Settings::from_environment(environment)?;
         let number =
             |name| variable(environment, name, "a whole number", |text| text.parse::<usize>().ok());
         let missing = |name: &str, because: &str| {
@@ -46,6 +46,10 @@ impl Plan {
         let size = size.ok_or_else(|| missing("RANKWIRE_SIZE", &because))?;
 
         if let Some(name) = environment(control::DESCRIPTOR) {
+            // Ranks that are all on one host need no address that another host could reach.
+            if settings.network.is_empty() && number("RANKWIRE_LOCAL_SIZE")? == Some(size) {
+                settings.network.push("lo".into());
+            }
             return Ok(Self { rank, size, way: Way::Inherited(name), settings });
         }
         let step = environment("SLURM_JOB_ID")
@@ -147,6 +151,15 @@ mod tests {
     fn a_launchers_socket_is_not_touched_before_it_is_claimed() {
         let mut plan = plan("RANKWIRE_RANK=0 RANKWIRE_SIZE=2 RANKWIRE_CONTROL=0:1").unwrap();
         assert!(plan.claim_launcher().unwrap_err().to_string().contains("not inherited"));
+    }
+
+    #[test]
+    fn a_launchers_job_on_one_host_keeps_to_loopback() {
+        let network = |more| {
+            let job = "RANKWIRE_RANK=0 RANKWIRE_SIZE=2 RANKWIRE_CONTROL=0:1 RANKWIRE_LOCAL_SIZE";
+            plan(&format!("{job}={more}")).unwrap().settings.network.concat()
+        };
+        assert_eq!(["2", "1", "2 RANKWIRE_NETWORK=eth1"].map(network), ["lo", "", "eth1"]);
     }
 
     #[test]

@@ -7,6 +7,7 @@ mod rendezvous;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use network::{host_name, offered};
 pub use rendezvous::Rendezvous;
 use tokio::sync::oneshot;
 

@@ -11,7 +11,8 @@ use crate::error::{self, Result};
 /// A card lists at most this many addresses, since peers try all of them.
 const MOST_ADDRESSES: usize = 16;
 
-pub(super) fn host_name() -> String {
+/// What this machine calls itself.
+pub fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
 
@@ -23,9 +24,15 @@ pub(super) fn interfaces() -> Result<Vec<Interface>> {
     Ok(interfaces)
 }
 
-/// A number that is equal for the processes of one host, and the addresses that `network` allows.
-pub(super) fn survey(network: &[String], host: &str) -> Result<(u64, Vec<IpAddr>)> {
-    let interfaces = interfaces()?;
+/// The interfaces that `network` allows, whose addresses a rank offers to its peers.
+///
+/// # Errors
+/// If there is none, with a list of those that `host` has.
+pub fn offered(network: &[String], host: &str) -> Result<Vec<Interface>> {
+    choose(&interfaces()?, network, host)
+}
+
+fn choose(interfaces: &[Interface], network: &[String], host: &str) -> Result<Vec<Interface>> {
     let is_allowed = |interface: &&Interface| match network {
         [] => !interface.is_loopback(),
         _ => network.iter().any(|entry| {
@@ -33,12 +40,12 @@ pub(super) fn survey(network: &[String], host: &str) -> Result<(u64, Vec<IpAddr>
                 || entry.parse::<IpNet>().is_ok_and(|net| net.contains(&interface.ip()))
         }),
     };
-    let mut addresses: Vec<_> =
-        interfaces.iter().filter(is_allowed).map(Interface::ip).take(MOST_ADDRESSES).collect();
-    if addresses.is_empty() && network.is_empty() {
-        addresses.extend(interfaces.first().map(Interface::ip));
+    let mut chosen: Vec<_> =
+        interfaces.iter().filter(is_allowed).take(MOST_ADDRESSES).cloned().collect();
+    if chosen.is_empty() && network.is_empty() {
+        chosen.extend(interfaces.first().cloned());
     }
-    if addresses.is_empty() {
+    if chosen.is_empty() {
         let known: Vec<_> = interfaces
             .iter()
             .map(|interface| format!("{} {}", interface.name, interface.ip()))
@@ -49,6 +56,13 @@ pub(super) fn survey(network: &[String], host: &str) -> Result<(u64, Vec<IpAddr>
             known.join(", ")
         )));
     }
+    Ok(chosen)
+}
+
+/// A number that is equal for the processes of one host, and the addresses that `network` allows.
+pub(super) fn survey(network: &[String], host: &str) -> Result<(u64, Vec<IpAddr>)> {
+    let interfaces = interfaces()?;
+    let addresses = choose(&interfaces, network, host)?.iter().map(Interface::ip).collect();
     // Machines restored from one snapshot have one boot id, but not one name and address.
     let boot = std::fs::read("/proc/sys/kernel/random/boot_id").ok();
     let namespace = std::fs::metadata("/proc/self/ns/net").ok().map(|namespace| namespace.ino());

@@ -1,6 +1,7 @@
 //! Feeds a busy engine arbitrary bytes from a peer. It may fail, but must not panic.
 
 use super::Simulation;
+use crate::control::Waits;
 use crate::engine::Call;
 use crate::error::Reason;
 use crate::link::Event;
@@ -72,6 +73,7 @@ pub fn sample_inputs() -> Vec<Vec<u8>> {
         Signal::Lost { rank: 2, cause: "died".into(), exited: false },
         Signal::Abort { rank: 1, status: 3 },
         Signal::Ping,
+        Signal::Stall(Some(Waits { stalled_ms: Some(1), waits: Vec::new() })),
         Signal::Goodbye,
         Signal::Farewell { mismatch: None },
         Signal::Done { mismatch: None },

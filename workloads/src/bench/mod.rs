@@ -27,6 +27,8 @@ use calls::call;
 use contents::{Checked, Touched};
 pub use operation::Operation;
 
+use crate::{agree, host};
+
 const BATCHES: usize = 7;
 const BATCH_SECONDS: f64 = 0.05;
 
@@ -35,13 +37,21 @@ const BATCH_SECONDS: f64 = 0.05;
 #[non_exhaustive]
 pub enum Error {
     /// The name is not that of an [`Operation`].
-    #[error("there is no operation `{0}`")]
-    UnknownOperation(String),
+    #[error("there is no operation `{name}`")]
+    #[non_exhaustive]
+    UnknownOperation {
+        /// The name.
+        name: String,
+    },
     /// The operation is between two ranks, and the communicator has one.
-    #[error("{0} needs at least 2 ranks; try -n 2")]
-    Alone(Operation),
-    /// A rank would need more memory for one call than the host has.
-    #[error("{operation} of {bytes} bytes needs more memory than this host has")]
+    #[error("{operation} needs at least 2 ranks; try -n 2")]
+    #[non_exhaustive]
+    Alone {
+        /// What was asked for.
+        operation: Operation,
+    },
+    /// A rank would need more memory for one call than its host has.
+    #[error("{operation} of {bytes} bytes needs more memory than a host has")]
     #[non_exhaustive]
     TooLarge {
         /// What was asked for.
@@ -55,11 +65,11 @@ pub enum Error {
     WrongData {
         /// What was measured.
         operation: Operation,
-        /// The rank that noticed.
+        /// The lowest rank that noticed.
         rank: usize,
     },
     /// Communication failed.
-    #[error(transparent)]
+    #[error("{0}")]
     Comm(#[from] rankwire::Error),
 }
 
@@ -88,9 +98,10 @@ pub async fn measure(
 ) -> Result<Measurement, Error> {
     let pairwise = [Operation::Pingpong, Operation::PingpongValue, Operation::Stream];
     if comm.size() < 2 && pairwise.contains(&operation) {
-        return Err(Error::Alone(operation));
+        return Err(Error::Alone { operation });
     }
-    if !crate::host::could_hold(bytes as u128 * operation.blocks(comm.size()) as u128) {
+    let fits = host::could_hold(bytes as u128 * operation.blocks(comm.size()) as u128);
+    if agree::lowest_rank(agree::on(comm, (operation.name(), bytes)), !fits).await?.is_some() {
         return Err(Error::TooLarge { operation, bytes });
     }
 
@@ -103,8 +114,8 @@ pub async fn measure(
 
     let mut checked = Checked::default();
     call(comm, operation, bytes, &mut checked).instrument(info_span!("check")).await?;
-    if checked.wrong {
-        return Err(Error::WrongData { operation, rank: comm.rank() });
+    if let Some(rank) = agree::lowest_rank(comm, checked.wrong).await? {
+        return Err(Error::WrongData { operation, rank });
     }
     let operations = calls * operation.per_call();
     Ok(Measurement { microseconds: seconds[BATCHES / 2] * 1e6 / operations as f64 })

@@ -94,6 +94,6 @@ impl FromStr for Operation {
 
     fn from_str(name: &str) -> Result<Self, Error> {
         let known = Self::ALL.iter().find(|operation| operation.name() == name);
-        known.copied().ok_or_else(|| Error::UnknownOperation(name.to_owned()))
+        known.copied().ok_or_else(|| Error::UnknownOperation { name: name.to_owned() })
     }
 }

@@ -33,6 +33,7 @@ use tracing::{Instrument, info_span};
 
 use self::extremes::Found;
 pub use self::extremes::{Extreme, Extremes};
+use crate::agree;
 use crate::table::{self, Body, Fault, Format, Input, Number, Stream};
 
 /// Which results to compute.
@@ -65,7 +66,7 @@ pub enum Error {
     #[error(transparent)]
     Input(#[from] table::Error),
     /// Communication failed.
-    #[error(transparent)]
+    #[error("{0}")]
     Comm(#[from] rankwire::Error),
 }
 
@@ -78,7 +79,7 @@ pub async fn of_table(
     mut input: Input,
     wanted: Wanted,
 ) -> Result<Option<Extremes>, Error> {
-    let found = match input.choose_own(comm).await? {
+    let found = match input.choose_own(agree::on(comm, wanted as u8)).await? {
         true => reduce_bands(comm, input, wanted).await?,
         false => reduce(comm, input, wanted).await?,
     };
@@ -93,6 +94,7 @@ pub async fn of_generated(
     columns: u64,
     wanted: Wanted,
 ) -> Result<Option<Extremes>, Error> {
+    let comm = agree::on(comm, (rows, columns, wanted as u8));
     Ok(array::reduce_generated(comm, rows, columns, wanted).await?.map(Found::publish))
 }
 

@@ -14,7 +14,7 @@ use super::cores::Cores;
 use super::error::{Attempt, Fault};
 use super::stats::{Meter, Phase};
 use super::temp_dir::TempDir;
-use crate::host::available_memory;
+use crate::host::{available_memory, first_core};
 
 /// The least that is worth a read from disk.
 const SMALLEST_DISK_BLOCK: usize = 32 << 10;
@@ -37,7 +37,11 @@ pub struct Budget {
 
 impl Budget {
     pub async fn settle(comm: &mut Comm, sort: &Sort, meter: &mut Meter) -> Result<Self, Fault> {
-        let neighbours = meter.wait(Phase::Read, comm.split_by_host()).await?.size();
+        let mut host = meter.wait(Phase::Read, comm.split_by_host()).await?;
+        let neighbours = host.size();
+        // Ranks that are pinned apart do not share their cores.
+        let firsts = meter.wait(Phase::Read, host.allgather([first_core()])).await?;
+        let rivals = firsts.iter().filter(|first| first[0] == firsts[host.rank()][0]).count();
         let memory = match sort.memory {
             Some(bytes @ Sort::MIN_MEMORY..) => bytes,
             Some(bytes) => Err(io::Error::other("a rank needs at least 1 MiB"))
@@ -49,7 +53,7 @@ impl Budget {
             }
         };
         let threads = sort.threads.unwrap_or_else(|| {
-            std::thread::available_parallelism().map_or(1, |cores| cores.get() / neighbours)
+            std::thread::available_parallelism().map_or(1, |cores| cores.get() / rivals)
         });
         let temp_dir = TempDir::choose(sort.temp_dir.clone())?;
         let least = comm.allreduce([memory, threads.max(1) as u64], Min);

@@ -11,17 +11,17 @@ use crate::agree::first_failure;
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// A rank could not read, write or get memory.
+    /// A rank could not read, write or get memory. The text says what it tried, and on which path.
     #[error("{message}")]
     #[non_exhaustive]
     Io {
         /// The lowest rank to which it happened.
         rank: usize,
-        /// What it tried, on which path, and the system's reason.
+        #[doc(hidden)]
         message: String,
     },
     /// The ranks could not talk.
-    #[error(transparent)]
+    #[error("{0}")]
     Comm(#[from] rankwire::Error),
 }
 
@@ -30,7 +30,7 @@ pub enum Error {
 pub enum Fault {
     #[error("cannot {action}: {source}")]
     Io { action: String, source: io::Error },
-    #[error(transparent)]
+    #[error("{0}")]
     Comm(#[from] rankwire::Error),
 }
 

@@ -58,6 +58,7 @@ pub use self::sink::Output;
 use self::sink::Sink;
 use self::stats::{Figures, Meter, Observer};
 pub use self::stats::{Phase, Progress, Stats};
+use crate::agree;
 use crate::notes::Notes;
 
 /// The settings of a sort. All ranks must agree on `reverse` and `unique`.
@@ -132,7 +133,7 @@ impl Sort {
         output: Output,
     ) -> Result<Option<Vec<Stats>>, Error> {
         // A rank that fails frees the others by revoking a communicator that only the sort uses.
-        let mut own = comm.dup().await?;
+        let mut own = agree::on(comm, (self.order == Order::Descending, self.unique)).dup().await?;
         let outcome = self.phases(&mut own, inputs, output).await;
         if outcome.is_err() {
             own.revoke();

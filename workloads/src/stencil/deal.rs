@@ -9,11 +9,15 @@ use rankwire::{Buffer, Comm};
 use tracing::{Instrument, info_span};
 
 use super::{Cells, Error};
+use crate::agree;
 
 /// Cells per message.
 const SLICE: usize = 64 << 10;
 
 /// Deals rank 0's `whole` array out evenly and gives each rank its part. Other ranks pass `None`.
+///
+/// If they too have cells, as after [`Cells::read`] of a file for each rank, the array is dealt out
+/// already, and every rank keeps what it has.
 pub async fn scatter(comm: &mut Comm, whole: Option<Cells>) -> Result<Cells, Error> {
     scatter_slices(comm, whole).instrument(info_span!("deal")).await
 }
@@ -24,15 +28,19 @@ pub async fn gather(comm: &mut Comm, part: Cells) -> Result<Option<Cells>, Error
 }
 
 async fn scatter_slices(comm: &mut Comm, whole: Option<Cells>) -> Result<Cells, Error> {
-    let len = whole.as_ref().map(|whole| Buffer::from(vec![whole.len()]));
-    let len = comm.bcast(0, len).await?[0];
+    let lens = comm.allgather([whole.as_ref().map_or(0, |whole| whole.len())]).await?;
+    if lens[1..].iter().any(|len| len[0] > 0) {
+        return whole.map_or_else(|| Cells::zeroed(0), Ok);
+    }
+    let len = lens[0][0];
     // Rounding up gives the spare cells to rank 0 first, where they need not travel.
     let cut = |rank: usize| (len * rank).div_ceil(comm.size());
     let parts: Vec<_> = (0..comm.size()).map(|rank| cut(rank)..cut(rank + 1)).collect();
     let mine = parts[comm.rank()].len();
 
     let root = comm.rank() == 0;
-    let mut cells = whole.map_or_else(|| Cells::zeroed(mine), Ok)?;
+    let cells = whole.filter(|_| root).map_or_else(|| Cells::zeroed(mine), Ok);
+    let mut cells = all_fit(comm, cells, mine).await?;
     for round in 0..rounds(&parts) {
         let slices = root.then(|| {
             let others = parts[1..].iter().map(|part| pooled(comm, &cells[slice(part, round)]));
@@ -57,9 +65,8 @@ async fn gather_slices(comm: &mut Comm, part: Cells) -> Result<Option<Cells>, Er
 
     let root = comm.rank() == 0;
     let mut cells = part;
-    if root {
-        cells.set_len(len)?;
-    }
+    let grown = if root { cells.set_len(len) } else { Ok(()) };
+    all_fit(comm, grown, len).await?;
     for round in 0..rounds(&parts) {
         let mine = pooled(comm, if root { &[] } else { &cells[slice(&(0..cells.len()), round)] });
         let arrived = comm.gather(0, mine).await?.unwrap_or_default();
@@ -68,6 +75,14 @@ async fn gather_slices(comm: &mut Comm, part: Cells) -> Result<Option<Cells>, Er
         }
     }
     Ok(root.then_some(cells))
+}
+
+/// Fails all ranks if one has no memory for its `cells`.
+async fn all_fit<T>(comm: &mut Comm, mine: Result<T, Error>, cells: usize) -> Result<T, Error> {
+    match agree::least(comm, mine.is_err().then_some(cells as u64)).await? {
+        Some(cells) => Err(Error::TooLarge { cells: cells as usize }),
+        None => mine,
+    }
 }
 
 fn rounds(parts: &[Range<usize>]) -> usize {

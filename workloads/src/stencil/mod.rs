@@ -53,7 +53,7 @@ pub enum Error {
         step: u64,
     },
     /// The cells do not fit in memory.
-    #[error("{cells} cells do not fit in this host's memory")]
+    #[error("{cells} cells do not fit in a host's memory")]
     #[non_exhaustive]
     TooLarge {
         /// How many were asked for.
@@ -63,7 +63,7 @@ pub enum Error {
     #[error(transparent)]
     Input(#[from] table::Error),
     /// Communication failed.
-    #[error(transparent)]
+    #[error("{0}")]
     Comm(#[from] rankwire::Error),
 }
 
@@ -77,7 +77,7 @@ pub async fn advance(
     steps: u64,
     overflow: Overflow,
 ) -> Result<(), Error> {
-    let lengths = comm.allgather([part.len()]).await?;
+    let lengths = agree::on(comm, (steps, overflow as u8)).allgather([part.len()]).await?;
     let holders: Vec<usize> = (0..comm.size()).filter(|&rank| lengths[rank][0] > 0).collect();
     // A halo comes from one neighbour, so it is no deeper than the shortest part.
     let Some(shortest) = holders.iter().map(|&rank| lengths[rank][0]).min() else { return Ok(()) };

@@ -21,7 +21,7 @@ fn what_cannot_be_timed_is_refused() {
     let refused = Local::new(1).run(async |mut world| {
         let alone = bench::measure(&mut world, Operation::Stream, 8).await;
         let vast = bench::measure(&mut world, Operation::Gather, usize::MAX).await;
-        Ok(matches!((alone, vast), (Err(Error::Alone(_)), Err(Error::TooLarge { .. }))))
+        Ok(matches!((alone, vast), (Err(Error::Alone { .. }), Err(Error::TooLarge { .. }))))
     });
     assert_eq!(refused.unwrap(), [true]);
 }

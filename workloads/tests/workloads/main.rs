@@ -7,3 +7,4 @@ mod npy;
 mod sort;
 mod stencil;
 mod text;
+mod together;

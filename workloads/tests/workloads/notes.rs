@@ -44,12 +44,17 @@ fn what_is_skipped_but_might_be_data_gets_a_note() {
         notes_on("1,2,\n3,4,\n", false),
         ["line 1: empty cells at the ends of rows are skipped"]
     );
+    let blank = "lines 1-4: blank lines among the values are skipped; are values missing?";
+    assert_eq!(notes_on("v\n1\n\n3\n", true), [blank]);
+    assert_eq!(notes_on("v\r\n\r\n2\r\n3", true), [blank]);
+    assert_eq!(notes_on("1\n2\n\n4\n\n", false), [blank]);
     assert!(notes_on("# a b\n1 2\n3 4\n", true)[0].starts_with("line 2: `1 2` is taken for a"));
 }
 
 #[test]
 fn what_cannot_be_data_gets_none() {
     assert_eq!(notes_on("# a, b\n\n1,2\n \n3,4\n\n", false), [""; 0]);
+    assert_eq!(notes_on("\nv\n1\n2\n3\n\n", true), [""; 0]);
     assert_eq!(notes_on("# remark\na,b,\n1,2,\n", true), [""; 0]);
     assert_eq!(notes_on("2019 2020\n\t\n1 2 \n", true), [""; 0]);
 }

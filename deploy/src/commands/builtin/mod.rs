@@ -114,8 +114,8 @@ pub fn run<'a, B: Serialize + DeserializeOwned>(
             let rank = Rank::new(&world, briefing, None, None)?;
             body(world, rank).await
         }))
-    } else if job::is_rank() && !job.dry_run {
-        run_without_launcher(job, prepare, body)
+    } else if job::is_rank() && !job.gives_a_size() && !job.dry_run {
+        run_without_launcher(job, files, prepare, body)
     } else {
         run_launcher(job, files, prepare)
     }
@@ -149,20 +149,28 @@ fn run_launcher<'a, B: Serialize>(
     Ok(status.into())
 }
 
-fn run_without_launcher<B: Serialize + DeserializeOwned>(
+fn run_without_launcher<'a, B: Serialize + DeserializeOwned>(
     job: &Flags,
+    files: impl IntoIterator<Item = &'a PathBuf>,
     prepare: impl FnOnce(&Site) -> anyhow::Result<Setup<B>>,
     body: impl AsyncFnOnce(Comm, Rank<B>) -> Result<(), BoxError>,
 ) -> anyhow::Result<ExitCode> {
     // The runtime takes its settings from variables, which a process cannot safely set for itself.
-    let (mut env, tracing, shares_files) = job.for_rank()?;
+    let (mut env, tracing) = job.for_rank()?;
     env.extend(crate::trace::without_launcher(&tracing)?);
     if env.iter().any(|(name, value)| std::env::var_os(name).as_ref() != Some(value)) {
         let mut again = Command::new(std::env::current_exe()?);
         return Err(again.args(std::env::args_os().skip(1)).envs(env).exec().into());
     }
     Ok(rankwire::run(async move |mut world| {
-        let site = Site { shares_files };
+        let files = Buffer::from(format!("{:?}", Vec::from_iter(files)).into_bytes());
+        let of_first = world.bcast(0, (world.rank() == 0).then(|| files.clone())).await?;
+        if *files != *of_first {
+            let advice = "it was given other files than rank 0, and the ranks form one job. For a file \
+                          on each rank, put {rank} in the path; for a job in each task, give -n";
+            return Err(advice.into());
+        }
+        let site = Site { shares_files: job.shared_fs };
         let setup = (world.rank() == 0).then(|| prepare(&site)).transpose();
         let (mut briefing, mut input, mut output, mut commit) = (None, None, None, None);
         if let Some(setup) = setup.map_err(|error| format!("{error:#}"))? {

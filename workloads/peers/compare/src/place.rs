@@ -88,7 +88,7 @@ impl Site {
                 std::fs::write(&hostfile, site.cluster.join("\n") + "\n")?;
                 site.cluster.dedup();
                 site.our_hosts =
-                    vec!["--config".into(), config.into(), "--place".into(), "node".into()];
+                    vec!["--config".into(), config.into(), "--place".into(), "host".into()];
                 site.their_hosts = words("--map-by node --hostfile");
                 site.their_hosts.push(hostfile.into());
             }

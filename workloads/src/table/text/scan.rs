@@ -21,6 +21,9 @@ pub(crate) struct Scan {
     pub(super) lines: u64,
     /// The first row that ended. Later ones were held to its width.
     pub(super) first_row: Option<Row>,
+    /// How many rows ended, and the line of the last.
+    pub(super) rows: u64,
+    pub(super) last_row: u64,
     /// The first line of bare separators. Only more of them, or blank lines, may follow it.
     pub(super) gap: Option<u64>,
     /// What stopped the scan.
@@ -152,6 +155,7 @@ impl Scanner {
             if self.scan.first_row.get_or_insert(row).numbers != numbers {
                 return Err(Flaw::Width(row));
             }
+            (self.scan.rows, self.scan.last_row) = (self.scan.rows + 1, row.line);
             rows.end_row();
         } else if self.empty > 1 {
             self.scan.gap.get_or_insert(self.scan.lines);

@@ -14,6 +14,10 @@ pub(crate) struct Tally {
     only_named: bool,
     /// The first line of bare separators, which is a row of empty cells if data follows.
     gap: Option<u64>,
+    /// How many rows there are so far, and the line of the last.
+    rows: u64,
+    last_row: u64,
+    has_header: bool,
     notes: Vec<String>,
     remedy: &'static str,
 }
@@ -25,6 +29,9 @@ impl Tally {
             width: layout.header,
             only_named: layout.header.is_some(),
             gap: None,
+            rows: 0,
+            last_row: 0,
+            has_header: layout.header.is_some(),
             notes: layout.notes.clone(),
             remedy: C::REMEDY,
         }
@@ -35,6 +42,7 @@ impl Tally {
         if let Some(row) = scan.first_row {
             self.refuse_gap()?;
             self.check(row)?;
+            (self.rows, self.last_row) = (self.rows + scan.rows, self.line + scan.last_row);
         }
         self.gap = self.gap.or(scan.gap.map(|line| self.line + line));
         if scan.flaw.is_some() {
@@ -52,7 +60,13 @@ impl Tally {
 
     /// The number of columns, and notes on what was skipped.
     pub fn finish(mut self) -> Result<(usize, Vec<String>), Fault> {
-        let (_, width) = self.width.filter(|_| !self.only_named).ok_or_else(Fault::no_numbers)?;
+        let (first, width) =
+            self.width.filter(|_| !self.only_named).ok_or_else(Fault::no_numbers)?;
+        // That is how a spreadsheet saves the empty cell of a single column.
+        if width == 1 && self.last_row + 1 - first > self.rows + u64::from(self.has_header) {
+            let note = "blank lines among the values are skipped; are values missing?";
+            self.notes.push(format!("lines {first}-{}: {note}", self.last_row));
+        }
         if let Some(line) = self.gap {
             self.notes.push(format!("line {line}: rows of empty cells below the data are skipped"));
         }

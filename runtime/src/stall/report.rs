@@ -7,12 +7,13 @@ use crate::control::{Wait, Waits};
 use crate::roster::list_ranks;
 
 /// Who waits for whom, in what call and where, and a cycle if there is one. `ranks` is indexed by
-/// world rank, with `None` for one that did not answer. Ranks with the same story share a line.
+/// world rank, with `None` for one to leave out. Ranks with the same story share a line, and each
+/// line starts with a line break.
 pub fn report(ranks: &[Option<Waits>]) -> String {
     let mut stories: BTreeMap<String, Vec<usize>> = BTreeMap::new();
     for (rank, waits) in ranks.iter().enumerate() {
         let lines = match waits {
-            None => vec!["did not answer".to_owned()],
+            None => Vec::new(),
             Some(Waits { waits, .. }) if waits.is_empty() => {
                 vec!["busy or asleep outside Rankwire".to_owned()]
             }
@@ -24,16 +25,16 @@ pub fn report(ranks: &[Option<Waits>]) -> String {
     }
     let mut stories: Vec<_> = stories.into_iter().collect();
     stories.sort_by_key(|(_, ranks)| ranks[0]);
-    let mut lines: Vec<_> = stories
-        .into_iter()
-        .map(|(story, ranks)| format!("  {}: {story}", list_ranks(ranks)))
-        .collect();
+    let mut text = String::new();
+    for (story, ranks) in stories {
+        let _ = write!(text, "\n  {}: {story}", list_ranks(ranks));
+    }
     if let Some(cycle) = cycle(ranks) {
         let cycle: Vec<_> =
             cycle.iter().chain(&cycle[..1]).map(|rank| format!("rank {rank}")).collect();
-        lines.push(format!("  cycle: {}", cycle.join(" -> ")));
+        let _ = write!(text, "\n  cycle: {}", cycle.join(" -> "));
     }
-    lines.join("\n")
+    text
 }
 
 fn story(Wait { call, site, peers, near_miss }: &Wait) -> String {
@@ -102,10 +103,10 @@ mod tests {
             None,
         ];
         let expected = [
+            "",
             "  ranks 0-1, 3: waiting for rank 2 in barrier() on world at a.rs:7",
             "  rank 2: waiting for rank 3 in barrier() on world at a.rs:7",
             "  rank 4: busy or asleep outside Rankwire",
-            "  rank 5: did not answer",
             "  cycle: rank 2 -> rank 3 -> rank 2",
         ];
         assert_eq!(report(&ranks), expected.join("\n"));
