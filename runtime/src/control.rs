@@ -121,6 +121,8 @@ pub struct Wait {
     pub peers: Vec<usize>,
     /// A queued message that almost matches: `a message from rank 1 with tag 8 is queued`.
     pub near_miss: Option<String>,
+    /// That one of `peers` does not answer, so that the wait is no part of a deadlock.
+    pub silence: Option<String>,
 }
 
 /// Writes a record as a line.

@@ -157,13 +157,23 @@ macro_rules! constructors {
             message
         }
 
-        /// Says in front of the message which operation failed.
-        pub fn during(mut error: Error, operation: impl std::fmt::Display) -> Error {
-            let ($(Error::$variant { message, .. })|*) = &mut error;
-            message.text = format!("{operation}: {message}");
-            error
+        fn text(error: &mut Error) -> &mut String {
+            let ($(Error::$variant { message, .. })|*) = error;
+            &mut message.text
         }
     };
+}
+
+/// Says in front of the message which operation failed.
+pub fn during(mut error: Error, operation: impl std::fmt::Display) -> Error {
+    text(&mut error).insert_str(0, &format!("{operation}: "));
+    error
+}
+
+/// Adds a likely cause to the message.
+pub(crate) fn noting(mut error: Error, note: String) -> Error {
+    text(&mut error).extend(["; note: ", &note]);
+    error
 }
 
 constructors! {

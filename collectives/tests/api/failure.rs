@@ -94,6 +94,15 @@ fn a_wildcard_fails_once_no_sender_is_left() {
 }
 
 #[test]
+fn a_wrong_tag_is_noted_when_its_sender_has_finished() {
+    let error = local(2, Transport::Auto).run(async |world| match world.rank() {
+        0 => Ok(world.send(1, 8, [0_u8]).await?),
+        _ => Ok(world.recv::<Bytes>(0, 7).await.map(drop)?),
+    });
+    assert_says(&error.unwrap_err(), &["has finished; note: a message from rank 0 with tag 8"]);
+}
+
+#[test]
 fn a_deadlock_fails_with_the_cycle_and_the_near_miss() {
     let job = local(3, Transport::Auto).stall_timeout(Duration::from_secs(1));
     let error = job.run(async |world| {

@@ -111,6 +111,17 @@ fn a_collective_that_one_rank_leaves_out_although_nobody_waits_for_it() {
 }
 
 #[test]
+fn a_collective_that_only_one_rank_starts_whether_it_is_awaited_or_not() {
+    for is_awaited in [true, false] {
+        let parts = ["rank 0 called barrier()", "rank 1 stopped after 0"];
+        assert_mismatch(&parts, async |world, is_first| match is_first.then(|| world.barrier()) {
+            Some(barrier) if is_awaited => barrier.await,
+            _ => Ok(()),
+        });
+    }
+}
+
+#[test]
 fn lengths_that_lead_to_different_algorithms_fail_every_rank() {
     for link in LINKS {
         for result in local(5, link).run_each(async |mut world| {

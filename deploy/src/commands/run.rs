@@ -11,7 +11,7 @@ use crate::launch::{self, Launch};
 const EXAMPLES: &str = "\
 Examples:
   rankwire run -n 4 ./program --its-own-flag
-  rankwire run --hosts 'node[01-08]:2' --ship words.txt ./program
+  rankwire run --hosts 'node[01-08]:2' --workdir '~' --ship words.txt ./program
   rankwire run --config cluster.toml --trace trace.json ./program";
 
 #[derive(clap::Args)]

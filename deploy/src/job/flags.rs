@@ -101,7 +101,7 @@ fn ranks(text: &str) -> Result<u32, String> {
     match text.parse() {
         Ok(ranks @ 1..) if ranks as usize <= MAX_RANKS => Ok(ranks),
         _ if text == "p" => Err("mpirun's -np is -n here".into()),
-        _ => Err(format!("a job has 1 to {MAX_RANKS} ranks")),
+        _ => Err(format!("-n is the number of ranks, from 1 to {MAX_RANKS}")),
     }
 }
 

@@ -238,7 +238,10 @@ impl<'a> Session<'a> {
         if is_cause && self.lends_stdout && output::stdout_is_closed() {
             verdict = Verdict::CLOSED_OUTPUT;
         }
-        verdict.message.iter().for_each(|message| self.output.say(message));
+        if let Some(message) = &verdict.message {
+            self.output.say(message);
+            self.trace.iter_mut().for_each(|trace| trace.failed(message));
+        }
         let (mut status, mut threads) = (verdict.status, self.output.threads);
         drop(self.output);
         let mut patience = if self.leave_at.is_some() { LAST_OUTPUT } else { Duration::MAX };

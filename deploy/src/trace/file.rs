@@ -3,7 +3,8 @@
 //! Users keep these files, so later releases may add tags but change nothing that is here.
 
 use std::collections::BTreeMap;
-use std::io::{self, BufWriter, Write};
+use std::fs::File;
+use std::io::{self, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, Sender};
 use std::thread::JoinHandle;
@@ -14,6 +15,18 @@ use rankwire_runtime::trace::record::{self, Origin, Span, Value};
 use rankwire_workloads::internal::OutputFile;
 use serde::Serialize;
 use serde_json::json;
+
+const OPENING: &str = r#"{"data":[{"traceID":"#;
+
+/// Whether `path` holds something that is not a trace.
+pub fn holds_other_data(path: &Path) -> bool {
+    let is_trace = || {
+        let mut start = [0; OPENING.len()];
+        File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
+            && start == OPENING.as_bytes()
+    };
+    OutputFile::would_discard(path) && !is_trace()
+}
 
 /// Spans are written as they come, by a thread. The file appears when it is whole.
 pub struct TraceFile {
@@ -95,7 +108,7 @@ fn write(
     batches: impl IntoIterator<Item = (Origin, Vec<Span>)>,
 ) -> io::Result<()> {
     let (trace, mut processes, mut separator) = (format!("{trace:032x}"), BTreeMap::new(), "");
-    write!(out, r#"{{"data":[{{"traceID":"{trace}","spans":["#)?;
+    write!(out, r#"{OPENING}"{trace}","spans":["#)?;
     for (Origin { rank, host }, spans) in batches {
         let process = rank.map_or("launcher".into(), |rank| format!("rank{rank}"));
         for span in &spans {

@@ -65,6 +65,7 @@ impl Trace {
                     None
                 }),
         };
+        settings.tracing.file.as_deref().map_or(Ok(()), check_place)?;
         let file = settings.tracing.file.as_deref().map(|path| {
             TraceFile::create(path, root.trace)
                 .with_context(|| format!("cannot write the trace to {}", path.display()))
@@ -152,13 +153,19 @@ impl Trace {
         }
     }
 
+    /// Marks the job as failed, for this reason.
+    pub fn failed(&mut self, reason: &str) {
+        self.job.error = Some(reason.to_owned());
+    }
+
     /// Exports the rest and reports. The job's own result counts for more than a trace of it, so
     /// nothing here changes the status.
     pub fn finish(mut self, status: u8) {
         (0..self.ranks.len()).for_each(|rank| self.close(rank, Some("the rank was lost")));
         let mut job = std::mem::take(&mut self.job);
         job.end = Some(record::now());
-        job.error = (status != 0).then(|| format!("the job ended with status {status}"));
+        let reason = job.error.take().map(|reason| format!(": {reason}")).unwrap_or_default();
+        job.error = (status != 0).then(|| format!("the job ended with status {status}{reason}"));
         job.attributes.insert("spans_dropped".into(), Value::Int(self.dropped as i64));
         let straggler = std::mem::take(&mut self.blame).straggler();
         let straggler = straggler.filter(|&(rank, _)| rank < self.ranks.len());
@@ -180,12 +187,31 @@ impl Trace {
         if self.dropped > 0 {
             complain(&format!("{} spans were dropped; raise RANKWIRE_MAX_SPANS", self.dropped));
         }
-        let waits = straggler.map_or("no rank held up the others".into(), |(rank, micros)| {
-            let (host, time) = (&self.ranks[rank].host_name, Duration::from_micros(micros));
-            format!("the others waited most for rank {rank} ({host}), {time:.1?} in all")
-        });
+        let waits = match straggler {
+            Some((rank, micros)) => {
+                let (host, time) = (&self.ranks[rank].host_name, Duration::from_micros(micros));
+                format!("the others waited most for rank {rank} ({host}), {time:.1?} in all")
+            }
+            None if status != 0 => "the job failed".into(),
+            None if self.spans == 1 => "only a program that uses rankwire::run sends any".into(),
+            None => "no rank held up the others".into(),
+        };
         let count = if self.spans == 1 { "1 span".into() } else { format!("{} spans", self.spans) };
         complain(&format!("trace {:032x} has {count}; {waits}", self.root.trace));
+    }
+}
+
+/// `--trace` reads like a switch, so its value may be the program or an input by mistake.
+fn check_place(path: &Path) -> Result<(), Usage> {
+    if path == Path::new("-") {
+        Err(Usage("--trace takes a file; for standard output, use /dev/stdout".into()))
+    } else if file::holds_other_data(path) {
+        let path = path.display();
+        Err(Usage(format!(
+            "the trace would replace {path}, which is no trace; give --trace a new file"
+        )))
+    } else {
+        Ok(())
     }
 }
 

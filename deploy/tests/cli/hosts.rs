@@ -93,3 +93,19 @@ fn habits_and_slips_are_named() {
         .says("RANKWIRE_")
         .says("RANKWIRE_BUGDET is no");
 }
+
+#[test]
+fn a_trace_replaces_only_a_trace() {
+    let scene = Scene::new();
+    scene.write("precious", "{\"data\": 1}");
+    for words in ["run -n 1 --trace precious true", "sort --trace precious /dev/null"] {
+        scene.rankwire(words).finish().expect(2).says("precious, which is no trace");
+    }
+    assert_eq!(scene.read("precious"), "{\"data\": 1}");
+    scene.rankwire("run --trace - true").finish().expect(2).says("/dev/stdout");
+
+    scene.write("t.json", "");
+    scene.rankwire("run -n 1 --trace t.json true").finish().expect(0).says("rankwire::run");
+    scene.rankwire("run -n 1 --trace t.json false").finish().expect(1).says("the job failed");
+    assert!(scene.read("t.json").contains("exited with status 1"));
+}

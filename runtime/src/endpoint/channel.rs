@@ -186,7 +186,11 @@ impl Channel {
                 })?,
             })
         });
-        if trace::is_on() { request.traced(Transfer::receive(&self.group)) } else { request }
+        if trace::is_on() {
+            request.traced(Transfer::receive(&self.group, from, tag))
+        } else {
+            request
+        }
     }
 
     /// Starts a probe.

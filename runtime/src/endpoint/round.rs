@@ -143,7 +143,7 @@ impl Inner {
     #[cold]
     fn receive_traced(&self, tally: &Tally, from: usize) -> Receive<'_> {
         let operation = self.post(&mut self.shared.lock().engine, from);
-        let transfer = tally.receive(&self.group);
+        let transfer = tally.receive(&self.group, from);
         Receive(State::Traced(Box::pin(async move {
             let outcome = self.wait(from, operation?).await;
             transfer.inspect(|transfer| transfer.end(outcome.as_ref()));

@@ -73,8 +73,8 @@ impl Tally {
 
     /// Starts a message's span if messages are traced.
     #[cold]
-    pub(super) fn receive(&self, group: &Arc<Group>) -> Option<Transfer> {
-        are_messages_on().then(|| self.span.within(|| Transfer::receive(group)))
+    pub(super) fn receive(&self, group: &Arc<Group>, from: usize) -> Option<Transfer> {
+        are_messages_on().then(|| self.span.within(|| Transfer::receive(group, Some(from), None)))
     }
 
     /// Awaits an operation that depends on `peer`, and counts what it brings and how long it took.
@@ -134,6 +134,8 @@ pub(super) struct Transfer {
     span: Roaming,
     /// For a receive, whose sender may not be known yet.
     group: Option<Arc<Group>>,
+    /// Whether the sender, and the tag, are recorded only on arrival.
+    is_any: [bool; 2],
     awaited_since: Option<Instant>,
 }
 
@@ -151,21 +153,26 @@ impl Transfer {
             otel.status_description = Empty,
         );
         parcel.trace = context_of(&span).map(Box::new).or(parcel.trace.take());
-        Self { span: Roaming::new(span), group: None, awaited_since: None }
+        Self { span: Roaming::new(span), group: None, is_any: [false; 2], awaited_since: None }
     }
 
     #[cold]
-    pub(super) fn receive(group: &Arc<Group>) -> Self {
+    pub(super) fn receive(group: &Arc<Group>, from: Option<usize>, tag: Option<u32>) -> Self {
         let span = tracing::debug_span!(
             target: MESSAGE,
             "recv",
             communicator = group.name,
-            from = Empty,
-            tag = Empty,
+            from = from.and_then(|from| group.members.get(from)).map(|&from| from as i64),
+            tag = tag.map(i64::from),
             bytes = Empty,
             otel.status_description = Empty,
         );
-        Self { span: Roaming::new(span), group: Some(group.clone()), awaited_since: None }
+        Self {
+            span: Roaming::new(span),
+            group: Some(group.clone()),
+            is_any: [from.is_none(), tag.is_none()],
+            awaited_since: None,
+        }
     }
 
     /// The user has begun to wait. A collective counts its waits itself.
@@ -179,8 +186,8 @@ impl Transfer {
             let (label, from) = (arrival.label, group.members[arrival.label.source]);
             if !self.span.is_disabled() {
                 // Inside a collective the tag is only the collective's number.
-                let tag = self.awaited_since.map(|_| label.tag as i64);
-                self.span.record("from", from as i64).record("tag", tag);
+                let tag = self.awaited_since.filter(|_| self.is_any[1]).map(|_| label.tag as i64);
+                self.span.record("from", self.is_any[0].then_some(from as i64)).record("tag", tag);
                 self.span.record("bytes", label.len as i64);
                 arrival.trace.as_deref().inspect(|&&send| link(&self.span, send));
             }

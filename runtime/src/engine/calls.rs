@@ -345,12 +345,18 @@ impl Engine {
             .records
             .back()
             .map(|record| format!("{} at {}", record.call, record.call.place()));
+        let failed = context.failure.as_ref().is_some_and(|(reason, _)| {
+            !matches!(reason, Reason::Finished(..))
+                || context.lane(Lane::Recovery).calls.next() > 0
+                || self.peers.iter().any(|peer| peer.lost.is_some())
+        });
         let account = Account {
             group: group.id,
             calls: calls.next(),
             digest: calls.digest,
             last: last.unwrap_or_default(),
-            failed: context.failure.is_some(),
+            failed,
+            is_cut_short: context.failure.is_some(),
         };
         self.signal(
             group.members[(group.rank + 1) % group.members.len()],
@@ -370,8 +376,11 @@ impl Engine {
             self.finish.accounts.insert(account.group, (rank, account, name));
             return;
         };
-        if account.failed
-            || other.failed
+        let explains = |one: &Account, other: &Account| {
+            one.failed || one.is_cut_short && one.calls <= other.calls
+        };
+        if explains(&account, &other)
+            || explains(&other, &account)
             || (account.calls, account.digest) == (other.calls, other.digest)
         {
             return;

@@ -139,7 +139,8 @@ impl Engine {
             _ => None,
         };
         if let Some(error) = error {
-            self.fail(id, error);
+            let near_miss = self.near_miss(op.route, &op.purpose);
+            self.fail(id, near_miss.into_iter().fold(error, error::noting));
         }
     }
 

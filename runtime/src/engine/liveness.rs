@@ -13,6 +13,8 @@ use crate::wire::{Lane, Signal, Stamp};
 
 /// The time between pings, and between a long waiter's questions.
 const INTERVAL: Duration = Duration::from_secs(1);
+/// A stall report puts a wait down to the link once the peer has been silent for this long.
+const SUSPECT: Duration = Duration::from_millis(2500);
 /// Of the many that a wildcard waits for, this many are pinged.
 const WATCHED: usize = 8;
 /// At most this many long waiters ask in one tick: collectives first, then the longest unheard.
@@ -33,6 +35,10 @@ impl Pulse {
     #[inline]
     pub(super) fn heard(&mut self) {
         *self = Self { is_fresh: true, ..Self::default() };
+    }
+
+    pub(super) fn is_suspect(&self) -> bool {
+        self.silent >= SUSPECT
     }
 
     /// Watches the peer until it is next heard.
@@ -73,6 +79,10 @@ impl Engine {
         for peer in self.others() {
             self.take_pulse(peer, awaited[peer], Some(peer) == neighbour, passed);
         }
+        // What this rank has said of a stall is then out of date, so the stall starts anew.
+        let has_suspect = self.peers.iter().any(|peer| peer.pulse.is_suspect());
+        self.moves +=
+            u64::from(std::mem::replace(&mut self.has_suspect, has_suspect) != has_suspect);
         self.finish.linger(passed);
         self.settle();
     }

@@ -188,11 +188,15 @@ impl Engine {
         Some(held)
     }
 
+    pub(super) fn held_at(&self, peer: usize, op: OpId) -> Option<usize> {
+        self.peers[peer].held.binary_search_by_key(&op, |held| held.op).ok()
+    }
+
     /// Forgets a send that has failed, if it is still held.
     pub(super) fn withdraw(&mut self, context: u64, member: usize, op: OpId) {
         let Some(context) = self.contexts.open.get(context) else { return };
         let (peer, _) = context.group.address(member);
-        if let Ok(index) = self.peers[peer].held.binary_search_by_key(&op, |held| held.op) {
+        if let Some(index) = self.held_at(peer, op) {
             self.unhold(peer, index);
         }
     }

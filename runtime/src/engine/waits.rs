@@ -1,7 +1,7 @@
 //! Says in words what a rank is waiting for.
 
 use super::ops::Purpose;
-use super::{Engine, Route, Selector, place};
+use super::{Engine, OpId, Route, Selector, place};
 use crate::control::{Wait, Waits};
 use crate::wire::{Lane, Signal};
 
@@ -62,12 +62,9 @@ impl Engine {
                 peers.retain(|peer| !same.peers.contains(peer));
                 same.peers.extend(peers);
             } else if waits.len() < LISTED {
-                waits.push(Wait {
-                    call,
-                    site,
-                    peers,
-                    near_miss: self.near_miss(op.route, &op.purpose),
-                });
+                let near_miss =
+                    self.near_miss(op.route, &op.purpose).or_else(|| self.no_room(id, &peers));
+                waits.push(Wait { call, site, near_miss, silence: self.silence(&peers), peers });
             } else {
                 break;
             }
@@ -75,13 +72,22 @@ impl Engine {
         waits
     }
 
+    fn no_room(&self, id: OpId, peers: &[usize]) -> Option<String> {
+        let is_held = peers.iter().any(|&peer| self.held_at(peer, id).is_some());
+        is_held.then(|| "the receiver has no room; it must receive earlier messages first".into())
+    }
+
+    fn silence(&self, peers: &[usize]) -> Option<String> {
+        let &peer = peers.iter().find(|&&peer| self.peers[peer].pulse.is_suspect())?;
+        let hint = self.link.diagnose(peer).unwrap_or_default();
+        Some(format!("{} does not answer{hint}", self.roster.name(peer)))
+    }
+
     /// What a receive almost matches: a message that differs in tag, source or communicator only.
-    fn near_miss(&self, route: Route, purpose: &Purpose) -> Option<String> {
+    pub(super) fn near_miss(&self, route: Route, purpose: &Purpose) -> Option<String> {
         let (Purpose::Receive(Selector { from, tag, .. }), Lane::Direct) = (purpose, route.lane)
         else {
-            return matches!(purpose, Purpose::Send { .. }).then(|| {
-                "the receiver has no room; it must receive earlier messages first".to_owned()
-            });
+            return None;
         };
         let sender = from.map(|from| {
             self.contexts.open.get(route.context).map(|context| context.group.members[from])

@@ -69,6 +69,7 @@ pub fn sample_inputs() -> Vec<Vec<u8>> {
             digest: 2,
             last: "barrier()".into(),
             failed: false,
+            is_cut_short: false,
         }),
         Signal::Lost { rank: 2, cause: "died".into(), exited: false },
         Signal::Abort { rank: 1, status: 3 },

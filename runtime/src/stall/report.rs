@@ -37,7 +37,7 @@ pub fn report(ranks: &[Option<Waits>]) -> String {
     text
 }
 
-fn story(Wait { call, site, peers, near_miss }: &Wait) -> String {
+fn story(Wait { call, site, peers, near_miss, silence }: &Wait) -> String {
     let mut peers = peers.clone();
     peers.sort_unstable();
     let mut story = if peers.is_empty() {
@@ -48,8 +48,8 @@ fn story(Wait { call, site, peers, near_miss }: &Wait) -> String {
     if !site.is_empty() {
         let _ = write!(story, " at {site}");
     }
-    if let Some(near_miss) = near_miss {
-        let _ = write!(story, "\n    note: {near_miss}");
+    for note in near_miss.iter().chain(silence) {
+        let _ = write!(story, "\n    note: {note}");
     }
     story
 }
@@ -57,7 +57,8 @@ fn story(Wait { call, site, peers, near_miss }: &Wait) -> String {
 /// A ring of ranks of which each waits for the next.
 fn cycle(ranks: &[Option<Waits>]) -> Option<Vec<usize>> {
     let awaited = |rank: usize| {
-        ranks[rank].iter().flat_map(|waits| &waits.waits).flat_map(|wait| &wait.peers).copied()
+        let waits = ranks[rank].iter().flat_map(|waits| &waits.waits);
+        waits.filter(|wait| wait.silence.is_none()).flat_map(|wait| &wait.peers).copied()
     };
     // Take away those who wait for nobody that is left. From the rest, every path is endless.
     let mut is_left = vec![true; ranks.len()];
@@ -87,7 +88,7 @@ mod tests {
             call: "barrier() on world".into(),
             site: "a.rs:7".into(),
             peers: vec![peer],
-            near_miss: None,
+            ..Wait::default()
         };
         Some(Waits { stalled_ms: Some(1000), waits: vec![wait] })
     }
@@ -110,6 +111,14 @@ mod tests {
             "  cycle: rank 2 -> rank 3 -> rank 2",
         ];
         assert_eq!(report(&ranks), expected.join("\n"));
+    }
+
+    #[test]
+    fn a_wait_for_a_silent_rank_is_no_part_of_a_cycle() {
+        let mut ranks = [waiting_for(1), waiting_for(0)];
+        ranks[0].as_mut().unwrap().waits[0].silence = Some("rank 1 does not answer".into());
+        let text = report(&ranks);
+        assert!(text.contains("note: rank 1 does not answer") && !text.contains("cycle"), "{text}");
     }
 
     #[test]

@@ -71,6 +71,12 @@ impl OutputFile {
         Ok(Self { file, target, draft })
     }
 
+    /// Whether the commit to a `path` would discard what is there, rather than add to a stream.
+    pub fn would_discard(path: &Path) -> bool {
+        fs::metadata(path).is_ok_and(|old| old.is_file() && old.len() > 0)
+            && follow_links(path).is_ok_and(|target| !is_descriptor(&target))
+    }
+
     /// The file being written.
     pub fn file(&self) -> &File {
         &self.file

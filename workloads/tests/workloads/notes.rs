@@ -44,6 +44,8 @@ fn what_is_skipped_but_might_be_data_gets_a_note() {
         notes_on("1,2,\n3,4,\n", false),
         ["line 1: empty cells at the ends of rows are skipped"]
     );
+    assert!(notes_on(",0,1\n0,-5,-6\n", true)[0].contains("does it hold row labels?"));
+    assert!(notes_on("a\tb\n1\t2\n", false)[0].contains("`a b` is taken for a header"));
     let blank = "lines 1-4: blank lines among the values are skipped; are values missing?";
     assert_eq!(notes_on("v\n1\n\n3\n", true), [blank]);
     assert_eq!(notes_on("v\r\n\r\n2\r\n3", true), [blank]);

@@ -71,6 +71,12 @@ fn what_is_broken_is_refused_with_line_column_and_cause() {
         ("Sales\n\na,b\n1,2\n", "line 1, column 1: `Sales` is followed by more text on line 3"),
         ("Sales 2024\n1 2\n", "line 1, column 1: `Sales` is not a number"),
         (",a,b\n0,1,2\n", "line 1, column 1: the column has no name"),
+        (
+            ",0,1\n0,-5,-6\n",
+            "line 1, column 1: the cell is empty; fill it in or, if this row is a header",
+        ),
+        ("id,2020\n1,5\n", "line 1, column 1: `id` is not a number; if the row names the columns"),
+        ("2024-01-01,3\n", "line 1, column 1: `2024-01-01` is not a number; if the row names"),
         ("n/a\n2\n", "line 1, column 1: `n/a` marks a missing value"),
         ("missing,missing\n1,2\n", "line 1, column 1: `missing` marks a missing value"),
         ("1O\n2\n", "line 1, column 1: `1O` is not a number"),

@@ -64,6 +64,12 @@ fn a_firewall_is_named_and_its_open_range_serves_two_jobs_at_once() {
     let blocked = lab.rankwire("sort", "--hostfile hosts --peer-timeout 2 in").finish();
     blocked.expect(1).says("rankwire: ").says("rankwire check");
 
+    let mut stalled =
+        lab.rankwire("sort", "--hostfile hosts --peer-timeout 0 --stall-timeout 8 in");
+    let report = stalled.finish().expect(1).err;
+    assert!(report.contains("is UDP blocked?") && !report.contains("cycle"), "{report}");
+    assert!(!report.contains("no room"), "{report}");
+
     let flags = "--hostfile hosts -n 6 --ports 27000-27003";
     lab.rankwire("check", flags).finish().expect(0);
     for job in [(); 2].map(|()| lab.rankwire("sort", &format!("{flags} in")).start()) {

@@ -161,7 +161,11 @@ fn a_failed_job_has_its_spans_and_its_error() {
     spans.check_is_one_tree();
     let error = |name| spans.named(name).next().unwrap().tags["otel.status_description"].clone();
     assert_eq!(error("rank 0"), "\"twelve\" is not a whole number");
-    assert_eq!(error("job"), "the job ended with status 1");
+    let job = error("job").as_str().unwrap().to_owned();
+    assert!(
+        job.starts_with("the job ended with status 1: rank 0 (") && job.contains("twelve"),
+        "{job}"
+    );
 }
 
 #[test]

@@ -16,7 +16,7 @@ pub(crate) trait Cell: Copy {
     fn parse(text: &str) -> Result<Self, &'static str>;
 }
 
-const NOT_A_NUMBER: &str = "is not a number";
+pub(super) const NOT_A_NUMBER: &str = "is not a number";
 const BEYOND_64_BITS: &str = "is an integer that does not fit in 64 bits";
 
 /// Reads a cell that is trimmed, unquoted and not empty.
@@ -38,7 +38,7 @@ pub(super) fn read<C: Cell>(text: &str, point: u8) -> Result<C, String> {
         NOT_A_NUMBER if point == b'.' && text.matches(',').count() == 1 && digits_and(",") => refuse(
             "has a comma: pass --decimal-comma if it marks decimals, or remove it if it groups thousands",
         ),
-        NOT_A_NUMBER if digits_and(".,' \u{a0}\u{202f}") && !text.ends_with('-') => {
+        NOT_A_NUMBER if digits_and(".,' \u{a0}\u{202f}") && !text.bytes().skip(1).any(|byte| byte == b'-') => {
             refuse("is not a number; if it has thousands separators, remove them")
         }
         NOT_A_NUMBER if is_missing(text) => {

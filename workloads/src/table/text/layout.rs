@@ -53,6 +53,11 @@ impl Layout {
         let (cells, len) = dialect.record(&head[first..]);
         let complete = |end: usize| whole || end < head.len();
         if !spelling.header && !are_names(&cells, point) {
+            if cells.first().is_some_and(String::is_empty) {
+                let cause = "the cell is empty; fill it in or, if this row is a header and the column \
+                             holds row labels, remove the column and pass --header";
+                return Err(Fault::at(line_at(head, first), 1, cause));
+            }
             let settled = complete(first + len) || cells.len() > 2;
             let notes = dialect.empty_rows(head, after_mark..first).into_iter().collect();
             return if settled { layout(dialect, first, None, notes) } else { Ok(None) };
@@ -77,7 +82,8 @@ impl Layout {
             return Err(Fault::at(line, 1, cause));
         }
         let (names, _) = dialect.record(&head[first..]);
-        if !spelling.header && names.first().is_some_and(String::is_empty) {
+        let is_unnamed = names.first().is_some_and(String::is_empty);
+        if !spelling.header && is_unnamed {
             let cause = "the column has no name, so it may hold row labels; remove it, or pass \
                          --header to read it as data";
             return Err(Fault::at(line, 1, cause));
@@ -93,7 +99,8 @@ impl Layout {
         let notes = [
             dialect.empty_rows(head, after_mark..first),
             doubt.map(|advice| format!("line {line}: {text} is taken for a header; {advice}")),
-            dialect.empty_rows(head, after_header..second),
+            is_unnamed.then(|| format!("line {line}: column 1 has no name and is read as data; does it hold row labels?")),
+dialect.empty_rows(head, after_header..second),
         ];
         let one_column = dialect.separator == b' ' && cells.len() == 1;
         let header = (line, if one_column { 1 } else { names.len() as u64 });

@@ -26,7 +26,12 @@ fn is_space(byte: u8) -> bool {
 /// The start of a user's text, safe to show on a terminal.
 fn excerpt(text: &str) -> String {
     const LONGEST: usize = 40;
-    let shown = text.chars().take(LONGEST).map(|c| if c.is_control() { '\u{fffd}' } else { c });
+    let visible = |c: char| match c {
+        '\t' => ' ',
+        _ if c.is_control() => '\u{fffd}',
+        _ => c,
+    };
+    let shown = text.chars().take(LONGEST).map(visible);
     let more = if text.chars().nth(LONGEST).is_some() { "..." } else { "" };
     format!("`{}{more}`", shown.collect::<String>())
 }

@@ -1,7 +1,7 @@
 //! Putting scans back in order: line numbers, one width for all rows, and the first fault.
 
 use super::Layout;
-use super::cell::Cell;
+use super::cell::{Cell, NOT_A_NUMBER};
 use super::scan::{Flaw, Row, Scan};
 use crate::table::Fault;
 
@@ -49,6 +49,15 @@ impl Tally {
             self.refuse_gap()?;
         }
         match &scan.flaw {
+            Some(Flaw::Cell { line, column: 0, cause })
+                if self.width.is_none() && cause.ends_with(NOT_A_NUMBER) =>
+            {
+                return Err(self.at(
+                    *line,
+                    0,
+                    &format!("{cause}; if the row names the columns, pass --header"),
+                ));
+            }
             Some(Flaw::Cell { line, column, cause }) => return Err(self.at(*line, *column, cause)),
             Some(Flaw::Empty { line, column }) => return Err(self.empty_cell(*line, *column)),
             Some(Flaw::Width(row)) => self.check(*row)?,
@@ -97,8 +106,8 @@ impl Tally {
         let numbers = count(row.numbers, "number");
         let cause = if first_after_header {
             format!(
-                "the row has {numbers} but line {line} names {}; remove that line if it is a \
-                 title, or pass --decimal-comma if commas mark decimals",
+                "the row has {numbers} but line {line} names {}; remove a title or row labels, \
+                 or pass --decimal-comma if commas mark decimals",
                 count(width, "column"),
             )
         } else {
