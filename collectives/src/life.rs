@@ -1,5 +1,6 @@
 //! One rank from its join to its end, for [`run`](crate::run) and [`Local`](crate::Local) alike.
 
+use std::io::Write;
 use std::panic::AssertUnwindSafe;
 use std::pin::pin;
 use std::time::Duration;
@@ -69,6 +70,7 @@ pub(crate) async fn live<T, R>(
         Ok(joined) => joined,
         Err(error) => return Err(on_failure(Failure::Error(error.into()))),
     };
+    job.0.adopt_thread();
     on_joined(&job);
     let (rank, size) = (world.rank(), world.size());
     let span = tracing::info_span!(
@@ -100,4 +102,10 @@ pub(crate) async fn live<T, R>(
     };
     span.record(rankwire_runtime::trace::FAILURE, failure.message());
     Err(on_failure(failure))
+}
+
+/// Prints for [`run`](crate::run), in one write so that the lines of ranks do not mix. With standard
+/// error closed, nothing can be said.
+pub(crate) fn complain(text: &str) {
+    let _ = std::io::stderr().write_all(format!("rankwire: {text}\n").as_bytes());
 }

@@ -1,13 +1,12 @@
 //! The `main` of a rank's process.
 
-use std::io::Write;
 use std::process::ExitCode;
 use std::sync::Arc;
 
 use rankwire_runtime::Launcher;
 use rankwire_runtime::control::Notice;
 
-use crate::life::{self, Failure};
+use crate::life::{self, Failure, complain};
 use crate::trace::Tracing;
 use crate::{BoxError, Comm, Config, Error, Job};
 
@@ -68,9 +67,4 @@ fn report(launcher: Option<Arc<Launcher>>, rank: Option<String>, failure: &Failu
         _ if is_panic => 101,
         _ => 1,
     })
-}
-
-/// In one write, so that the lines of ranks do not mix. With standard error closed, nothing can be said.
-fn complain(text: &str) {
-    let _ = std::io::stderr().write_all(format!("rankwire: {text}\n").as_bytes());
 }

@@ -206,7 +206,7 @@ pub(crate) struct Account {
     pub digest: u64,
     /// The last call, described.
     pub last: String,
-    /// Whether a loss, a revocation or a recovery explains any difference.
+    /// Whether a loss, a revocation or a known mismatch explains any difference.
     pub failed: bool,
     /// Whether a failure, even another member's finishing, may have stopped this one early.
     pub is_cut_short: bool,

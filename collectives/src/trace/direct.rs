@@ -7,6 +7,7 @@ use rankwire_runtime::trace::record::{self, Batch, Origin, Root, Span, Unfinishe
 
 use super::Outlet;
 use crate::Job;
+use crate::life::complain;
 
 struct Direct {
     exporter: Exporter,
@@ -27,7 +28,7 @@ pub(super) fn outlet(job: &Job) -> Option<(Root, Box<dyn Outlet>)> {
     let (root, roster) = (job.0.trace_root, job.0.roster());
     let endpoint = Endpoint::from_environment(&process_environment).transpose()?;
     let exporter = endpoint.and_then(|endpoint| Exporter::start(endpoint, root.trace));
-    let exporter = exporter.inspect_err(|error| eprintln!("rankwire: no trace: {error}")).ok()?;
+    let exporter = exporter.inspect_err(|error| complain(&format!("no trace: {error}"))).ok()?;
     let job = (roster.rank == 0).then(|| Span {
         id: root.span,
         name: "job".into(),
@@ -43,9 +44,7 @@ pub(super) fn outlet(job: &Job) -> Option<(Root, Box<dyn Outlet>)> {
 impl Outlet for Direct {
     fn send(&mut self, batch: Batch) {
         if batch.is_blind {
-            eprintln!(
-                "rankwire: no trace: add rankwire::trace_layer() to the program's subscriber"
-            );
+            complain("no trace: add rankwire::trace_layer() to the program's subscriber");
         }
         self.dropped += batch.dropped;
         self.exporter.export(&self.origin, self.unfinished.sift(batch.spans));
@@ -59,10 +58,10 @@ impl Outlet for Direct {
         let dropped = (self.dropped > 0)
             .then(|| format!("{} spans were dropped; raise RANKWIRE_MAX_SPANS", self.dropped));
         for complaint in self.exporter.finish().into_iter().chain(dropped) {
-            eprintln!("rankwire: rank {rank}: {complaint}");
+            complain(&format!("rank {rank}: {complaint}"));
         }
         if rank == 0 {
-            eprintln!("rankwire: trace {:032x}", self.trace);
+            complain(&format!("trace {:032x}", self.trace));
         }
     }
 }

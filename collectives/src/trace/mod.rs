@@ -21,6 +21,7 @@ use tracing_subscriber::registry::LookupSpan;
 use tracing_subscriber::{EnvFilter, Layer};
 
 use crate::Job;
+use crate::life::complain;
 
 /// How often spans leave the rank, and so the most that a killed rank takes with it.
 const INTERVAL: Duration = Duration::from_millis(100);
@@ -115,7 +116,7 @@ impl Tracing {
         });
         match thread {
             Ok(thread) => self.thread = Some((running, thread)),
-            Err(cause) => eprintln!("rankwire: no trace, since a thread cannot start: {cause}"),
+            Err(cause) => complain(&format!("no trace, since a thread cannot start: {cause}")),
         }
     }
 

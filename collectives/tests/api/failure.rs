@@ -103,6 +103,21 @@ fn a_wrong_tag_is_noted_when_its_sender_has_finished() {
 }
 
 #[test]
+fn a_body_that_computes_beside_a_pending_receive_is_not_stalled() {
+    let job = local(1, Transport::Auto).stall_timeout(Duration::from_secs(1));
+    let ended = job.run(async |world| {
+        let stop = tokio::spawn(world.recv::<Bytes>(0, 0));
+        let start = std::time::Instant::now();
+        while start.elapsed() < Duration::from_secs(2) {}
+        world.send(0, 0, [0_u8]).await?;
+        stop.await??;
+        tokio::time::sleep(Duration::from_millis(10)).await;
+        Ok(())
+    });
+    ended.unwrap();
+}
+
+#[test]
 fn a_deadlock_fails_with_the_cycle_and_the_near_miss() {
     let job = local(3, Transport::Auto).stall_timeout(Duration::from_secs(1));
     let error = job.run(async |world| {

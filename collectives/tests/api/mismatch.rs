@@ -122,6 +122,17 @@ fn a_collective_that_only_one_rank_starts_whether_it_is_awaited_or_not() {
 }
 
 #[test]
+fn leaving_a_collective_out_is_no_mismatch_in_a_job_that_recovers() {
+    crate::on_both_links(3, async |mut world| {
+        let mut row = world.dup().await?;
+        let is_well = world.rank() != 1 && row.barrier().await.is_ok();
+        drop(row);
+        assert_eq!(world.agree(is_well.into()).await?, 0);
+        Ok(())
+    });
+}
+
+#[test]
 fn lengths_that_lead_to_different_algorithms_fail_every_rank() {
     for link in LINKS {
         for result in local(5, link).run_each(async |mut world| {

@@ -17,7 +17,7 @@ use flags::{MAX_RANKS, Seconds};
 pub use hosts::Host;
 pub use rankwire_runtime::join::host_name;
 use variables::Tuning;
-pub use variables::{BRIEF, Env, IDENTITY, is_rank, is_srun_task};
+pub use variables::{BRIEF, Env, IDENTITY, is_srun_task};
 
 use crate::Usage;
 
@@ -122,11 +122,28 @@ impl Flags {
         Ok(settings)
     }
 
-    /// What these flags mean to a rank that some other launcher started: its variables, and where
-    /// its trace goes.
-    pub fn for_rank(&self) -> Result<(Env, Tracing), Usage> {
-        let config = Config::default();
-        Ok((variables::merge(self, &config).map_err(Usage)?, self.tracing(&config)))
+    /// What these flags mean to a rank that some other launcher started: its variables, where its
+    /// trace goes, and whether the hosts share their files.
+    pub fn for_rank(&self) -> Result<(Env, Tracing, bool), Usage> {
+        let (config, _hosts) = self.read().map_err(Usage)?;
+        let env = variables::merge(self, &config).map_err(Usage)?;
+        Ok((env, self.tracing(&config), self.shared_fs || config.shared_fs))
+    }
+
+    /// Whether a workload is one rank of a job that something else has started, rather than the
+    /// launcher of its own.
+    pub fn joins_outer_job(&self) -> Result<bool, Usage> {
+        let size = variables::outer_size();
+        if !variables::is_launched() {
+            let is_other_size = self.ranks.zip(size).is_some_and(|(asked, size)| asked != size);
+            Ok(variables::is_rank() && !is_other_size)
+        } else if self.gives_a_size() || size == Some(1) {
+            Ok(false)
+        } else {
+            let advice = "every rank of `rankwire run` would launch this workload. For one job, \
+                          leave out `rankwire run`; for one in each rank, give -n";
+            Err(Usage(advice.into()))
+        }
     }
 
     fn tracing(&self, config: &Config) -> Tracing {

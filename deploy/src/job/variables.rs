@@ -45,6 +45,17 @@ pub fn is_rank() -> bool {
     is_srun_task() || names.into_iter().any(|name| process_environment(name).is_some())
 }
 
+/// Whether this process is in a rank of another `rankwire`.
+pub fn is_launched() -> bool {
+    process_environment(control::DESCRIPTOR).is_some()
+}
+
+/// The size of the job that this process is in.
+pub fn outer_size() -> Option<u32> {
+    let size = ["RANKWIRE_SIZE", "SLURM_STEP_NUM_TASKS"].into_iter().find_map(process_environment);
+    size?.trim().parse().ok()
+}
+
 /// Whether this is one of several tasks of an `srun`. The script of a batch job has a rank's
 /// number too, but is in no step.
 pub fn is_srun_task() -> bool {

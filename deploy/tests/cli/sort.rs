@@ -7,6 +7,7 @@ use std::process::Stdio;
 
 use rustix::process::Signal;
 
+use crate::embedding::{as_rank, rendezvous};
 use crate::remote;
 use crate::scene::{Launch, Scene, wait_until};
 
@@ -173,7 +174,7 @@ fn a_trace_never_replaces_an_input_or_the_output() {
 }
 
 #[test]
-fn inside_another_job_it_is_a_job_of_its_own_only_if_given_a_size() {
+fn inside_another_job_no_input_is_passed_over() {
     let scene = Scene::new();
     scene.write("in0", "b\na\n");
     scene.write("in1", "d\nc\n");
@@ -181,9 +182,22 @@ fn inside_another_job_it_is_a_job_of_its_own_only_if_given_a_size() {
         let script = format!(r#""$0" sort {flags} in$RANKWIRE_RANK -o out$RANKWIRE_RANK"#);
         scene.bash(&format!(r#""$0" run -n 2 sh -c '{script}' "$0""#)).finish()
     };
-    nested("").expect(1).says("other files than rank 0");
+    assert!(nested("").expect(2).err.contains("for one in each rank, give -n"));
     nested("-n 2").expect(0);
     assert_eq!([scene.read("out0"), scene.read("out1")], ["a\nb\n", "c\nd\n"]);
+
+    let by_hand = |words: &str| {
+        let at = rendezvous();
+        let start = |rank: usize| {
+            let words = words.replace('#', &rank.to_string());
+            as_rank(&mut scene.rankwire(&words), rank, 2, &at).start()
+        };
+        [0, 1].map(start).map(|rank| rank.finish())
+    };
+    assert_eq!(by_hand("sort -n 2 in0").map(|rank| rank.expect(0).out), ["a\nb\n", ""]);
+    assert_eq!(by_hand("sort -n 1 in#").map(|rank| rank.expect(0).out), ["a\nb\n", "c\nd\n"]);
+    let [_, second] = by_hand("sort in#").map(|rank| rank.expect(1));
+    second.says("other files than rank 0");
 }
 
 #[test]

@@ -43,7 +43,9 @@ impl Deputy {
         }
         drop(core);
         if stalls.warn(now) {
-            (self.on_stall)(&stalls.describe(now));
+            // It may block, and the keeper must go on ticking.
+            let (on_stall, report) = (self.on_stall, stalls.describe(now));
+            let _ = std::thread::Builder::new().spawn(move || on_stall(&report));
         }
     }
 }

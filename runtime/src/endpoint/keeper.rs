@@ -4,6 +4,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use super::body::BodyThread;
 use super::deputy::Deputy;
 use super::shared::Shared;
 use crate::control::{Notice, Order, Waits};
@@ -97,7 +98,8 @@ impl Keeper<'_> {
         notices.iter().for_each(|notice| self.tell(notice));
 
         let is_stalled = std::mem::replace(&mut self.moves, moves) == moves
-            && self.shared.sleepers.load(Relaxed) > 0;
+            && self.shared.sleepers.load(Relaxed) > 0
+            && !self.shared.body.get().and_then(Option::as_ref).is_some_and(BodyThread::is_running);
         self.stalled = if is_stalled { self.stalled + passed } else { Duration::ZERO };
         if self.stalled >= STALL && !self.has_told_stall {
             self.report();

@@ -7,6 +7,7 @@
 //! | the keeper | the clock and the launcher's orders, but never user code |
 
 mod background;
+mod body;
 mod channel;
 mod deputy;
 mod driver;
@@ -100,6 +101,11 @@ impl Endpoint {
     pub fn finish(&self) -> Request<()> {
         let started = self.shared.lock().engine.start_finish(Location::caller());
         Request::operation(&self.shared, started, |_, _| Ok(()))
+    }
+
+    /// Says that the calling thread runs the rank's body, so the rank is not stalled while it computes.
+    pub fn adopt_thread(&self) {
+        self.shared.body.get_or_init(body::BodyThread::current);
     }
 
     /// Says that the calling thread is about to sleep, so that the driver need not find out.

@@ -6,7 +6,7 @@ use std::ops::{Deref, DerefMut};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use async_task::Runnable;
@@ -14,6 +14,7 @@ use parking_lot::{Mutex, MutexGuard};
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec};
 
 use super::Backlog;
+use super::body::BodyThread;
 use crate::cores::Seat;
 use crate::engine::Engine;
 use crate::error::{Error, Result};
@@ -39,6 +40,7 @@ pub(crate) struct Shared {
     pub(super) unseen: Mutex<Option<Error>>,
     /// Requests that were polled and found unfinished.
     pub(super) sleepers: AtomicUsize,
+    pub(super) body: OnceLock<Option<BodyThread>>,
     /// Whether the driver sleeps until the link has news. Changed only under the lock.
     pub(super) driver_is_asleep: AtomicBool,
     pub(super) driver_bell: Bell,
@@ -107,6 +109,7 @@ impl Shared {
             tasks_ended,
             backlogs: Mutex::default(),
             unseen: Mutex::default(),
+            body: OnceLock::new(),
             sleepers,
             driver_is_asleep,
             driver_bell,

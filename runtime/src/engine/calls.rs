@@ -225,6 +225,7 @@ impl Engine {
         if let Some((_, (peer, theirs))) = calls.ahead.pop_front_if(|(first, _)| *first == number) {
             self.witness(peer, id, number, theirs, true);
         }
+        self.finish.has_recovered |= lane == Lane::Recovery;
         self.contexts.hold(id);
         self.running_calls += 1;
         self.moves += 1;
@@ -345,18 +346,17 @@ impl Engine {
             .records
             .back()
             .map(|record| format!("{} at {}", record.call, record.call.place()));
-        let failed = context.failure.as_ref().is_some_and(|(reason, _)| {
-            !matches!(reason, Reason::Finished(..))
-                || context.lane(Lane::Recovery).calls.next() > 0
-                || self.peers.iter().any(|peer| peer.lost.is_some())
-        });
+        let reason = context.failure.as_ref().map(|(reason, _)| reason);
+        let failed = reason.is_some_and(|reason| !matches!(reason, Reason::Finished(..)));
+        let is_own =
+            |reason: &Reason| matches!(reason, Reason::Finished(rank, _) if *rank == self.rank);
         let account = Account {
             group: group.id,
             calls: calls.next(),
             digest: calls.digest,
             last: last.unwrap_or_default(),
             failed,
-            is_cut_short: context.failure.is_some(),
+            is_cut_short: reason.is_some_and(|reason| !is_own(reason)),
         };
         self.signal(
             group.members[(group.rank + 1) % group.members.len()],
@@ -401,8 +401,12 @@ impl Engine {
         } else {
             ""
         };
-        self.finish
-            .note_mismatch(Some(disagreement(calls.saturating_sub(1), &name, sides) + earlier));
+        let message = disagreement(calls.saturating_sub(1), &name, sides) + earlier;
+        if account.is_cut_short || other.is_cut_short {
+            self.note_omission(message);
+        } else {
+            self.finish.note_mismatch(Some(message));
+        }
     }
 }
 

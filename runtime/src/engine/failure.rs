@@ -139,7 +139,8 @@ impl Engine {
             _ => None,
         };
         if let Some(error) = error {
-            let near_miss = self.near_miss(op.route, &op.purpose);
+            let sender = op.purpose.partner().filter(|_| matches!(error, Error::Finished { .. }));
+            let near_miss = sender.and_then(|_| self.near_miss(op.route, &op.purpose, false));
             self.fail(id, near_miss.into_iter().fold(error, error::noting));
         }
     }
@@ -206,6 +207,7 @@ impl Engine {
         reason: Reason,
         tells: impl Fn(usize) -> bool,
     ) {
+        self.finish.has_recovered |= matches!(reason, Reason::Revoked(..));
         if let Reason::Mismatch(message) = &reason {
             self.finish.note_mismatch(Some(message.clone()));
         }

@@ -23,6 +23,10 @@ pub(super) struct Finish {
     op: Option<OpId>,
     /// The first disagreement about a collective anywhere. The job cannot end well after it.
     mismatch: Option<String>,
+    /// A collective that failed because a member had left it out, until the finish judges it.
+    omission: Option<String>,
+    /// Whether the program has revoked, agreed or shrunk, and so deals with failures itself.
+    pub has_recovered: bool,
     /// By communicator: one of its two accounts, with its giver and the communicator's name.
     pub accounts: FxHashMap<u64, (usize, Account, Option<String>)>,
 }
@@ -65,6 +69,9 @@ impl Engine {
     pub(crate) fn start_finish(&mut self, site: Site) -> Result<OpId> {
         self.check_running()?;
         self.finish.stage = Stage::Draining;
+        if let Some(omission) = self.finish.omission.take() {
+            self.note_omission(omission);
+        }
         for op in self.ops.pending(|op| {
             op.route.lane == Lane::Direct && !matches!(op.purpose, Purpose::Send { .. })
         }) {
@@ -76,6 +83,15 @@ impl Engine {
         let op = self.start(Route { context: WORLD, lane: Lane::Direct, site }, Purpose::Finish);
         self.finish.op = Some(op);
         Ok(op)
+    }
+
+    /// An omission is a disagreement, unless a loss or a recovery anywhere in the job explains it.
+    pub(super) fn note_omission(&mut self, message: String) {
+        if !self.is_finishing() {
+            self.finish.omission.get_or_insert(message);
+        } else if !self.finish.has_recovered && self.losses().is_empty() {
+            self.finish.note_mismatch(Some(message));
+        }
     }
 
     #[inline]

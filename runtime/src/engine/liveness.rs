@@ -80,9 +80,8 @@ impl Engine {
             self.take_pulse(peer, awaited[peer], Some(peer) == neighbour, passed);
         }
         // What this rank has said of a stall is then out of date, so the stall starts anew.
-        let has_suspect = self.peers.iter().any(|peer| peer.pulse.is_suspect());
-        self.moves +=
-            u64::from(std::mem::replace(&mut self.has_suspect, has_suspect) != has_suspect);
+        let suspects = self.peers.iter().filter(|peer| peer.pulse.is_suspect()).count();
+        self.moves += u64::from(std::mem::replace(&mut self.suspects, suspects) != suspects);
         self.finish.linger(passed);
         self.settle();
     }

@@ -65,8 +65,8 @@ pub(crate) struct Engine {
     running_calls: usize,
     /// For how long nothing has come from another host.
     remote_silence: Duration,
-    /// Whether a peer was long silent at the last tick.
-    has_suspect: bool,
+    /// How many peers were long silent at the last tick.
+    suspects: usize,
     /// Losses to tell other hosts of, once it is clear that this one can hear.
     unconfirmed: Vec<Signal>,
     finish: finish::Finish,
@@ -148,7 +148,7 @@ impl Engine {
             held: 0,
             running_calls: 0,
             remote_silence: Duration::ZERO,
-            has_suspect: false,
+            suspects: 0,
             unconfirmed: Vec::new(),
             finish: finish::Finish::default(),
             events: Vec::new(),

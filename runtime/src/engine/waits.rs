@@ -62,8 +62,9 @@ impl Engine {
                 peers.retain(|peer| !same.peers.contains(peer));
                 same.peers.extend(peers);
             } else if waits.len() < LISTED {
-                let near_miss =
-                    self.near_miss(op.route, &op.purpose).or_else(|| self.no_room(id, &peers));
+                let near_miss = self
+                    .near_miss(op.route, &op.purpose, true)
+                    .or_else(|| self.no_room(id, &peers));
                 waits.push(Wait { call, site, near_miss, silence: self.silence(&peers), peers });
             } else {
                 break;
@@ -84,7 +85,12 @@ impl Engine {
     }
 
     /// What a receive almost matches: a message that differs in tag, source or communicator only.
-    pub(super) fn near_miss(&self, route: Route, purpose: &Purpose) -> Option<String> {
+    pub(super) fn near_miss(
+        &self,
+        route: Route,
+        purpose: &Purpose,
+        of_any_sender: bool,
+    ) -> Option<String> {
         let (Purpose::Receive(Selector { from, tag, .. }), Lane::Direct) = (purpose, route.lane)
         else {
             return None;
@@ -101,6 +107,7 @@ impl Engine {
                     .filter(|same| !same)
                     .count()
                     == 1
+                    && (same_sender || of_any_sender)
             })?;
             let (sender, name) = (context.group.members[label.source], &context.group.name);
             Some(format!("a message from rank {sender} with tag {} is queued on {name}", label.tag))

@@ -15,7 +15,7 @@ use rankwire::{BoxError, Buffer, Comm};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::job::{self, BRIEF, Flags};
+use crate::job::{BRIEF, Flags};
 use crate::launch::{self, Launch, duplicate};
 
 /// Linux allows a variable 128 KiB.
@@ -114,7 +114,7 @@ pub fn run<'a, B: Serialize + DeserializeOwned>(
             let rank = Rank::new(&world, briefing, None, None)?;
             body(world, rank).await
         }))
-    } else if job::is_rank() && !job.gives_a_size() && !job.dry_run {
+    } else if !job.dry_run && job.joins_outer_job()? {
         run_without_launcher(job, files, prepare, body)
     } else {
         run_launcher(job, files, prepare)
@@ -156,7 +156,7 @@ fn run_without_launcher<'a, B: Serialize + DeserializeOwned>(
     body: impl AsyncFnOnce(Comm, Rank<B>) -> Result<(), BoxError>,
 ) -> anyhow::Result<ExitCode> {
     // The runtime takes its settings from variables, which a process cannot safely set for itself.
-    let (mut env, tracing) = job.for_rank()?;
+    let (mut env, tracing, shares_files) = job.for_rank()?;
     env.extend(crate::trace::without_launcher(&tracing)?);
     if env.iter().any(|(name, value)| std::env::var_os(name).as_ref() != Some(value)) {
         let mut again = Command::new(std::env::current_exe()?);
@@ -167,10 +167,10 @@ fn run_without_launcher<'a, B: Serialize + DeserializeOwned>(
         let of_first = world.bcast(0, (world.rank() == 0).then(|| files.clone())).await?;
         if *files != *of_first {
             let advice = "it was given other files than rank 0, and the ranks form one job. For a file \
-                          on each rank, put {rank} in the path; for a job in each task, give -n";
+                          on each rank, put {rank} in the path";
             return Err(advice.into());
         }
-        let site = Site { shares_files: job.shared_fs };
+        let site = Site { shares_files };
         let setup = (world.rank() == 0).then(|| prepare(&site)).transpose();
         let (mut briefing, mut input, mut output, mut commit) = (None, None, None, None);
         if let Some(setup) = setup.map_err(|error| format!("{error:#}"))? {
