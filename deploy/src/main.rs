@@ -4,13 +4,13 @@ mod agent;
 mod commands;
 mod digest;
 mod frames;
-#[cfg(test)]
-mod interface;
 mod job;
 mod launch;
 mod notes;
 mod process;
 mod protocol;
+#[cfg(test)]
+mod samples;
 mod supervisor;
 mod trace;
 

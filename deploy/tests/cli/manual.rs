@@ -7,7 +7,6 @@ use std::process::Command;
 use crate::scene::{Launch, RANKWIRE, Scene};
 
 const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
-const INTERFACE: &str = include_str!("../../samples/interface.txt");
 const CLUSTERS: &str = include_str!("../../../docs/clusters.md");
 
 /// The files that the samples name.
@@ -26,8 +25,43 @@ fn furnished() -> Scene {
     scene
 }
 
-fn commands() -> impl Iterator<Item = &'static str> {
-    INTERFACE.lines().filter_map(|line| line.strip_prefix("rankwire ")?.split(' ').next())
+fn help(command: &str) -> String {
+    Scene::new().rankwire(&format!("{command} --help")).finish().expect(0).out
+}
+
+/// The commands that the help lists.
+fn commands() -> Vec<String> {
+    let help = help("");
+    let list = help.split_once("\nCommands:\n").unwrap().1.split("\n\n").next().unwrap();
+    let names = list.lines().filter_map(|line| line.strip_prefix("  ")?.split(' ').next());
+    names.filter(|name| !["", "help"].contains(name)).map(str::to_owned).collect()
+}
+
+/// The long flags that a command's help lists.
+fn flags(command: &str) -> Vec<String> {
+    let help = help(command);
+    let lines = help.lines().filter(|line| line.starts_with("  -") || line.starts_with("      --"));
+    let flags = lines.filter_map(|line| line.split(' ').find(|word| word.starts_with("--")));
+    flags.filter(|&flag| flag != "--help").map(str::to_owned).collect()
+}
+
+/// The keys of each table, as the reader itself lists them when it meets an unknown one.
+fn config_keys() -> Vec<String> {
+    let tables = [
+        ("", "_ = 0"),
+        ("", "hosts = [{ _ = 0 }]"),
+        ("network.", "network._ = 0"),
+        ("ssh.", "ssh._ = 0"),
+        ("tracing.", "tracing._ = 0"),
+    ];
+    let (scene, mut keys) = (Scene::new(), Vec::new());
+    for (table, text) in tables {
+        scene.write("cluster.toml", text);
+        let error = scene.rankwire("check --config cluster.toml").finish().err;
+        let quoted = error.split_once("expected").unwrap().1.split('`').skip(1).step_by(2);
+        keys.extend(quoted.map(|key| format!("{table}{key}")));
+    }
+    keys
 }
 
 /// The contents of a page's blocks of code in these languages.
@@ -46,9 +80,9 @@ fn each_commands_help_has_examples_that_work() {
                 *) "$0" "$@" ;;
             esac
         }"#;
-    for command in commands().chain([""]) {
+    for command in commands().iter().map(String::as_str).chain([""]) {
         let scene = furnished();
-        let help = scene.rankwire(&format!("{command} --help")).finish().expect(0).out;
+        let help = help(command);
         let (_, examples) = help.split_once("\nExamples:\n").expect(command);
         assert!(examples.lines().all(|line| line.contains(&format!("rankwire {command}"))));
         scene.bash(&format!("{prelude}\n{examples}")).finish().expect(0);
@@ -60,13 +94,14 @@ fn each_job_in_the_manual_can_be_planned() {
     let scene = furnished();
     let docs = fs::read_dir(Path::new(ROOT).join("docs")).unwrap().map(|page| page.unwrap().path());
     let pages = docs.filter(|path| path.extension().is_some_and(|extension| extension == "md"));
+    let mut jobs = commands();
+    jobs.retain(|command| flags(command).iter().any(|flag| flag == "--dry-run"));
     let mut planned = 0;
     for path in pages.chain([Path::new(ROOT).join("README.md")]) {
         let page = fs::read_to_string(&path).unwrap().replace("\\\n", "");
         for line in blocks(&page, &["sh", "console"]).into_iter().flat_map(str::lines) {
             let words = shlex::split(line).unwrap_or_default();
-            let takes_job = |word: &str| INTERFACE.contains(&format!("\nrankwire {word} JOB"));
-            let starts = |pair: &[String]| pair[0] == "rankwire" && takes_job(&pair[1]);
+            let starts = |pair: &[String]| pair[0] == "rankwire" && jobs.contains(&pair[1]);
             let Some(at) = words.windows(2).position(starts) else { continue };
             let is_shells = |word: &str| word.starts_with(['|', '<', '>', '&']) || word == "2>&1";
             let mut plan = scene.rankwire(&format!("{} --dry-run", words[at + 1]));
@@ -89,11 +124,9 @@ fn the_manuals_config_is_read() {
 
 #[test]
 fn the_manual_names_every_flag_of_a_job_and_every_config_key() {
-    let (flags, keys) =
-        INTERFACE.split_once("\nJOB\n").unwrap().1.split_once("config keys").unwrap();
-    let flags = flags.split_whitespace().filter(|word| word.starts_with("--"));
-    let keys = keys.split_whitespace().map(|key| key.trim_start_matches("hosts."));
-    for name in flags.chain(keys) {
+    let names = [flags("run"), config_keys()].concat();
+    assert!(["--hosts", "ssh.cache"].iter().all(|name| names.iter().any(|known| known == name)));
+    for name in names {
         assert!(CLUSTERS.contains(&format!("`{name}")), "docs/clusters.md lacks {name}");
     }
 }
