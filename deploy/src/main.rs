@@ -11,6 +11,7 @@ mod process;
 mod protocol;
 #[cfg(test)]
 mod samples;
+mod stdio;
 mod supervisor;
 mod trace;
 

@@ -47,7 +47,7 @@ pub fn pin(command: &mut Command, cpus: CpuSet) {
 }
 
 /// Takes a descriptor that the parent lent, and keeps it from this process's own children. Only
-/// the agent calls it, which has one thread.
+/// a process that has one thread may call it.
 pub fn adopt(number: RawFd) -> io::Result<OwnedFd> {
     if number <= 2 || std::fs::symlink_metadata(format!("/proc/self/fd/{number}")).is_err() {
         return Err(Errno::BADF.into());

@@ -39,7 +39,7 @@ pub enum Down {
     Start,
     /// The body is a record for one rank, or for all.
     Order { to: Option<usize> },
-    /// The body is for rank 0's standard input. An empty one ends it.
+    /// The body is for rank 0's input. An empty one ends it.
     Input,
     /// This much output has left the launcher.
     Written { stream: Stream, bytes: usize },
@@ -102,6 +102,14 @@ pub enum Up {
 pub enum Stream {
     Out,
     Err,
+    /// The result of a built-in workload, from its rank 0.
+    Result,
+    /// That rank's word that the result is whole.
+    Receipt,
+}
+
+impl Stream {
+    pub const COUNT: usize = Self::Receipt as usize + 1;
 }
 
 /// How a process ended.
@@ -142,13 +150,13 @@ pub struct Plan {
     pub extras: Option<String>,
     pub pin: Option<Pin>,
     /// Descriptors that a local agent inherited, for rank 0 to use with no copy in between.
-    pub lent_stdin: Option<i32>,
-    pub lent_stdout: Option<i32>,
+    pub lent_input: Option<i32>,
+    pub lent_result: Option<i32>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub enum Program {
-    /// The agent's own binary.
+    /// The agent's own binary, as a built-in workload.
     #[default]
     Agent,
     /// The one file of a bundle.

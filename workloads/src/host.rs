@@ -1,6 +1,6 @@
 //! What this host has for a rank: its cores, how much memory, and how to get that.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use memmap2::{Advice, MmapMut, MmapOptions};
@@ -19,6 +19,12 @@ pub fn could_hold(bytes: u128) -> bool {
     bytes <= (u128::from(host.totalram) + u128::from(host.totalswap)) * u128::from(host.mem_unit)
 }
 
+/// `$TMPDIR`, or `/var/tmp`. Not `/tmp`, which is often in memory.
+pub fn temp_dir() -> PathBuf {
+    let named = std::env::var_os("TMPDIR").filter(|folder| !folder.is_empty());
+    named.map_or("/var/tmp".into(), PathBuf::from)
+}
+
 /// Address space that takes memory only where it is written, in huge pages if there are any.
 pub fn reserve(bytes: usize) -> io::Result<MmapMut> {
     let memory = MmapOptions::new().len(bytes).no_reserve_swap().map_anon()?;
@@ -28,16 +34,16 @@ pub fn reserve(bytes: usize) -> io::Result<MmapMut> {
 }
 
 /// What the host has available, or the limit of this process's cgroup if that is less.
-pub fn available_memory() -> io::Result<u64> {
-    let host = fs::read_to_string("/proc/meminfo")?
-        .lines()
-        .find_map(|line| {
-            line.strip_prefix("MemAvailable:")?.strip_suffix("kB")?.trim().parse().ok()
-        })
-        .map(|kib: u64| kib << 10)
-        .ok_or_else(|| io::Error::other("/proc/meminfo has no MemAvailable"))?;
+pub fn available_memory() -> u64 {
+    let listed = fs::read_to_string("/proc/meminfo").unwrap_or_default().lines().find_map(|line| {
+        line.strip_prefix("MemAvailable:")?.strip_suffix("kB")?.trim().parse::<u64>().ok()
+    });
+    // Without /proc, only the memory that holds no cache is known to be available.
+    let status = rustix::system::sysinfo();
+    let free = (u128::from(status.freeram) * u128::from(status.mem_unit)) as u64;
+    let host = listed.map_or(free, |kib| kib << 10);
     let groups = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
-    Ok(cgroup_limit(Path::new("/sys/fs/cgroup"), &groups).map_or(host, |limit| limit.min(host)))
+    cgroup_limit(Path::new("/sys/fs/cgroup"), &groups).map_or(host, |limit| limit.min(host))
 }
 
 /// The tightest limit on the process's memory cgroup or on any above it, in version 1 or 2.

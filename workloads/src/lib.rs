@@ -5,28 +5,38 @@
 //! all get an error. It computes and does file I/O on the thread that polls it, and dropping its future leaves the other
 //! ranks waiting. A result that is not needed everywhere is `Some` on rank 0 alone.
 //!
-//! A path that holds `{rank}` names a file for each rank, on that rank's host.
+//! A path that holds `{rank}` names a file for each rank, on that rank's host. It is an error
+//! if a host has such a file with a higher number than the last rank's.
 //!
-//! Nothing here prints. What does not stop a workload but may surprise its user, such as a file
-//! that is left unread, is a *note*: it goes to the `on_note` observer or, without one, to
+//! An input may be compressed with gzip or zstd, which its first bytes show. A file that changes
+//! while it is read is an error, unless it only grows.
+//!
+//! Nothing here prints. What does not stop a workload but may surprise its user, such as a row
+//! that is skipped, is a *note*: it goes to the `on_note` observer or, without one, to
 //! `tracing` as a warning.
 
 mod agree;
 pub mod bench;
+mod cores;
+mod fault;
+mod files;
 mod host;
 pub mod matrix;
-mod nameless;
 mod notes;
-mod output;
-mod per_rank;
 pub mod sort;
 pub mod stencil;
 pub mod table;
 
+pub use files::compression::Compression;
+
 /// What the `rankwire` command shares with the workloads. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::output::OutputFile;
-    pub use crate::per_rank::{for_rank, is_per_rank, stale_output};
+    pub use crate::files::compression::{Compressed, OutputFormat};
+    pub use crate::files::input::InputFile;
+    pub use crate::files::output::{OutputFile, confirm_writes};
+    pub use crate::files::part::Part;
+    pub use crate::files::path::{FileId, is_shareable};
+    pub use crate::files::per_rank::{for_rank, is_per_rank};
     pub use crate::table::input::open as open_table;
 }

@@ -20,7 +20,7 @@ use crate::protocol::{CHUNK, Exit, Stream, Up, WINDOW};
 pub struct Relay {
     up: Sender<Up>,
     /// How much more of each stream the launcher will take.
-    room: [Arc<Semaphore>; 2],
+    room: [Arc<Semaphore>; Stream::COUNT],
     orders: HashMap<usize, mpsc::UnboundedSender<Arc<[u8]>>>,
     input: mpsc::UnboundedSender<Vec<u8>>,
     /// Input can come before rank 0 has started.
@@ -37,7 +37,7 @@ impl Relay {
         let (input, early_input) = mpsc::unbounded_channel();
         Self {
             up,
-            room: [(); 2].map(|()| Arc::new(Semaphore::new(WINDOW))),
+            room: std::array::from_fn(|_| Arc::new(Semaphore::new(WINDOW))),
             orders: HashMap::new(),
             input,
             early_input: Some(early_input),
@@ -49,22 +49,22 @@ impl Relay {
 
     /// Starts relaying for a rank, and gives the place to report its exit.
     pub fn add(&mut self, started: Started) -> io::Result<oneshot::Sender<Exit>> {
-        let Started { rank, control, stdin, stdout, stderr, .. } = started;
+        let Started { rank, control, input, outputs, .. } = started;
         if rank == 0 {
             // Bulk data goes through these. A refusal only costs speed.
-            for pipe in stdin.iter().chain(&stdout) {
+            let bulk = outputs.iter().filter(|it| matches!(it.0, Stream::Out | Stream::Result));
+            for pipe in input.iter().chain(bulk.map(|(_, pipe)| pipe)) {
                 let _ = rustix::pipe::fcntl_setpipe_size(pipe, CHUNK);
             }
         }
-        for (stream, pipe) in [(Stream::Out, stdout), (Stream::Err, stderr)] {
-            let Some(pipe) = pipe else { continue };
+        for (stream, pipe) in outputs {
             let pipe = pipe::Receiver::from_owned_fd(pipe)?;
             let room = self.room[stream as usize].clone();
             let (up, draining) = (self.up.clone(), self.draining.subscribe());
             let send = move |bytes: &[u8]| up.send_with(Up::Output { rank, stream }, bytes);
             self.readers.spawn(relay_output(pipe, room, draining, send));
         }
-        if let Some(pipe) = stdin {
+        if let Some(pipe) = input {
             self.feed(pipe)?;
         }
 

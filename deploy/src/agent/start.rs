@@ -16,18 +16,17 @@ use rustix::thread::CpuSet;
 
 use super::cache::Cache;
 use super::pinning;
-use crate::job::IDENTITY;
+use crate::job::{CHANNELS, IDENTITY};
 use crate::process;
-use crate::protocol::{Plan, Program};
+use crate::protocol::{Plan, Program, Stream};
 
 /// A rank's process, and the agent's ends of its descriptors.
 pub struct Started {
     pub rank: usize,
     pub pid: u32,
     pub control: UnixStream,
-    pub stdin: Option<OwnedFd>,
-    pub stdout: Option<OwnedFd>,
-    pub stderr: Option<OwnedFd>,
+    pub input: Option<OwnedFd>,
+    pub outputs: Vec<(Stream, OwnedFd)>,
 }
 
 pub struct Starter {
@@ -36,8 +35,8 @@ pub struct Starter {
     workdir: Option<PathBuf>,
     extras: Option<PathBuf>,
     cpus: Vec<CpuSet>,
-    stdin: Option<OwnedFd>,
-    stdout: Option<OwnedFd>,
+    lent_input: Option<OwnedFd>,
+    lent_result: Option<OwnedFd>,
     /// The local rank to start next, once released.
     next: Option<usize>,
 }
@@ -70,8 +69,8 @@ impl Starter {
             workdir,
             extras: plan.extras.as_ref().map(|key| cache.folder(key)),
             cpus: cpus.context("cannot list the CPUs")?.unwrap_or_default(),
-            stdin: plan.lent_stdin.map(process::adopt).transpose()?,
-            stdout: plan.lent_stdout.map(process::adopt).transpose()?,
+            lent_input: plan.lent_input.map(process::adopt).transpose()?,
+            lent_result: plan.lent_result.map(process::adopt).transpose()?,
             next: None,
             plan,
         })
@@ -94,24 +93,46 @@ impl Starter {
         let cannot = |error| CannotRun::new(&program, error);
 
         let (control, theirs) = UnixStream::pair().map_err(cannot)?;
-        let inode = rustix::fs::fstat(&theirs)?.st_ino;
-        command.env(control::DESCRIPTOR, format!("{}:{inode}", theirs.as_raw_fd()));
-        process::lend(&mut command, theirs.into());
+        let lent = lend(&mut command, theirs.into())?;
+        command.env(control::DESCRIPTOR, lent);
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let (mut input, mut outputs) = (None, Vec::new());
         if rank == 0 {
-            command.stdin(self.stdin.take().map_or_else(Stdio::piped, Stdio::from));
-            command.stdout(self.stdout.take().map_or_else(Stdio::piped, Stdio::from));
+            input = self.connect_data(&mut command, &mut outputs).map_err(cannot)?;
         }
         // The agent reaps all of its children in one place.
         let child = command.spawn().map_err(cannot)?;
-        Ok(Started {
-            rank,
-            pid: child.id(),
-            control,
-            stdin: child.stdin.map(OwnedFd::from),
-            stdout: child.stdout.map(OwnedFd::from),
-            stderr: child.stderr.map(OwnedFd::from),
-        })
+        let pid = child.id();
+        outputs.extend(child.stdout.map(|pipe| (Stream::Out, pipe.into())));
+        outputs.extend(child.stderr.map(|pipe| (Stream::Err, pipe.into())));
+        Ok(Started { rank, pid, control, input, outputs })
+    }
+
+    /// Connects rank 0 to the job's data, and gives the pipe to feed it through, if there is one.
+    ///
+    /// A built-in workload's data keeps off the standard streams, which a wrapper may use too.
+    fn connect_data(
+        &mut self,
+        command: &mut Command,
+        outputs: &mut Vec<(Stream, OwnedFd)>,
+    ) -> io::Result<Option<OwnedFd>> {
+        let (input, feed) = match self.lent_input.take() {
+            Some(lent) => (lent, None),
+            None => io::pipe().map(|(reader, writer)| (reader.into(), Some(writer.into())))?,
+        };
+        if self.plan.program != Program::Agent {
+            command.stdin(input);
+            return Ok(feed);
+        }
+        let mut relayed = |stream| -> io::Result<OwnedFd> {
+            let (reader, writer) = io::pipe()?;
+            outputs.push((stream, reader.into()));
+            Ok(writer.into())
+        };
+        let result = self.lent_result.take().map_or_else(|| relayed(Stream::Result), Ok)?;
+        let channels = [input, result, relayed(Stream::Receipt)?].map(|end| lend(command, end));
+        command.env(CHANNELS, channels.into_iter().collect::<io::Result<Vec<_>>>()?.join(","));
+        Ok(feed)
     }
 
     fn command(&self, local: usize) -> Command {
@@ -141,6 +162,13 @@ impl Starter {
         }
         command
     }
+}
+
+/// Lets the rank inherit `descriptor`, and gives the words by which it finds and checks it.
+fn lend(command: &mut Command, descriptor: OwnedFd) -> io::Result<String> {
+    let words = format!("{}:{}", descriptor.as_raw_fd(), rustix::fs::fstat(&descriptor)?.st_ino);
+    process::lend(command, descriptor);
+    Ok(words)
 }
 
 /// A program that would not start, with the status that a shell gives for it.

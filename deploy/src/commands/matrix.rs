@@ -58,9 +58,9 @@ impl Args {
         builtin::run(
             &self.job,
             &self.table.file,
-            |site| self.table.setup(site),
+            |layout| self.table.setup(layout),
             async |mut world, rank: Rank<Route>| {
-                let input = self.table.input(rank.brief, rank.site, rank.input);
+                let input = self.table.input(rank.request, rank.layout, rank.input);
                 let extremes = match self.generate {
                     Some([n, m]) => matrix::of_generated(&mut world, n, m, wanted).await,
                     None => matrix::of_table(&mut world, input, wanted).await,

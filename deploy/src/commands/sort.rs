@@ -3,19 +3,19 @@
 mod feed;
 mod report;
 
-use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::io::{self, Read, Write};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use rankwire::{BoxError, Comm};
-use rankwire_workloads::internal::is_per_rank;
+use rankwire_workloads::Compression;
 use rankwire_workloads::sort::{Error, Input, Output, Sort};
 use rustix::fs::{FileType, fstat};
 use serde::{Deserialize, Serialize};
 
 use self::feed::Feed;
-use super::builtin::{self, Rank, Setup, Site};
-use super::paths::{draft, is_plain, is_standard};
+use super::builtin::{self, JobLayout, Rank, Setup};
+use super::paths::{is_standard, pending_output};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -26,7 +26,7 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// Files to sort; none, or `-`, is standard input. With {rank} in its path, each rank reads
+    /// Files to sort, plain, gzip or zstd; none, or `-`, is standard input. With {rank} in its path, each rank reads
     /// its own file on its own host
     #[arg(value_name = "FILE")]
     files: Vec<PathBuf>,
@@ -35,8 +35,8 @@ pub struct Args {
     #[arg(long, value_name = "LINES", conflicts_with = "files")]
     generate: Option<u64>,
 
-    /// Write to this file, which is replaced whole or not at all. With {rank} in its path, each
-    /// rank writes its share on its own host
+    /// Write to this file, which is replaced once the result is whole. A name that ends in .gz or
+    /// .zst compresses it. With {rank} in its path, each rank writes its share on its own host
     #[arg(short, long, value_name = "OUT")]
     output: Option<PathBuf>,
 
@@ -71,13 +71,22 @@ pub struct Args {
 
 /// What the ranks cannot tell from the arguments.
 #[derive(Serialize, Deserialize)]
-struct Brief {
-    /// For each input, `1` if the ranks open it and `0` if it is part of rank 0's stream.
-    opened: String,
+struct Request {
+    /// For each input, a letter: [`OPENED`], [`FED`] or [`DIRECT`]. There may be many thousands.
+    routes: String,
     output_opened: bool,
+    /// Of an output that the ranks do not open.
+    compression: Option<Compression>,
     /// The sorted lines may end up on the terminal, where a bar would garble them.
     output_shows: bool,
 }
+
+/// The ranks open it.
+const OPENED: char = 'o';
+/// It is a part of the [`Feed`] that rank 0 reads.
+const FED: char = 'f';
+/// It is standard input, and all that rank 0 reads.
+const DIRECT: char = 'd';
 
 impl Args {
     /// Runs the sort as a job.
@@ -89,48 +98,66 @@ impl Args {
         builtin::run(
             &self.job,
             self.files.iter().chain(&self.output),
-            |site| self.set_up(site),
+            |layout| self.set_up(layout),
             async |world, rank| self.sort(world, rank).await,
         )
     }
 
-    fn set_up(&self, site: &Site) -> anyhow::Result<Setup<Brief>> {
-        let ranks_open = |path: &Path| is_per_rank(path) || site.shares_files && is_plain(path);
-        let (opened, fed): (Vec<_>, Vec<_>) = self.files.iter().partition(|path| ranks_open(path));
-        let output_opened = self.output.as_deref().is_some_and(ranks_open);
-        let mark = |path: &PathBuf| if ranks_open(path) { '1' } else { '0' };
+    fn set_up(&self, layout: &JobLayout) -> anyhow::Result<Setup<Request>> {
+        let route = |path: &PathBuf| if layout.ranks_open(path) { OPENED } else { FED };
+        let mut routes: String = self.files.iter().map(route).collect();
+        let taking = |route| self.files.iter().zip(routes.chars()).filter(move |it| it.1 == route);
+        let opened = taking(OPENED).map(|(path, _)| path).chain(&self.temporary_directory);
+        let mut setup = opened.fold(Setup::new(()), Setup::opens);
+        let fed: Vec<_> = taking(FED).map(|(path, _)| path.clone()).collect();
+        if matches!(&fed[..], [only] if is_standard(only)) {
+            (setup, routes) = (setup.standard_input(), routes.replace(FED, &DIRECT.to_string()));
+        } else {
+            setup = setup.input(Feed::new(fed.into())?);
+        }
+
+        let (mut output_opened, mut compression) = (false, None);
+        match &self.output {
+            Some(path) if layout.ranks_open(path) => {
+                (setup, output_opened) = (setup.ranks_write(path), true);
+            }
+            Some(path) => {
+                let (output, format) = pending_output(path)?;
+                (setup, compression) = (setup.output(output), format.compression);
+            }
+            None => {}
+        }
         let to_file =
             fstat(io::stdout()).is_ok_and(|out| FileType::from_raw_mode(out.st_mode).is_file());
         let output_shows = self.output.is_none() && !to_file;
-        let marks = self.files.iter().map(mark).collect();
-        let mut setup = Setup::new(Brief { opened: marks, output_opened, output_shows });
-
-        let output = self.output.iter().filter(|_| output_opened);
-        for path in opened.into_iter().chain(output).chain(&self.temporary_directory) {
-            setup = setup.opens(path);
-        }
-        setup = match fed[..] {
-            [only] if is_standard(only) => setup.standard_input(),
-            _ => setup.input(Feed::new(fed.into_iter().cloned().collect())?),
-        };
-        if let Some(path) = self.output.as_ref().filter(|_| !output_opened) {
-            let (draft, commit) = draft(path)?;
-            setup = setup.output(draft).commit(commit);
-        }
-        Ok(setup)
+        Ok(setup.map(|()| Request { routes, output_opened, compression, output_shows }))
     }
 
-    async fn sort(&self, mut world: Comm, rank: Rank<Brief>) -> Result<(), BoxError> {
-        let Rank { brief, site, input, output, progress } = rank;
-        let marks = self.files.iter().zip(brief.opened.chars());
-        let opened =
-            marks.filter(|&(_, mark)| mark == '1').map(|(path, _)| Input::file(site.locate(path)));
-        let inputs = opened
-            .chain(brief.opened.contains('0').then(|| Input::stream(input)))
-            .chain(self.generate.map(Input::generated));
-        let output = match &self.output {
-            Some(path) if brief.output_opened => Output::file(site.locate(path)),
-            _ => Output::stream(output),
+    /// The inputs in the user's order, given what rank 0 is sent.
+    fn inputs(&self, routes: &str, layout: JobLayout, sent: Box<dyn Read + Send>) -> Vec<Input> {
+        let mut streams: Box<dyn Iterator<Item = Box<dyn Read + Send>>> = match routes.contains(FED)
+        {
+            true => Box::new(feed::inputs(sent).map(|fed| Box::new(fed) as _)),
+            false => Box::new(std::iter::once(sent)),
+        };
+        let files = self.files.iter().zip(routes.chars()).map(|(path, route)| {
+            if route == OPENED {
+                return Input::file(layout.locate(path));
+            }
+            let name =
+                if is_standard(path) { "standard input".into() } else { path.to_string_lossy() };
+            Input::named_stream(name, streams.next().expect("only one input is direct"))
+        });
+        files.chain(self.generate.map(Input::generated)).collect()
+    }
+
+    async fn sort(&self, mut world: Comm, rank: Rank<Request>) -> Result<(), BoxError> {
+        let Rank { request, layout, input, output, progress, .. } = rank;
+        let inputs = self.inputs(&request.routes, layout, input);
+        let output = match (&self.output, request.compression) {
+            (Some(path), _) if request.output_opened => Output::file(layout.locate(path)),
+            (_, Some(compression)) => Output::compressed_stream(output, compression),
+            (_, None) => Output::stream(output),
         };
 
         let mut sort =
@@ -142,14 +169,17 @@ impl Args {
             sort = sort.threads(count.into());
         }
         if let Some(folder) = &self.temporary_directory {
-            sort = sort.temp_dir(site.locate(folder));
+            sort = sort.temp_dir(layout.locate(folder));
         }
         if !progress.is_hidden() {
-            sort =
-                sort.on_progress(report::progress_bar(progress, world.size(), brief.output_shows));
+            sort = sort.on_progress(report::progress_bar(
+                progress,
+                world.size(),
+                request.output_shows,
+            ));
         }
 
-        match sort.run(&mut world, inputs.collect(), output).await {
+        match sort.run(&mut world, inputs, output).await {
             Ok(Some(stats)) if self.stats => {
                 Ok(io::stderr().write_all(report::table(&stats).as_bytes())?)
             }

@@ -8,13 +8,13 @@ use rankwire_workloads::internal::{is_per_rank, open_table};
 use rankwire_workloads::table::{self, Input};
 use serde::{Deserialize, Serialize};
 
-use super::builtin::{Setup, Site};
-use super::paths::{is_plain, is_standard};
+use super::builtin::{JobLayout, Setup};
+use super::paths::is_standard;
 
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Flags {
-    /// A .npy or text file; - for standard input; with {rank}, each rank's own part
+    /// A .npy or text file, plain, gzip or zstd; - for standard input; with {rank}, each rank's own part
     #[arg(required_unless_present = "generate", conflicts_with = "generate")]
     pub file: Option<PathBuf>,
     /// The first row names the columns, even if it looks like numbers
@@ -38,7 +38,7 @@ pub enum Route {
 
 impl Flags {
     /// Chooses the route, on the machine that the user's paths belong to.
-    pub fn setup(&self, site: &Site) -> anyhow::Result<Setup<Route>> {
+    pub fn setup(&self, layout: &JobLayout) -> anyhow::Result<Setup<Route>> {
         let path = match &self.file {
             None => return Ok(Setup::new(Route::Fed)),
             Some(path) if is_standard(path) => return Ok(Setup::new(Route::Fed).standard_input()),
@@ -47,19 +47,18 @@ impl Flags {
         if is_per_rank(path) {
             return Ok(Setup::new(Route::PerRank).opens(path));
         }
-        let file = open_table(path)?;
-        Ok(match site.shares_files && is_plain(path) {
+        Ok(match layout.ranks_open(path) {
             true => Setup::new(Route::Shared).opens(path),
-            false => Setup::new(Route::Fed).input(file),
+            false => Setup::new(Route::Fed).input(open_table(path)?),
         })
     }
 
     /// The table as a rank sees it, given what the launcher feeds it.
-    pub fn input(&self, route: Route, site: Site, fed: impl Read + Send + 'static) -> Input {
+    pub fn input(&self, route: Route, layout: JobLayout, fed: impl Read + Send + 'static) -> Input {
         let input = match (self.file.as_ref().filter(|path| !is_standard(path)), route) {
             (None, _) => Input::stream("standard input", fed),
             (Some(path), Route::Fed) => Input::stream(path.display().to_string(), fed),
-            (Some(path), Route::Shared | Route::PerRank) => Input::file(site.locate(path)),
+            (Some(path), Route::Shared | Route::PerRank) => Input::file(layout.locate(path)),
         };
         input.header(self.header).decimal_comma(self.decimal_comma).on_note(crate::complain)
     }

@@ -17,7 +17,7 @@ use flags::{MAX_RANKS, Seconds};
 pub use hosts::Host;
 pub use rankwire_runtime::join::host_name;
 use variables::Tuning;
-pub use variables::{BRIEF, Env, IDENTITY, is_srun_task};
+pub use variables::{CHANNELS, Env, IDENTITY, REQUEST, is_srun_task};
 
 use crate::Usage;
 

@@ -16,13 +16,15 @@ use super::flags::{Flags, Ports, Seconds, Transport};
 pub type Env = BTreeMap<OsString, OsString>;
 
 /// Carries what the ranks of a built-in workload cannot tell from its arguments.
-pub const BRIEF: &str = "RANKWIRE_BRIEF";
+pub const REQUEST: &str = "RANKWIRE_REQUEST";
+/// Lists the descriptors of a built-in workload's input, result and receipt, for its rank 0.
+pub const CHANNELS: &str = "RANKWIRE_CHANNELS";
 const NETWORK: &str = "RANKWIRE_NETWORK";
 const PORTS: &str = "RANKWIRE_PORTS";
 const JOIN_TIMEOUT: &str = "RANKWIRE_JOIN_TIMEOUT";
 
 /// Variables that say which rank of which job a process is. A new job does not inherit them.
-pub const IDENTITY: [&str; 13] = [
+pub const IDENTITY: [&str; 14] = [
     "RANKWIRE_RANK",
     "RANKWIRE_SIZE",
     "RANKWIRE_LOCAL_RANK",
@@ -35,7 +37,8 @@ pub const IDENTITY: [&str; 13] = [
     "RANKWIRE_SHIPPED",
     control::DESCRIPTOR,
     trace::record::ROOT,
-    BRIEF,
+    REQUEST,
+    CHANNELS,
 ];
 
 /// Whether something else has started this process as a rank. A half-set environment counts, so

@@ -1,13 +1,14 @@
-//! Feeds rank 0's standard input, no faster than it is taken.
+//! Feeds rank 0's input, no faster than it is taken.
 
 use std::fs::File;
 use std::io::{self, ErrorKind, IsTerminal, Read};
 use std::sync::mpsc;
 use std::time::Duration;
 
+use rankwire_workloads::internal::InputFile;
 use rustix::event::{PollFd, PollFlags};
 
-use super::{Event, Events};
+use super::{Event, Events, duplicate};
 use crate::frames::Sender;
 use crate::protocol::{CHUNK, Down, WINDOW};
 
@@ -47,6 +48,15 @@ pub fn feed(
 /// Whether standard input is the terminal, and some other job has it.
 pub fn in_background() -> bool {
     rustix::termios::tcgetpgrp(io::stdin()).is_ok_and(|group| group != rustix::process::getpgrp())
+}
+
+/// Standard input as a workload's data. If it is a file, that must not change while it is read.
+pub fn standard_input() -> io::Result<Box<dyn Read + Send>> {
+    let stdin = duplicate(io::stdin())?;
+    Ok(match stdin.metadata()?.is_file() {
+        true => Box::new(InputFile::new(stdin)?),
+        false => Box::new(Stdin(stdin)),
+    })
 }
 
 /// The launcher's standard input. Reading a terminal from the background would stop the launcher,

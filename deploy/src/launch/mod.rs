@@ -9,14 +9,16 @@ mod input;
 mod lines;
 mod link;
 mod login;
+mod logs;
 mod output;
+mod result;
 mod session;
 mod ship;
 mod signals;
 mod ssh;
 
 use std::ffi::OsString;
-use std::io::{self, Read, Write};
+use std::io::{self, Read};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -24,10 +26,13 @@ use std::sync::Arc;
 use anyhow::Context;
 pub use host::Connector;
 use host::{Freight, News};
+pub use input::standard_input;
 pub use link::Link;
 pub use login::Refusal;
 use output::Output;
 pub use output::duplicate;
+use result::Delivery;
+pub use result::{PendingOutput, Receipt, ResultWriter};
 use rustix::process::Signal;
 use session::Session;
 use ship::Shipment;
@@ -42,9 +47,11 @@ use crate::trace::Trace;
 /// What the ranks run, and what rank 0 reads and writes.
 #[derive(Default)]
 pub struct Launch {
-    /// The user's program, or `None` for this one, whose rank 0 writes bytes rather than lines.
+    /// The user's program, or `None` for this one as a built-in workload.
     pub program: Option<OsString>,
     pub args: Vec<OsString>,
+    /// The files that a workload reads and writes.
+    pub files: Vec<PathBuf>,
     /// Extra files and folders for every host.
     pub ship: Vec<PathBuf>,
     /// Whether each host has its own copy of the program.
@@ -53,8 +60,8 @@ pub struct Launch {
     pub needs_workdir: bool,
     /// Stands in for the launcher's standard input.
     pub input: Option<Box<dyn Read + Send>>,
-    /// Stands in for the launcher's standard output, for the bytes of this program's rank 0.
-    pub output: Option<Box<dyn Write + Send>>,
+    /// Stands in for the launcher's standard output, for a workload's result.
+    pub output: Option<PendingOutput>,
 }
 
 /// Something that the event loop must act on.
@@ -115,25 +122,27 @@ async fn start(
     plans.iter_mut().for_each(|plan| plan.env.extend(trace.as_ref().map(Trace::variable)));
 
     // Rank 0 is on the first host. If that is this one, it can use the launcher's descriptors.
-    let (local, raw) = (settings.hosts[0].local, launch.program.is_none());
+    let (local, is_workload) = (settings.hosts[0].local, launch.program.is_none());
     let (stdin, stdout) = (duplicate(io::stdin())?, duplicate(io::stdout())?);
     let mut lent: Vec<OwnedFd> = Vec::new();
     if launch.input.is_none() && local && !input::in_background() {
-        plans[0].lent_stdin = Some(stdin.as_raw_fd());
+        plans[0].lent_input = Some(stdin.as_raw_fd());
         lent.push(stdin.into());
-    } else {
-        launch.input.get_or_insert(Box::new(input::Stdin(stdin)));
+    } else if launch.input.is_none() {
+        let whole = is_workload.then(standard_input).transpose()?;
+        launch.input = Some(whole.unwrap_or(Box::new(input::Stdin(stdin))));
     }
-    let lends_stdout = raw && launch.output.is_none() && local;
+    let lends_stdout = is_workload && launch.output.is_none() && local;
     if lends_stdout {
-        plans[0].lent_stdout = Some(stdout.as_raw_fd());
+        plans[0].lent_result = Some(stdout.as_raw_fd());
         lent.push(stdout.into());
-    } else if raw {
-        launch.output.get_or_insert(Box::new(stdout));
+    } else if is_workload && launch.output.is_none() {
+        launch.output = Some(PendingOutput::standard()?);
     }
+    let delivery = is_workload.then(|| Delivery::new(launch.output));
 
     let (events, queue) = mpsc::unbounded_channel();
-    let output = Output::open(settings, launch.output, &events)?;
+    let output = Output::open(settings, delivery.as_ref(), &launch.files, &events)?;
     signals::listen(&events).context("cannot handle signals")?;
     for (index, (placed, plan)) in settings.hosts.iter().zip(plans).enumerate() {
         let events = events.clone();
@@ -142,7 +151,14 @@ async fn start(
         tokio::spawn(host::attend(connector, placed.clone(), lent, freight, plan, tell));
     }
     let session = Session::new(settings, output, launch.input, lends_stdout, events, trace);
-    Ok(session.run(queue).await)
+    let status = session.run(queue).await;
+    if let Some(Err(error)) = delivery.filter(|_| status == 0).map(Delivery::accept) {
+        let message = format!("{error:#}");
+        crate::complain(&message);
+        trace.iter_mut().for_each(|trace| trace.failed(&message));
+        return Ok(1);
+    }
+    Ok(status)
 }
 
 fn freight(settings: &Settings, launch: &Launch) -> anyhow::Result<Freight> {
@@ -193,8 +209,8 @@ fn plan(
             Bind::Core => Some(Pin::Core),
             Bind::Numa => Some(Pin::Numa),
         },
-        lent_stdin: None,
-        lent_stdout: None,
+        lent_input: None,
+        lent_result: None,
     })
 }
 

@@ -1,18 +1,18 @@
 //! Writes the ranks' output, on threads, so that a reader who pauses holds up nothing else.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, IsTerminal, Write};
 use std::os::fd::AsFd;
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::path::PathBuf;
 use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use anyhow::Context;
 use rustix::event::{PollFd, PollFlags, Timespec};
 
 use super::lines::{Lines, Source};
-use super::{Event, Events};
+use super::result::{Delivery, PendingOutput};
+use super::{Event, Events, logs};
 use crate::frames::Sender;
 use crate::job::Settings;
 use crate::protocol::{Down, Stream};
@@ -34,18 +34,22 @@ enum Piece {
 pub struct Output {
     stdout: mpsc::Sender<Piece>,
     stderr: mpsc::Sender<Piece>,
-    raw: Option<mpsc::Sender<Piece>>,
+    result: Option<mpsc::Sender<Piece>>,
+    /// Only a built-in workload has one.
+    receipt: Option<Arc<Mutex<Vec<u8>>>>,
     pub threads: usize,
 }
 
 impl Output {
-    /// With `raw`, rank 0's standard output goes there and is not treated as lines.
+    /// With a `delivery`, standard output is kept for the workload's result, and whatever else is
+    /// printed there goes to standard error. No log may replace one of the user's `files`.
     pub fn open(
         settings: &Settings,
-        raw: Option<Box<dyn Write + Send>>,
+        delivery: Option<&Delivery>,
+        files: &[PathBuf],
         events: &Events,
     ) -> anyhow::Result<Self> {
-        let logs = settings.output_dir.as_ref().map(|dir| open_logs(dir, settings.size));
+        let logs = settings.output_dir.as_ref().map(|dir| logs::open(dir, settings.size, files));
         let logs = Arc::new(logs.transpose()?.unwrap_or_default());
         let mut threads = 0;
         let mut start = |work: Box<dyn FnOnce(mpsc::Receiver<Piece>) + Send>| {
@@ -74,18 +78,27 @@ impl Output {
         // Two threads on one file would cut into each other's lines.
         let identity = |file| rustix::fs::fstat(file).map(|stat| (stat.st_dev, stat.st_ino));
         let merged = identity(&out)? == identity(&err)?;
-        let stdout = start(printer(out));
-        let stderr = if merged { stdout.clone() } else { start(printer(err)) };
+        let stderr = start(printer(err));
+        let stdout =
+            if merged || delivery.is_some() { stderr.clone() } else { start(printer(out)) };
+        let sink =
+            delivery.and_then(|it| it.output.as_ref()).map(PendingOutput::writer).transpose()?;
         let events = events.clone();
-        let raw = raw.map(|sink| start(Box::new(move |queue| copy(&queue, sink, &events))));
-        Ok(Self { stdout, stderr, raw, threads })
+        let result = sink.map(|sink| start(Box::new(move |queue| copy(&queue, sink, &events))));
+        let receipt = delivery.map(|delivery| delivery.receipt.clone());
+        Ok(Self { stdout, stderr, result, receipt, threads })
     }
 
     pub fn write(&self, source: Source, bytes: Vec<u8>, host: Sender<Down>) {
-        let queue = match (source, &self.raw) {
-            ((0, Stream::Out), Some(raw)) => raw,
-            ((_, Stream::Out), _) => &self.stdout,
-            ((_, Stream::Err), _) => &self.stderr,
+        let queue = match (source.1, &self.result, &self.receipt) {
+            (Stream::Out, ..) => &self.stdout,
+            (Stream::Err, ..) => &self.stderr,
+            (Stream::Result, Some(result), _) => result,
+            // It is never acknowledged, so the window bounds it.
+            (Stream::Receipt, _, Some(receipt)) => {
+                return receipt.lock().expect("nothing panics with this lock").extend(bytes);
+            }
+            (Stream::Result | Stream::Receipt, ..) => return,
         };
         let _ = queue.send(Piece::Bytes { source, bytes, host });
     }
@@ -156,7 +169,7 @@ impl Printer {
 }
 
 /// After an error the rest is still taken, so that the host can finish.
-fn copy(queue: &mpsc::Receiver<Piece>, mut sink: Box<dyn Write + Send>, events: &Events) {
+fn copy(queue: &mpsc::Receiver<Piece>, mut sink: impl Write, events: &Events) {
     let report = |error| drop(events.send(failure(&error)));
     let mut working = true;
     for piece in queue {
@@ -165,9 +178,6 @@ fn copy(queue: &mpsc::Receiver<Piece>, mut sink: Box<dyn Write + Send>, events: 
             host.send(Down::Written { stream: source.1, bytes: bytes.len() });
         }
     }
-    if working {
-        sink.flush().unwrap_or_else(report);
-    }
 }
 
 fn failure(error: &io::Error) -> Event {
@@ -175,17 +185,6 @@ fn failure(error: &io::Error) -> Event {
         io::ErrorKind::BrokenPipe => Event::OutputClosed,
         _ => Event::Fault(format!("cannot write the output: {error}")),
     }
-}
-
-fn open_logs(dir: &Path, ranks: usize) -> anyhow::Result<Vec<(PathBuf, Arc<File>)>> {
-    fs::create_dir_all(dir).with_context(|| format!("cannot make {}", dir.display()))?;
-    let open = |rank| {
-        let path = dir.join(format!("rank-{rank}.log"));
-        let file =
-            File::create(&path).with_context(|| format!("cannot write {}", path.display()))?;
-        Ok((path, Arc::new(file)))
-    };
-    (0..ranks).map(open).collect()
 }
 
 /// A standard stream without `std`'s buffer and lock.

@@ -66,8 +66,6 @@ impl<'a> Session<'a> {
         }
         let names = host_of.iter().map(|&host| settings.hosts[host].host.name.clone()).collect();
         let Settings { keep_going, join_timeout, stall_timeout, .. } = *settings;
-        let mut output_ended = vec![false; settings.size];
-        output_ended[0] = lends_stdout;
         Self {
             settings,
             supervisor: Supervisor::new(names, Policy { keep_going, join_timeout, stall_timeout }),
@@ -75,7 +73,7 @@ impl<'a> Session<'a> {
             hosts: settings.hosts.iter().map(|_| HostState::Connecting).collect(),
             host_of,
             output,
-            output_ended,
+            output_ended: vec![false; settings.size],
             lends_stdout,
             input,
             input_taken: None,

@@ -4,6 +4,7 @@ mod chaos;
 mod embedding;
 mod examples;
 mod failure;
+mod files;
 mod hosts;
 mod lab;
 mod launch;

@@ -34,6 +34,7 @@ use tracing::{Instrument, info_span};
 use self::extremes::Found;
 pub use self::extremes::{Extreme, Extremes};
 use crate::agree;
+use crate::files::input::InputFile;
 use crate::table::{self, Body, Fault, Format, Input, Number, Stream};
 
 /// Which results to compute.
@@ -79,7 +80,7 @@ pub async fn of_table(
     mut input: Input,
     wanted: Wanted,
 ) -> Result<Option<Extremes>, Error> {
-    let found = match input.choose_own(agree::on(comm, wanted as u8)).await? {
+    let found = match input.choose_own(agree::on(comm, wanted as u8)).await?? {
         true => reduce_bands(comm, input, wanted).await?,
         false => reduce(comm, input, wanted).await?,
     };
@@ -103,19 +104,23 @@ async fn reduce(comm: &mut Comm, input: Input, wanted: Wanted) -> Result<Option<
     let opened = info_span!("open").in_scope(|| (comm.rank() == 0).then(|| input.open()));
     let (format, stream) = reporter.together(comm, opened.transpose()).await??.unzip();
     let format = format.map(|format| comm.value(&format)).transpose()?;
-    let Format { body, len } = comm.bcast(0, format).await?.deserialize()?;
-
-    let bytes = match path.zip(len) {
-        Some((path, len)) => {
-            let file = open_same(&path, len, comm.rank());
-            Bytes::Shared(reporter.together(comm, file).await??, len)
-        }
-        None => Bytes::Dealt(stream),
+    let Format { body, version } = comm.bcast(0, format).await?.deserialize()?;
+    let reduce = async |comm: &mut Comm, bytes| match &body {
+        Body::Npy(array) => array::reduce(comm, reporter, array, bytes, wanted).await,
+        Body::Text(layout) => text::reduce(comm, reporter, layout, bytes, wanted).await,
     };
-    match body {
-        Body::Npy(array) => array::reduce(comm, reporter, &array, bytes, wanted).await,
-        Body::Text(layout) => text::reduce(comm, reporter, &layout, bytes, wanted).await,
+    let Some((path, version)) = path.zip(version) else {
+        return reduce(comm, Bytes::Dealt(stream)).await;
+    };
+
+    let opened = InputFile::reopen(&path, version).and_then(|it| Ok((it.file().try_clone()?, it)));
+    let (file, input) = reporter.together(comm, opened.map_err(Fault::from)).await??;
+    let found = reduce(comm, Bytes::Shared(file, version.len)).await;
+    if !matches!(found, Err(Error::Comm(_))) {
+        // A file that has changed explains whatever else seemed to be wrong with it.
+        reporter.together(comm, input.check_unchanged().map_err(Fault::from)).await??;
     }
+    found
 }
 
 async fn reduce_bands(comm: &mut Comm, own: Input, wanted: Wanted) -> Result<Option<Found>, Error> {
@@ -149,12 +154,4 @@ enum Bytes {
     Shared(File, u64),
     /// Rank 0, which has the stream, sends it.
     Dealt(Option<Stream>),
-}
-
-fn open_same(path: &Path, len: u64, rank: usize) -> Result<File, Fault> {
-    let file = File::open(path).map_err(|error| format!("rank {rank} cannot open it: {error}"))?;
-    if file.metadata()?.len() != len {
-        return Err(format!("rank {rank} and rank 0 see different files by this name").into());
-    }
-    Ok(file)
 }

@@ -6,9 +6,9 @@ use std::ops::Range;
 use memchr::memchr_iter;
 use memmap2::{Advice, MmapMut};
 
-use super::cores::Cores;
 use super::line::{Line, Order, whole_lines};
 use super::radix::{self, Entry, LOOKAHEAD};
+use crate::cores::Cores;
 use crate::host::reserve;
 
 /// The longest line, so that a splitter always fits in a `Value`.

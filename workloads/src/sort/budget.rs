@@ -10,10 +10,10 @@ use rankwire::op::Min;
 use rustix::process::{Resource, getrlimit};
 
 use super::Sort;
-use super::cores::Cores;
-use super::error::{Attempt, Fault};
 use super::stats::{Meter, Phase};
 use super::temp_dir::TempDir;
+use crate::cores::Cores;
+use crate::fault::{Attempt, Fault};
 use crate::host::{available_memory, first_core};
 
 /// The least that is worth a read from disk.
@@ -47,7 +47,7 @@ impl Budget {
             Some(bytes) => Err(io::Error::other("a rank needs at least 1 MiB"))
                 .to(format_args!("sort in {bytes} bytes of memory"))?,
             None => {
-                let host = available_memory().to("tell how much memory there is; set a bound")?;
+                let host = available_memory();
                 let address_space = getrlimit(Resource::As).current.unwrap_or(u64::MAX);
                 (host / 2 / neighbours as u64).min(address_space / 4).max(Sort::MIN_MEMORY)
             }

@@ -1,11 +1,9 @@
 //! What can go wrong in a sort.
 
-use std::fmt::Display;
-use std::io;
-
 use rankwire::Comm;
 
 use crate::agree::first_failure;
+use crate::fault::Fault;
 
 /// Why a sort failed.
 #[derive(Debug, thiserror::Error)]
@@ -23,26 +21,6 @@ pub enum Error {
     /// The ranks could not talk.
     #[error("{0}")]
     Comm(#[from] rankwire::Error),
-}
-
-/// One rank's view of a failure.
-#[derive(Debug, thiserror::Error)]
-pub enum Fault {
-    #[error("cannot {action}: {source}")]
-    Io { action: String, source: io::Error },
-    #[error("{0}")]
-    Comm(#[from] rankwire::Error),
-}
-
-pub trait Attempt<T> {
-    /// Says what failed, in words that follow "cannot".
-    fn to(self, action: impl Display) -> Result<T, Fault>;
-}
-
-impl<T> Attempt<T> for io::Result<T> {
-    fn to(self, action: impl Display) -> Result<T, Fault> {
-        self.map_err(|source| Fault::Io { action: action.to_string(), source })
-    }
 }
 
 /// Replaces the errors of ranks that were merely interrupted by the error that interrupted them.

@@ -8,13 +8,13 @@
 use rankwire::Comm;
 
 use super::budget::{Budget, power_of_two_below};
-use super::error::Fault;
 use super::merge::Merger;
 use super::relay;
 use super::runs::Runs;
 use super::sink::Sink;
 use super::splitters::{Shares, bytes_in};
 use super::stats::{Meter, Phase};
+use crate::fault::Fault;
 
 /// What a rank tells each of its sources in a round.
 const HAVE_ALL: u8 = 0;
@@ -116,7 +116,7 @@ fn drain(
         meter.figures.lines = merger.lines();
         meter.worked(Phase::Merge);
         let Some(filled) = filled else { return Ok(()) };
-        sink.write(&merged[..filled])?;
+        sink.write(&merged[..filled], &budget.cores)?;
         meter.worked(Phase::Write);
     }
 }

@@ -1,31 +1,35 @@
 //! Which bytes of the input each rank reads.
 
 use std::fmt;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, Read};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use rankwire::{Buffer, Comm, even_part};
+use rankwire::{Comm, even_part};
+use rustix::fs::Access;
 
 use super::arena::check_line_length;
 use super::budget::Budget;
-use super::cores::Cores;
 use super::deal::{Stream, deal};
-use super::error::{Attempt, Fault};
 use super::generate;
 use super::runs::Collector;
 use super::stats::{Meter, Phase};
-use crate::notes::Notes;
-use crate::per_rank::{for_rank, is_per_rank, unread_input};
+use crate::cores::Cores;
+use crate::fault::{Attempt, Fault};
+use crate::files::input::{InputFile, Version};
+use crate::files::path::is_shareable;
+use crate::files::per_rank::{is_per_rank, own_input};
+use crate::files::reading;
 
-/// Lines to sort. A line is any bytes up to a newline, or up to the end of its input.
+/// Lines to sort. A line is any bytes up to a newline, or up to the end of its input. An input that
+/// starts as gzip or zstd does is decompressed.
 pub struct Input(Kind);
 
 enum Kind {
     File(PathBuf),
-    Stream(Box<dyn Read + Send>),
+    Stream(Stream),
     Generated(u64),
 }
 
@@ -38,7 +42,12 @@ impl Input {
 
     /// Whatever rank 0's `reader` gives, dealt out as it is read. Other ranks' are not read.
     pub fn stream(reader: impl Read + Send + 'static) -> Self {
-        Self(Kind::Stream(Box::new(reader)))
+        Self::named_stream("the input", reader)
+    }
+
+    /// A [`stream`](Self::stream) that errors call `name`. Streams are read one after another.
+    pub fn named_stream(name: impl Into<String>, reader: impl Read + Send + 'static) -> Self {
+        Self(Kind::Stream(Stream::Open { name: name.into(), reader: Box::new(reader) }))
     }
 
     /// Random printable lines of 100 bytes, the same on every run and for any number of ranks.
@@ -58,20 +67,21 @@ impl fmt::Debug for Input {
 }
 
 /// One rank's part of the inputs.
+#[derive(Default)]
 pub struct Sources {
     parts: Vec<Part>,
-    /// What rank 0 reads for all. The other ranks use only their number.
+    /// What rank 0 reads for all. The other ranks only need to know whether there is any.
     streams: Vec<Stream>,
 }
 
 enum Part {
-    /// The lines that start in a range of a file of a known size.
+    /// The lines that start in a range of an uncompressed file.
     Range {
         path: PathBuf,
         range: Range<u64>,
-        size: u64,
+        version: Version,
     },
-    /// All of a file of unknown size.
+    /// All of a file whose lines cannot be found without reading it from its start.
     Whole(PathBuf),
     Generated(Range<u64>),
 }
@@ -81,56 +91,73 @@ impl Sources {
     pub async fn find(
         comm: &mut Comm,
         inputs: Vec<Input>,
-        notes: &Notes,
         meter: &mut Meter,
     ) -> Result<Self, Fault> {
-        let (rank, ranks) = (comm.rank(), comm.size());
-        let share = |total: u64| {
-            let part = even_part(total as usize, rank, ranks);
-            part.start as u64..part.end as u64
-        };
-        let (mut parts, mut streams, mut shared) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut sources, mut shared) = (Self::default(), Vec::new());
         for Input(kind) in inputs {
             match kind {
-                Kind::File(path) if is_per_rank(&path) => {
-                    notes.give(unread_input(comm, &path).await?);
-                    let path = for_rank(&path, rank);
-                    parts.push(match size_of_file(&path)? {
-                        Some(size) => Part::Range { path, range: 0..size, size },
+                Kind::File(pattern) if is_per_rank(&pattern) => {
+                    let path = meter.wait(Phase::Read, own_input(comm, &pattern)).await?;
+                    let path = path.to(reading(&pattern))?;
+                    sources.parts.push(match version_of(&path)?.filter(|it| it.is_plain) {
+                        Some(version) => Part::Range { path, range: 0..version.len, version },
                         None => Part::Whole(path),
                     });
                 }
                 Kind::File(path) => shared.push(path),
-                Kind::Stream(reader) => streams.push(Stream::Open(reader)),
+                Kind::Stream(stream) => sources.streams.push(stream),
                 Kind::Generated(lines) => {
                     let bytes = lines.checked_mul(generate::LINE_BYTES);
                     bytes.ok_or(io::ErrorKind::FileTooLarge.into()).to("generate so many lines")?;
-                    let Range { start, end } = share(lines);
-                    parts.push(Part::Generated(
+                    let Range { start, end } = share(comm, lines);
+                    sources.parts.push(Part::Generated(
                         start * generate::LINE_BYTES..end * generate::LINE_BYTES,
                     ));
                 }
             }
         }
 
-        // Rank 0's sizes hold for all, so that a growing file is still cut in one way.
-        let measure = |path: &PathBuf| Ok(size_of_file(path)?.unwrap_or(0));
-        let sizes =
-            (rank == 0).then(|| shared.iter().map(measure).collect::<Result<Vec<_>, Fault>>());
-        let sizes = comm.bcast(0, sizes.transpose()?.map(Buffer::from));
-        let sizes = meter.wait(Phase::Read, sizes).await?;
-        let (mine, mut before) = (share(sizes.iter().sum()), 0);
-        for (path, &size) in shared.into_iter().zip(sizes.iter()) {
-            let within = |at: u64| at.saturating_sub(before).min(size);
-            let range = within(mine.start)..within(mine.end);
-            if size == 0 {
-                streams.push(Stream::Path(path));
-            } else if !range.is_empty() {
-                parts.push(Part::Range { path, range, size });
+        // Rank 0's versions hold for all, so that a growing file is still cut in one way.
+        let survey = || -> Result<_, Fault> {
+            let versions = shared.iter().map(|path| version_of(path));
+            Ok(comm.value(&versions.collect::<Result<Vec<_>, _>>()?)?)
+        };
+        let versions = (comm.rank() == 0).then(survey).transpose()?;
+        let versions = meter.wait(Phase::Read, comm.bcast(0, versions)).await?.deserialize()?;
+        sources.divide(comm, shared, versions);
+        Ok(sources)
+    }
+
+    /// Lays the plain files end to end, and the compressed ones, and takes this rank's part of both.
+    fn divide(&mut self, comm: &Comm, paths: Vec<PathBuf>, versions: Vec<Option<Version>>) {
+        let total = |is_plain| -> u64 {
+            versions.iter().flatten().filter(|it| it.is_plain == is_plain).map(|it| it.len).sum()
+        };
+        let (plain, compressed) = (share(comm, total(true)), share(comm, total(false)));
+        // A compressed file cannot be cut. One that is far more than a rank's part is dealt out.
+        let largest_whole = total(false) / comm.size() as u64 * 3 / 2;
+        let (mut plain_before, mut compressed_before) = (0, 0);
+        for (path, version) in paths.into_iter().zip(versions) {
+            match version {
+                Some(version @ Version { is_plain: true, len, .. }) => {
+                    let within = |at: u64| at.saturating_sub(plain_before).min(len);
+                    let range = within(plain.start)..within(plain.end);
+                    if !range.is_empty() {
+                        self.parts.push(Part::Range { path, range, version });
+                    }
+                    plain_before += len;
+                }
+                Some(Version { len, .. }) => {
+                    if len > largest_whole {
+                        self.streams.push(Stream::Path(path));
+                    } else if compressed.contains(&(compressed_before + len / 2)) {
+                        self.parts.push(Part::Whole(path));
+                    }
+                    compressed_before += len;
+                }
+                None => self.streams.push(Stream::Path(path)),
             }
-            before += size;
         }
-        Ok(Self { parts, streams })
     }
 
     /// About how much this rank will read, unless some of it is of unknown length.
@@ -152,16 +179,20 @@ impl Sources {
         let cores = &budget.cores;
         for part in self.parts {
             match part {
-                Part::Range { path, range, size } => {
+                Part::Range { path, range, version } => {
                     let reading = reading(&path);
-                    let file = File::open(&path).to(&reading)?;
-                    let range = lines_starting_in(&file, range, size).to(&reading)?;
-                    let fill = |text: &mut [u8], at| read_known(&file, text, at);
-                    collector.take(&mut Span { range, fill, cores }, &reading, meter)?;
+                    let input = InputFile::reopen(&path, version).to(&reading)?;
+                    let fill = |text: &mut [u8], at| input.file().read_exact_at(text, at);
+                    let taken = (lines_starting_in(input.file(), range, version.len).to(&reading))
+                        .and_then(|range| {
+                            collector.take(&mut Span { range, fill, cores }, &reading, meter)
+                        });
+                    // A file that has changed explains a read that failed.
+                    input.check_unchanged().to(&reading).and(taken)?;
                 }
                 Part::Whole(path) => {
-                    let reading = reading(&path);
-                    collector.take(&mut File::open(&path).to(&reading)?, &reading, meter)?;
+                    let (reading, mut text) = Stream::Path(path).open()?;
+                    collector.take(&mut text, &reading, meter)?;
                 }
                 Part::Generated(range) => {
                     let fill = |text: &mut [u8], at| {
@@ -172,29 +203,26 @@ impl Sources {
                 }
             }
         }
-        for stream in self.streams {
-            deal(comm, stream, collector, budget, meter).await?;
+        if !self.streams.is_empty() {
+            deal(comm, self.streams, collector, budget, meter).await?;
         }
         Ok(())
     }
 }
 
-pub fn reading(path: &Path) -> String {
-    format!("read {}", path.display())
+/// This rank's even part of `total` things.
+fn share(comm: &Comm, total: u64) -> Range<u64> {
+    let part = even_part(total as usize, comm.rank(), comm.size());
+    part.start as u64..part.end as u64
 }
 
-/// `None` if the file must be read to its end to tell: pipes, devices, and files of up to a page,
-/// which is what those in /proc and /sys claim to be.
-fn size_of_file(path: &Path) -> Result<Option<u64>, Fault> {
-    let measure = || {
-        let file = fs::metadata(path)?;
-        if file.is_dir() {
-            return Err(rustix::io::Errno::ISDIR.into());
-        }
-        rustix::fs::access(path, rustix::fs::Access::READ_OK)?;
-        Ok((file.is_file() && file.len() > rustix::param::page_size() as u64).then_some(file.len()))
+/// `None` for what one rank must open in its turn and read to its end, such as a pipe.
+fn version_of(path: &Path) -> Result<Option<Version>, Fault> {
+    let version = match is_shareable(path) {
+        true => InputFile::open(path).map(|input| input.version()),
+        false => rustix::fs::access(path, Access::READ_OK).map(|()| None).map_err(Into::into),
     };
-    measure().to(reading(path))
+    version.to(reading(path))
 }
 
 fn lines_starting_in(file: &File, range: Range<u64>, size: u64) -> io::Result<Range<u64>> {
@@ -210,19 +238,12 @@ fn first_line_start(file: &File, range: Range<u64>) -> io::Result<u64> {
     for at in (from..range.end).step_by(window.len()) {
         check_line_length((at - from) as usize)?;
         let len = (range.end - at).min(window.len() as u64) as usize;
-        read_known(file, &mut window[..len], at)?;
+        file.read_exact_at(&mut window[..len], at)?;
         if let Some(newline) = memchr::memchr(b'\n', &window[..len]) {
             return Ok(at + newline as u64 + 1);
         }
     }
     Ok(range.end)
-}
-
-fn read_known(file: &File, text: &mut [u8], at: u64) -> io::Result<()> {
-    file.read_exact_at(text, at).map_err(|error| match error.kind() {
-        io::ErrorKind::UnexpectedEof => io::Error::other("it is shorter than when the sort began"),
-        _ => error,
-    })
 }
 
 /// Reads a range of something that can be read at any offset, on all cores.

@@ -5,9 +5,9 @@ use std::collections::VecDeque;
 use memchr::memchr_iter;
 use rankwire::Buffer;
 
-use super::cores::Cores;
 use super::line::{self, Line, Order};
 use super::tournament;
+use crate::cores::Cores;
 
 /// The least that is worth handing to another core.
 const SMALLEST_JOB: usize = 32 << 10;

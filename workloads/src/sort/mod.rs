@@ -21,14 +21,15 @@
 
 mod arena;
 mod budget;
-mod cores;
 mod deal;
 mod error;
 mod exchange;
+mod funnel;
 mod generate;
 mod input;
 mod line;
 mod merge;
+mod output;
 mod prefetch;
 mod radix;
 mod relay;
@@ -49,16 +50,16 @@ use tracing::{Instrument, info_span};
 
 use self::budget::Budget;
 pub use self::error::Error;
-use self::error::Fault;
 pub use self::input::Input;
 use self::input::Sources;
 use self::line::Order;
+pub use self::output::Output;
 use self::runs::Collector;
-pub use self::sink::Output;
 use self::sink::Sink;
 use self::stats::{Figures, Meter, Observer};
 pub use self::stats::{Phase, Progress, Stats};
 use crate::agree;
+use crate::fault::Fault;
 use crate::notes::Notes;
 
 /// The settings of a sort. All ranks must agree on `reverse` and `unique`.
@@ -115,8 +116,8 @@ impl Sort {
         Self { observer: Some(Box::new(observer)), ..self }
     }
 
-    /// Calls `observer` with this rank's [notes](crate): that a path with `{rank}` has more files
-    /// than there are ranks.
+    /// Calls `observer` with this rank's [notes](crate): that a compressed file is replaced by
+    /// plain text, because its name asks for no compression.
     pub fn on_note(self, observer: impl Fn(&str) + Send + Sync + 'static) -> Self {
         Self { notes: Notes::new(observer), ..self }
     }
@@ -152,7 +153,7 @@ impl Sort {
     ) -> Result<Figures, Fault> {
         let meter = &mut Meter::new(self.observer.take());
         let budget = &Budget::settle(comm, &self, meter).await?;
-        let sources = Sources::find(comm, inputs, &self.notes, meter).await?;
+        let sources = Sources::find(comm, inputs, meter).await?;
         let mut sink = Sink::open(comm, output, self.unique, &self.notes, budget, meter).await?;
 
         let mut collector = Collector::new(self.order, budget, sources.bytes())?;

@@ -6,9 +6,9 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::cores::Cores;
 use super::line::{KEY_BYTES, Line, continues};
 use super::prefetch::prefetch;
+use crate::cores::Cores;
 
 /// Groups up to this size are sorted by insertion.
 const SMALL: usize = 24;

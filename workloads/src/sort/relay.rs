@@ -11,14 +11,14 @@ use std::ops::Range;
 use rankwire::{Comm, Value};
 
 use super::budget::{Budget, SMALLEST_BLOCK};
-use super::error::Fault;
 use super::line::Order;
 use super::merge::merge_whole;
 use super::runs::Runs;
 use super::splitters::Shares;
 use super::stats::{Meter, Phase};
+use crate::fault::Fault;
 
-/// The tag after those of the sink.
+/// The tag after those of the funnel.
 const HOP: u32 = 2;
 /// Up to this many ranks, a link for every pair costs little.
 const FEW_RANKS: usize = 16;

@@ -11,10 +11,10 @@ use tracing::info_span;
 
 use super::arena::{Arena, Intake, WORST_GROWTH};
 use super::budget::Budget;
-use super::error::{Attempt, Fault};
 use super::line::Order;
 use super::spill::{Spill, SpillReader};
 use super::stats::{Meter, Phase};
+use crate::fault::{Attempt, Fault};
 
 /// Less than this would leave most of a huge page unused.
 const SMALL_INPUT: u64 = 512 << 10;

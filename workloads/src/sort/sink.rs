@@ -1,78 +1,51 @@
 //! Where the sorted shares go.
 //!
 //! A rank writes as it merges if it knows where its bytes belong. If only rank 0 can reach the
-//! output, or dropped repeats leave the offsets open, the other ranks spool their shares meanwhile.
+//! output, or compression or dropped repeats leave the offsets open, the other ranks spool their
+//! shares meanwhile. Each rank compresses its own share, before it is spooled.
 
-use std::collections::VecDeque;
-use std::fmt;
 use std::fs::File;
 use std::io::{Seek, SeekFrom, Write};
-use std::iter::repeat_n;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
+use rankwire::Comm;
 use rankwire::op::{Min, Sum};
-use rankwire::{Buffer, Comm};
 
 use super::budget::Budget;
-use super::error::{Attempt, Fault};
+use super::funnel;
+use super::output::{Kind, Output};
 use super::spool::Spool;
 use super::stats::{Meter, Phase};
+use crate::Compression;
+use crate::cores::Cores;
+use crate::fault::{Attempt, Fault};
+use crate::files::compression::{Checksum, Encoder, OutputFormat};
+use crate::files::output::{OutputFile, confirm_writes};
+use crate::files::part::Part;
+use crate::files::per_rank::is_per_rank;
+use crate::files::writing;
 use crate::notes::Notes;
-use crate::output::{OutputFile, confirm_writes};
-use crate::per_rank::{for_rank, is_per_rank, stale_output};
 
-const CREDIT: u32 = 0;
-const BLOCK: u32 = 1;
-/// How many blocks may be on their way to rank 0.
-const WINDOW: usize = 8;
-
-/// Where the sorted lines go.
-pub struct Output(Kind);
-
-enum Kind {
-    File(PathBuf),
-    Stream(Box<dyn Write + Send>),
-}
-
-impl Output {
-    /// A file on rank 0's host, replaced whole once all is written. It may be one of the inputs.
-    ///
-    /// If `path` holds `{rank}`, each rank writes its share to its own file instead, and the files
-    /// in the order of the ranks are the sorted whole.
-    pub fn file(path: impl Into<PathBuf>) -> Self {
-        Self(Kind::File(path.into()))
-    }
-
-    /// Rank 0's `writer`. Other ranks' are not written.
-    pub fn stream(writer: impl Write + Send + 'static) -> Self {
-        Self(Kind::Stream(Box::new(writer)))
-    }
-}
-
-impl fmt::Debug for Output {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.0 {
-            Kind::File(path) => write!(f, "Output::file({path:?})"),
-            Kind::Stream(_) => write!(f, "Output::stream(..)"),
-        }
-    }
-}
+/// Room in a spool for what compression adds to a share that is too small to shrink.
+const FRAMING: usize = 4 << 10;
 
 pub struct Sink {
     route: Route,
-    /// The file that this rank must commit.
-    draft: Option<OutputFile>,
-    /// Whether repeats are dropped, so that a share's final size is known only at the end.
-    unique: bool,
+    /// On rank 0, the one file for all ranks.
+    common: Option<OutputFile>,
+    encoder: Option<Encoder>,
+    /// Whether a share's final size is known only at the end.
+    is_size_open: bool,
     spool: Option<Spool>,
     /// For errors: "write" and the name of the output.
     action: String,
+    /// Bytes as they are stored.
     written: u64,
 }
 
 enum Route {
     /// To this rank's own file.
-    Apart(File),
+    Apart(Part),
     /// To this rank's place in a file that all have open, on one host.
     Together(File),
     /// Through rank 0, the only one with a writer.
@@ -89,31 +62,31 @@ impl Sink {
         meter: &mut Meter,
     ) -> Result<Self, Fault> {
         let is_root = comm.rank() == 0;
-        let (route, draft, action) = match kind {
-            Kind::Stream(writer) => {
-                (Route::Funnel(is_root.then_some(writer)), None, "write the output".into())
+        let (route, common, compression, action) = match kind {
+            Kind::Stream(writer, compression) => {
+                let route = Route::Funnel(is_root.then_some(writer));
+                (route, None, of_root(comm, compression, meter).await?, "write the output".into())
             }
-            Kind::File(path) if is_per_rank(&path) => {
-                notes.give(stale_output(comm, &path).await?);
-                let path = for_rank(&path, comm.rank());
-                let (draft, file) = create(&path)?;
-                (Route::Apart(file), Some(draft), writing(&path))
+            Kind::File(pattern) if is_per_rank(&pattern) => {
+                let part = meter.wait(Phase::Write, Part::create(comm, &pattern)).await?;
+                let (compression, action) = (part.format.compression, writing(&part.path));
+                notes.give(part.output.note_on(compression));
+                (Route::Apart(part), None, compression, action)
             }
             Kind::File(path) => {
-                let (draft, file) = is_root.then(|| create(&path)).transpose()?.unzip();
-                // Hosts cache a network file in pages, and would overwrite each other's bytes.
-                let common = match budget.one_host {
-                    true => open_on_all(comm, draft.as_ref(), &path, meter).await?,
-                    false => None,
-                };
-                let funnel = || Route::Funnel(file.map(|file| Box::new(file) as _));
-                let route = common.map_or_else(funnel, Route::Together);
-                (route, draft, writing(&path))
+                let action = writing(&path);
+                let (common, compression) = is_root.then(|| create(&path)).transpose()?.unzip();
+                let compression = of_root(comm, compression.flatten(), meter).await?;
+                notes.give(common.as_ref().and_then(|common| common.note_on(compression)));
+                let route = route_to(comm, common.as_ref(), &action, budget, meter).await?;
+                (route, common, compression, action)
             }
         };
         // No rank starts on the input until all have found their files.
         meter.wait(Phase::Write, comm.barrier()).await?;
-        Ok(Self { route, draft, unique, spool: None, action, written: 0 })
+        let (encoder, is_size_open) =
+            (compression.map(Encoder::new), unique || compression.is_some());
+        Ok(Self { route, common, encoder, is_size_open, spool: None, action, written: 0 })
     }
 
     /// Gets ready for up to `share` bytes, of which `spare` may be held in memory.
@@ -126,24 +99,21 @@ impl Sink {
         meter: &mut Meter,
     ) -> Result<(), Fault> {
         match self.route {
-            Route::Apart(_) => {}
-            Route::Together(_) if !self.unique => self.seek(comm, share, meter).await?,
-            _ if comm.rank() == 0 => {}
-            _ => self.spool = Some(Spool::new(spare.min(share as usize), budget.temp_dir.clone())?),
+            Route::Together(_) if !self.is_size_open => self.seek(comm, share, meter).await,
+            Route::Together(_) | Route::Funnel(_) if comm.rank() > 0 => {
+                let memory = spare.min(share as usize + FRAMING);
+                self.spool = Some(Spool::new(memory, budget.temp_dir.clone())?);
+                Ok(())
+            }
+            // This rank's bytes begin a file.
+            _ => self.store(self.encoder.as_ref().map_or(&[], Encoder::header)),
         }
-        Ok(())
     }
 
-    pub fn write(&mut self, text: &[u8]) -> Result<(), Fault> {
-        self.written += text.len() as u64;
-        match (&mut self.spool, &mut self.route) {
-            (Some(spool), _) => spool.append(text),
-            (None, Route::Apart(file) | Route::Together(file)) => {
-                file.write_all(text).to(&self.action)
-            }
-            (None, Route::Funnel(Some(writer))) => writer.write_all(text).to(&self.action),
-            (None, Route::Funnel(None)) => unreachable!("a rank without a writer spools"),
-        }
+    /// Takes the next lines of this rank's share.
+    pub fn write(&mut self, text: &[u8], cores: &Cores) -> Result<(), Fault> {
+        let Some(encoder) = &mut self.encoder else { return self.store(text) };
+        encoder.push(text, cores).to(&self.action)?.iter().try_for_each(|chunk| self.store(chunk))
     }
 
     /// Delivers what is spooled and, once every rank has written all, commits.
@@ -153,39 +123,70 @@ impl Sink {
         budget: &Budget,
         meter: &mut Meter,
     ) -> Result<(), Fault> {
+        self.finish_compressing(comm, &budget.cores, meter).await?;
         let (spool, bytes) = (self.spool.take(), self.written);
         meter.figures.bytes_spilled += spool.as_ref().map_or(0, Spool::bytes_on_disk);
         match self.route {
-            Route::Together(_) if self.unique => {
+            Route::Together(_) if self.is_size_open => {
                 self.seek(comm, bytes, meter).await?;
                 for block in spool.iter().flat_map(|spool| spool.blocks(comm, budget.block())) {
-                    self.write(&block?)?;
+                    self.store(&block?)?;
                     meter.reached(Phase::Write, self.written - bytes, Some(bytes));
                 }
             }
             Route::Funnel(_) => {
                 let sizes = meter.wait(Phase::Write, comm.gather(0, vec![bytes])).await?;
                 if let Some(sizes) = sizes {
-                    self.collect(comm, sizes.iter().map(|size| size[0]).collect(), budget, meter)
-                        .await?;
+                    let sizes = sizes.iter().map(|size| size[0]).collect();
+                    funnel::collect(comm, sizes, |block| self.store(block), budget, meter).await?;
                 } else if let Some(spool) = spool {
-                    hand_in(comm, &spool, budget, meter).await?;
+                    funnel::hand_in(comm, &spool, budget, meter).await?;
                 }
             }
             Route::Apart(_) | Route::Together(_) => {}
         }
-        if let Route::Apart(file) | Route::Together(file) = &self.route {
-            confirm_writes(file).to(&self.action)?;
+        match self.route {
+            Route::Apart(part) => part.commit(comm).await?,
+            Route::Together(file) => confirm_writes(&file).to(&self.action)?,
+            Route::Funnel(writer) => writer.map_or(Ok(()), |mut it| it.flush()).to(&self.action)?,
         }
         meter.wait(Phase::Write, comm.barrier()).await?;
-        if let (Route::Apart(_), Some(draft)) = (&self.route, &mut self.draft) {
-            // The old files may be the inputs, so none goes until every share is safe.
-            draft.stage().to(&self.action)?;
-            meter.wait(Phase::Write, comm.barrier()).await?;
-        }
-        self.draft.map(OutputFile::commit).transpose().to(&self.action)?;
+        self.common.map(OutputFile::commit).transpose().to(&self.action)?;
         meter.worked(Phase::Write);
         Ok(())
+    }
+
+    /// Stores the last chunks and, where this rank's bytes end a file, the trailer.
+    async fn finish_compressing(
+        &mut self,
+        comm: &mut Comm,
+        cores: &Cores,
+        meter: &mut Meter,
+    ) -> Result<(), Fault> {
+        let Some(mut encoder) = self.encoder.take() else { return Ok(()) };
+        encoder.flush(cores).to(&self.action)?.iter().try_for_each(|chunk| self.store(chunk))?;
+        let whole = match self.route {
+            Route::Apart(_) => Some(encoder.checksum()),
+            Route::Together(_) | Route::Funnel(_) => {
+                let shares = comm.gather(comm.size() - 1, [encoder.checksum()]);
+                let shares = meter.wait(Phase::Write, shares).await?;
+                shares.and_then(|shares| shares.iter().map(|share| share[0]).reduce(Checksum::then))
+            }
+        };
+        let Some(whole) = whole else { return Ok(()) };
+        self.store(&encoder.trailer(whole).to(&self.action)?)
+    }
+
+    fn store(&mut self, bytes: &[u8]) -> Result<(), Fault> {
+        self.written += bytes.len() as u64;
+        let written = match (&mut self.spool, &mut self.route) {
+            (Some(spool), _) => return spool.append(bytes),
+            (None, Route::Apart(part)) => part.output.write_all(bytes),
+            (None, Route::Together(file)) => file.write_all(bytes),
+            (None, Route::Funnel(Some(writer))) => writer.write_all(bytes),
+            (None, Route::Funnel(None)) => unreachable!("a rank without a writer spools"),
+        };
+        written.to(&self.action)
     }
 
     /// Moves to this rank's place in the common file, given how much each rank writes.
@@ -196,71 +197,42 @@ impl Sink {
         }
         Ok(())
     }
-
-    /// Rank 0's side of the funnel: asks for the other ranks' blocks in order, a few ahead.
-    async fn collect(
-        &mut self,
-        comm: &Comm,
-        sizes: Vec<u64>,
-        budget: &Budget,
-        meter: &mut Meter,
-    ) -> Result<(), Fault> {
-        let total = sizes.iter().sum();
-        let mut turns = (sizes.into_iter().enumerate().skip(1))
-            .flat_map(|(rank, size)| repeat_n(rank, (size as usize).div_ceil(budget.block())));
-        let mut coming = VecDeque::new();
-        loop {
-            for rank in turns.by_ref().take(WINDOW - coming.len()) {
-                coming.push_back(comm.recv::<Buffer<u8>>(rank, BLOCK));
-                meter.wait(Phase::Write, comm.send(rank, CREDIT, [0_u8; 0])).await?;
-            }
-            let Some(block) = coming.pop_front() else { break };
-            self.write(&meter.wait(Phase::Write, block).await?.data)?;
-            meter.reached(Phase::Write, self.written, Some(total));
-        }
-        match &mut self.route {
-            Route::Funnel(Some(writer)) => writer.flush().to(&self.action),
-            _ => Ok(()),
-        }
-    }
 }
 
-/// The other ranks' side of the funnel.
-async fn hand_in(
-    comm: &Comm,
-    spool: &Spool,
+fn create(path: &Path) -> Result<(OutputFile, Option<Compression>), Fault> {
+    let format = OutputFormat::of(path).to(writing(path))?;
+    Ok((OutputFile::create(path).to(writing(path))?, format.compression))
+}
+
+/// Rank 0's choice holds for all, since only it can follow the output's links.
+async fn of_root(
+    comm: &mut Comm,
+    mine: Option<Compression>,
+    meter: &mut Meter,
+) -> Result<Option<Compression>, Fault> {
+    let mine = (comm.rank() == 0).then(|| comm.value(&mine)).transpose()?;
+    Ok(meter.wait(Phase::Write, comm.bcast(0, mine)).await?.deserialize()?)
+}
+
+/// Opens rank 0's `common` file on every rank, or chooses the funnel if some rank cannot reach it.
+async fn route_to(
+    comm: &mut Comm,
+    common: Option<&OutputFile>,
+    action: &str,
     budget: &Budget,
     meter: &mut Meter,
-) -> Result<(), Fault> {
-    for block in spool.blocks(comm, budget.block()) {
-        meter.wait(Phase::Write, comm.recv::<Buffer<u8>>(0, CREDIT)).await?;
-        meter.wait(Phase::Write, comm.send(0, BLOCK, block?)).await?;
+) -> Result<Route, Fault> {
+    // Hosts cache a network file in pages, and would overwrite each other's bytes.
+    if budget.one_host {
+        let ticket = common.map(OutputFile::ticket).transpose().to(action)?;
+        let ticket = ticket.map(|ticket| comm.value(&ticket)).transpose()?;
+        let ticket = meter.wait(Phase::Write, comm.bcast(0, ticket)).await?.deserialize()?;
+        let opened = ticket.and_then(|ticket| ticket.open());
+        let by_all = comm.allreduce_one(u8::from(opened.is_some()), Min);
+        if let (1, Some(file)) = (meter.wait(Phase::Write, by_all).await?, opened) {
+            return Ok(Route::Together(file));
+        }
     }
-    Ok(())
-}
-
-/// Opens rank 0's `draft` on every rank, or on none if some rank cannot reach it.
-async fn open_on_all(
-    comm: &mut Comm,
-    draft: Option<&OutputFile>,
-    path: &Path,
-    meter: &mut Meter,
-) -> Result<Option<File>, Fault> {
-    let ticket = draft.map(OutputFile::ticket).transpose().to(writing(path))?;
-    let ticket = ticket.map(|ticket| comm.value(&ticket)).transpose()?;
-    let ticket = meter.wait(Phase::Write, comm.bcast(0, ticket)).await?.deserialize()?;
-    let opened = ticket.and_then(|ticket| ticket.open());
-    let by_all = comm.allreduce_one(u8::from(opened.is_some()), Min);
-    let by_all = meter.wait(Phase::Write, by_all).await? == 1;
-    Ok(opened.filter(|_| by_all))
-}
-
-fn create(path: &Path) -> Result<(OutputFile, File), Fault> {
-    let draft = OutputFile::create(path).to(writing(path))?;
-    let file = draft.file().try_clone().to(writing(path))?;
-    Ok((draft, file))
-}
-
-fn writing(path: &Path) -> String {
-    format!("write {}", path.display())
+    let file = common.map(|common| common.file().try_clone()).transpose().to(action)?;
+    Ok(Route::Funnel(file.map(|file| Box::new(file) as _)))
 }

@@ -9,11 +9,11 @@ use rustix::fs::{FallocateFlags, fallocate};
 
 use super::arena::Arena;
 use super::budget::Budget;
-use super::cores::Cores;
-use super::error::Fault;
 use super::line::{self, Order, whole_lines};
 use super::merge::Merger;
 use super::temp_dir::TempDir;
+use crate::cores::Cores;
+use crate::fault::Fault;
 
 /// Space is given back in pieces of this size.
 const HOLE: u64 = 2 << 20;

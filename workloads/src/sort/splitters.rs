@@ -17,10 +17,10 @@ use rankwire::op::{Max, Sum};
 use rankwire::{Comm, Value, even_part};
 
 use super::budget::Budget;
-use super::error::Fault;
 use super::line::Order;
 use super::runs::Runs;
 use super::stats::{Meter, Phase};
+use crate::fault::Fault;
 
 const SAMPLES_PER_RANK: usize = 256;
 /// A cut may miss its place by the mean share divided by this.

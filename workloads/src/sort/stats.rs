@@ -3,8 +3,6 @@
 use std::fmt;
 use std::time::{Duration, Instant};
 
-use rankwire::Request;
-
 /// A part of the work. Reading alternates with sorting and spilling, and exchanging with merging
 /// and writing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -143,7 +141,7 @@ impl Meter {
         self.figures.work[phase as usize] += lap;
     }
 
-    pub async fn wait<T>(&mut self, phase: Phase, request: Request<T>) -> rankwire::Result<T> {
+    pub async fn wait<T>(&mut self, phase: Phase, request: impl IntoFuture<Output = T>) -> T {
         self.worked(phase);
         let result = request.await;
         let lap = self.lap();

@@ -4,8 +4,8 @@ use std::fs::File;
 use std::io;
 use std::path::PathBuf;
 
-use super::error::{Attempt, Fault};
-use crate::nameless;
+use crate::fault::{Attempt, Fault};
+use crate::host;
 
 #[derive(Clone)]
 pub struct TempDir(PathBuf);
@@ -16,13 +16,16 @@ impl TempDir {
         if let Some(folder) = asked.map(Self) {
             return folder.create_file().map(|_| folder);
         }
-        // Not /tmp, which is often in memory.
-        let named = std::env::var_os("TMPDIR").filter(|folder| !folder.is_empty());
-        Ok(Self(named.map_or("/var/tmp".into(), PathBuf::from)))
+        Ok(Self(host::temp_dir()))
     }
 
     pub fn create_file(&self) -> Result<File, Fault> {
-        self.blame(nameless::create(&self.0, 0o600)).map(|(file, _name)| file)
+        // tempfile's own errors tell of names that the user never chose.
+        let plain = |error: io::Error| match error.raw_os_error() {
+            Some(_) => error,
+            None => self.0.metadata().err().unwrap_or_else(|| error.kind().into()),
+        };
+        self.blame(tempfile::tempfile_in(&self.0).map_err(plain))
     }
 
     pub fn blame<T>(&self, result: io::Result<T>) -> Result<T, Fault> {

@@ -20,13 +20,13 @@ impl Cells {
     /// Every value must be a whole number that fits in an `i64`, though it may be stored as a float.
     /// If one rank cannot read, all get the same error.
     pub async fn read(comm: &mut Comm, mut input: Input) -> Result<Option<Self>, Error> {
-        let reads = input.choose_own(comm).await? || comm.rank() == 0;
+        let reads = input.choose_own(comm).await?? || comm.rank() == 0;
         let reporter = input.reporter.clone();
         let read = || {
             let _span = tracing::info_span!("read", name = reporter.name).entered();
             let (format, stream) = input.open()?;
             match format.body {
-                Body::Npy(array) => read_npy(&array, format.len.is_some(), stream),
+                Body::Npy(array) => read_npy(&array, format.version.is_some(), stream),
                 Body::Text(layout) => read_text(&layout, stream, &reporter),
             }
         };

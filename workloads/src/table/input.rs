@@ -1,7 +1,6 @@
 //! Opening a table, and telling its format from its first bytes.
 
 use std::fmt;
-use std::fs::File;
 use std::io::{Cursor, Read};
 use std::path::{Path, PathBuf};
 
@@ -10,14 +9,18 @@ use rankwire::Comm;
 
 use super::text::Spelling;
 use super::{Error, Fault, Reporter, npy, text};
+use crate::files::compression::decompressed;
+use crate::files::input::{InputFile, Version};
+use crate::files::path::depends_on_process;
+use crate::files::per_rank::{is_per_rank, own_input};
 use crate::notes::Notes;
-use crate::per_rank::{for_rank, is_per_rank, unread_input};
 
 /// How much of a file is read to find its format, at first and at most.
 const FIRST_HEAD: u64 = 128 << 10;
 const LONGEST_HEAD: u64 = 64 << 20;
 
-/// Where a table comes from, and how to read it if it is text.
+/// Where a table comes from, and how to read it if it is text. It may be compressed with gzip or
+/// zstd.
 pub struct Input {
     pub(crate) reporter: Reporter,
     origin: Origin,
@@ -62,9 +65,8 @@ impl Input {
         self
     }
 
-    /// Calls `observer` with this rank's [notes](crate): that a row was taken for a header, that
-    /// empty cells around the data were skipped, or that a path with `{rank}` has more files than
-    /// there are ranks.
+    /// Calls `observer` with this rank's [notes](crate): that a row was taken for a header, or that
+    /// empty cells around the data were skipped.
     #[must_use]
     pub fn on_note(mut self, observer: impl Fn(&str) + Send + Sync + 'static) -> Self {
         self.reporter.notes = Notes::new(observer);
@@ -72,16 +74,19 @@ impl Input {
     }
 
     /// If the path holds `{rank}`, turns to this rank's own file and says so. All ranks call this.
-    pub(crate) async fn choose_own(&mut self, comm: &mut Comm) -> rankwire::Result<bool> {
-        match &mut self.origin {
-            Origin::File(path) if is_per_rank(path) => {
-                self.reporter.notes.give(unread_input(comm, path).await?);
-                *path = for_rank(path, comm.rank());
-                self.reporter.name = path.display().to_string();
-                Ok(true)
-            }
-            _ => Ok(false),
-        }
+    pub(crate) async fn choose_own(
+        &mut self,
+        comm: &mut Comm,
+    ) -> rankwire::Result<Result<bool, Error>> {
+        let Some(pattern) = self.path().filter(|path| is_per_rank(path)) else {
+            return Ok(Ok(false));
+        };
+        let own = own_input(comm, pattern).await?.map_err(Fault::from);
+        Ok(self.reporter.together(comm, own).await?.map(|path| {
+            self.reporter.name = path.display().to_string();
+            self.origin = Origin::File(path);
+            true
+        }))
     }
 
     pub(crate) fn path(&self) -> Option<&Path> {
@@ -93,20 +98,21 @@ impl Input {
 
     /// Reads as far as the first number.
     pub(crate) fn open(self) -> Result<(Format, Stream), Fault> {
-        let (mut stream, mut len): (Stream, _) = match self.origin {
-            Origin::Stream(stream) => (stream, None),
+        let (mut stream, mut version) = match self.origin {
+            Origin::Stream(stream) => (decompressed(stream)?, None),
             Origin::File(path) => {
-                let file = File::open(path)?;
-                let len = known_length(&file)?;
-                (Box::new(file), len)
+                let file = InputFile::open(&path)?;
+                let version = file.version().filter(|it| it.is_plain && !depends_on_process(&path));
+                (decompressed(file)?, version)
             }
         };
         let mut head = Vec::new();
         stream.by_ref().take(2).read_to_end(&mut head)?;
         if matches!(head[..], [0xff, 0xfe] | [0xfe, 0xff]) {
             let utf16 = Cursor::new(std::mem::take(&mut head)).chain(stream);
-            (stream, len) = (Box::new(DecodeReaderBytes::new(utf16)), None);
+            (stream, version) = (Box::new(DecodeReaderBytes::new(utf16)), None);
         }
+        let len = version.map(|version| version.len);
 
         let mut wanted = FIRST_HEAD;
         let (start, body) = loop {
@@ -125,7 +131,7 @@ impl Input {
         };
         let mut head = Cursor::new(head);
         head.set_position(start);
-        Ok((Format { body, len }, Box::new(head.chain(stream))))
+        Ok((Format { body, version }, Box::new(head.chain(stream))))
     }
 }
 
@@ -139,8 +145,8 @@ impl fmt::Debug for Input {
 #[derive(Debug, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
 pub(crate) struct Format {
     pub body: Body,
-    /// The file's length, if its bytes can be read at any offset.
-    pub len: Option<u64>,
+    /// Which file it is, if other ranks can open it too and read it at any offset.
+    pub version: Option<Version>,
 }
 
 #[derive(Debug, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
@@ -155,22 +161,13 @@ pub(crate) enum Body {
 /// whose length is not what its header claims, before anything is sent.
 pub fn open(path: &Path) -> Result<impl Read + Send + use<>, Error> {
     let checked = || -> Result<_, Fault> {
-        let mut file = File::open(path)?;
+        let mut file = InputFile::open(path)?;
         let mut head = Vec::new();
-        if let Some(len) = known_length(&file)? {
+        if let Some(version) = file.version() {
             file.by_ref().take(FIRST_HEAD).read_to_end(&mut head)?;
-            npy::Array::detect(&head, Some(len))?;
+            npy::Array::detect(&head, Some(version.len))?;
         }
         Ok(Cursor::new(head).chain(file))
     };
     checked().map_err(|fault| fault.of(path.display()))
-}
-
-/// Pipes have no length, and the kernel's own files claim to have none.
-fn known_length(file: &File) -> Result<Option<u64>, Fault> {
-    let metadata = file.metadata()?;
-    if metadata.is_dir() {
-        return Err("it is a folder".into());
-    }
-    Ok(Some(metadata.len()).filter(|&len| metadata.is_file() && len > 0))
 }

@@ -1,6 +1,7 @@
 //! The workloads, through their public API, on ranks that are threads.
 
 mod bench;
+mod files;
 mod matrix;
 mod notes;
 mod npy;

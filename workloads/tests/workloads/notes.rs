@@ -3,8 +3,6 @@ use std::sync::mpsc;
 
 use rankwire::Local;
 use rankwire_workloads::matrix::{self, Wanted};
-use rankwire_workloads::sort::{self, Sort};
-use rankwire_workloads::stencil::Cells;
 use rankwire_workloads::table::Input;
 
 /// What 3 ranks have to say about `text` as a matrix, which must be the same shared and dealt out.
@@ -59,32 +57,4 @@ fn what_cannot_be_data_gets_none() {
     assert_eq!(notes_on("\nv\n1\n2\n3\n\n", true), [""; 0]);
     assert_eq!(notes_on("# remark\na,b,\n1,2,\n", true), [""; 0]);
     assert_eq!(notes_on("2019 2020\n\t\n1 2 \n", true), [""; 0]);
-}
-
-#[test]
-fn files_beyond_the_last_rank_get_one_note_each() {
-    let folder = tempfile::tempdir().unwrap();
-    for name in ["in0", "in1", "in2", "out2"] {
-        fs::write(folder.path().join(name), "7\n").unwrap();
-    }
-    let [input, output] = ["in{rank}", "out{rank}"].map(|name| folder.path().join(name));
-    let notes_of = |ranks| {
-        let (sender, notes) = mpsc::channel();
-        let observer = move |note: &str| sender.send(note.to_owned()).unwrap();
-        let job = Local::new(ranks).run(async |mut world| {
-            let table = || Input::file(&input).on_note(observer.clone());
-            matrix::of_table(&mut world, table(), Wanted::Both).await?;
-            assert_eq!(*Cells::read(&mut world, table()).await?.unwrap(), [7]);
-            let (input, output) = (sort::Input::file(&input), sort::Output::file(&output));
-            Ok(Sort::new().on_note(observer.clone()).run(&mut world, vec![input], output).await?)
-        });
-        job.unwrap();
-        let prefix = format!("{}/", folder.path().display());
-        notes.try_iter().map(|note| note.replace(&prefix, "")).collect::<Vec<_>>()
-    };
-    let unread = "in2 is not read, nor any file after it: the last rank is 1";
-    let stale =
-        "out2 is no part of this result, which ends with out1; is it from a job with more ranks?";
-    assert_eq!(notes_of(2), [unread, unread, unread, stale]);
-    assert_eq!(notes_of(3), [""; 0]);
 }

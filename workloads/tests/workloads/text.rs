@@ -87,7 +87,7 @@ fn what_is_broken_is_refused_with_line_column_and_cause() {
         ("18446744073709551616\n", "line 1, column 1: `18446744073709551616` is an integer that"),
         ("a,b\n", "it holds no numbers"),
         ("", "it holds no numbers"),
-        ("PK\u{3}\u{4}\0", "it is neither text nor .npy"),
+        ("PK\u{3}\u{4}\0", "it is packed as zip"),
     ];
     let outcomes = reduce_all(&[1, 2, 5], &cases.map(|case| case.0), |input| input);
     for (outcome, (text, cause)) in outcomes.iter().zip(cases) {

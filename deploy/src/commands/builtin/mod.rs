@@ -1,6 +1,7 @@
 //! How a built-in workload runs: this same program, with the same arguments, is both the launcher
 //! and every rank. When something else has started the ranks, rank 0 does the launcher's part.
 
+mod channels;
 mod progress;
 mod secrets;
 
@@ -8,29 +9,39 @@ use std::io::{self, Read, Write};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
+use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, ensure};
 use indicatif::ProgressDrawTarget;
 use rankwire::{BoxError, Buffer, Comm};
+use rankwire_workloads::internal::{InputFile, for_rank, is_per_rank, is_shareable};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::job::{BRIEF, Flags};
-use crate::launch::{self, Launch, duplicate};
+use self::channels::Channels;
+use super::paths::is_standard;
+use crate::job::{Flags, REQUEST};
+use crate::launch::{self, Launch, PendingOutput, Receipt, ResultWriter};
+use crate::stdio;
 
 /// Linux allows a variable 128 KiB.
-const MAX_BRIEF: usize = 127 << 10;
+const MAX_REQUEST: usize = 127 << 10;
 
-type Commit = Box<dyn FnOnce() -> anyhow::Result<()>>;
+type Reader = Box<dyn Read + Send>;
 
 /// What a command may know of its job before the ranks start.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Site {
+pub struct JobLayout {
     /// Whether every rank can open the user's paths.
     pub shares_files: bool,
 }
 
-impl Site {
+impl JobLayout {
+    /// Whether the ranks open `path` themselves. Otherwise its data travels through rank 0.
+    pub fn ranks_open(self, path: &Path) -> bool {
+        is_per_rank(path) || self.shares_files && !is_standard(path) && is_shareable(path)
+    }
+
     /// A path for this rank to open. Where its folder may not be the user's, errors must show it.
     pub fn locate(self, path: &Path) -> PathBuf {
         let absolute = (!self.shares_files).then(|| std::path::absolute(path).ok());
@@ -39,20 +50,26 @@ impl Site {
 }
 
 /// What a command has made ready, in the place where the user's paths are.
-pub struct Setup<B> {
-    brief: B,
+pub struct Setup<R> {
+    request: R,
     /// `None` stands for the standard stream, in both.
-    input: Option<Box<dyn Read + Send>>,
-    output: Option<Box<dyn Write + Send>>,
+    input: Option<Reader>,
+    output: Option<PendingOutput>,
+    needs_stdout: bool,
     needs_workdir: bool,
-    commit: Option<Commit>,
 }
 
-impl<B> Setup<B> {
-    /// `brief` reaches every rank. Standard input is left alone, for whatever runs next.
-    pub fn new(brief: B) -> Self {
+impl<R> Setup<R> {
+    /// `request` reaches every rank. Standard input is left alone, for whatever runs next.
+    pub fn new(request: R) -> Self {
         let input = Some(Box::new(io::empty()) as _);
-        Self { brief, input, output: None, needs_workdir: false, commit: None }
+        Self { request, input, output: None, needs_stdout: true, needs_workdir: false }
+    }
+
+    /// Makes another request of this one.
+    pub fn map<S>(self, change: impl FnOnce(R) -> S) -> Setup<S> {
+        let Self { request, input, output, needs_stdout, needs_workdir } = self;
+        Setup { request: change(request), input, output, needs_stdout, needs_workdir }
     }
 
     /// Gives rank 0 standard input to read.
@@ -65,9 +82,10 @@ impl<B> Setup<B> {
         Self { input: Some(Box::new(input)), ..self }
     }
 
-    /// Sends what rank 0 writes here, instead of to standard output. It must not buffer.
-    pub fn output(self, output: impl Write + Send + 'static) -> Self {
-        Self { output: Some(Box::new(output)), ..self }
+    /// Sends what rank 0 writes here, instead of to standard output. It is committed once every
+    /// rank has succeeded, and otherwise only dropped.
+    pub fn output(self, output: PendingOutput) -> Self {
+        Self { output: Some(output), needs_stdout: false, ..self }
     }
 
     /// Declares a path that ranks open themselves. Only a relative one needs the working directory.
@@ -75,45 +93,56 @@ impl<B> Setup<B> {
         Self { needs_workdir: self.needs_workdir || path.as_ref().is_relative(), ..self }
     }
 
-    /// Runs once the job has succeeded and the output is written. Otherwise it is only dropped.
-    pub fn commit(self, commit: impl FnOnce() -> anyhow::Result<()> + 'static) -> Self {
-        Self { commit: Some(Box::new(commit)), ..self }
+    /// Declares that the ranks write the result to `path` themselves.
+    pub fn ranks_write(self, path: &Path) -> Self {
+        Self { needs_stdout: false, ..self.opens(path) }
+    }
+
+    /// Fails if a standard stream that the command needs is closed.
+    fn checked(self) -> anyhow::Result<Self> {
+        if self.input.is_none() {
+            stdio::check_input()?;
+        }
+        if self.needs_stdout {
+            stdio::check_output()?;
+        }
+        Ok(self)
     }
 }
 
 /// What one rank of a command is given. Ranks other than 0 read nothing and write to nowhere.
-pub struct Rank<B> {
-    pub brief: B,
-    pub site: Site,
-    pub input: Box<dyn Read + Send>,
-    /// Unbuffered.
+pub struct Rank<R> {
+    pub request: R,
+    pub layout: JobLayout,
+    pub input: Reader,
+    /// For the result. Unbuffered.
     pub output: Box<dyn Write + Send>,
+    /// Rank 0's is printed on standard output, once the result is in place.
+    pub summary: Arc<OnceLock<String>>,
     /// Hidden unless this is rank 0 and the user's standard error is a terminal.
     pub progress: ProgressDrawTarget,
 }
 
+/// What every rank is told.
 #[derive(Serialize, Deserialize)]
-struct Briefing<B> {
-    brief: B,
-    site: Site,
+struct Envelope<R> {
+    request: R,
+    layout: JobLayout,
     /// The width of the user's terminal, if standard error is one.
     columns: Option<u16>,
 }
 
 /// Runs `prepare` once, where the user's paths are, and then `body` on every rank. `files` are
 /// those that the user named.
-pub fn run<'a, B: Serialize + DeserializeOwned>(
+pub fn run<'a, R: Serialize + DeserializeOwned>(
     job: &Flags,
     files: impl IntoIterator<Item = &'a PathBuf>,
-    prepare: impl FnOnce(&Site) -> anyhow::Result<Setup<B>>,
-    body: impl AsyncFnOnce(Comm, Rank<B>) -> Result<(), BoxError>,
+    prepare: impl FnOnce(&JobLayout) -> anyhow::Result<Setup<R>>,
+    body: impl AsyncFnOnce(Comm, Rank<R>) -> Result<(), BoxError>,
 ) -> anyhow::Result<ExitCode> {
-    if let Ok(briefing) = std::env::var(BRIEF) {
-        let briefing = serde_json::from_str(&briefing).context(BRIEF)?;
-        Ok(rankwire::run(async move |world| {
-            let rank = Rank::new(&world, briefing, None, None)?;
-            body(world, rank).await
-        }))
+    let prepare = |layout: &JobLayout| prepare(layout)?.checked();
+    if let Ok(envelope) = std::env::var(REQUEST) {
+        run_launched(serde_json::from_str(&envelope).context(REQUEST)?, body)
     } else if !job.dry_run && job.joins_outer_job()? {
         run_without_launcher(job, files, prepare, body)
     } else {
@@ -121,39 +150,61 @@ pub fn run<'a, B: Serialize + DeserializeOwned>(
     }
 }
 
-fn run_launcher<'a, B: Serialize>(
+fn run_launcher<'a, R: Serialize>(
     job: &Flags,
     files: impl IntoIterator<Item = &'a PathBuf>,
-    prepare: impl FnOnce(&Site) -> anyhow::Result<Setup<B>>,
+    prepare: impl FnOnce(&JobLayout) -> anyhow::Result<Setup<R>>,
 ) -> anyhow::Result<ExitCode> {
     let mut settings = job.settings()?;
-    settings.keep_trace_off(files)?;
+    let files = files.into_iter().filter(|path| !is_standard(path)).flat_map(|path| {
+        let count = if is_per_rank(path) { settings.size } else { 1 };
+        (0..count).map(|rank| for_rank(path, rank))
+    });
+    let files: Vec<_> = files.collect();
+    settings.keep_trace_off(&files)?;
     if job.dry_run {
         return super::dry_run::print(&settings);
     }
     // A result that lacks one rank's share must never be committed.
     settings.keep_going = false;
-    let site = Site { shares_files: settings.shares_files() };
-    if site.shares_files {
+    let layout = JobLayout { shares_files: settings.shares_files() };
+    if layout.shares_files {
         // The ranks open the launcher's paths, so they must start from the same place.
         settings.workdir = None;
     }
-    let Setup { brief, input, output, needs_workdir, commit } = prepare(&site)?;
-    let briefing = serde_json::to_string(&Briefing { brief, site, columns: progress::columns() })?;
-    ensure!(briefing.len() <= MAX_BRIEF, "there are too many files for one job");
-    settings.env.insert(BRIEF.into(), briefing.into());
+    let Setup { request, input, output, needs_workdir, .. } = prepare(&layout)?;
+    let envelope =
+        serde_json::to_string(&Envelope { request, layout, columns: progress::columns() })?;
+    ensure!(envelope.len() <= MAX_REQUEST, "there are too many files for one job");
+    settings.env.insert(REQUEST.into(), envelope.into());
     let args = secrets::hide(job, std::env::args_os().skip(1).collect());
-    let status =
-        launch::run(&settings, Launch { args, needs_workdir, input, output, ..Launch::default() })?;
-    commit.filter(|_| status == 0).map_or(Ok(()), |commit| commit())?;
-    Ok(status.into())
+    let launch = Launch { args, files, needs_workdir, input, output, ..Launch::default() };
+    launch::run(&settings, launch).map(ExitCode::from)
 }
 
-fn run_without_launcher<'a, B: Serialize + DeserializeOwned>(
+fn run_launched<R>(
+    envelope: Envelope<R>,
+    body: impl AsyncFnOnce(Comm, Rank<R>) -> Result<(), BoxError>,
+) -> anyhow::Result<ExitCode> {
+    let (mut ends, mut receipts) = (None, None);
+    if let Some(Channels { input, result, receipt }) = Channels::adopt()? {
+        let input = InputFile::new(input).context("cannot read standard input")?;
+        (ends, receipts) = (Some((Box::new(input) as _, ResultWriter::new(result))), Some(receipt));
+    }
+    Ok(rankwire::run(async move |world| {
+        if let Some((receipt, mut channel)) = work(world, envelope, ends, body).await?.zip(receipts)
+        {
+            channel.write_all(&serde_json::to_vec(&receipt)?)?;
+        }
+        Ok(())
+    }))
+}
+
+fn run_without_launcher<'a, R: Serialize + DeserializeOwned>(
     job: &Flags,
     files: impl IntoIterator<Item = &'a PathBuf>,
-    prepare: impl FnOnce(&Site) -> anyhow::Result<Setup<B>>,
-    body: impl AsyncFnOnce(Comm, Rank<B>) -> Result<(), BoxError>,
+    prepare: impl FnOnce(&JobLayout) -> anyhow::Result<Setup<R>>,
+    body: impl AsyncFnOnce(Comm, Rank<R>) -> Result<(), BoxError>,
 ) -> anyhow::Result<ExitCode> {
     // The runtime takes its settings from variables, which a process cannot safely set for itself.
     let (mut env, tracing, shares_files) = job.for_rank()?;
@@ -170,40 +221,43 @@ fn run_without_launcher<'a, B: Serialize + DeserializeOwned>(
                           on each rank, put {rank} in the path";
             return Err(advice.into());
         }
-        let site = Site { shares_files };
-        let setup = (world.rank() == 0).then(|| prepare(&site)).transpose();
-        let (mut briefing, mut input, mut output, mut commit) = (None, None, None, None);
-        if let Some(setup) = setup.map_err(|error| format!("{error:#}"))? {
-            let mine = Briefing { brief: setup.brief, site, columns: progress::columns() };
-            briefing = Some(Buffer::from(serde_json::to_vec(&mine)?));
-            (input, output, commit) = (setup.input, setup.output, setup.commit);
+        let (layout, in_full) = (JobLayout { shares_files }, |error| format!("{error:#}"));
+        let (mut envelope, mut ends, mut pending) = (None, None, None);
+        if world.rank() == 0 {
+            let Setup { request, input, output, .. } = prepare(&layout).map_err(in_full)?;
+            let mine = Envelope { request, layout, columns: progress::columns() };
+            envelope = Some(Buffer::from(serde_json::to_vec(&mine)?));
+            let output = pending.insert(output.map_or_else(PendingOutput::standard, Ok)?);
+            ends = Some((input.map_or_else(launch::standard_input, Ok)?, output.writer()?));
         }
-        let briefing = serde_json::from_slice(&world.bcast(0, briefing).await?)?;
-        let mut everyone = world.dup().await?;
-        let rank = Rank::new(&world, briefing, input, output)?;
-        body(world, rank).await?;
-        everyone.barrier().await?;
-        Ok(commit.map_or(Ok(()), |commit| commit()).map_err(|error| format!("{error:#}"))?)
+        let envelope = serde_json::from_slice(&world.bcast(0, envelope).await?)?;
+        if let Some((receipt, output)) = work(world, envelope, ends, body).await?.zip(pending) {
+            output.commit(&receipt).map_err(in_full)?;
+        }
+        Ok(())
     }))
 }
 
-impl<B> Rank<B> {
-    fn new(
-        world: &Comm,
-        Briefing { brief, site, columns }: Briefing<B>,
-        input: Option<Box<dyn Read + Send>>,
-        output: Option<Box<dyn Write + Send>>,
-    ) -> io::Result<Self> {
-        if world.rank() != 0 {
-            let (input, output) = (Box::new(io::empty()), Box::new(io::sink()));
-            return Ok(Self { brief, site, input, output, progress: ProgressDrawTarget::hidden() });
-        }
-        Ok(Self {
-            brief,
-            site,
-            input: input.unwrap_or(Box::new(duplicate(io::stdin())?)),
-            output: output.unwrap_or(Box::new(duplicate(io::stdout())?)),
-            progress: progress::target(columns),
-        })
-    }
+/// Runs `body`. Rank 0, which has the `ends` of the job's data, gets a receipt once every rank has
+/// succeeded.
+async fn work<R>(
+    mut world: Comm,
+    Envelope { request, layout, columns }: Envelope<R>,
+    ends: Option<(Reader, ResultWriter)>,
+    body: impl AsyncFnOnce(Comm, Rank<R>) -> Result<(), BoxError>,
+) -> Result<Option<Receipt>, BoxError> {
+    let (summary, (input, output)) = (Arc::new(OnceLock::new()), ends.unzip());
+    let rank = Rank {
+        request,
+        layout,
+        input: input.unwrap_or(Box::new(io::empty())),
+        output: output.clone().map_or(Box::new(io::sink()), |output| Box::new(output)),
+        summary: summary.clone(),
+        progress: progress::target(columns.filter(|_| world.rank() == 0)),
+    };
+    let mut everyone = world.dup().await?;
+    body(world, rank).await?;
+    everyone.barrier().await?;
+    let receipt = output.map(|output| output.receipt(summary.get().cloned().unwrap_or_default()));
+    Ok(receipt.transpose().map_err(|error| format!("cannot write the output: {error}"))?)
 }

@@ -1,6 +1,7 @@
 //! Tests on hosts made of network namespaces, each with a real sshd. `.ci/lab` runs them.
 
 mod faults;
+mod files;
 mod network;
 mod slurm;
 mod ssh;

@@ -40,7 +40,7 @@ mod tests {
     use std::os::unix::fs::FileExt;
 
     use super::*;
-    use crate::output::OutputFile;
+    use crate::files::output::OutputFile;
 
     #[test]
     fn a_ticket_opens_its_own_file_and_no_other() {

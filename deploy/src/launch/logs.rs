@@ -1,0 +1,46 @@
+//! The ranks' logs under `--output-dir`.
+
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::Context;
+use rankwire_workloads::internal::FileId;
+
+use super::duplicate;
+use crate::Usage;
+
+/// Starts an empty log for each rank, unless a log there is standard input or one of the user's
+/// `files`.
+pub fn open(
+    dir: &Path,
+    ranks: usize,
+    files: &[PathBuf],
+) -> anyhow::Result<Vec<(PathBuf, Arc<File>)>> {
+    let paths: Vec<_> = (0..ranks).map(|rank| dir.join(format!("rank-{rank}.log"))).collect();
+    let mut taken: HashMap<_, _> =
+        files.iter().map(|file| (FileId::of(file), file.display().to_string())).collect();
+    for (stream, name) in [(duplicate(io::stdin())?, "input"), (duplicate(io::stdout())?, "output")]
+    {
+        taken.insert(FileId::from(&stream.metadata()?), format!("standard {name}"));
+    }
+    // A log may well be a link to a device, such as /dev/null, that is also in other use.
+    for log in paths.iter().filter(|log| log.is_file() || !log.exists()) {
+        if let Some(file) = taken.get(&FileId::of(log)) {
+            let log = log.display();
+            let advice =
+                format!("the log {log} would replace {file}. Give --output-dir another folder");
+            return Err(Usage(advice).into());
+        }
+    }
+
+    fs::create_dir_all(dir).with_context(|| format!("cannot make {}", dir.display()))?;
+    let create = |path: PathBuf| {
+        let file =
+            File::create(&path).with_context(|| format!("cannot write {}", path.display()))?;
+        Ok((path, Arc::new(file)))
+    };
+    paths.into_iter().map(create).collect()
+}

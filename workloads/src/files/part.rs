@@ -1,0 +1,87 @@
+//! An output that is a file for each rank. No old file goes until every new one is safe, since the
+//! old ones may be the inputs.
+
+use std::fs::{self, File};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, RandomState};
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use rankwire::Comm;
+use rankwire::op::Max;
+use tempfile::NamedTempFile;
+
+use super::compression::OutputFormat;
+use super::output::{HIDDEN, OutputFile};
+use super::path::folder_of;
+use super::per_rank::own_output;
+use super::writing;
+use crate::fault::{Attempt, Fault};
+
+/// This rank's file of an output whose path holds `{rank}`. Dropping it leaves the old file as it was.
+#[derive(Debug)]
+pub struct Part {
+    /// With this rank's number in it.
+    pub path: PathBuf,
+    /// What its name asks for.
+    pub format: OutputFormat,
+    /// Where to write.
+    pub output: OutputFile,
+}
+
+impl Part {
+    /// All ranks call this. A rank that fails must make the others fail, since they wait for it.
+    ///
+    /// It fails if two ranks' paths lead to one file, or if parts of a larger job are in the way.
+    pub async fn create(comm: &mut Comm, pattern: &Path) -> Result<Self, Fault> {
+        let path = own_output(comm, pattern).await?.to(writing(pattern))?;
+        let format = OutputFormat::of(&path).to(writing(&path))?;
+        let output = OutputFile::create(&path).to(writing(&path))?;
+        if is_shared(comm, output.target()).await? {
+            let cause = "another rank's path leads to the same file. Give each rank a file of its \
+                         own, or leave out {rank} to write a single one";
+            return Err(io::Error::other(cause)).to(writing(&path));
+        }
+        comm.barrier().await?;
+        Ok(Self { path, format, output })
+    }
+
+    /// Puts all parts in place. All ranks call this, after their last write.
+    pub async fn commit(mut self, comm: &mut Comm) -> Result<(), Fault> {
+        let action = writing(&self.path);
+        // A new part may hold the lines of a file that another rank replaces.
+        if comm.allreduce_one(u8::from(self.output.replaces()), Max).await? == 1 {
+            self.output.sync().to(&action)?;
+        }
+        comm.barrier().await?;
+        self.output.stage().to(&action)?;
+        comm.barrier().await?;
+        self.output.commit().to(&action)
+    }
+}
+
+/// Whether this rank has found that another has the same `target`.
+async fn is_shared(comm: &mut Comm, target: Option<&Path>) -> rankwire::Result<bool> {
+    let hash = |value| BuildHasherDefault::<DefaultHasher>::default().hash_one(value);
+    let old = target.and_then(|target| fs::metadata(target).ok()).map(|old| {
+        // Hosts number the devices of a shared file system differently.
+        let device = if old.nlink() > 1 { 0 } else { old.dev() };
+        hash([device, old.ino(), old.ctime() as u64, old.ctime_nsec() as u64])
+    });
+    let all = comm.allgather([old.unwrap_or(0), RandomState::new().hash_one(0)]).await?;
+    let has_twin = all[..comm.rank()].iter().any(|other| Some(other[0]) == old);
+
+    // Only the file system can tell whether two hosts' folders are one, so each rank claims its name.
+    let claim = target.map(|target| claim(target, all[0][1]));
+    comm.barrier().await?;
+    Ok(has_twin
+        || matches!(claim, Some(Err(error)) if error.kind() == io::ErrorKind::AlreadyExists))
+}
+
+/// Makes an empty file that stands for `target` in this `job`, until it is dropped.
+fn claim(target: &Path, job: u64) -> io::Result<NamedTempFile<()>> {
+    let key = BuildHasherDefault::<DefaultHasher>::default().hash_one((job, target.file_name()));
+    let create = |path: &Path| File::create_new(path).map(drop);
+    let name = format!("{HIDDEN}{key:016x}");
+    tempfile::Builder::new().prefix(&name).rand_bytes(0).make_in(folder_of(target), create)
+}
