@@ -42,6 +42,7 @@ use tokio::sync::mpsc;
 use crate::job::{Bind, Placed, Settings};
 use crate::process::block_on;
 use crate::protocol::{Pin, Plan, Program};
+use crate::supervisor::Verdict;
 use crate::trace::Trace;
 
 /// What the ranks run, and what rank 0 reads and writes.
@@ -153,6 +154,10 @@ async fn start(
     let session = Session::new(settings, output, launch.input, lends_stdout, events, trace);
     let status = session.run(queue).await;
     if let Some(Err(error)) = delivery.filter(|_| status == 0).map(Delivery::accept) {
+        if error.downcast_ref().is_some_and(|it: &io::Error| it.kind() == io::ErrorKind::BrokenPipe)
+        {
+            return Ok(Verdict::CLOSED_OUTPUT.status);
+        }
         let message = format!("{error:#}");
         crate::complain(&message);
         trace.iter_mut().for_each(|trace| trace.failed(&message));

@@ -97,7 +97,7 @@ fn ranks_and_threads_make_one_gzip_member_of_about_the_usual_size() {
         let (file, mut first_member) = (fs::read(&output).unwrap(), String::new());
         GzDecoder::new(&file[..]).read_to_string(&mut first_member).unwrap();
         assert!(first_member == sorted, "{ranks} ranks");
-        assert!(file.len() < usual * 102 / 100, "{} bytes against {usual}", file.len());
+        assert!(file.len() < usual * 105 / 100, "{} bytes against {usual}", file.len());
     }
 }
 

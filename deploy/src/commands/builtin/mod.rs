@@ -210,7 +210,9 @@ fn run_without_launcher<'a, R: Serialize + DeserializeOwned>(
     let (mut env, tracing, shares_files) = job.for_rank()?;
     env.extend(crate::trace::without_launcher(&tracing)?);
     if env.iter().any(|(name, value)| std::env::var_os(name).as_ref() != Some(value)) {
-        let mut again = Command::new(std::env::current_exe()?);
+        let mut again = Command::new(std::env::current_exe().context(
+            "these flags need /proc when there is no launcher; set their variables instead",
+        )?);
         return Err(again.args(std::env::args_os().skip(1)).envs(env).exec().into());
     }
     Ok(rankwire::run(async move |mut world| {

@@ -95,6 +95,27 @@ fn an_acl_and_attributes_are_kept_and_a_folders_default_is_not_added() {
 }
 
 #[test]
+fn a_file_that_is_being_added_to_is_not_replaced() {
+    for jobs in Jobs::in_every_way() {
+        // The pipe takes so much only once the job is reading, and so has begun its output.
+        let script = "echo a >log; { seq -f %0999g 2000; echo b >>log; } | job sort log - -o log";
+        let ended = jobs.fail(script, &["log: it has grown during the job"]);
+        assert_eq!(jobs.scene.read("log"), "a\nb\n");
+        ended.says(&jobs.drafts("")[0]);
+    }
+}
+
+#[test]
+fn a_reader_that_has_left_before_the_stencils_time_ends_it_quietly() {
+    for jobs in Jobs::with_a_launcher() {
+        let (reader, writer) = std::io::pipe().unwrap();
+        drop(reader);
+        let ended = jobs.command("job stencil --generate 3").stdout(writer).output().unwrap();
+        assert_eq!((ended.status.code(), &*ended.stderr), (Some(141), &b""[..]));
+    }
+}
+
+#[test]
 fn every_name_of_a_file_gets_the_result() {
     for jobs in Jobs::in_every_way() {
         let others = jobs.succeed(

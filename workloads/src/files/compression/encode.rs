@@ -1,5 +1,4 @@
-//! Compressing an output in chunks that do not depend on each other, so that cores and ranks can
-//! work side by side.
+//! Compressing an output in chunks, so that cores and ranks can work side by side.
 //!
 //! A file is a header, everybody's chunks in order, and a trailer. For zstd a chunk is a frame. For
 //! gzip it is a run of deflate blocks that ends on a byte, so the file has a single member: some
@@ -12,8 +11,15 @@ use flate2::{Compress, FlushCompress};
 use super::Compression;
 use crate::cores::Cores;
 
-/// Starting afresh this often makes a file under 1% larger.
-const CHUNK: usize = 1 << 20;
+/// On sorted text, the usual level 6 takes over half as long again to save one byte in a hundred.
+const GZIP_LEVEL: u32 = 5;
+/// Ranks exchange lines in step, so each must compress a little in every round rather than much in
+/// some. Small chunks cost no size, since each may refer to the text before it.
+const GZIP_CHUNK: usize = 128 << 10;
+/// How far back deflate can refer.
+const WINDOW: usize = 32 << 10;
+/// A frame starts afresh, so it must be larger.
+const ZSTD_CHUNK: usize = 1 << 20;
 
 /// Deflate, no name and no time, made on Unix.
 const GZIP_HEADER: [u8; 10] = [0x1f, 0x8b, 8, 0, 0, 0, 0, 0, 0, 3];
@@ -41,14 +47,16 @@ impl Checksum {
 /// Compresses one stretch of a file.
 pub struct Encoder {
     compression: Compression,
-    /// Text that does not yet make a chunk for each core.
-    waiting: Vec<u8>,
+    /// The end of what has been compressed, and then what does not yet make a chunk for each core.
+    text: Vec<u8>,
+    /// How much of `text` has been compressed.
+    done: usize,
     checksum: Checksum,
 }
 
 impl Encoder {
     pub fn new(compression: Compression) -> Self {
-        Self { compression, waiting: Vec::new(), checksum: Checksum::default() }
+        Self { compression, text: Vec::new(), done: 0, checksum: Checksum::default() }
     }
 
     /// What comes before the first stretch.
@@ -61,20 +69,24 @@ impl Encoder {
 
     /// Takes `text`, and gives the chunks that it completes.
     pub fn push(&mut self, mut text: &[u8], cores: &Cores) -> io::Result<Vec<Vec<u8>>> {
-        let (batch, mut chunks) = (CHUNK * cores.count(), Vec::new());
-        while let Some(rest_of_batch) = text.split_off(..batch - self.waiting.len()) {
-            self.waiting.extend_from_slice(rest_of_batch);
+        let (batch, mut chunks) = (self.chunk_len() * cores.count(), Vec::new());
+        while let Some(rest_of_batch) = text.split_off(..self.done + batch - self.text.len()) {
+            self.text.extend_from_slice(rest_of_batch);
             chunks.extend(self.flush(cores)?);
         }
-        self.waiting.extend_from_slice(text);
+        self.text.extend_from_slice(text);
         Ok(chunks)
     }
 
     /// Gives the last chunks of the stretch.
     pub fn flush(&mut self, cores: &Cores) -> io::Result<Vec<Vec<u8>>> {
-        let results =
-            cores.map(self.waiting.chunks(CHUNK), |text| compress(self.compression, text));
-        self.waiting.clear();
+        let results = cores.map((self.done..self.text.len()).step_by(self.chunk_len()), |start| {
+            let (before, rest) = self.text.split_at(start);
+            let chunk = &rest[..rest.len().min(self.chunk_len())];
+            compress(self.compression, &before[start.saturating_sub(WINDOW)..], chunk)
+        });
+        self.text.drain(..self.text.len().saturating_sub(WINDOW));
+        self.done = self.text.len();
         let mut chunks = Vec::new();
         for result in results {
             let (chunk, checksum) = result?;
@@ -102,23 +114,35 @@ impl Encoder {
             Compression::Zstd => Ok(Vec::new()),
         }
     }
+
+    fn chunk_len(&self) -> usize {
+        match self.compression {
+            Compression::Gzip => GZIP_CHUNK,
+            Compression::Zstd => ZSTD_CHUNK,
+        }
+    }
 }
 
-fn compress(compression: Compression, text: &[u8]) -> io::Result<(Vec<u8>, Checksum)> {
+fn compress(
+    compression: Compression,
+    before: &[u8],
+    text: &[u8],
+) -> io::Result<(Vec<u8>, Checksum)> {
     let (chunk, crc) = match compression {
-        Compression::Gzip => (deflate_blocks(text)?, crc32fast::hash(text)),
+        Compression::Gzip => (deflate_blocks(before, text)?, crc32fast::hash(text)),
         Compression::Zstd => (zstd_frame(text)?, 0),
     };
     Ok((chunk, Checksum { crc: crc.into(), len: text.len() as u64 }))
 }
 
-fn deflate_blocks(text: &[u8]) -> io::Result<Vec<u8>> {
-    let mut deflate = Compress::new(flate2::Compression::default(), false);
-    let mut blocks = Vec::new();
+fn deflate_blocks(before: &[u8], text: &[u8]) -> io::Result<Vec<u8>> {
+    let mut deflate = Compress::new(flate2::Compression::new(GZIP_LEVEL), false);
+    deflate.set_dictionary(before)?;
+    let (mut blocks, start) = (Vec::new(), deflate.total_in());
     // The flush is complete once it leaves room unused.
     while blocks.len() == blocks.capacity() {
         blocks.reserve(text.len() / 2 + 64);
-        let rest = &text[deflate.total_in() as usize..];
+        let rest = &text[(deflate.total_in() - start) as usize..];
         deflate.compress_vec(rest, &mut blocks, FlushCompress::Sync)?;
     }
     Ok(blocks)
@@ -197,10 +221,10 @@ mod tests {
 
     #[test]
     fn bytes_that_do_not_shrink_come_back_at_any_length() {
-        let mut noise = vec![0; 2 * CHUNK + 1];
+        let mut noise = vec![0; 2 * ZSTD_CHUNK + 1];
         fastrand::Rng::with_seed(1).fill(&mut noise);
         for compression in [Compression::Gzip, Compression::Zstd] {
-            for len in (0..300).chain([CHUNK - 1, CHUNK, noise.len()]) {
+            for len in (0..300).chain([GZIP_CHUNK, ZSTD_CHUNK - 1, ZSTD_CHUNK, noise.len()]) {
                 let file = compressed(&noise[..len], compression);
                 assert!(!file.is_empty() && read(&file).unwrap() == noise[..len], "{len}");
             }

@@ -28,7 +28,7 @@ use super::path::follow_links;
 )]
 #[non_exhaustive]
 pub enum Compression {
-    /// One gzip member, at level 6.
+    /// One gzip member, at level 5.
     Gzip,
     /// Zstandard frames with checksums, at level 3.
     Zstd,

@@ -44,6 +44,8 @@ pub struct OutputFile {
 struct Replacement {
     /// An absolute path that is not a link.
     target: PathBuf,
+    /// The old file and its length, when the draft was begun.
+    old: Option<(FileId, u64)>,
     draft: Draft,
     /// Whether the draft is known to be on disk.
     is_synced: bool,
@@ -56,12 +58,13 @@ impl OutputFile {
     pub fn create(path: &Path) -> io::Result<Self> {
         check_descriptor(path, Mode::WUSR)?;
         let target = follow_links(path)?;
-        let (file, draft) = match existing(path)? {
+        let old = existing(path)?;
+        let (file, draft) = match &old {
             Some(old) if !old.is_file() => {
                 return Ok(Self::direct(OpenOptions::new().write(true).open(path)?));
             }
             Some(old) if is_descriptor(&target) => {
-                return Ok(Self::direct(append_to(&target, &old)?));
+                return Ok(Self::direct(append_to(&target, old)?));
             }
             Some(_) => {
                 rustix::fs::access(&target, Access::WRITE_OK)?;
@@ -75,7 +78,8 @@ impl OutputFile {
             }
             None => create_draft(folder_of(&target), 0o666)?,
         };
-        Ok(Self { file, replacement: Some(Replacement { target, draft, is_synced: false }) })
+        let old = old.map(|old| (FileId::from(&old), old.len()));
+        Ok(Self { file, replacement: Some(Replacement { target, old, draft, is_synced: false }) })
     }
 
     /// Writes straight to `file`. The commit only confirms the writes.
@@ -113,6 +117,19 @@ impl OutputFile {
     /// Whether there is an old file that the commit will replace.
     pub(crate) fn replaces(&self) -> bool {
         self.target().is_some_and(Path::exists)
+    }
+
+    /// Fails if something has added to the old file meanwhile, as to a log that is sorted onto itself.
+    pub(crate) fn check_not_growing(&self) -> io::Result<()> {
+        if let Some(Replacement { target, old: Some((id, len)), .. }) = &self.replacement
+            && existing(target)?.is_some_and(|now| FileId::from(&now) == *id && now.len() > *len)
+        {
+            return Err(io::Error::other(
+                "it has grown during the job, and replacing it would lose what was added. Stop \
+                 whatever writes to it, or give -o another file",
+            ));
+        }
+        Ok(())
     }
 
     /// What other ranks need to write their parts at offsets; `None` if it is written directly.
@@ -159,9 +176,10 @@ impl OutputFile {
             return Ok(());
         }
         self.stage()?;
+        let is_quiet = self.check_not_growing();
         let Some(Replacement { target, mut draft, .. }) = self.replacement else { return Ok(()) };
         let staged = draft.keep(&self.file)?;
-        replace(&self.file, &staged, &target).map_err(|error| {
+        is_quiet.and_then(|()| replace(&self.file, &staged, &target)).map_err(|error| {
             let kept = format!("{error}; the whole result is kept in {}", staged.display());
             io::Error::new(error.kind(), kept)
         })
