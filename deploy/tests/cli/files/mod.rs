@@ -77,11 +77,11 @@ impl Jobs {
         ended
     }
 
-    /// The hidden files that are left in a folder.
+    /// The drafts that are left in a folder.
     pub fn drafts(&self, folder: &str) -> Vec<String> {
         let entries = fs::read_dir(self.scene.path(folder)).unwrap();
         let names = entries.map(|entry| entry.unwrap().file_name().into_string().unwrap());
-        names.filter(|name| name.starts_with(".rankwire")).collect()
+        names.filter(|name| name.contains(".rankwire-")).collect()
     }
 }
 

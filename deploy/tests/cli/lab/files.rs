@@ -48,6 +48,7 @@ fn a_mounted_file_is_overwritten_and_a_failed_copy_names_the_draft() {
         assert_eq!(ended.out, "2\n1\n");
         let [draft] = &jobs.drafts("")[..] else { panic!("expected one draft: {}", ended.err) };
         assert!(ended.err.contains("No space left") && ended.err.contains(draft), "{}", ended.err);
+        assert!(draft.starts_with("out."), "{draft} is hidden");
         jobs.succeed(&format!("LC_ALL=C sort in | cmp - {draft}"));
     }
 }

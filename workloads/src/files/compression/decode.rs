@@ -63,10 +63,12 @@ impl Compression {
                 Ok(Some(Self::Zstd))
             }
             _ => FOREIGN.iter().find(|format| (format.starts)(head)).map_or(Ok(None), |format| {
+                let pipe =
+                    format.unpack.map(|command| format!(", or pipe it in from `{command} FILE`"));
                 Err(io::Error::other(format!(
-                    "it is packed as {}, and only gzip and zstd are read. Unpack it, or pipe it in \
-                     from `{} FILE`",
-                    format.name, format.unpack
+                    "it is packed as {}, and only gzip and zstd are read. Unpack it{}",
+                    format.name,
+                    pipe.unwrap_or_default()
                 )))
             }),
         }

@@ -49,8 +49,8 @@ struct Foreign {
     extensions: &'static [&'static str],
     /// Must hold for no text, so each test has a control character or at least ten bytes.
     starts: fn(&[u8]) -> bool,
-    /// The command that writes its contents to standard output.
-    unpack: &'static str,
+    /// A common command that writes its contents to standard output.
+    unpack: Option<&'static str>,
 }
 
 const FOREIGN: &[Foreign] = &[
@@ -60,13 +60,13 @@ const FOREIGN: &[Foreign] = &[
         starts: |head| {
             head.starts_with(b"BZh") && matches!(head.get(4..10), Some(b"1AY&SY" | b"\x17rE8P\x90"))
         },
-        unpack: "bzip2 -dc",
+        unpack: Some("bzip2 -dc"),
     },
     Foreign {
         name: "xz",
         extensions: &["xz"],
         starts: |head| head.starts_with(b"\xfd7zXZ\0"),
-        unpack: "xz -dc",
+        unpack: Some("xz -dc"),
     },
     Foreign {
         name: "LZMA",
@@ -74,69 +74,69 @@ const FOREIGN: &[Foreign] = &[
         starts: |head| {
             head.starts_with(b"]\0\0") && head.get(12).is_some_and(|b| [0, 255].contains(b))
         },
-        unpack: "xz -dc",
+        unpack: Some("xz -dc"),
     },
     Foreign {
         name: "lzip",
         extensions: &["lz"],
         starts: |head| head.starts_with(b"LZIP\x01"),
-        unpack: "lzip -dc",
+        unpack: Some("lzip -dc"),
     },
     Foreign {
         name: "LZ4",
         extensions: &["lz4"],
         starts: |head| matches!(head.get(..4), Some(b"\x04\"M\x18" | b"\x02!L\x18")),
-        unpack: "lz4 -dc",
+        unpack: Some("lz4 -dc"),
     },
     Foreign {
         name: "lzop",
         extensions: &["lzo"],
         starts: |head| head.starts_with(b"\x89LZO\0"),
-        unpack: "lzop -dc",
+        unpack: Some("lzop -dc"),
     },
     Foreign {
         name: "Snappy",
         extensions: &["sz", "snappy"],
         starts: |head| head.starts_with(b"\xff\x06\0\0sNaPpY"),
-        unpack: "snzip -dc",
+        unpack: Some("snzip -dc"),
     },
     Foreign {
         name: "compress",
         extensions: &["Z"],
         starts: |head| head.starts_with(b"\x1f\x9d"),
-        unpack: "gzip -dc",
+        unpack: Some("gzip -dc"),
     },
     // Brotli has no signature.
-    Foreign { name: "Brotli", extensions: &["br"], starts: |_| false, unpack: "brotli -dc" },
+    Foreign { name: "Brotli", extensions: &["br"], starts: |_| false, unpack: None },
     Foreign {
         name: "zip (as .npz and .xlsx are)",
         extensions: &["zip", "npz", "xlsx", "ods"],
         starts: |head| matches!(head.get(..4), Some(b"PK\x03\x04" | b"PK\x05\x06" | b"PK\x07\x08")),
-        unpack: "unzip -p",
+        unpack: Some("unzip -p"),
     },
     Foreign {
         name: "7z",
         extensions: &["7z"],
         starts: |head| head.starts_with(b"7z\xbc\xaf\x27\x1c"),
-        unpack: "7z x -so",
+        unpack: Some("7z x -so"),
     },
     Foreign {
         name: "RAR",
         extensions: &["rar"],
         starts: |head| head.starts_with(b"Rar!\x1a\x07"),
-        unpack: "unrar p -inul",
+        unpack: Some("unrar p -inul"),
     },
     Foreign {
         name: "tar",
         extensions: &["tar", "tgz", "tzst", "tbz", "tbz2", "txz"],
         starts: |head| matches!(head.get(257..265), Some(b"ustar\x0000" | b"ustar  \0")),
-        unpack: "tar -xOf",
+        unpack: Some("tar -xOf"),
     },
     Foreign {
         name: "Parquet",
         extensions: &["parquet"],
         starts: |head| head.starts_with(b"PAR1\x15"),
-        unpack: "parquet cat",
+        unpack: None,
     },
 ];
 

@@ -5,6 +5,7 @@ mod close;
 mod draft;
 mod ticket;
 
+use std::ffi::OsString;
 use std::fs::{self, File, Metadata, OpenOptions};
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::os::fd::AsFd;
@@ -178,8 +179,8 @@ impl OutputFile {
         self.stage()?;
         let is_quiet = self.check_not_growing();
         let Some(Replacement { target, mut draft, .. }) = self.replacement else { return Ok(()) };
-        let staged = draft.keep(&self.file)?;
-        is_quiet.and_then(|()| replace(&self.file, &staged, &target)).map_err(|error| {
+        let mut staged = draft.keep(&self.file)?;
+        is_quiet.and_then(|()| replace(&self.file, &mut staged, &target)).map_err(|error| {
             let kept = format!("{error}; the whole result is kept in {}", staged.display());
             io::Error::new(error.kind(), kept)
         })
@@ -197,19 +198,25 @@ impl Write for OutputFile {
 }
 
 /// Moves `draft`, which has the name `staged`, to `target`.
-fn replace(mut draft: &File, staged: &Path, target: &Path) -> io::Result<()> {
+fn replace(mut draft: &File, staged: &mut PathBuf, target: &Path) -> io::Result<()> {
     let Some(old) = existing(target)? else { return fs::rename(staged, target) };
     // Only the rename can tell that the old file is a mount point. A draft in another folder must
     // stay private, since the old file may rely on its own folder to keep people out.
     if old.nlink() == 1
         && staged.parent() == target.parent()
         && access::inherit(draft, target, &old).is_ok()
-        && fs::rename(staged, target).is_ok()
+        && fs::rename(&staged, target).is_ok()
     {
         return Ok(());
     }
     let mut old = OpenOptions::new().write(true).open(target)?;
-    // A copy that is interrupted leaves a short file, and never new lines among old ones.
+    // A copy that is killed leaves a short file, never new lines among old ones, and nobody to say
+    // where the whole is. So the draft comes out of hiding, unless that makes its name too long.
+    let names = [target, staged].map(|path| path.file_name().unwrap_or_default());
+    let visible = staged.with_file_name(OsString::from_iter(names));
+    if fs::rename(&staged, &visible).is_ok() {
+        *staged = visible;
+    }
     old.set_len(0)?;
     draft.rewind()?;
     io::copy(&mut draft, &mut old)?;
