@@ -112,7 +112,7 @@ impl Comm {
         self.channel.roster().host(self.world_ranks()[self.rank()])
     }
 
-    /// A pooled buffer of `len` elements. They are initialised, but their values are unspecified.
+    /// A pooled buffer of `len` zeroes.
     ///
     /// From 16 KiB on, ranks of the same host read it where it is, with no copy.
     ///
@@ -121,13 +121,44 @@ impl Comm {
     #[inline]
     #[doc(alias = "MPI_Alloc_mem")]
     pub fn buffer<T: Element>(&self, len: usize) -> BufferMut<T> {
-        payload::allocate(self.channel.pool(), len)
+        payload::zeroed(self.channel.pool(), len)
+    }
+
+    /// A pooled [buffer](Self::buffer) whose element `i` is `element(i)`. It is written in one pass.
+    ///
+    /// ```
+    /// # rankwire::Local::new(1).run(async |world| {
+    /// assert_eq!(world.buffer_from_fn(4, |i| i * i), [0, 1, 4, 9]);
+    /// # Ok(()) }).unwrap();
+    /// ```
+    ///
+    /// # Panics
+    /// If there is no memory for it.
+    #[inline]
+    pub fn buffer_from_fn<T: Element>(
+        &self,
+        len: usize,
+        mut element: impl FnMut(usize) -> T,
+    ) -> BufferMut<T> {
+        let mut buffer = self.buffer_for_overwrite(len);
+        buffer.iter_mut().enumerate().for_each(|(index, place)| *place = element(index));
+        buffer
+    }
+
+    /// A pooled [buffer](Self::buffer) that is not zeroed first, for code that fills a whole slice,
+    /// such as `read_exact`. What that code does not overwrite may hold an earlier message's data.
+    ///
+    /// # Panics
+    /// If there is no memory for it.
+    #[inline]
+    pub fn buffer_for_overwrite<T: Element>(&self, len: usize) -> BufferMut<T> {
+        payload::for_overwrite(self.channel.pool(), len)
     }
 
     /// Archives a value into pooled memory, ready to be sent any number of times.
     ///
     /// # Errors
-    /// If the archive would pass rkyv's limit of 2 GiB, or the value refuses to be serialised.
+    /// If there is no memory for the archive, or the value refuses to be serialised.
     pub fn value<V: Archivable>(&self, value: &V) -> Result<Value<V>> {
         payload::archive(self.channel.pool(), value)
     }
@@ -170,6 +201,26 @@ impl Comm {
     #[doc(alias = "MPI_Probe", alias = "MPI_Iprobe")]
     pub fn probe(&self, from: impl Into<Source>, tag: impl Into<TagMatch>) -> Request<Envelope> {
         self.channel.probe(from.into().0, tag.into().0)
+    }
+
+    /// Lets messages to this rank on this communicator go unreceived. Those that are left when it is
+    /// dropped, and those that come later, are discarded. Without this call they make
+    /// [`finish`](crate::Job::finish) fail. Receives work as before.
+    ///
+    /// ```
+    /// # rankwire::Local::new(3).run(async |world| {
+    /// if world.rank() == 0 {
+    ///     world.discard_unreceived();
+    ///     let first = world.recv::<rankwire::Buffer<usize>>(rankwire::Any, 0).await?;
+    ///     println!("rank {} answered first", first.source);
+    /// } else {
+    ///     // Awaiting it could fail, since rank 0 may have finished by now.
+    ///     drop(world.send(0, 0, [world.rank()]));
+    /// }
+    /// # Ok(()) }).unwrap();
+    /// ```
+    pub fn discard_unreceived(&self) {
+        self.channel.discard_unreceived();
     }
 
     /// Forces an algorithm on the later collectives of this communicator that

@@ -61,6 +61,16 @@ impl Config {
         self
     }
 
+    /// Names the definitions of the program's message types, for a job of different executables.
+    ///
+    /// Between two executables only numbers and their standard containers pass, since a struct of one
+    /// name may have other fields in each. Ranks that give the same name here vouch that their types
+    /// are alike. Change the name whenever a message type changes.
+    pub fn schema(mut self, name: impl Into<String>) -> Self {
+        self.0.settings.schema = Some(name.into());
+        self
+    }
+
     /// Chooses the links.
     pub fn transport(mut self, transport: Transport) -> Self {
         self.0.settings.transport = transport;

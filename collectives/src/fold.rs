@@ -67,7 +67,7 @@ pub(crate) async fn fold(
     }
     let [first, second, rest @ ..] = &*arrays else { return Ok(arrays[0].clone()) };
     let (mut result, mut pace, block) =
-        (pool.allocate(len, align), Pace::default(), (BLOCK / size).max(1) * size);
+        (pool.allocate(len, align)?, Pace::default(), (BLOCK / size).max(1) * size);
     for start in (0..len).step_by(block) {
         let range = start..len.min(start + block);
         kernel.combine(
@@ -92,22 +92,23 @@ pub(crate) async fn copy(target: &mut [u8], source: &[u8]) {
 }
 
 /// Joins parts in pooled memory.
-pub(crate) async fn concat(pool: &Pool, parts: &[Parcel]) -> BytesMut {
-    let mut whole = pool.allocate(parts.iter().map(|part| part.bytes.len()).sum(), 1);
+pub(crate) async fn concat(pool: &Pool, parts: &[Parcel]) -> Result<BytesMut> {
+    let mut whole = pool.allocate(parts.iter().map(|part| part.bytes.len()).sum(), 1)?;
     let (mut at, mut pace) = (0, Pace::default());
     for part in parts {
         copy(&mut whole[at..][..part.bytes.len()], &part.bytes).await;
         at += part.bytes.len();
         pace.did(part.bytes.len() % SLICE).await;
     }
-    whole
+    Ok(whole)
 }
 
 /// Copies a large parcel into the pool if it is not there, so that many can read the one copy.
 pub(crate) async fn shareable(pool: &Pool, parcel: Parcel) -> Parcel {
-    if pool.would_share(&parcel.bytes) {
-        like(&parcel, Box::pin(concat(pool, std::slice::from_ref(&parcel))).await)
-    } else {
-        parcel
+    if pool.would_share(&parcel.bytes)
+        && let Ok(copy) = Box::pin(concat(pool, std::slice::from_ref(&parcel))).await
+    {
+        return like(&parcel, copy);
     }
+    parcel
 }

@@ -1,7 +1,7 @@
 //! Joining a job and leaving it.
 
 use rankwire_runtime::control::Notice;
-use rankwire_runtime::{Endpoint, error, join};
+use rankwire_runtime::{Endpoint, Unreceived, error, join};
 
 use crate::{Comm, Config, Error, Result};
 
@@ -36,33 +36,51 @@ impl Job {
         Ok((Self(endpoint), Comm::new(world)))
     }
 
-    /// Lets the sends and collectives that were started end, and waits until every rank has
-    /// finished or is lost. Receives that still wait fail, and messages that were never received are
-    /// discarded. Dropping it leaves at once.
+    /// Stops this rank's actors, lets the sends and collectives that were started end, and waits
+    /// until every rank has finished or is lost. Receives that still wait fail. Dropping it leaves at
+    /// once.
     ///
     /// # Errors
     /// If ranks ever disagreed about a collective, the job was aborted, or this rank was left out.
-    /// Also if a send or a collective that nobody awaited had a bad argument or passed a limit, or a
-    /// limit refuses messages that still waited for an actor. Lost peers are no error here.
+    /// If a message to this rank was [never received](Comm::discard_unreceived), or a tell was
+    /// [never handled](crate::actor::Mailbox::discard_unhandled). Also if a request that nobody
+    /// awaited had a bad argument or passed a limit. Lost peers are no error here.
     #[doc(alias = "MPI_Finalize")]
     pub async fn finish(self) -> Result<()> {
         self.part().await
     }
 
     pub(crate) async fn part(&self) -> Result<()> {
-        let unsent = self.0.flush_backlogs();
+        self.0.settle_backlogs().await;
         let parted = self.0.finish().await;
         if let (Ok(()) | Err(Error::Mismatch { .. }), Some(launcher)) = (&parted, self.0.launcher())
         {
             launcher.tell(&Notice::Finished);
         }
-        if parted.is_ok() && unsent > 0 {
-            let what = format!("{unsent} messages to actors were over a limit and are discarded");
-            return Err(error::limit(format!("{what}; await them")));
-        }
         parted?;
-        let unseen = self.0.unseen_error();
-        unseen.map_or(Ok(()), |error| Err(error::during(error, "a request that was dropped")))
+        self.0.unseen_error().or_else(|| self.unreceived()).map_or(Ok(()), Err)
+    }
+
+    fn unreceived(&self) -> Option<Error> {
+        const LISTED: usize = 4;
+        let counts = self.0.unreceived();
+        let total: u64 = counts.iter().map(|(_, unreceived)| unreceived.count).sum();
+        let describe = |(sender, unreceived): &(usize, Unreceived)| {
+            let Unreceived { count, tag, has_other_tags, communicator } = unreceived;
+            let others = if *has_other_tags { " and other tags" } else { "" };
+            let on = communicator.as_ref().map(|name| format!(" on {name}")).unwrap_or_default();
+            format!("{count} from rank {sender} with tag {tag}{others}{on}")
+        };
+        let more = (counts.len() > LISTED).then(|| "and more".to_owned());
+        let list = Vec::from_iter(counts.iter().take(LISTED).map(describe).chain(more)).join(", ");
+        let (noun, them) = if total == 1 { ("message", "it") } else { ("messages", "them") };
+        (total > 0).then(|| {
+            error::unreceived(format!(
+                "finish: rank {} never received {total} {noun}: {list}. Receive {them}, or call \
+                 discard_unreceived() on the communicator",
+                self.0.roster().rank
+            ))
+        })
     }
 }
 

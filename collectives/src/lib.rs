@@ -33,6 +33,7 @@ mod barrier;
 mod bcast;
 mod comm;
 mod config;
+mod executor;
 mod fold;
 mod gather;
 mod grid;

@@ -14,6 +14,10 @@ use crate::{BoxError, Comm, Error, Job};
 /// How long a thread that is the rank's own polls before it sleeps.
 pub(crate) const SPIN: Duration = Duration::from_micros(100);
 
+/// How long a rank that has failed waits for its blocking work. It is less than the second after which
+/// the launcher ends it, so that its own exit status counts.
+pub(crate) const AFTER_FAILURE: Duration = Duration::from_millis(700);
+
 pub(crate) enum Failure {
     Error(BoxError),
     Panic(String),
@@ -51,11 +55,6 @@ impl Failure {
             )
             .unwrap_or_default()
     }
-}
-
-/// The executor of a rank's body. Its workers let spawned tasks go on while the body computes.
-pub(crate) fn runtime(workers: usize) -> std::io::Result<tokio::runtime::Runtime> {
-    tokio::runtime::Builder::new_multi_thread().worker_threads(workers).enable_all().build()
 }
 
 /// Joins, runs `body` and finishes. A failure goes to `on_failure` before the rank leaves, so that

@@ -2,20 +2,26 @@
 
 use std::process::ExitCode;
 use std::sync::Arc;
+use std::time::Duration;
 
 use rankwire_runtime::Launcher;
 use rankwire_runtime::control::Notice;
 
+use crate::executor::Executor;
 use crate::life::{self, Failure, complain};
 use crate::trace::Tracing;
 use crate::{BoxError, Comm, Config, Error, Job};
+
+/// After this long, a rank says that it still waits for blocking work.
+const LONG_WAIT: Duration = Duration::from_secs(5);
 
 /// Runs `body` as one rank of the job that started this process, and gives the exit status.
 ///
 /// The job is that of `rankwire run`, of Slurm's `srun`, or of the `RANKWIRE_` variables; started
 /// alone, the process is a job of one. `body` gets the communicator of all ranks and runs in a
 /// tokio runtime, so timers, I/O and `tokio::spawn` work. When it returns `Ok`, the rank
-/// [finishes](crate::Job::finish).
+/// [finishes](crate::Job::finish), and then waits for tokio's blocking work, such as the last write
+/// to a file. It does not wait for a read of standard input.
 ///
 /// An error gives status 1, a panic 101, and an [abort](Comm::abort) its own. The launcher prints
 /// the job's first error; without one, each rank prints its own, and the first rank says who
@@ -38,15 +44,24 @@ pub fn run(body: impl AsyncFnOnce(Comm) -> Result<(), BoxError>) -> ExitCode {
     let mut tracing = Tracing::install(launcher.clone(), config.0.settings.max_spans);
     let joined = futures_lite::future::block_on(Job::join(config));
     let cores = joined.as_ref().map_or(1, |(job, _)| job.0.roster().own_cores());
-    let runtime = match life::runtime(cores) {
+    let runtime = match Executor::new(cores) {
         Ok(runtime) => runtime,
         Err(error) => return report(launcher, rank, &Failure::Error(error.into())),
     };
+    let who = rank.clone().unwrap_or("the program".into());
     let on_failure = |failure| report(launcher, rank, &failure);
     let life = life::live(async { joined }, |job| tracing.start(job), body, on_failure);
     let ended = runtime.block_on(life);
-    // A blocking read of standard input, say, must not keep the process.
-    runtime.shutdown_background();
+    let mut stopping = runtime.stop();
+    if ended.is_err() {
+        stopping.wait(life::AFTER_FAILURE);
+    } else if !stopping.wait(LONG_WAIT) {
+        complain(&format!(
+            "{who} has ended, and still waits for a blocking task of tokio's, such as a write to a \
+             file or spawn_blocking"
+        ));
+        stopping.wait(Duration::MAX);
+    }
     tracing.finish();
     ended.map_or_else(|status| status, |()| ExitCode::SUCCESS)
 }

@@ -47,6 +47,8 @@ pub enum Down {
     Pause(bool),
     /// Ends every process with this signal, and soon after with SIGKILL. Answered by [`Up::Done`].
     End { signal: i32 },
+    /// The job has ended well. Like `End`, once what the ranks left running has had time to end.
+    Linger,
     /// Opens a UDP port that answers probes for `token`. Answered by [`Up::Facts`].
     Survey { token: u64, network: Vec<String>, ports: Option<(u16, u16)> },
     /// Tries each host's addresses. Answered by [`Up::Reach`].
@@ -91,6 +93,8 @@ pub enum Up {
         message: String,
         status: u8,
     },
+    /// Something to tell the user.
+    Note(String),
     Facts(Facts),
     /// For each target, the address that answered best.
     Reach(Vec<Option<Route>>),
@@ -117,6 +121,8 @@ impl Stream {
 pub enum Exit {
     Status(u8),
     Signal(i32),
+    /// By SIGKILL from the kernel, which had no memory left for it.
+    OutOfMemory,
 }
 
 /// Files that are shipped together, under the hash of their names and contents.

@@ -1,14 +1,38 @@
 //! What a launcher and a rank say to each other.
 //!
 //! The launcher gives each rank one end of a Unix stream socket and names it in [`DESCRIPTOR`].
-//! Each record is one line of JSON. Old programs will meet new launchers, so both sides skip
-//! records and fields that they do not know, and a field added later must have a default.
+//! Each record is one line of JSON. Both sides must speak the same [`VERSION`], which [`Speaker`]
+//! reads from a rank's first record before anything else is taken from it.
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-/// The version of this protocol. It changes only when skipping the unknown is not enough.
-pub const VERSION: u32 = 1;
+/// The version of this protocol. Any change to a record needs a new one.
+pub const VERSION: u32 = 2;
+
+/// Which release sent a [`Notice::Hello`] or a card. These two fields never change, so that any two
+/// releases can refuse each other by name.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Speaker {
+    /// The version of the protocol that it speaks.
+    pub version: u32,
+    /// Its release. 0.1 did not say.
+    pub release: Option<String>,
+}
+
+impl Speaker {
+    /// This release, speaking `version` of some protocol.
+    pub fn this(version: u32) -> Self {
+        Self { version, release: Some(crate::RELEASE.into()) }
+    }
+}
+
+impl std::fmt::Display for Speaker {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let release = self.release.as_deref().unwrap_or("0.1");
+        write!(f, "Rankwire {release} (protocol {})", self.version)
+    }
+}
 
 /// The variable that names the rank's end of the socket, as `FD:INODE`. The inode keeps a process
 /// that inherited the variable, but not the socket, from taking some other descriptor for it.
@@ -46,9 +70,6 @@ pub enum Order {
     Expelled,
     /// Asks for a [`Notice::Waits`] now.
     Report,
-    /// A record from a newer launcher.
-    #[serde(other)]
-    Unknown,
 }
 
 /// A record from a rank to the launcher.
@@ -57,8 +78,9 @@ pub enum Order {
 pub enum Notice {
     /// The rank wants to join. A program that does not use Rankwire never sends this.
     Hello {
-        /// The rank's [`VERSION`].
-        version: u32,
+        /// The rank's release and its [`VERSION`].
+        #[serde(flatten)]
+        speaker: Speaker,
         /// How to reach the rank. The launcher passes it on unread.
         card: serde_json::Value,
     },
@@ -91,17 +113,16 @@ pub enum Notice {
     /// Every rank has finished or is lost, so this rank's exit is no news to its peers.
     Finished,
     /// The rank has left in an orderly way, so a bad exit status is its program's own verdict.
-    Left,
+    Left {
+        /// Whether a panic made it leave.
+        is_panicking: bool,
+    },
     /// Part of the job's trace, if the launcher has [asked](crate::trace::record::ROOT) for it.
     Spans(crate::trace::record::Batch),
-    /// A record from a newer program.
-    #[serde(other)]
-    Unknown,
 }
 
 /// What one rank is waiting for.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
 pub struct Waits {
     /// For how long the rank has waited with nothing moving, or `None` if it is not stalled.
     pub stalled_ms: Option<u64>,
@@ -111,7 +132,6 @@ pub struct Waits {
 
 /// One unfinished operation.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
 pub struct Wait {
     /// The call: `recv(from 1, tag 7) on world`.
     pub call: String,
@@ -135,7 +155,7 @@ pub fn encode(record: &impl Serialize) -> Vec<u8> {
 /// Reads a record from a line.
 ///
 /// # Errors
-/// If the line is not a record. A record of an unknown kind is no error.
+/// If the line is not a record.
 pub fn decode<T: DeserializeOwned>(line: &[u8]) -> serde_json::Result<T> {
     serde_json::from_slice(line)
 }

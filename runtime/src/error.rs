@@ -96,6 +96,13 @@ pub enum Error {
         #[doc(hidden)]
         message: Words,
     },
+    /// Messages that were sent to this rank were never received, or tells that its actor had accepted
+    /// were never handled.
+    #[non_exhaustive]
+    Unreceived {
+        #[doc(hidden)]
+        message: Words,
+    },
     /// This rank's job was finished or dropped.
     #[non_exhaustive]
     Closed {
@@ -189,6 +196,7 @@ constructors! {
     limit => Limit {},
     join => Join {},
     stalled => Stalled {},
+    unreceived => Unreceived {},
     closed => Closed {},
 }
 

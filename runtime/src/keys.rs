@@ -11,7 +11,8 @@ use ring::hmac;
 use ring::rand::{SecureRandom, SystemRandom};
 use rustls::crypto::ring::cipher_suite;
 use rustls::pki_types::{PrivateKeyDer, PrivatePkcs8KeyDer};
-use rustls::server::WebPkiClientVerifier;
+use rustls::server::{ClientHello, ResolvesServerCert, WebPkiClientVerifier};
+use rustls::sign::CertifiedKey;
 
 use crate::error::{self, Result};
 
@@ -24,6 +25,25 @@ pub(crate) struct Keys(hmac::Key);
 pub(crate) struct Tls {
     pub client: Arc<QuicClientConfig>,
     pub server: Arc<QuicServerConfig>,
+}
+
+type Gate = Box<dyn Fn(&str) -> bool + Send + Sync>;
+
+struct Guarded {
+    certificate: Arc<CertifiedKey>,
+    answers_to: Gate,
+}
+
+impl ResolvesServerCert for Guarded {
+    fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
+        (self.answers_to)(hello.server_name()?).then(|| self.certificate.clone())
+    }
+}
+
+impl std::fmt::Debug for Guarded {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Guarded").finish_non_exhaustive()
+    }
 }
 
 pub(crate) fn random<const N: usize>() -> [u8; N] {
@@ -40,6 +60,19 @@ pub fn random_secret() -> String {
 impl Keys {
     pub(crate) fn new(secret: &[u8]) -> Self {
         Self(hmac::Key::new(hmac::HMAC_SHA256, secret))
+    }
+
+    /// Keys from a secret that may be guessable. Each guess then costs 19 MiB and some tens of
+    /// milliseconds, and holds for one `salt` only.
+    pub(crate) fn stretched(secret: &[u8], salt: &[u8]) -> Self {
+        // They are part of the protocol, so they must not follow the crate's defaults.
+        let costs = argon2::Params::new(19 << 10, 2, 1, None).expect("they are in range");
+        let (mut memory, mut key) = (vec![argon2::Block::new(); costs.block_count()], [0; 32]);
+        let [secret, salt] = [secret, salt].map(|text| Self::new(text).derive("stretch", b""));
+        argon2::Argon2::new(argon2::Algorithm::Argon2id, argon2::Version::V0x13, costs)
+            .hash_password_into_with_memory(&secret, &salt, &mut key, &mut memory)
+            .expect("the lengths are in range");
+        Self::new(&key)
     }
 
     /// Bytes that only the holders of the secret can make, different for each purpose and subject.
@@ -60,13 +93,18 @@ impl Keys {
         Self::new(&self.derive(purpose, subject))
     }
 
-    /// TLS 1.3 for a rank called `name`, which accepts only those with the same keys.
-    pub(crate) fn tls(&self, name: &str) -> Result<Tls> {
-        self.try_tls(name)
+    /// TLS 1.3 for a rank called `name`, which accepts only those with the same keys. It shows its
+    /// certificate only to a caller that asks for a name which it `answers_to`.
+    pub(crate) fn tls(
+        &self,
+        name: &str,
+        answers_to: impl Fn(&str) -> bool + Send + Sync + 'static,
+    ) -> Result<Tls> {
+        self.try_tls(name, Box::new(answers_to))
             .map_err(|cause| error::join(format!("cannot make the job's keys: {cause}")))
     }
 
-    fn try_tls(&self, name: &str) -> Result<Tls, Box<dyn std::error::Error>> {
+    fn try_tls(&self, name: &str, answers_to: Gate) -> Result<Tls, Box<dyn std::error::Error>> {
         let seed =
             PrivatePkcs8KeyDer::from([ED25519_PKCS8, &self.derive("authority", b"")].concat());
         // rcgen's default validity spans centuries, so clock skew between hosts does no harm.
@@ -98,12 +136,13 @@ impl Keys {
             .with_root_certificates(roots.clone())
             .with_client_auth_cert(chain.clone(), key.clone_key())?;
         client.resumption = rustls::client::Resumption::disabled();
+        let certificate = Arc::new(CertifiedKey::from_der(chain, key, &provider)?);
         let mut server = rustls::ServerConfig::builder_with_provider(provider.clone())
             .with_protocol_versions(&[&rustls::version::TLS13])?
             .with_client_cert_verifier(
                 WebPkiClientVerifier::builder_with_provider(roots, provider).build()?,
             )
-            .with_single_cert(chain, key)?;
+            .with_cert_resolver(Arc::new(Guarded { certificate, answers_to }));
         server.send_tls13_tickets = 0;
         (client.alpn_protocols, server.alpn_protocols) =
             (vec![b"rankwire".to_vec()], vec![b"rankwire".to_vec()]);

@@ -81,7 +81,7 @@ impl Launcher {
         !self.reader.lock().buffer().is_empty()
     }
 
-    /// Waits for an order. One that cannot be read counts as unknown.
+    /// Waits for an order.
     pub(crate) fn next_order(&self) -> io::Result<Order> {
         let mut line = Vec::new();
         self.reader
@@ -92,12 +92,12 @@ impl Launcher {
         if line.last() != Some(&b'\n') {
             return Err(io::ErrorKind::UnexpectedEof.into());
         }
-        Ok(control::decode(&line).unwrap_or(Order::Unknown))
+        Ok(control::decode(&line)?)
     }
 
     pub(crate) fn exchange(&self, card: &Card) -> Result<(Keys, Vec<Card>)> {
         self.tell(&Notice::Hello {
-            version: control::VERSION,
+            speaker: control::Speaker::this(control::VERSION),
             card: serde_json::to_value(card).expect("a card has only text keys"),
         });
         loop {
@@ -106,9 +106,11 @@ impl Launcher {
                 .map_err(|_| error::join("the launcher went away before the job had formed"))?
             {
                 Order::Roster { secret, cards } => {
-                    let cards =
-                        cards.into_iter().map(serde_json::from_value).collect::<Result<_, _>>();
-                    let cards = cards.map_err(|cause| error::join(format!("cannot read another rank's card ({cause}); build every rank with the same Rankwire")))?;
+                    let read = |(rank, card)| {
+                        Card::read(card)
+                            .map_err(|cause| error::join(format!("rank {rank} {cause}")))
+                    };
+                    let cards = cards.into_iter().enumerate().map(read).collect::<Result<_>>()?;
                     return Ok((Keys::new(secret.as_bytes()), cards));
                 }
                 Order::Abandon { reason } => return Err(error::join(reason)),

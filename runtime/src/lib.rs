@@ -16,6 +16,7 @@ mod cores;
 mod endpoint;
 mod engine;
 pub mod error;
+mod executable;
 mod flow;
 pub mod join;
 mod keys;
@@ -34,13 +35,17 @@ pub mod trace;
 mod wire;
 
 pub use endpoint::{
-    Backlog, Channel, Endpoint, Envelope, Message, Receive, Request, Reservation, Round, ready,
+    Backlog, Channel, Endpoint, Envelope, IfDropped, Message, Receive, Request, Reservation, Round,
+    ready,
 };
-pub use engine::{Call, Group, Site};
+pub use engine::{Call, Group, Site, Unreceived};
 pub use keys::random_secret;
 pub use launcher::Launcher;
 pub use roster::{Roster, list_ranks, runs};
 pub use wire::{Lane, TraceContext};
+
+/// This release of Rankwire.
+pub const RELEASE: &str = env!("CARGO_PKG_VERSION");
 
 /// What a caught panic said.
 pub fn panic_message(panic: &(dyn std::any::Any + Send)) -> &str {

@@ -69,6 +69,8 @@ struct Sender {
     next: u64,
     /// Those after it that have.
     early: BTreeSet<u64>,
+    /// How many it will ever send, once it has said so.
+    total: Option<u64>,
 }
 
 impl Arrival {
@@ -279,6 +281,18 @@ impl Mailbox {
         self.senders.get(source).map_or(0, |sender| sender.next + sender.early.len() as u64)
     }
 
+    pub(crate) fn set_total(&mut self, source: usize, total: u64) {
+        self.sender(source).total = Some(total);
+    }
+
+    /// Whether `source` has said how many messages it will ever send, and all have come.
+    #[inline]
+    pub(crate) fn is_exhausted(&self, source: usize) -> bool {
+        self.senders
+            .get(source)
+            .is_some_and(|sender| sender.total.is_some_and(|total| sender.next >= total))
+    }
+
     /// The tags of the oldest receives that `source` could satisfy: some that name it, and those
     /// that do not. The list is sent again after each arrival, so it must stay short.
     pub(crate) fn awaited_from(&self, source: usize) -> Vec<Option<u64>> {
@@ -299,14 +313,18 @@ impl Mailbox {
         self.senders.iter().flat_map(|sender| &sender.queue).map(|queued| queued.label)
     }
 
-    /// Throws away the messages whose tag is `unwanted`, and tells each one's source and cost.
-    pub(crate) fn discard(&mut self, unwanted: impl Fn(u64) -> bool) -> Vec<(usize, u64)> {
-        let mut freed = Vec::new();
-        for (source, sender) in self.senders.iter_mut().enumerate() {
-            let gone = sender.queue.iter().filter(|queued| unwanted(queued.label.tag));
-            freed.push((source, gone.map(Arrival::cost).sum()));
-            sender.queue.retain(|queued| !unwanted(queued.label.tag));
+    /// Takes out the messages whose tag is `unwanted`.
+    pub(crate) fn discard(&mut self, unwanted: impl Fn(u64) -> bool) -> Vec<Arrival> {
+        let mut gone = Vec::new();
+        for sender in &mut self.senders {
+            for queued in std::mem::take(&mut sender.queue) {
+                if unwanted(queued.label.tag) {
+                    gone.push(queued);
+                } else {
+                    sender.queue.push_back(queued);
+                }
+            }
         }
-        freed
+        gone
     }
 }

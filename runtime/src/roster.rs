@@ -4,17 +4,21 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
+use crate::control::Speaker;
 use crate::cores::{Cores, Seat};
 use crate::error::{self, Result};
-use crate::settings::Limits;
-use crate::{payload, wire};
+use crate::settings::Settings;
+use crate::{executable, payload, wire};
 
 /// What a rank tells the others when it joins.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Card {
-    pub version: u32,
+    #[serde(flatten)]
+    pub speaker: Speaker,
     pub archive_format: Vec<u8>,
+    pub is_big_endian: bool,
+    pub executable: u64,
+    pub schema: Option<String>,
     pub host: String,
     /// Equal for ranks that share a kernel and a network.
     pub machine: u64,
@@ -29,28 +33,46 @@ pub(crate) struct Card {
 
 impl Card {
     /// The card of a rank that has no address yet.
-    pub(crate) fn new(host: String, limits: &Limits) -> Self {
+    pub(crate) fn new(host: String, settings: &Settings) -> Self {
         Self {
-            version: wire::VERSION,
+            speaker: Speaker::this(wire::VERSION),
             archive_format: payload::archive_format(),
+            is_big_endian: cfg!(target_endian = "big"),
+            executable: executable::identity(),
+            schema: settings.schema.clone(),
             host,
-            budget: limits.budget as u64,
-            max_message: limits.max_message.min(wire::MAX_BODY),
+            machine: 0,
+            addresses: Vec::new(),
+            port: 0,
+            socket: None,
+            budget: settings.limits.budget as u64,
+            max_message: settings.limits.max_message.min(wire::MAX_BODY),
             cores: Cores::of_this_thread(),
-            ..Self::default()
         }
     }
 
-    /// What keeps the holder of `other` from being in a job with this one.
-    pub(crate) fn objection_to(&self, other: &Self) -> Option<String> {
-        if other.version != self.version {
-            return Some(format!(
-                "speaks version {} of the protocol, not {}; build every rank with the same Rankwire",
-                other.version, self.version
+    /// Reads another rank's card. The error is to follow that rank's name.
+    pub(crate) fn read(card: serde_json::Value) -> Result<Self, String> {
+        let unreadable = |cause| format!("sent a card that cannot be read ({cause})");
+        let theirs = Speaker::deserialize(&card).map_err(unreadable)?;
+        if theirs.version != wire::VERSION {
+            let ours = Speaker::this(wire::VERSION);
+            return Err(format!(
+                "was built with {theirs}, and another rank with {ours}; build all with one release"
             ));
         }
-        (other.archive_format != self.archive_format)
-            .then(|| "was built with other rkyv format features".to_owned())
+        Self::deserialize(card).map_err(unreadable)
+    }
+
+    /// What keeps the holder of `other` from being in a job with this one.
+    pub(crate) fn objection_to(&self, other: &Self) -> Option<&'static str> {
+        if other.is_big_endian != self.is_big_endian {
+            Some("runs on a processor of another byte order, so its numbers would be misread")
+        } else if other.archive_format != self.archive_format {
+            Some("was built with other rkyv format features, such as pointer_width_64")
+        } else {
+            None
+        }
     }
 }
 
@@ -110,6 +132,13 @@ impl Roster {
     pub(crate) fn shares_memory_with(&self, peer: usize) -> bool {
         let place = |rank: usize| self.cards[rank].socket.map(|_| self.machine(rank));
         peer != self.rank && place(peer).is_some() && place(peer) == place(self.rank)
+    }
+
+    /// Whether a type of the user's own may be defined differently on a peer.
+    pub(crate) fn is_foreign(&self, peer: usize) -> bool {
+        let (mine, theirs) = (&self.cards[self.rank], &self.cards[peer]);
+        mine.executable != theirs.executable
+            && (mine.schema.is_none() || mine.schema != theirs.schema)
     }
 
     /// The part of a rank's budget that each sender has.

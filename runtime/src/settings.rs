@@ -109,6 +109,8 @@ pub struct Settings {
     pub spin: Duration,
     /// The host's name in messages, if not its own.
     pub host: Option<String>,
+    /// Ranks of different executables with one such name define their message types alike.
+    pub schema: Option<String>,
     /// The most spans that a traced rank holds.
     pub max_spans: usize,
     /// The bounds on memory.
@@ -127,6 +129,7 @@ impl Default for Settings {
             ports: 0..=0,
             spin: Duration::ZERO,
             host: None,
+            schema: None,
             max_spans: 20_000,
             limits: Limits::default(),
             on_stall: None,
@@ -203,6 +206,7 @@ impl Settings {
             spin: default.spin,
             on_stall: default.on_stall,
             host: environment("RANKWIRE_HOST"),
+            schema: environment("RANKWIRE_SCHEMA"),
             max_spans: variable(environment, "RANKWIRE_MAX_SPANS", "a whole number", |text| {
                 text.parse().ok()
             })?

@@ -23,11 +23,12 @@
 use serde::{Deserialize, Serialize};
 
 use crate::control::Waits;
+use crate::engine::Unreceived;
 use crate::error::Reason;
 use crate::memory::{Bytes, BytesMut, POOLED, Pool};
 
 /// The version of everything that ranks say to each other. Ranks that differ refuse to join.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 /// The longest body that a head can announce.
 pub(crate) const MAX_BODY: usize = (1 << 40) - 1;
 
@@ -183,8 +184,21 @@ pub(crate) enum Signal {
     },
     /// To the first living rank of a job with no launcher: what the sender is stalled in, if it is.
     Stall(Option<Waits>),
-    /// The sender will send no more data.
-    Goodbye,
+    /// The sender takes no new messages on a communicator. Answered with `FinalCount`.
+    StopSending {
+        context: u64,
+        reply_to: u64,
+    },
+    /// No message will come after the first `count`, nor any that has not come if that is 0.
+    FinalCount {
+        context: u64,
+        count: u64,
+    },
+    /// The sender will send no more data. It lists, by communicator, the messages that it has
+    /// dropped because the receiver had finished first.
+    Goodbye {
+        unsent: Vec<(u64, Unreceived)>,
+    },
     /// Everything up to the goodbye has been seen.
     Farewell {
         mismatch: Option<String>,
@@ -361,7 +375,7 @@ impl Assembler {
                 }
                 self.body = Some(Box::new(Partial {
                     head,
-                    memory: self.pool.try_allocate(head.len, 1),
+                    memory: self.pool.allocate(head.len, 1).ok(),
                     filled: 0,
                 }));
             }

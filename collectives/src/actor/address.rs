@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use rankwire_runtime::payload::{self, Carried, Parcel};
 use rankwire_runtime::trace::{Roaming, context_of};
-use rankwire_runtime::{error, ready};
+use rankwire_runtime::{IfDropped, error};
 use tracing::field::Empty;
 
 use super::line::{Draft, Line, Presence};
@@ -35,8 +35,9 @@ impl<M: Archivable, R: Archivable> Address<M, R> {
         self.line.to
     }
 
-    /// Sends a message that needs no reply. The request ends when the mailbox has room for it,
-    /// which does not prove that it will be handled.
+    /// Sends a message that needs no reply. The request ends when the mailbox has accepted it. The
+    /// actor then handles it before it stops, or else its rank's [finish](crate::Job::finish) fails.
+    /// If the request is dropped and the actor refuses it, this rank's finish fails.
     pub fn tell(&self, message: &M) -> Request<()> {
         self.send("tell", Some(TELL), self.archive(message), |_| Ok(()))
     }
@@ -48,7 +49,8 @@ impl<M: Archivable, R: Archivable> Address<M, R> {
         })
     }
 
-    /// Tells the actor to stop after this rank's earlier messages.
+    /// Tells the actor to stop after this rank's earlier messages, and after the tells that it has
+    /// accepted from others.
     pub fn stop(&self) -> Request<()> {
         self.send("stop", Some(STOP), Ok(post::text("")), |_| Ok(()))
     }
@@ -85,7 +87,7 @@ impl<M: Archivable, R: Archivable> Address<M, R> {
         };
         match letter {
             Ok(letter) => self.line.send(letter, finish),
-            Err(error) => ready(finish(Err(error))),
+            Err(error) => self.line.ended(IfDropped::KeepMistake, finish(Err(error))),
         }
     }
 }

@@ -11,10 +11,10 @@ use futures_lite::future::{block_on, poll_once};
 use parking_lot::Mutex;
 use rankwire_runtime::payload::Parcel;
 use rankwire_runtime::trace::Roaming;
-use rankwire_runtime::{Backlog, error, ready};
+use rankwire_runtime::{Backlog, IfDropped, error, ready};
 use tokio::sync::oneshot;
 
-use super::post::{self, FIRST_ASK, HANG_UP, Post, ROOM, STOPPED};
+use super::post::{self, FIRST_ASK, HANG_UP, Post, ROOM, STOP, STOPPED, TELL};
 use crate::{Buffer, Error, Message, Raw, Request, Result};
 
 /// The most letters that may wait for room on one line.
@@ -68,8 +68,8 @@ impl Drop for Presence {
 impl Line {
     pub(super) fn new(post: Arc<Post>, to: usize) -> Arc<Self> {
         let (room, last_ask) = (post.capacity, FIRST_ASK);
-        let (waiting, asks, is_listening, broken) = Default::default();
-        let state = State { room, waiting, asks, last_ask, is_listening, broken };
+        let (waiting, asks) = (VecDeque::new(), HashMap::new());
+        let state = State { room, waiting, asks, last_ask, is_listening: false, broken: None };
         let line = Arc::new(Self { post, to, state: Mutex::new(state) });
         line.post.letters.flush_at_finish(Arc::<Self>::downgrade(&line));
         line
@@ -82,6 +82,7 @@ impl Line {
         finish: impl FnOnce(Result<Option<Raw>>) -> Result<T> + Send + 'static,
     ) -> Request<T> {
         let (caller, mut answer) = oneshot::channel();
+        let if_dropped = self.if_dropped(letter.tag);
         let mut state = self.state.lock();
         while !state.is_listening
             && state.broken.is_none()
@@ -92,25 +93,46 @@ impl Line {
         if state.waiting.len() >= MOST_WAITING {
             let message =
                 format!("{MOST_WAITING} messages wait for room in one mailbox; await them");
-            return ready(finish(Err(error::limit(message))));
+            return self.ended(if_dropped, finish(Err(error::limit(message))));
         }
         state.waiting.push_back(Outgoing { letter, caller });
         self.advance(&mut state);
         let must_listen = !state.is_idle() && !std::mem::replace(&mut state.is_listening, true);
         drop(state);
         if must_listen {
-            drop(self.post.answers.spawn(self.clone().listen()));
+            drop(self.post.answers.spawn(IfDropped::KeepMistake, self.clone().listen()));
         }
         match answer.try_recv() {
-            Ok(answer) => ready(finish(answer)),
-            Err(_) => self.post.answers.spawn(async {
+            Ok(answer) => self.ended(if_dropped, finish(answer)),
+            Err(_) => self.post.answers.spawn(if_dropped, async {
                 finish(answer.await.unwrap_or_else(|_| Err(error::closed("the job has ended"))))
             }),
         }
     }
 
+    fn if_dropped(&self, tag: Option<u32>) -> IfDropped {
+        if tag == Some(TELL) && !self.post.discards() {
+            IfDropped::KeepRefusal
+        } else {
+            IfDropped::KeepMistake
+        }
+    }
+
+    /// A request that has ended, and whose error is not lost if it is dropped.
+    pub(super) fn ended<T: Send + 'static>(
+        &self,
+        if_dropped: IfDropped,
+        result: Result<T>,
+    ) -> Request<T> {
+        if result.is_ok() {
+            ready(result)
+        } else {
+            self.post.answers.spawn(if_dropped, async { result })
+        }
+    }
+
     fn next_answer(&self) -> impl Future<Output = Result<Message<Raw>>> + Send + use<> {
-        self.post.answers.listen(self.to, self.post.site)
+        self.post.answers.listen(Some(self.to), self.post.site)
     }
 
     async fn listen(self: Arc<Self>) -> Result<()> {
@@ -129,7 +151,10 @@ impl Line {
     fn hear(&self, state: &mut State, answer: Result<Message<Raw>>) {
         let blame = |words: &Raw| self.post.blame(self.to, &String::from_utf8_lossy(words));
         match answer {
-            Err(error) => state.broken = Some(error),
+            Err(error) => {
+                state.asks.drain().for_each(|(_, caller)| answer_with(caller, Err(error.clone())));
+                state.broken.get_or_insert(error);
+            }
             Ok(Message { tag: STOPPED, data, .. }) => state.broken = Some(blame(&data)),
             Ok(Message { tag: ROOM, .. }) => state.room += self.post.batch(),
             Ok(Message { tag, data, .. }) => {
@@ -142,41 +167,44 @@ impl Line {
         }
     }
 
-    /// Sends the letters that there is room for, or fails all that waits. Counts those that a
-    /// limit has refused.
-    fn advance(&self, state: &mut State) -> usize {
-        let mut refused = 0;
-        if let Some(error) = &state.broken {
-            let waiting = state.waiting.drain(..).map(|outgoing| outgoing.caller);
-            for caller in waiting.chain(state.asks.drain().map(|(_, caller)| caller)) {
-                answer_with(caller, Err(error.clone()));
+    /// Sends the letters that there is room for, or fails all that wait.
+    fn advance(&self, state: &mut State) {
+        while let Some(Outgoing { letter, .. }) = state.waiting.front() {
+            let answer = match &state.broken {
+                Some(error) => Some(Err(error.clone())),
+                None if state.room == 0 => return,
+                None => {
+                    let (tag, parcel, span) =
+                        (letter.tag, letter.parcel.clone(), letter.span.clone());
+                    let (number, post) = (tag.unwrap_or_else(|| state.number_ask()), &self.post);
+                    match span.within(|| post.letters.post(self.to, number, parcel, post.site)) {
+                        // The actor has stopped. The answer that says why is on its way.
+                        Err(Error::Finished { .. }) => return,
+                        Err(error) => Some(Err(error)),
+                        Ok(()) => {
+                            state.room -= 1;
+                            state.broken = (tag == Some(STOP)).then(|| post.blame(self.to, ""));
+                            tag.map(|_| Ok(None))
+                        }
+                    }
+                }
+            };
+            let Outgoing { caller, .. } = state.waiting.pop_front().expect("it was at the front");
+            match answer {
+                Some(answer) => answer_with(caller, answer),
+                None => _ = state.asks.insert(state.last_ask, caller),
             }
         }
-        while state.room > 0
-            && let Some(Outgoing { letter, caller }) = state.waiting.pop_front()
-        {
-            let (tag, post) = (letter.tag.unwrap_or_else(|| state.number_ask()), &self.post);
-            let sent =
-                letter.span.within(|| post.letters.post(self.to, tag, letter.parcel, post.site));
-            state.room -= usize::from(sent.is_ok());
-            refused += usize::from(matches!(sent, Err(Error::Limit { .. })));
-            if sent.is_ok() && letter.tag.is_none() {
-                state.asks.insert(tag, caller);
-            } else {
-                answer_with(caller, sent.map(|()| None));
-            }
-        }
-        refused
     }
 }
 
 /// Waiting for room could take for ever, as when two finishing ranks hold each other's unread
 /// mailbox. So the letters become ordinary sends, which a finish knows how to see out.
 impl Backlog for Line {
-    fn flush(&self) -> usize {
+    fn flush(&self) {
         let mut state = self.state.lock();
         state.room = usize::MAX / 2;
-        self.advance(&mut state)
+        self.advance(&mut state);
     }
 }
 

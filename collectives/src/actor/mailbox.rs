@@ -5,7 +5,8 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::panic::AssertUnwindSafe;
 use std::pin::Pin;
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
 use std::task::{self, Poll, ready};
 
 use futures_core::Stream;
@@ -13,11 +14,11 @@ use futures_lite::{FutureExt, StreamExt};
 use parking_lot::Mutex;
 use tracing::Instrument;
 
-use super::letter::Life;
+use super::inbox::Inbox;
 use super::line::{Line, Presence};
 use super::post::{HANG_UP, Post, ROOM, STOP};
 use super::{Actor, Address, Context, Letter};
-use crate::{Archivable, Error, Message, Raw, Request, Result};
+use crate::{Archivable, Error, Message, Raw, Result};
 
 /// One member's incoming messages of type `M`, which get replies of type `R`.
 ///
@@ -26,11 +27,12 @@ use crate::{Archivable, Error, Message, Raw, Request, Result};
 /// [`stop`](Address::stop), or when nobody is left who could send: the other members have finished
 /// or are lost, and this rank holds no address of it. If one was lost, the last item says so.
 ///
-/// Once the mailbox and its letters are dropped, the actor has stopped, and asks fail.
+/// A mailbox that stops refuses new messages and the asks that it holds. The stream first gives the
+/// tells that were accepted. Dropping the mailbox stops it too, and so does the rank's
+/// [finish](crate::Job::finish), which fails if an accepted tell is never handled.
 pub struct Mailbox<M, R> {
-    life: Arc<Life>,
+    inbox: Arc<Inbox>,
     book: Mutex<Book>,
-    next: Option<Request<Message<Raw>>>,
     /// For each sender, the letters taken and not yet acknowledged.
     taken: HashMap<usize, usize>,
     senders: Senders,
@@ -51,21 +53,26 @@ enum Senders {
     Any,
     /// With the loss of another member, to be told at the end.
     ThisRank(Option<Error>),
-    Nobody,
 }
 
 impl<M: Archivable, R: Archivable> Mailbox<M, R> {
     pub(super) fn new(post: Post) -> Self {
         let senders = if post.size() == 1 { Senders::ThisRank(None) } else { Senders::Any };
-        let life = Arc::new(Life { post: Arc::new(post), failure: OnceLock::new() });
-        let (book, next, taken, types) = Default::default();
-        Self { life, book, next, taken, senders, types }
+        let (book, taken) = (Mutex::default(), HashMap::new());
+        Self { inbox: Inbox::new(post), book, taken, senders, types: PhantomData }
+    }
+
+    /// Lets tells go unhandled: those that this mailbox has accepted, and this rank's own that
+    /// another member's refuses when nobody awaits them. Otherwise they make the rank's
+    /// [finish](crate::Job::finish) fail.
+    pub fn discard_unhandled(&self) {
+        self.inbox.post.discards.store(true, Relaxed);
     }
 
     /// The address of a member's mailbox, which may be this one. It outlives this mailbox. If there
     /// is no such member, its calls fail.
     pub fn address(&self, rank: usize) -> Address<M, R> {
-        let (post, book) = (&self.life.post, &mut *self.book.lock());
+        let (post, book) = (&self.inbox.post, &mut *self.book.lock());
         let presence = (rank == post.rank()).then(|| {
             book.presence.upgrade().unwrap_or_else(|| {
                 let presence = Arc::new(Presence(post.clone()));
@@ -77,26 +84,31 @@ impl<M: Archivable, R: Archivable> Mailbox<M, R> {
         Address { line: line.clone(), presence, types: PhantomData }
     }
 
-    /// Hands each message to `actor` and sends its replies, until the stream ends or the handler
-    /// calls [`Context::stop`]. Dropping it stops the actor.
+    /// Hands each message to `actor` and sends its replies, until the stream ends. The handler
+    /// can bring that about with [`Context::stop`]. Dropping it drops the mailbox.
     ///
     /// # Errors
     /// If the handler panics, or the stream gives an error.
     pub async fn serve(mut self, actor: &mut impl Actor<Message = M, Reply = R>) -> Result<()> {
-        while let Some(letter) = self.try_next().await? {
+        while let Some(mut letter) = self.try_next().await? {
+            letter.set_failure("was dropped in the middle of the message");
             let mut context = Context { source: letter.source(), is_stopping: false };
             let (message, span) = (letter.message().clone(), letter.span().clone());
             let handling = async { actor.handle(&message, &mut context).await }.instrument(span);
             match AssertUnwindSafe(handling).catch_unwind().await {
-                Ok(reply) => letter.reply(&reply),
+                Ok(reply) => {
+                    // Whoever has the reply finds the actor stopped.
+                    context.is_stopping.then(|| self.inbox.stop());
+                    letter.reply(&reply);
+                }
                 Err(panic) => {
                     let what = format!("panicked: {}", rankwire_runtime::panic_message(&*panic));
-                    let Life { post, failure } = &*self.life;
-                    return Err(post.blame(post.rank(), failure.get_or_init(|| what)));
+                    let Inbox { post, failure, .. } = &*self.inbox;
+                    let error = post.blame(post.rank(), failure.get_or_init(|| what.clone()));
+                    self.inbox.stop();
+                    letter.set_failure(what);
+                    return Err(error);
                 }
-            }
-            if context.is_stopping {
-                break;
             }
         }
         Ok(())
@@ -106,22 +118,20 @@ impl<M: Archivable, R: Archivable> Mailbox<M, R> {
     fn take(&mut self, received: Result<Message<Raw>>) -> Option<Result<Letter<M, R>>> {
         match received {
             Ok(Message { tag: HANG_UP, .. }) => self.book.get_mut().present -= 1,
-            Ok(Message { tag: STOP, .. }) | Err(Error::Closed { .. }) => {
-                self.senders = Senders::Nobody;
-            }
+            Ok(Message { tag: STOP, .. }) | Err(Error::Closed { .. }) => self.inbox.stop(),
             Ok(message) => {
                 let (post, taken) =
-                    (&self.life.post, self.taken.entry(message.source).or_default());
+                    (&self.inbox.post, self.taken.entry(message.source).or_default());
                 *taken = (*taken + 1) % post.batch();
                 if *taken == 0 {
                     post.notify(message.source, ROOM, "");
                 }
-                return Letter::open(&self.life, message);
+                return Letter::open(&self.inbox, message);
             }
             Err(Error::Finished { .. }) => self.senders = Senders::ThisRank(None),
             Err(lost @ Error::Lost { .. }) => self.senders = Senders::ThisRank(Some(lost)),
             Err(error) => {
-                self.senders = Senders::Nobody;
+                self.inbox.stop();
                 return Some(Err(error));
             }
         }
@@ -135,16 +145,18 @@ impl<M: Archivable, R: Archivable> Stream for Mailbox<M, R> {
     fn poll_next(self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<Option<Self::Item>> {
         let this = self.get_mut();
         loop {
-            let post = &this.life.post;
             let from = match &mut this.senders {
                 Senders::Any => None,
-                Senders::ThisRank(_) if this.book.get_mut().present > 0 => Some(post.rank()),
+                Senders::ThisRank(_)
+                    if this.book.get_mut().present > 0 || !this.inbox.is_open() =>
+                {
+                    Some(this.inbox.post.rank())
+                }
                 Senders::ThisRank(loss) => return Poll::Ready(loss.take().map(Err)),
-                Senders::Nobody => return Poll::Ready(None),
             };
-            let next = this.next.get_or_insert_with(|| post.letters.recv_at(from, None, post.site));
-            let received = ready!(next.poll(cx));
-            this.next = None;
+            let Some(received) = ready!(this.inbox.poll_next(from, cx)) else {
+                return Poll::Ready(None);
+            };
             if let Some(item) = this.take(received) {
                 return Poll::Ready(Some(item));
             }
@@ -152,8 +164,14 @@ impl<M: Archivable, R: Archivable> Stream for Mailbox<M, R> {
     }
 }
 
+impl<M, R> Drop for Mailbox<M, R> {
+    fn drop(&mut self) {
+        self.inbox.abandon();
+    }
+}
+
 impl<M, R> fmt::Debug for Mailbox<M, R> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Mailbox").field("rank", &self.life.post.rank()).finish_non_exhaustive()
+        f.debug_struct("Mailbox").field("rank", &self.inbox.post.rank()).finish_non_exhaustive()
     }
 }

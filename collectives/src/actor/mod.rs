@@ -36,6 +36,7 @@
 //! ```
 
 mod address;
+mod inbox;
 mod letter;
 mod line;
 mod mailbox;
@@ -78,7 +79,8 @@ impl Context {
         self.source
     }
 
-    /// Stops the actor once it has replied to this message.
+    /// Stops the actor with this message. It still handles the tells that it has accepted, and
+    /// refuses all else.
     pub fn stop(&mut self) {
         self.is_stopping = true;
     }
@@ -106,9 +108,18 @@ impl Comm {
             let lanes = [(letters, 0, "mailbox"), (answers, 1, "replies to ask")];
             let [letters, answers] = lanes.map(|(id, place, name)| {
                 let members = told.iter().map(|ids| ids[place]).enumerate();
-                form(&collective.round, name, id, members).channel
+                let channel = form(&collective.round, name, id, members).channel;
+                // The mailbox knows which of these messages matter, and counts them itself.
+                channel.discard_unreceived();
+                channel
             });
-            Ok(Mailbox::new(post::Post { letters, answers, capacity, site }))
+            Ok(Mailbox::new(post::Post {
+                letters,
+                answers,
+                capacity,
+                site,
+                discards: false.into(),
+            }))
         })
     }
 }

@@ -1,7 +1,9 @@
 //! What senders and mailboxes say to each other.
 //!
 //! Letters go to a mailbox on one communicator, and answers come back on another. Each is read with
-//! a wildcard tag, and so in the order of sending: a reply never comes after the news of a stop.
+//! a wildcard tag, and so in the order of sending.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use rankwire_runtime::payload::{Carried, Parcel};
 use rankwire_runtime::{Channel, Site, error};
@@ -16,7 +18,8 @@ pub(super) const STOP: u32 = 1;
 pub(super) const HANG_UP: u32 = 2;
 /// An answer: [`Post::batch`] letters have left the mailbox.
 pub(super) const ROOM: u32 = 3;
-/// The last answer: the actor has stopped. Its text, if any, is that of a panic.
+/// An answer: the actor takes no new letters. Its text, if any, is that of a panic. Every ask that
+/// has been sent still gets an answer of its own.
 pub(super) const STOPPED: u32 = 4;
 /// From here on, a tag numbers an ask. Its answer is the reply, or text that says why there is none.
 pub(super) const FIRST_ASK: u32 = 8;
@@ -28,9 +31,15 @@ pub(super) struct Post {
     pub capacity: usize,
     /// Where the mailbox was opened.
     pub site: Site,
+    /// Whether tells may go unhandled.
+    pub discards: AtomicBool,
 }
 
 impl Post {
+    pub(super) fn discards(&self) -> bool {
+        self.discards.load(Relaxed)
+    }
+
     pub(super) fn rank(&self) -> usize {
         self.letters.group().rank
     }

@@ -61,7 +61,7 @@ impl Comm {
             result.bytes = match std::mem::take(&mut result.bytes).try_mut() {
                 Ok(unshared) => unshared.freeze(),
                 Err(shared) => {
-                    concat(collective.round.pool(), &[like(&result, shared)]).await.freeze()
+                    concat(collective.round.pool(), &[like(&result, shared)]).await?.freeze()
                 }
             };
             Ok(collective.round.open::<Buffer<T>>(result)?.into_mut())

@@ -27,5 +27,5 @@ pub(super) async fn allreduce(
         )
         .await?
     };
-    Ok(like(&parts[0], concat(team.pool(), &parts).await))
+    Ok(like(&parts[0], concat(team.pool(), &parts).await?))
 }

@@ -58,7 +58,7 @@ pub(super) async fn bcast(
         }
         return Ok(data);
     }
-    let (mut whole, mut model) = (team.pool().allocate(len, 1), first);
+    let (mut whole, mut model) = (team.pool().allocate(len, 1)?, first);
     for target in whole.chunks_mut(segment) {
         model = team.recv(team.before(1)).await?;
         pass_on(model.clone())?;

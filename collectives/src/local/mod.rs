@@ -11,6 +11,7 @@ use rankwire_runtime::error;
 use rankwire_runtime::settings::Settings;
 use supervisor::{Rank, Supervisor};
 
+use crate::executor::Executor;
 use crate::life::{self, Failure};
 use crate::{BoxError, Comm, Job, Limits, Result, Transport};
 
@@ -74,7 +75,7 @@ impl Local {
         body: impl AsyncFn(Comm) -> Result<T, BoxError> + Send + Sync,
     ) -> Result<Vec<T>> {
         let (supervisor, ranks) = Supervisor::start(self, false)?;
-        supervisor.verdict(on_threads(ranks, &body))
+        supervisor.verdict(on_threads(ranks, self.stall_timeout, &body))
     }
 
     /// Like [`run`](Self::run), but a rank that fails is merely lost to the others, as under
@@ -84,7 +85,7 @@ impl Local {
         body: impl AsyncFn(Comm) -> Result<T, BoxError> + Send + Sync,
     ) -> Vec<Result<T>> {
         match Supervisor::start(self, true) {
-            Ok((_supervisor, ranks)) => on_threads(ranks, &body),
+            Ok((_supervisor, ranks)) => on_threads(ranks, self.stall_timeout, &body),
             Err(error) => (0..self.size).map(|_| Err(error.clone())).collect(),
         }
     }
@@ -120,6 +121,7 @@ impl Local {
 
 fn on_threads<T: Send>(
     ranks: Vec<Rank>,
+    stall_timeout: Duration,
     body: &(impl AsyncFn(Comm) -> Result<T, BoxError> + Sync),
 ) -> Vec<Result<T>> {
     let (subscriber, parent) =
@@ -134,10 +136,21 @@ fn on_threads<T: Send>(
             thread.spawn_scoped(scope, move || {
                 let (_subscriber, _parent) =
                     (tracing::dispatcher::set_default(subscriber), parent.enter());
-                let runtime = life::runtime(1).map_err(cannot_start)?;
+                let (runtime, number) =
+                    (Executor::new(1).map_err(cannot_start)?, rank.config.0.rank);
                 let result = runtime.block_on(live(rank, body));
-                runtime.shutdown_background();
-                result
+                let patience = match &result {
+                    Err(_) => life::AFTER_FAILURE,
+                    Ok(_) if stall_timeout.is_zero() => Duration::MAX,
+                    Ok(_) => stall_timeout,
+                };
+                if runtime.stop().wait(patience) || result.is_err() {
+                    return result;
+                }
+                Err(error::stalled(format!(
+                    "rank {number} has ended, but a blocking task of tokio's still ran after {} s",
+                    patience.as_secs_f64()
+                )))
             })
         };
         let threads: Vec<_> = ranks.into_iter().map(start).collect();

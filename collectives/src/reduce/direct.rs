@@ -16,5 +16,5 @@ pub(super) async fn reduce(
 ) -> Result<Option<Parcel>> {
     let part = reduce_scatter::direct::reduce_scatter(team, mine, kernel).await?;
     let Some(parts) = gather::direct::gather(team, root, part).await? else { return Ok(None) };
-    Ok(Some(like(&parts[0], concat(team.pool(), &parts).await)))
+    Ok(Some(like(&parts[0], concat(team.pool(), &parts).await?)))
 }

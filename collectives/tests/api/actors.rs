@@ -240,13 +240,11 @@ fn tells_that_nobody_awaits_arrive_after_their_rank_has_begun_to_finish() {
 }
 
 #[test]
-fn full_mailboxes_that_nobody_reads_do_not_hold_up_the_finish() {
-    for link in LINKS {
-        let job = local(2, link).run(async |mut world| {
-            let mailbox = world.mailbox::<u32, ()>(1).await?;
-            (0..20).for_each(|number| drop(mailbox.address(number % 2).tell(&0)));
-            Ok(mailbox)
-        });
-        job.unwrap();
-    }
+fn full_mailboxes_that_nobody_reads_fail_the_finish_and_do_not_hang_it() {
+    let job = local(2, Transport::Auto).run(async |mut world| {
+        let mailbox = world.mailbox::<u32, ()>(1).await?;
+        (0..20).for_each(|number| drop(mailbox.address(number % 2).tell(&0)));
+        Ok(mailbox)
+    });
+    assert!(matches!(job, Err(Error::Unreceived { .. })), "{job:?}");
 }

@@ -146,6 +146,7 @@ fn past_a_limit_the_sender_gets_an_error_and_the_job_goes_on() {
         (limits.max_message, limits.budget, limits.send_queue) = (1000, 0, 5000)
     }) {
         let ended = job.run(async |mut world| {
+            world.discard_unreceived();
             if world.rank() == 0 {
                 assert_says(
                     &world.send(1, 0, [0_u8; 1001]).await.unwrap_err(),
@@ -222,7 +223,7 @@ fn a_receive_behind_very_many_others_gets_its_message_past_a_full_budget() {
             return Ok(world.send(1, 100, [7_u8]).await?);
         }
         assert_eq!(receives.pop().unwrap().await?.data, [7]);
-        Ok(())
+        Ok(world.recv::<Bytes>(0, 0).await.map(drop)?)
     });
     ended.unwrap();
 }

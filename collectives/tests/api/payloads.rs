@@ -93,14 +93,31 @@ fn a_double_is_not_received_as_a_long() {
 }
 
 #[test]
-fn a_value_over_two_gibibytes_is_an_error() {
-    // Zeroed pages that are never touched, since the limit is checked before the copy.
-    let bytes = vec![0_u8; 1 << 31];
-    let error = local(1, Transport::Auto)
-        .run(async |world| Ok(world.value(&bytes).map(drop)?))
-        .unwrap_err();
-    assert!(matches!(error, Error::Limit { .. }), "{error}");
-    assert_says(&error, &["2 GiB"]);
+fn a_usize_keeps_all_its_bits() {
+    on_both_links(2, async |mut world| {
+        let sent = (5_000_000_000_usize, isize::MIN, vec![usize::MAX]);
+        assert_eq!(world.bcast(0, Some(world.value(&sent)?)).await?.deserialize()?, sent);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_value_may_exceed_two_gibibytes() {
+    let mut bytes = vec![0_u8; (1 << 31) + 5];
+    bytes[1 << 31] = 7;
+    let job = local(1, Transport::Auto).run(async |world| Ok(world.value(&bytes)?[1 << 31]));
+    assert_eq!(job.unwrap(), [7]);
+}
+
+#[test]
+fn a_new_buffer_holds_zeroes_whatever_was_there() {
+    on_both_links(2, async |world| {
+        for len in [3, 1000, 5000, 1 << 20] {
+            drop(world.buffer_from_fn(len, |_| u32::MAX));
+            assert!(world.buffer::<u32>(len - 1).iter().all(|&element| element == 0));
+        }
+        Ok(())
+    });
 }
 
 #[test]

@@ -7,10 +7,11 @@ use std::{fs, io};
 
 use rustix::process::{self, Pid, Signal, WaitId, WaitIdOptions, WaitOptions};
 
+use super::linger::Activity;
 use crate::protocol::Exit;
 
-/// How long what a finished rank left behind, such as a `tee`, has to end by itself.
-const LINGER: Duration = Duration::from_millis(200);
+/// How long what a failed job's ranks left behind, such as a `tee`, has to end by itself.
+const LAST_WORDS: Duration = Duration::from_millis(200);
 /// The time from the first signal to SIGKILL.
 const GRACE: Duration = Duration::from_secs(1);
 /// How long to wait for a process that even SIGKILL does not end, such as one on a dead mount.
@@ -18,6 +19,14 @@ const GIVE_UP: Duration = Duration::from_secs(10);
 
 /// Proof that orphans become this process's children. With no child it has no descendant.
 pub struct Family(());
+
+pub struct Descendant {
+    pub pid: Pid,
+    pub name: String,
+    /// The kernel's letter for it.
+    pub state: char,
+    pub activity: Activity,
+}
 
 impl Family {
     pub fn adopt_orphans() -> io::Result<Self> {
@@ -32,35 +41,59 @@ impl Family {
         Some((pid.as_raw_pid() as u32, status.terminating_signal().map_or(code, Exit::Signal)))
     }
 
-    fn is_empty(&self) -> bool {
+    pub fn is_empty(&self) -> bool {
         let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
         process::waitid(WaitId::All, peek).is_err()
     }
 
     /// Signals every descendant, parents first.
     pub fn signal(&self, signal: Signal) {
-        let mut children = HashMap::<Pid, Vec<Pid>>::new();
+        for descendant in self.descendants() {
+            // It may have ended since it was listed.
+            let _ = process::kill_process(descendant.pid, signal);
+        }
+    }
+
+    /// Parents come first.
+    pub fn descendants(&self) -> Vec<Descendant> {
+        let mut children = HashMap::<Pid, Vec<Descendant>>::new();
         for entry in fs::read_dir("/proc").into_iter().flatten().flatten() {
-            if let Some((pid, parent)) = lineage(&entry) {
-                children.entry(parent).or_default().push(pid);
+            if let Some((parent, process)) = read_stat(&entry) {
+                children.entry(parent).or_default().push(process);
             }
         }
-        let mut next = children.remove(&process::getpid()).unwrap_or_default();
-        while let Some(pid) = next.pop() {
-            // It may have ended since it was listed.
-            let _ = process::kill_process(pid, signal);
-            next.extend(children.remove(&pid).unwrap_or_default());
+        let (mut next, mut all) =
+            (children.remove(&process::getpid()).unwrap_or_default(), Vec::new());
+        while let Some(mut process) = next.pop() {
+            next.extend(children.remove(&process.pid).unwrap_or_default());
+            process.activity.bytes = bytes_moved(process.pid).unwrap_or(0);
+            all.push(process);
         }
+        all
     }
 }
 
-/// The process and its parent, from `PID (NAME) STATE PARENT ...`, where the name is any bytes.
-fn lineage(entry: &fs::DirEntry) -> Option<(Pid, Pid)> {
-    let pid = entry.file_name().to_str()?.parse().ok()?;
+/// A process and its parent, from `PID (NAME) STATE PARENT ...`, where the name is any bytes.
+fn read_stat(entry: &fs::DirEntry) -> Option<(Pid, Descendant)> {
+    let pid = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?;
     let stat = fs::read(entry.path().join("stat")).ok()?;
     let stat = String::from_utf8_lossy(&stat);
-    let parent = stat.rsplit_once(')')?.1.split_whitespace().nth(1)?.parse().ok()?;
-    Some((Pid::from_raw(pid)?, Pid::from_raw(parent)?))
+    let (name, fields) = stat.split_once('(')?.1.rsplit_once(')')?;
+    let fields: Vec<_> = fields.split_whitespace().collect();
+    // Its own time and that of the children which it has collected, as user and as system.
+    let ticks: u64 = fields.get(11..15)?.iter().filter_map(|ticks| ticks.parse::<u64>().ok()).sum();
+    let cpu = Duration::from_millis(ticks * 1000 / rustix::param::clock_ticks_per_second());
+    let (state, activity) = (fields[0].chars().next()?, Activity { cpu, bytes: 0 });
+    Some((
+        Pid::from_raw(fields[1].parse().ok()?)?,
+        Descendant { pid, name: name.into(), state, activity },
+    ))
+}
+
+fn bytes_moved(pid: Pid) -> Option<u64> {
+    let counters = fs::read_to_string(format!("/proc/{}/io", pid.as_raw_pid())).ok()?;
+    let counts = counters.lines().filter_map(|line| line.get(1..)?.strip_prefix("char: "));
+    counts.map(|count| count.parse::<u64>().ok()).sum()
 }
 
 /// The steps by which the family is ended: a signal that can be caught, and then SIGKILL.
@@ -71,7 +104,7 @@ pub struct Ending {
 
 impl Ending {
     pub fn new(signal: Signal, ranks_done: bool) -> Self {
-        let delay = if ranks_done { LINGER } else { Duration::ZERO };
+        let delay = if ranks_done { LAST_WORDS } else { Duration::ZERO };
         Self { signal: Some(signal), at: Instant::now() + delay }
     }
 

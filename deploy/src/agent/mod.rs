@@ -6,6 +6,8 @@
 
 mod cache;
 mod family;
+mod linger;
+mod oom;
 mod pinning;
 mod relay;
 mod start;
@@ -17,13 +19,15 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use cache::Cache;
 use family::{Ending, Family};
+use linger::{Finding, Linger};
+use oom::OomKills;
 use relay::Relay;
-use rustix::process::Signal;
+use rustix::process::{Pid, Signal};
 use start::Starter;
 use survey::Survey;
 use tokio::net::unix::pipe;
@@ -46,6 +50,8 @@ pub struct Args {
 impl Args {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         writeln!(io::stdout(), "\n{MARK}agent {}", env!("CARGO_PKG_VERSION"))?;
+        // By this name a rank whose wrapper has cleared its variables finds out that it is one.
+        rustix::thread::set_name(rankwire_runtime::join::AGENT_NAME)?;
         crate::process::block_on(serve(Cache::new(from_home(&self.cache))))??;
         Ok(ExitCode::SUCCESS)
     }
@@ -71,11 +77,14 @@ async fn serve(cache: Cache) -> anyhow::Result<()> {
         running: HashMap::new(),
         patience: None,
         paused: false,
+        oom_kills: OomKills::new(),
+        linger: None,
         ending: None,
     };
 
     let mut connected = true;
     loop {
+        agent.watch_leftovers();
         let cleared = agent.ending.as_mut().is_some_and(|ending| ending.advance(&agent.family));
         if cleared {
             agent.reap();
@@ -94,6 +103,7 @@ async fn serve(cache: Cache) -> anyhow::Result<()> {
             },
             _ = beats.tick() => {
                 agent.up.send(Up::Alive);
+                agent.oom_kills.look();
                 let least = if agent.paused { LONGEST_PAUSE } else { Duration::ZERO };
                 connected &= !down.out_of_patience(agent.patience.map(|usual| usual.max(least)));
             }
@@ -101,7 +111,7 @@ async fn serve(cache: Cache) -> anyhow::Result<()> {
             _ = terminate.recv() => connected = false,
             _ = hangup.recv() => connected = false,
             () = tokio::task::yield_now(), if starting => agent.start_next(),
-            () = poll, if agent.ending.is_some() && !cleared => {}
+            () = poll, if agent.linger.is_some() || agent.ending.is_some() && !cleared => {}
             () = agent.relay.finished(), if cleared => break,
         }
         if !connected {
@@ -130,6 +140,8 @@ struct Agent {
     running: HashMap<u32, oneshot::Sender<Exit>>,
     patience: Option<Duration>,
     paused: bool,
+    oom_kills: OomKills,
+    linger: Option<Linger>,
     ending: Option<Ending>,
 }
 
@@ -170,6 +182,15 @@ impl Agent {
             Down::End { signal } => {
                 self.end(Signal::from_named_raw(signal).unwrap_or(Signal::KILL))
             }
+            Down::Linger => {
+                // A rank that still runs is one that the job has gone on without.
+                for group in self.running.keys().filter_map(|&pid| Pid::from_raw(pid as i32)) {
+                    for signal in [Signal::TERM, Signal::CONT] {
+                        let _ = rustix::process::kill_process_group(group, signal);
+                    }
+                }
+                self.linger = Some(Linger::new(Instant::now()));
+            }
             Down::Survey { token, network, ports } => {
                 let (survey, facts) = Survey::open(token, &network, ports)?;
                 self.survey = Some(survey);
@@ -203,13 +224,28 @@ impl Agent {
     fn reap(&mut self) {
         while let Some((pid, exit)) = self.family.reap() {
             if let Some(report) = self.running.remove(&pid) {
-                let _ = report.send(exit);
+                let _ = report.send(self.oom_kills.explain(exit));
             }
         }
     }
 
+    fn watch_leftovers(&mut self) {
+        let Some(linger) = &mut self.linger else { return };
+        if !self.family.is_empty() {
+            match linger.advance(Instant::now(), || self.family.descendants()) {
+                None => return,
+                Some(Finding::Waiting(note)) => return self.up.send(Up::Note(note)),
+                Some(Finding::Idle(note)) => self.up.send(Up::Note(note)),
+                Some(Finding::Unfinished(message)) => {
+                    self.up.send(Up::Fault { message, status: 1 })
+                }
+            }
+        }
+        self.end(Signal::TERM);
+    }
+
     fn end(&mut self, signal: Signal) {
-        self.starter = None;
+        (self.starter, self.linger) = (None, None);
         if self.ending.is_none() || signal == Signal::KILL {
             self.ending = Some(Ending::new(signal, self.running.is_empty()));
         }

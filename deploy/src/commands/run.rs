@@ -40,6 +40,9 @@ impl Args {
         if job.dry_run {
             return super::dry_run::print(&settings);
         }
+        if !job.gives_a_size() {
+            job::refuse_mpirun("for one in each process, give -n")?;
+        }
         if job::is_srun_task() && !job.gives_a_size() {
             let advice = "srun has started several tasks, and each would launch a job of its own. \
                           For one job, leave out `rankwire run`; for one in each task, give -n";

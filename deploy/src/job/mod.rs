@@ -16,8 +16,10 @@ pub use flags::{Bind, Flags, Ports};
 use flags::{MAX_RANKS, Seconds};
 pub use hosts::Host;
 pub use rankwire_runtime::join::host_name;
+use rankwire_runtime::join::refuse_cleared_environment;
+use rankwire_runtime::settings::process_environment;
 use variables::Tuning;
-pub use variables::{CHANNELS, Env, IDENTITY, REQUEST, is_srun_task};
+pub use variables::{CHANNELS, Env, IDENTITY, REQUEST, is_srun_task, refuse_mpirun};
 
 use crate::Usage;
 
@@ -135,6 +137,10 @@ impl Flags {
     pub fn joins_outer_job(&self) -> Result<bool, Usage> {
         let size = variables::outer_size();
         if !variables::is_launched() {
+            if process_environment("RANKWIRE_RANK").is_none() {
+                refuse_mpirun("for one in each process, unset that variable")?;
+                refuse_cleared_environment().map_err(|error| Usage(error.to_string()))?;
+            }
             let is_other_size = self.ranks.zip(size).is_some_and(|(asked, size)| asked != size);
             Ok(variables::is_rank() && !is_other_size)
         } else if self.gives_a_size() || size == Some(1) {

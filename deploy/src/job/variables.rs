@@ -7,10 +7,11 @@ use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
 use rankwire_runtime::settings::{Settings, process_environment};
-use rankwire_runtime::{control, trace};
+use rankwire_runtime::{control, join, trace};
 
 use super::config::Config;
 use super::flags::{Flags, Ports, Seconds, Transport};
+use crate::Usage;
 
 /// Variables and their values.
 pub type Env = BTreeMap<OsString, OsString>;
@@ -63,6 +64,15 @@ pub fn outer_size() -> Option<u32> {
 /// number too, but is in no step.
 pub fn is_srun_task() -> bool {
     process_environment("SLURM_STEP_NUM_TASKS").is_some_and(|tasks| tasks != "1")
+}
+
+/// Refuses to be one of several processes that `mpirun` has started with the same command.
+pub fn refuse_mpirun(advice: &str) -> Result<(), Usage> {
+    let variable = join::mpirun_variable(&process_environment).filter(|_| !is_launched());
+    variable.map_or(Ok(()), |name| {
+        let what = "mpirun has started several processes, and each would launch a job of its own";
+        Err(Usage(format!("{name} shows that {what}. For one job, leave out mpirun; {advice}")))
+    })
 }
 
 /// Later sources win: the launcher's own variables, the config file, then the flags.

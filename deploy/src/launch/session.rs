@@ -151,7 +151,12 @@ impl<'a> Session<'a> {
                 match (control::decode(&line), &mut self.trace) {
                     (Ok(control::Notice::Spans(batch)), Some(trace)) => trace.add(rank, batch),
                     (Ok(notice), _) => self.supervisor.notice(now, rank, notice),
-                    (Err(_), _) => {}
+                    (Err(cause), _) => {
+                        let message = format!(
+                            "rank {rank} sent the launcher a record that cannot be read: {cause}"
+                        );
+                        self.supervisor.fail(Verdict::failure(1, message));
+                    }
                 }
             }
             News::Frame(Up::Exited { rank, exit }, _) if owns(rank) => {
@@ -164,6 +169,9 @@ impl<'a> Session<'a> {
             News::Frame(Up::Fault { message, status }, _) => {
                 self.supervisor
                     .fail(Verdict::failure(status, format!("{}: {message}", placed.host.name)));
+            }
+            News::Frame(Up::Note(note), _) => {
+                self.output.say(&format!("{}: {note}", placed.host.name))
             }
             News::Frame(..) => {}
             News::Closed(Ok(())) => self.hosts[host] = HostState::Closed,
@@ -209,6 +217,7 @@ impl<'a> Session<'a> {
             }
             Action::Say(text) => self.output.say(&text),
             Action::End { signal } => self.broadcast(|| Down::End { signal }),
+            Action::Linger => self.broadcast(|| Down::Linger),
         }
     }
 

@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 use complaints::Complaints;
 pub use rank::describe;
 use rank::{Rank, signal_name};
-use rankwire_runtime::control::{Notice, Order, VERSION};
+use rankwire_runtime::control::{Notice, Order, Speaker, VERSION};
 use rankwire_runtime::list_ranks;
 use roster::Roster;
 use rustix::process::Signal;
@@ -33,6 +33,8 @@ pub enum Action {
     Say(String),
     /// Ends whatever still runs. The verdict is then known.
     End { signal: i32 },
+    /// The same after a success: what the ranks have left running first gets time to end.
+    Linger,
 }
 
 /// How a job ended.
@@ -102,7 +104,12 @@ impl Supervisor {
         }
         self.complaints.heard_from(rank);
         match notice {
-            Notice::Hello { version: VERSION, card } => {
+            Notice::Hello { speaker: Speaker { version: VERSION, .. }, card } => {
+                if self.ranks[rank].is_in_job() && self.roster.formed() && !self.roster.holds(rank)
+                {
+                    self.ranks[rank].has_vanished = true;
+                    self.trouble(now, rank);
+                }
                 self.ranks[rank].finished = false;
                 self.ranks[rank].left = false;
                 self.ranks[rank].joined = true;
@@ -113,11 +120,12 @@ impl Supervisor {
                     None => self.roster.add(now, rank, card),
                 }
             }
-            Notice::Hello { version, .. } => {
+            Notice::Hello { speaker, .. } => {
                 let message = format!(
-                    "{} speaks version {version} of the launcher protocol, and this rankwire \
-                     speaks {VERSION}. Upgrade the older of the two",
-                    self.ranks[rank]
+                    "{} was built with {speaker}, and this launcher is {}. Rebuild the program, or \
+                     launch it with the rankwire of its own release",
+                    self.ranks[rank],
+                    Speaker::this(VERSION)
                 );
                 self.fail(Verdict::failure(1, message));
             }
@@ -144,8 +152,15 @@ impl Supervisor {
             Notice::Waits(waits) => self.stalls.waits(now, rank, waits),
             Notice::Moving => self.stalls.moving(rank),
             Notice::Finished => self.ranks[rank].finished = true,
-            Notice::Left => self.ranks[rank].left = true,
-            Notice::Spans(_) | Notice::Unknown => {}
+            Notice::Left { is_panicking } => {
+                let state = &mut self.ranks[rank];
+                state.left = true;
+                if is_panicking && !state.finished {
+                    state.error.get_or_insert(("panicked".into(), None));
+                    self.troubled.push(rank);
+                }
+            }
+            Notice::Spans(_) => {}
         }
     }
 
@@ -156,19 +171,13 @@ impl Supervisor {
         let state = &mut self.ranks[rank];
         let was_running = state.is_running();
         state.exit = Some(exit);
+        state.has_vanished |= state.is_in_job();
         if !state.finished {
             let cause = describe(exit);
             self.announce(Order::Gone { rank, cause, exited: true });
         }
-        if !was_running {
-            return;
-        }
-        if exit != Exit::Status(0) {
+        if was_running && self.ranks[rank].status() != 0 {
             self.trouble(now, rank);
-        } else if self.ranks[rank].error.is_some() {
-            // A wrapper has swallowed the status, but the error is still worth reading.
-            self.actions.push(Action::Say(self.ranks[rank].account()));
-            self.ranks[rank].error = None;
         }
     }
 
@@ -314,9 +323,9 @@ impl Supervisor {
 
     fn end(&mut self, verdict: Verdict, signal: i32) {
         match &self.verdict {
-            None => self.actions.push(Action::End { signal }),
             Some(earlier) if earlier.status != 0 => return,
-            Some(_) => {}
+            _ if verdict.status == 0 => self.actions.push(Action::Linger),
+            _ => self.actions.push(Action::End { signal }),
         }
         self.verdict = Some(verdict);
     }

@@ -16,6 +16,8 @@ pub struct Rank {
     pub finished: bool,
     /// Whether it has dropped its job, as a service does that returns an error or panics.
     pub left: bool,
+    /// Whether one of its programs has ended in the middle of a job, which a wrapper may hide.
+    pub has_vanished: bool,
     /// The error that it reported, and the rank whose end that only followed from.
     pub error: Option<(String, Option<usize>)>,
     pub exit: Option<Exit>,
@@ -32,6 +34,11 @@ impl Rank {
         self.exit.is_none() && self.given_up.is_none()
     }
 
+    /// Whether it has joined, and neither finished nor left.
+    pub fn is_in_job(&self) -> bool {
+        self.joined && !self.finished && !self.left
+    }
+
     pub fn only_followed(&self) -> bool {
         self.given_up.is_none() && matches!(self.error, Some((_, Some(_))))
     }
@@ -40,10 +47,8 @@ impl Rank {
     /// only this.
     pub fn is_lost(&self) -> bool {
         let vanished = match self.exit {
-            Some(Exit::Signal(_)) => true,
-            Some(Exit::Status(status)) => {
-                status != 0 && self.joined && !self.finished && !self.left
-            }
+            Some(Exit::Signal(_) | Exit::OutOfMemory) => true,
+            Some(Exit::Status(_)) => self.has_vanished,
             None => false,
         };
         self.given_up.is_some() || (vanished && self.error.is_none())
@@ -53,9 +58,10 @@ impl Rank {
     pub fn status(&self) -> u8 {
         match self.exit {
             _ if self.given_up.is_some() => 1,
+            None | Some(Exit::Status(0)) => u8::from(self.error.is_some() || self.has_vanished),
             Some(Exit::Status(status)) => status,
             Some(Exit::Signal(signal)) => (128 + signal) as u8,
-            None => u8::from(self.error.is_some()),
+            Some(Exit::OutOfMemory) => 128 + Signal::KILL.as_raw() as u8,
         }
     }
 
@@ -64,6 +70,10 @@ impl Rank {
         match (&self.given_up, &self.error, self.exit) {
             (Some(cause), ..) => format!("{self} {cause}"),
             (_, Some((message, _)), _) => format!("{self} failed: {message}"),
+            (.., None | Some(Exit::Status(0))) if self.has_vanished => format!(
+                "{self} ended without finishing its job, although its status was 0. Either it crashed \
+                 under a wrapper that hides that, or it called exit instead of returning from main"
+            ),
             (.., Some(exit)) => format!("{self} {}", describe(exit)),
             _ => format!("{self} is running"),
         }
@@ -85,6 +95,9 @@ pub fn describe(exit: Exit) -> String {
     match exit {
         Exit::Status(status) => format!("exited with status {status}"),
         Exit::Signal(signal) => format!("was killed by {}", signal_name(signal)),
+        Exit::OutOfMemory => {
+            "was killed by SIGKILL because its host or its cgroup ran out of memory".into()
+        }
     }
 }
 

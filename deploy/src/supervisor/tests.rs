@@ -45,7 +45,7 @@ impl Job {
     }
 
     fn hello(&mut self, rank: usize) {
-        self.says(rank, Notice::Hello { version: VERSION, card: rank.into() });
+        self.says(rank, Notice::Hello { speaker: Speaker::this(VERSION), card: rank.into() });
     }
 
     fn fails(&mut self, rank: usize, message: &str, after: Option<usize>) {
@@ -158,6 +158,7 @@ fn the_first_cause_wins_even_when_its_effects_are_heard_first() {
 fn a_follow_on_error_is_printed_when_there_is_no_other() {
     let mut job = Job::formed(3, Policy::default());
     job.fails(2, "rank 0 is gone", Some(0));
+    job.says(1, Notice::Left { is_panicking: false });
     job.exits(1, Exit::Status(0));
     job.fails(0, "rank 1 left early", Some(1));
     assert_eq!(job.verdict(), (1, "rank 0 (h0) failed: rank 1 left early"));
@@ -184,10 +185,40 @@ fn keep_going_succeeds_only_if_every_survivor_does() {
 #[test]
 fn a_service_that_leaves_with_an_error_is_not_forgiven_as_lost() {
     let mut job = Job::formed(2, KEEP_GOING);
-    job.says(0, Notice::Left);
+    job.says(0, Notice::Left { is_panicking: false });
     job.exits(0, Exit::Status(1));
     job.finishes(1);
     assert_eq!((job.verdict().0, job.said()), (1, vec!["rank 0 (h0) exited with status 1"]));
+}
+
+#[test]
+fn a_rank_that_vanishes_with_status_0_fails_the_job_or_is_lost() {
+    for (policy, status) in [(Policy::default(), 1), (KEEP_GOING, 0)] {
+        let mut job = Job::formed(2, policy);
+        job.exits(0, Exit::Status(0));
+        job.finishes(1);
+        let all = job.said().concat() + job.verdict().1;
+        assert!(all.contains("rank 0 (h0) ended without finishing its job"), "{all}");
+        assert_eq!(job.verdict().0, status);
+    }
+}
+
+#[test]
+fn a_second_program_does_not_hide_the_crash_of_the_first() {
+    let mut job = Job::formed(1, Policy::default());
+    job.hello(0);
+    job.finishes(0);
+    assert_eq!(job.verdict().0, 1);
+}
+
+#[test]
+fn a_service_that_panics_fails_the_job_whatever_its_status() {
+    for (is_panicking, status) in [(false, 0), (true, 1)] {
+        let mut job = Job::formed(1, Policy::default());
+        job.says(0, Notice::Left { is_panicking });
+        job.exits(0, Exit::Status(0));
+        assert_eq!(job.verdict().0, status);
+    }
 }
 
 #[test]

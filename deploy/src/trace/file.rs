@@ -174,7 +174,8 @@ mod tests {
     /// Both ends are promises: the record that a rank of the first release sends, and the file.
     #[test]
     fn the_format_stays() {
-        let record = br#"{"record":"spans","spans":[{"id":2,"parent":1,"name":"re\"cv","start":5000,"end":9000,
+        let record = br#"{"record":"spans","dropped":0,"waits":[],"is_blind":false,
+            "spans":[{"id":2,"parent":1,"name":"re\"cv","start":5000,"end":9000,
             "attributes":{"a":-1,"b":"x","c":true,"d":0.5},"links":[255],"error":"no",
             "events":[{"time":6000,"name":"hi","attributes":{"level":"INFO"}}]}]}"#;
         let Notice::Spans(batch) = control::decode(record).unwrap() else { panic!("not spans") };

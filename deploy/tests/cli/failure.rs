@@ -27,7 +27,7 @@ pub async fn report_in(world: &mut Comm) -> Result<(), BoxError> {
     Ok(())
 }
 
-fn run(scene: &Scene, flags: &str, program: &[String]) -> Command {
+pub fn run(scene: &Scene, flags: &str, program: &[String]) -> Command {
     let mut command = scene.rankwire(&format!("run {flags}"));
     command.args(program).env("RUST_BACKTRACE", "0");
     command

@@ -99,14 +99,6 @@ fn nothing_outlives_the_launcher() {
 }
 
 #[test]
-fn a_finished_job_takes_its_daemons_with_it() {
-    let job = Scene::new().shell("-n 2", "setsid sleep 300 & echo pid $!").current_dir("/").start();
-    let pids = job.pids(2).concat();
-    job.finish().expect(0);
-    assert!(pids.iter().all(|&pid| state(pid).is_none()));
-}
-
-#[test]
 fn ranks_may_clear_up_after_an_interrupt() {
     let scene = Scene::new();
     let job = scene

@@ -1,7 +1,9 @@
 //! The `rankwire` command, run as real processes.
 
+mod builds;
 mod chaos;
 mod embedding;
+mod endings;
 mod examples;
 mod failure;
 mod files;
@@ -9,6 +11,7 @@ mod hosts;
 mod lab;
 mod launch;
 mod manual;
+mod memory;
 mod numeric;
 mod remote;
 mod resources;

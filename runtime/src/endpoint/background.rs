@@ -1,21 +1,27 @@
 //! Work on a communicator that goes on while nobody awaits it: tasks, and what they send and receive.
 
-use std::sync::Weak;
+use std::pin::Pin;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
 
 use super::channel::{Channel, Message, unpack};
 use super::request::{Operation, Request};
 use super::spans::Transfer;
-use super::unseen::Unseen;
+use super::unseen::{IfDropped, Unseen};
 use crate::engine::{Selector, Site};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::payload::{Parcel, Raw};
 use crate::trace;
 
-/// Messages that a layer above holds back, and that must not be lost when the rank finishes.
+/// Messages that a layer above holds, and that must not be lost when the rank finishes.
 pub trait Backlog: Send + Sync {
-    /// Starts all their sends, and counts those that a limit refuses.
-    fn flush(&self) -> usize;
+    /// Starts the sends of those that wait to go.
+    fn flush(&self) {}
+
+    /// Sees to those that have come. It is called once every backlog has been flushed.
+    fn drain(self: Arc<Self>) -> Option<Pin<Box<dyn Future<Output = ()> + Send>>> {
+        None
+    }
 }
 
 impl Channel {
@@ -30,6 +36,11 @@ impl Channel {
         started.map(|id| drop(id.map(|id| Operation::new(&self.id.shared, id))))
     }
 
+    /// Makes this rank's finish fail, unless it has an earlier reason to.
+    pub fn fail_finish(&self, error: Error) {
+        self.id.shared.unseen.lock().get_or_insert(error);
+    }
+
     /// Has `backlog` flushed before the rank finishes, if it is still there.
     pub fn flush_at_finish(&self, backlog: Weak<dyn Backlog>) {
         let mut backlogs = self.id.shared.backlogs.lock();
@@ -39,15 +50,15 @@ impl Channel {
         backlogs.push(backlog);
     }
 
-    /// Starts a receive of a member's next message. Unlike a request, it never drives the engine,
+    /// Starts a receive of the next message, from one member or any. Unlike a request, it never drives the engine,
     /// so it can be polled under a lock or in a [task](Self::spawn).
     pub fn listen(
         &self,
-        from: usize,
+        from: Option<usize>,
         site: Site,
     ) -> impl Future<Output = Result<Message<Raw>>> + Send + use<> {
         let shared = self.id.shared.clone();
-        let selector = Selector { from: Some(from), tag: None, kind: None, probe: false };
+        let selector = Selector { from, tag: None, kind: None, probe: false };
         let started = shared.lock().engine.receive(self.route_at(site), selector);
         let operation = started.map(|id| Operation::new(&shared, id));
         async move {
@@ -59,6 +70,7 @@ impl Channel {
     /// Runs `work` on the rank's own executor, as collectives are. It must not await a request.
     pub fn spawn<T: Send + 'static>(
         &self,
+        if_dropped: IfDropped,
         work: impl Future<Output = Result<T>> + Send + 'static,
     ) -> Request<T> {
         let shared = self.id.shared.clone();
@@ -67,7 +79,7 @@ impl Channel {
             // would wake itself for ever once the budget was spent.
             let result = tokio::task::coop::unconstrained(work).await;
             shared.tasks_ended.fetch_add(1, Relaxed);
-            result.map_err(|error| Unseen::new(&shared, error))
+            result.map_err(|error| Unseen::new(&shared, error, if_dropped))
         })
     }
 

@@ -8,7 +8,7 @@ use super::shared::Shared;
 use super::spans::Transfer;
 use crate::control::Notice;
 use crate::engine::{Group, Outcome, Route, Selector, Site};
-use crate::error::{self, Result};
+use crate::error::{self, Error, Result};
 use crate::matching::Arrival;
 use crate::memory::Pool;
 use crate::payload::{Kind, Parcel, Payload};
@@ -154,6 +154,10 @@ impl Channel {
         match started {
             Ok(None) => ready(Ok(())),
             Ok(Some(id)) => Request::operation(&self.id.shared, Ok(id), |_, _| Ok(())),
+            Err(error @ Error::Finished { .. }) => {
+                let id = self.id.shared.lock().engine.failed_send(route, to, tag.into(), error);
+                Request::operation(&self.id.shared, Ok(id), |_, _| Ok(()))
+            }
             Err(error) => Request::refused(&self.id.shared, error),
         }
     }
@@ -223,6 +227,17 @@ impl Channel {
             losses.into_iter().filter_map(|(rank, _)| self.group.rank_of(rank)).collect();
         lost.sort_unstable();
         lost
+    }
+
+    /// Messages to this rank on this communicator may go unreceived.
+    pub fn discard_unreceived(&self) {
+        self.id.shared.lock().engine.excuse(self.id.context);
+    }
+
+    /// Makes every member's later sends to this rank fail. Once a member's earlier ones have been
+    /// received, receives from it fail as if it had finished.
+    pub fn stop_senders(&self) {
+        self.id.shared.lock().engine.stop_senders(self.id.context);
     }
 
     /// Fails the communicator on all members.

@@ -132,7 +132,7 @@ impl Keeper<'_> {
             }
             Order::Expelled => self.shared.lock().engine.expelled(None),
             Order::Report => self.report(),
-            Order::Roster { .. } | Order::Abandon { .. } | Order::Unknown => {}
+            Order::Roster { .. } | Order::Abandon { .. } => {}
         }
     }
 }

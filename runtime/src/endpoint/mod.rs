@@ -32,9 +32,10 @@ pub use channel::{Channel, Envelope, Message, Reservation};
 pub use request::{Request, ready};
 pub use round::{Receive, Round};
 pub(crate) use shared::Shared;
+pub use unseen::IfDropped;
 
 use crate::control::Notice;
-use crate::engine::{Group, WORLD};
+use crate::engine::{Group, Unreceived, WORLD};
 use crate::error;
 use crate::launcher::Launcher;
 use crate::roster::Roster;
@@ -85,15 +86,35 @@ impl Endpoint {
         self.shared.launcher.as_deref()
     }
 
-    /// Flushes every [`Backlog`], and counts the messages that a limit refuses.
-    pub fn flush_backlogs(&self) -> usize {
-        let backlogs = std::mem::take(&mut *self.shared.backlogs.lock());
-        backlogs.iter().filter_map(Weak::upgrade).map(|backlog| backlog.flush()).sum()
+    /// Flushes and drains every [`Backlog`], and those that come of that.
+    pub async fn settle_backlogs(&self) {
+        loop {
+            let backlogs = std::mem::take(&mut *self.shared.backlogs.lock());
+            let backlogs: Vec<_> = backlogs.iter().filter_map(Weak::upgrade).collect();
+            if backlogs.is_empty() {
+                return;
+            }
+            backlogs.iter().for_each(|backlog| backlog.flush());
+            for drained in Vec::from_iter(backlogs.into_iter().filter_map(Backlog::drain)) {
+                drained.await;
+            }
+        }
     }
 
-    /// The first mistake in a send or a collective whose request was dropped.
+    /// The first error that nobody has seen, and that must fail the finish.
     pub fn unseen_error(&self) -> Option<error::Error> {
+        while self.shared.run_task() {}
         self.shared.unseen.lock().clone()
+    }
+
+    /// The user's messages that this rank has thrown away, by sender. Left out are those of lost
+    /// senders, and of communicators that failed or whose messages may be discarded.
+    pub fn unreceived(&self) -> Vec<(usize, Unreceived)> {
+        let engine = &self.shared.lock().engine;
+        let (mut unreceived, losses) = (engine.unreceived(), engine.losses());
+        unreceived
+            .retain(|(sender, _)| losses.binary_search_by_key(sender, |loss| loss.0).is_err());
+        unreceived
     }
 
     /// Starts the clean end, which comes when every living rank has asked for it.
@@ -116,8 +137,12 @@ impl Endpoint {
 
 impl Drop for Endpoint {
     fn drop(&mut self) {
+        if self.shared.process.has_forked_into_this() {
+            // The threads and the job are the parent's.
+            return std::mem::forget(std::mem::take(&mut self.threads));
+        }
         if let Some(launcher) = self.launcher() {
-            launcher.tell(&Notice::Left);
+            launcher.tell(&Notice::Left { is_panicking: std::thread::panicking() });
         }
         let deadline = Instant::now() + LAST_WORDS;
         self.shared.lock().engine.ask_if_heard();

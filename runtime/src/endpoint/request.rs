@@ -9,7 +9,7 @@ use async_task::Task;
 
 use super::shared::Shared;
 use super::spans::Transfer;
-use super::unseen::Unseen;
+use super::unseen::{IfDropped, Unseen};
 use crate::engine::Outcome;
 use crate::error::{Error, Result};
 use crate::op_id::OpId;
@@ -73,7 +73,8 @@ impl<T> Request<T> {
 
     #[cold]
     pub(super) fn refused(shared: &Arc<Shared>, error: Error) -> Self {
-        let state = State::Refused(Some(Box::new(Unseen::new(shared, error))));
+        let state =
+            State::Refused(Some(Box::new(Unseen::new(shared, error, IfDropped::KeepMistake))));
         Self { state, is_sleeper: false }
     }
 

@@ -14,7 +14,7 @@ use super::channel::{Channel, parcel, unpack};
 use super::request::{Operation, Request};
 use super::shared::Shared;
 use super::spans::Tally;
-use super::unseen::Unseen;
+use super::unseen::{IfDropped, Unseen};
 use crate::engine::{Call, Engine, Group, Outcome, Route, Selector, place};
 use crate::error::{self, Error, Result};
 use crate::memory::Pool;
@@ -94,7 +94,7 @@ impl Channel {
                 result = Err(error);
             }
             let result = round.end(result.as_ref().err().cloned()).and(result);
-            result.map_err(|error| Unseen::new(&round.shared, error))
+            result.map_err(|error| Unseen::new(&round.shared, error, IfDropped::KeepMistake))
         })
     }
 }

@@ -17,10 +17,10 @@ use super::Backlog;
 use super::body::BodyThread;
 use crate::cores::Seat;
 use crate::engine::Engine;
-use crate::error::{Error, Result};
+use crate::error::{self, Error, Result};
 use crate::launcher::Launcher;
-use crate::link::{Due, Effort, Link};
-use crate::memory::Pool;
+use crate::link::{Due, Effort, Link, Routes};
+use crate::memory::{Pool, Process};
 use crate::payload::{Parcel, Payload};
 use crate::roster::Roster;
 use crate::settings::Settings;
@@ -32,6 +32,7 @@ pub(crate) struct Shared {
     pub(super) settings: Settings,
     pub(super) launcher: Option<Arc<Launcher>>,
     pub(super) seat: Seat,
+    pub(super) process: Process,
     /// Collectives that can take a step.
     ready: Mutex<VecDeque<Runnable>>,
     ready_count: AtomicUsize,
@@ -104,6 +105,7 @@ impl Shared {
             settings,
             launcher,
             seat,
+            process: Process::current(),
             ready,
             ready_count,
             tasks_ended,
@@ -119,7 +121,22 @@ impl Shared {
 
     #[inline]
     pub(crate) fn lock(&self) -> Locked<'_> {
+        if self.process.has_forked_into_this() {
+            return self.lock_in_child();
+        }
         Locked { shared: self, core: Some(self.core.lock()) }
+    }
+
+    /// A forked child has copies of the links, and must not say anything on them.
+    #[cold]
+    fn lock_in_child(&self) -> Locked<'_> {
+        const FORKED: &str = "a forked child cannot use its parent's job";
+        let mut core = self.core.try_lock().expect(FORKED);
+        if !std::mem::replace(&mut core.is_closed, true) {
+            std::mem::forget(std::mem::replace(&mut core.engine.link, Box::new(Routes::default())));
+            core.engine.halt(error::closed(FORKED));
+        }
+        Locked { shared: self, core: Some(core) }
     }
 
     /// Gives a received parcel its type. The engine must not be locked.

@@ -1,18 +1,27 @@
-//! The error of a send or a collective that nobody awaits is kept for the finish, if it is this
-//! rank's own mistake. A lost peer or a failed communicator shows in other ways.
+//! The error of a request that nobody awaits is kept for the finish, if it is this rank's own
+//! mistake. A lost peer or a failed communicator shows in other ways.
 
 use std::sync::Arc;
 
 use super::shared::Shared;
-use crate::error::Error;
+use crate::error::{self, Error};
+
+/// Which errors of a dropped request fail the finish.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum IfDropped {
+    /// A bad argument or a limit.
+    KeepMistake,
+    /// Also a receiver that has stopped: the request carries data that nothing else would miss.
+    KeepRefusal,
+}
 
 /// An error on its way to a request's owner.
-pub(super) struct Unseen(Option<(Arc<Shared>, Error)>);
+pub(super) struct Unseen(Option<(Arc<Shared>, Error)>, IfDropped);
 
 impl Unseen {
     #[cold]
-    pub(super) fn new(shared: &Arc<Shared>, error: Error) -> Self {
-        Self(Some((shared.clone(), error)))
+    pub(super) fn new(shared: &Arc<Shared>, error: Error, if_dropped: IfDropped) -> Self {
+        Self(Some((shared.clone(), error)), if_dropped)
     }
 
     pub(super) fn peek(&self) -> &Error {
@@ -26,9 +35,16 @@ impl Unseen {
 
 impl Drop for Unseen {
     fn drop(&mut self) {
-        if let Some((shared, error @ (Error::Invalid { .. } | Error::Limit { .. }))) = self.0.take()
-        {
-            shared.unseen.lock().get_or_insert(error);
-        }
+        let Some((shared, error)) = self.0.take() else { return };
+        let error = match error {
+            Error::Invalid { .. } | Error::Limit { .. } => error,
+            Error::Finished { .. } | Error::Failed { .. } | Error::Closed { .. }
+                if self.1 == IfDropped::KeepRefusal =>
+            {
+                error::unreceived(error.to_string())
+            }
+            _ => return,
+        };
+        shared.unseen.lock().get_or_insert(error::during(error, "a request that was dropped"));
     }
 }

@@ -13,7 +13,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 use super::Engine;
 use super::context::Context;
 use crate::error::{self, Error, Reason, Result};
-use crate::payload::Kind;
+use crate::payload::{self, Kind, SCHEMA_ADVICE};
 use crate::wire::{Account, Lane, Signal, Stamp};
 
 /// Where the user made a call.
@@ -210,7 +210,9 @@ impl Engine {
     /// Starts a collective and returns its number.
     pub(crate) fn begin(&mut self, id: u64, lane: Lane, call: Call) -> Result<u64> {
         self.check_running()?;
-        let calls = &mut self.contexts.usable(id)?.lane_mut(lane).calls;
+        let context = self.contexts.usable(id)?;
+        let foreigner = context.foreigner;
+        let calls = &mut context.lane_mut(lane).calls;
         let (number, stamp) = (calls.next(), call.stamp());
         if calls.records.len() >= MOST_RUNNING {
             let error = error::limit(format!(
@@ -225,11 +227,33 @@ impl Engine {
         if let Some((_, (peer, theirs))) = calls.ahead.pop_front_if(|(first, _)| *first == number) {
             self.witness(peer, id, number, theirs, true);
         }
+        if let Some(foreigner) = foreigner {
+            self.check_type(id, lane, number, foreigner);
+        }
         self.finish.has_recovered |= lane == Lane::Recovery;
         self.contexts.hold(id);
         self.running_calls += 1;
         self.moves += 1;
         Ok(number)
+    }
+
+    /// Fails a collective whose type a member may define differently.
+    #[cold]
+    fn check_type(&mut self, id: u64, lane: Lane, number: u64, foreigner: usize) {
+        let context = &self.contexts.open[id];
+        let call = context.lane(lane).calls.call(number).expect("it has just begun");
+        if let Some(kind) =
+            call.kind.as_ref().filter(|kind| !payload::is_standard(&kind.to_string()))
+        {
+            let [one, other] = [self.rank.min(foreigner), self.rank.max(foreigner)];
+            let message = format!(
+                "{} on {} at {}: rank {one} and rank {other} have {kind} from different executables. {SCHEMA_ADVICE}",
+                call.name,
+                context.group.name,
+                call.place()
+            );
+            self.revoke_from(id, number, Reason::Mismatch(message));
+        }
     }
 
     /// Ends a collective. If it failed, so does the communicator, and the error names the call.

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::Engine;
 use super::calls::Calls;
 use super::sending::Outbound;
 use super::table::Table;
+use super::{Engine, Unreceived};
 use crate::error::{self, Reason, Result};
 use crate::flow;
 use crate::matching::Mailbox;
@@ -87,6 +87,10 @@ pub(super) struct Context {
     pub failure: Option<(Reason, u64)>,
     /// Whether the user has dropped it, so that nothing new will be started.
     pub dropped: bool,
+    /// Whether the members have been told to send this rank nothing more.
+    pub has_stopped_senders: bool,
+    /// A member that may define the user's types differently.
+    pub foreigner: Option<usize>,
     /// The operations and collectives that keep it open.
     holds: usize,
 }
@@ -180,7 +184,19 @@ impl Engine {
 
     pub(crate) fn open_context(&mut self, id: u64, group: Arc<Group>) {
         let (lanes, dropped) = (Default::default(), self.is_finishing());
-        self.contexts.open.insert(id, Context { group, lanes, failure: None, dropped, holds: 0 });
+        let foreigner = group.members.iter().copied().find(|&peer| self.peers[peer].is_foreign);
+        self.contexts.open.insert(
+            id,
+            Context {
+                group,
+                lanes,
+                failure: None,
+                dropped,
+                has_stopped_senders: false,
+                foreigner,
+                holds: 0,
+            },
+        );
         for (from, early) in self.contexts.forming.remove(&id).unwrap_or_default() {
             match early {
                 Early::Data(mut frame) => self.deliver(from, &mut frame),
@@ -196,6 +212,9 @@ impl Engine {
         }
         for (from, early) in self.contexts.forming.remove(&id).unwrap_or_default() {
             if let Early::Data(frame) = early {
+                if frame.head.lane == Lane::Direct {
+                    self.unreceived.add(from, id, Unreceived::one(frame.head.tag, None));
+                }
                 self.refund(from, flow::cost(frame.head.len));
             }
         }

@@ -120,7 +120,18 @@ impl Engine {
         let Some(op) = self.ops.get(id) else { return };
         let Some(context) = self.contexts.open.get(op.route.context) else { return };
         let members = &context.group.members;
+        let mailbox = &context.lane(op.route.lane).mailbox;
         let error = match (&op.purpose, op.purpose.partner()) {
+            // What the link has been given still reaches a rank that has finished.
+            (Purpose::Send { .. }, Some(to))
+                if self.peers[members[to]].lost.is_none()
+                    && self.held_at(members[to], id).is_none() =>
+            {
+                None
+            }
+            (Purpose::Receive(_), Some(from)) if mailbox.is_exhausted(from) => {
+                Some(self.absence(members[from]))
+            }
             (_, Some(partner)) => {
                 self.peers[members[partner]].is_gone().then(|| self.absence(members[partner]))
             }
@@ -133,8 +144,16 @@ impl Engine {
                 self.if_all_gone(watched.iter().map(|&member| members[member]))
             }
             (Purpose::Receive(_), _) => {
-                let senders = members.iter().copied().filter(|&member| member != self.rank);
-                self.if_all_gone(senders).map(|error| error::during(error, "no sender is left"))
+                let senders = (0..members.len()).filter(|&member| member != context.group.rank);
+                let is_over = |member: usize| {
+                    self.peers[members[member]].is_gone() || mailbox.is_exhausted(member)
+                };
+                let blamed = senders.clone().all(is_over).then(|| {
+                    senders.min_by_key(|&member| self.peers[members[member]].lost.is_none())
+                });
+                blamed
+                    .flatten()
+                    .map(|member| error::during(self.absence(members[member]), "no sender is left"))
             }
             _ => None,
         };
@@ -211,6 +230,7 @@ impl Engine {
         if let Reason::Mismatch(message) = &reason {
             self.finish.note_mismatch(Some(message.clone()));
         }
+        self.unreceived.excuse(id);
         let Some(context) = self.contexts.open.get_mut(id) else { return };
         let reason = match &context.failure {
             Some((_, known)) if *known <= from => return,

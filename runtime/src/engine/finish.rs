@@ -10,7 +10,7 @@ use std::time::Duration;
 use rustc_hash::FxHashMap;
 
 use super::ops::Purpose;
-use super::{Engine, OpId, Outcome, Route, Site, WORLD};
+use super::{Engine, OpId, Outcome, Route, Site, Unreceived, WORLD};
 use crate::error::{self, Result};
 use crate::wire::{Account, Lane, Signal};
 
@@ -152,6 +152,16 @@ impl Engine {
         true
     }
 
+    /// The user's messages that this rank has thrown away, each count with its sender.
+    pub(crate) fn unreceived(&self) -> Vec<(usize, Unreceived)> {
+        self.unreceived.all()
+    }
+
+    /// Messages on this communicator do not count as unreceived.
+    pub(crate) fn excuse(&mut self, id: u64) {
+        self.unreceived.excuse(id);
+    }
+
     /// The first living rank.
     pub(crate) fn leader(&self) -> usize {
         self.peers
@@ -187,12 +197,13 @@ impl Engine {
             && peer != self.rank
             && !std::mem::replace(&mut self.peers[peer].parting.was_told_goodbye, true)
         {
-            self.signal(peer, &Signal::Goodbye);
+            self.signal(peer, &Signal::Goodbye { unsent: self.unsent.of(peer).collect() });
         }
         is_parting
     }
 
-    pub(super) fn on_goodbye(&mut self, peer: usize) {
+    pub(super) fn on_goodbye(&mut self, peer: usize, unsent: Vec<(u64, Unreceived)>) {
+        unsent.into_iter().for_each(|(context, count)| self.unreceived.add(peer, context, count));
         self.peers[peer].parting.said_goodbye = true;
         self.signal(peer, &Signal::Farewell { mismatch: self.finish.mismatch.clone() });
         self.fail_all_hopeless();

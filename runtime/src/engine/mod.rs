@@ -11,6 +11,7 @@ mod receiving;
 mod sending;
 mod signals;
 mod table;
+mod unreceived;
 mod waits;
 
 use std::collections::VecDeque;
@@ -24,6 +25,7 @@ pub use context::Group;
 pub(crate) use context::WORLD;
 pub(crate) use ops::{Outcome, Route, Selector};
 use rustc_hash::{FxHashMap, FxHashSet};
+pub use unreceived::Unreceived;
 
 use crate::control::{Notice, Waits};
 use crate::error::{Error, Result};
@@ -70,6 +72,9 @@ pub(crate) struct Engine {
     /// Losses to tell other hosts of, once it is clear that this one can hear.
     unconfirmed: Vec<Signal>,
     finish: finish::Finish,
+    unreceived: unreceived::Counts,
+    /// Sends that nobody awaited, and that failed because their receiver had finished. It is told.
+    unsent: unreceived::Counts,
     events: Vec<Event>,
     matches: Matches,
     /// Frames from this rank to itself.
@@ -88,6 +93,8 @@ struct Peer {
     recent: [u64; RECENT],
     stamps_sent: Stamps,
     stamps_received: Stamps,
+    /// Whether it may define the user's types differently.
+    is_foreign: bool,
     /// Whether a frame has gone either way.
     met: bool,
     /// Whether it has been sent news of a failure.
@@ -122,6 +129,7 @@ impl Engine {
             recent: std::array::from_fn(|place| place as u64 + 1),
             stamps_sent: Stamps::default(),
             stamps_received: Stamps::default(),
+            is_foreign: roster.is_foreign(peer),
             met: false,
             has_bad_news: false,
             pongs_due: 0,
@@ -151,6 +159,8 @@ impl Engine {
             suspects: 0,
             unconfirmed: Vec::new(),
             finish: finish::Finish::default(),
+            unreceived: unreceived::Counts::default(),
+            unsent: unreceived::Counts::default(),
             events: Vec::new(),
             matches: Vec::new(),
             loopback: VecDeque::new(),

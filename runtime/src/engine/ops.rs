@@ -159,7 +159,7 @@ impl Engine {
             self.wakers.push(waker);
         }
         if op.abandoned {
-            self.remove(id);
+            self.abandon(id);
         }
     }
 
@@ -227,6 +227,9 @@ impl Engine {
         let (route, purpose) = (op.route, op.purpose.clone());
         match (self.remove(id), purpose) {
             (Some(Ok(Outcome::Message(arrival))), _) => self.put_back(route, arrival),
+            (Some(Err(Error::Finished { .. })), Purpose::Send { to, tag }) => {
+                self.note_unsent(route, to, tag)
+            }
             (None, Purpose::Receive(selector)) => self.unpost(route, selector.from, id),
             _ => {}
         }

@@ -2,11 +2,11 @@
 
 use super::context::Early;
 use super::ops::Purpose;
-use super::{Engine, OpId, Outcome, Route, Selector};
+use super::{Engine, OpId, Outcome, Route, Selector, Unreceived};
 use crate::error::{self, Result};
 use crate::flow;
 use crate::matching::{Arrival, Label, Match, Posted};
-use crate::payload::Kind;
+use crate::payload::{self, Kind};
 use crate::wire::{Frame, Head, Lane, Signal};
 
 impl Engine {
@@ -27,7 +27,8 @@ impl Engine {
         );
         let senders = from.map_or(0..context.group.members.len(), |from| from..from + 1);
         let sender = from.map(|from| &self.peers[context.group.members[from]]);
-        let will_come = sender.is_some_and(|sender| !sender.told_wants && !sender.is_gone());
+        let will_come = sender.is_some_and(|sender| !sender.told_wants && !sender.is_gone())
+            && !context.has_stopped_senders;
         self.resolve(route.context);
         if !will_come && !self.has_ended(op) {
             for member in senders {
@@ -66,6 +67,9 @@ impl Engine {
     pub(super) fn on_data(&mut self, peer: usize, frame: &mut Frame) {
         self.moves += 1;
         self.peers[peer].debt.arrived(flow::cost(frame.head.len));
+        if self.peers[peer].is_foreign {
+            frame.head.kind = self.kind_from_foreign(peer, frame.head.kind);
+        }
         self.deliver(peer, frame);
         let sender = &mut self.peers[peer];
         if sender.debt.is_full() && !sender.told_wants {
@@ -82,6 +86,20 @@ impl Engine {
         }
     }
 
+    /// A type of the user's own from another executable gets another fingerprint here, so it matches
+    /// no type of this one. Passed on to a rank of the first executable, it gets its own back.
+    #[cold]
+    fn kind_from_foreign(&mut self, peer: usize, fingerprint: u64) -> u64 {
+        let name = self.text(fingerprint);
+        if payload::is_standard(&name) {
+            return fingerprint;
+        }
+        let cards = &self.roster.cards;
+        let changed = fingerprint ^ cards[peer].executable ^ cards[self.rank].executable;
+        self.texts.entry(changed).or_insert(name);
+        changed
+    }
+
     #[inline]
     pub(super) fn deliver(&mut self, peer: usize, frame: &mut Frame) {
         let Head { context: id, lane, tag, kind, len, seq, .. } = frame.head;
@@ -91,7 +109,12 @@ impl Engine {
         let Some(context) = self.contexts.open.get_mut(id) else {
             return match self.contexts.forming.get_mut(&id) {
                 Some(early) => early.push((peer, Early::Data(frame.clone()))),
-                None => self.refund(peer, flow::cost(len)),
+                None => {
+                    if lane == Lane::Direct {
+                        self.unreceived.add(peer, id, Unreceived::one(tag, None));
+                    }
+                    self.refund(peer, flow::cost(len))
+                }
             };
         };
         let Some(source) = context.group.rank_of(peer) else {
@@ -107,6 +130,7 @@ impl Engine {
             body: std::mem::take(&mut frame.body),
             trace: frame.head.trace.map(Box::new),
         };
+        let may_be_last = context.has_stopped_senders;
         let mailbox = &mut context.lane_mut(lane).mailbox;
         if let Some(op) = is_whole.then(|| mailbox.arrive_awaited(label, seq)).flatten() {
             self.complete_with(op, || Ok(Outcome::Message(arrival(false))));
@@ -126,6 +150,27 @@ impl Engine {
         if self.peers[peer].told_wants {
             self.want(id, lane, source, None);
         }
+        if may_be_last && self.contexts.open[id].lane(lane).mailbox.is_exhausted(source) {
+            self.fail_all_hopeless();
+        }
+    }
+
+    /// Makes every member's later sends to this rank fail. Once a member's earlier ones have been
+    /// received, receives from it fail as if it had finished.
+    pub(crate) fn stop_senders(&mut self, id: u64) {
+        let Some(context) = self.contexts.open.get_mut(id) else { return };
+        context.has_stopped_senders = true;
+        let group = context.group.clone();
+        for (peer, context) in (0..group.members.len()).map(|member| group.address(member)) {
+            self.signal(peer, &Signal::StopSending { context, reply_to: id });
+        }
+    }
+
+    pub(super) fn on_final_count(&mut self, peer: usize, id: u64, count: u64) {
+        let Some(context) = self.contexts.open.get_mut(id) else { return };
+        let Some(member) = context.group.rank_of(peer) else { return };
+        context.lane_mut(Lane::Direct).mailbox.set_total(member, count);
+        self.fail_all_hopeless();
     }
 
     /// The type that a peer has told under this fingerprint.
@@ -221,8 +266,16 @@ impl Engine {
     pub(super) fn discard(&mut self, id: u64, lane: Lane, unwanted: impl Fn(u64) -> bool) {
         let Some(context) = self.contexts.open.get_mut(id) else { return };
         let group = context.group.clone();
-        for (member, cost) in context.lane_mut(lane).mailbox.discard(unwanted) {
-            self.refund(group.members[member], cost);
+        for arrival in context.lane_mut(lane).mailbox.discard(unwanted) {
+            let peer = group.members[arrival.label.source];
+            if lane == Lane::Direct {
+                self.unreceived.add(
+                    peer,
+                    id,
+                    Unreceived::one(arrival.label.tag, Some(&group.name)),
+                );
+            }
+            self.refund(peer, arrival.cost());
         }
     }
 

@@ -1,11 +1,11 @@
 //! Sends: straight to the link while there is room, held back here while there is none.
 
 use super::ops::Purpose;
-use super::{Engine, OpId, Outcome, Route};
-use crate::error::{self, Result};
+use super::{Engine, OpId, Outcome, Route, Unreceived};
+use crate::error::{self, Error, Result};
 use crate::flow;
 use crate::payload::Parcel;
-use crate::wire::{Frame, Head, Lane};
+use crate::wire::{Frame, Head, Lane, Signal};
 
 /// A send that waits for room.
 pub(super) struct Held {
@@ -22,6 +22,8 @@ pub(super) struct Outbound {
     sent: u64,
     /// Tags that the member waits for although its budget is full, and that are not held here.
     wanted: Vec<Option<u64>>,
+    /// Whether the member takes no new messages.
+    is_stopped: bool,
 }
 
 impl Outbound {
@@ -68,7 +70,7 @@ impl Engine {
         let outbound = state.outbound(to);
 
         let receiver = &mut self.peers[peer];
-        if receiver.is_gone() {
+        if receiver.is_gone() || outbound.is_stopped {
             return Err(self.absence(peer));
         }
         let most = self.roster.cards[peer].max_message;
@@ -120,6 +122,35 @@ impl Engine {
             return Ok(None);
         }
         Ok(Some(self.start(route, Purpose::Send { to, tag })))
+    }
+
+    /// An operation for a send that has failed at once, so that dropping it is noticed.
+    #[cold]
+    pub(crate) fn failed_send(&mut self, route: Route, to: usize, tag: u64, error: Error) -> OpId {
+        let op = self.start(route, Purpose::Send { to, tag });
+        self.complete(op, Err(error));
+        op
+    }
+
+    /// Nobody will hear that a send has failed because its receiver had finished.
+    #[cold]
+    pub(super) fn note_unsent(&mut self, route: Route, to: usize, tag: u64) {
+        if let Some(context) =
+            self.contexts.open.get(route.context).filter(|_| route.lane == Lane::Direct)
+        {
+            let (peer, remote) = context.group.address(to);
+            self.unsent.add(peer, remote, Unreceived::one(tag, Some(&context.group.name)));
+        }
+    }
+
+    pub(super) fn on_stop_sending(&mut self, peer: usize, id: u64, reply_to: u64) {
+        let count = self.contexts.open.get_mut(id).and_then(|context| {
+            let member = context.group.rank_of(peer)?;
+            let outbound = context.lane_mut(Lane::Direct).outbound(member);
+            outbound.is_stopped = true;
+            Some(outbound.started)
+        });
+        self.signal(peer, &Signal::FinalCount { context: reply_to, count: count.unwrap_or(0) });
     }
 
     pub(super) fn on_credit(&mut self, peer: usize, bytes: u64) {

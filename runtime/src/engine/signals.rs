@@ -43,6 +43,7 @@ impl Engine {
     pub(super) fn on_signal(&mut self, from: usize, signal: Signal) {
         if let Signal::Want { context, .. }
         | Signal::Waiting { context, .. }
+        | Signal::StopSending { context, .. }
         | Signal::Revoke { context, .. } = signal
             && let Some(early) = self.contexts.forming.get_mut(&context)
         {
@@ -74,7 +75,11 @@ impl Engine {
             Signal::Lost { rank, cause, exited } => self.hear_of_loss(rank, cause, exited),
             Signal::Abort { rank, status } => self.on_abort(rank, status),
             Signal::Stall(waits) => drop(self.stalls.insert(from, waits)),
-            Signal::Goodbye => self.on_goodbye(from),
+            Signal::StopSending { context, reply_to } => {
+                self.on_stop_sending(from, context, reply_to)
+            }
+            Signal::FinalCount { context, count } => self.on_final_count(from, context, count),
+            Signal::Goodbye { unsent } => self.on_goodbye(from, unsent),
             Signal::Farewell { mismatch } => self.on_farewell(from, mismatch),
             Signal::Done { mismatch } => self.on_done(from, mismatch),
             Signal::Release { mismatch } => self.on_release(mismatch),

@@ -11,7 +11,7 @@ pub(super) struct Table<T> {
     free: Vec<u64>,
 }
 
-fn slot(id: u64) -> usize {
+pub(super) fn slot(id: u64) -> usize {
     (id % (1 << SLOT_BITS)) as usize
 }
 

@@ -1,6 +1,6 @@
 //! Reads who this rank is from what its launcher or scheduler has set.
 
-use super::{Plan, Rendezvous, Way};
+use super::{Plan, Rendezvous, Way, foreign};
 use crate::control;
 use crate::error::{self, Result};
 use crate::settings::{Environment, Settings, variable};
@@ -25,22 +25,20 @@ impl Plan {
             .find(|name| environment(name).is_some());
         // A batch script has SLURM_PROCID and SLURM_NTASKS too, but it is no rank.
         let slurm_size = if ours.is_none() { number("SLURM_STEP_NUM_TASKS")? } else { None };
+        if ours.is_none() {
+            foreign::refuse_mpirun(environment)?;
+            foreign::refuse_cleared_environment()?;
+        }
         let (because, rank_variable, size) =
             match (ours, slurm_size, environment("RANKWIRE_RENDEZVOUS")) {
                 (Some(set), ..) => (format!("{set} is"), "RANKWIRE_RANK", number("RANKWIRE_SIZE")?),
-                (_, Some(1), _) => return Ok(Self { rank: 0, size: 1, way: Way::Alone, settings }),
+                (_, Some(1), _) | (None, None, None) => {
+                    return Ok(Self { rank: 0, size: 1, way: Way::Alone, settings });
+                }
                 (_, Some(size), _) => {
                     (format!("srun has started {size} tasks"), "SLURM_PROCID", Some(size))
                 }
                 (.., Some(_)) => ("RANKWIRE_RENDEZVOUS is".to_owned(), "RANKWIRE_RANK", None),
-                (None, None, None) => {
-                    return refuse_foreign_launcher(environment).map(|()| Self {
-                        rank: 0,
-                        size: 1,
-                        way: Way::Alone,
-                        settings,
-                    });
-                }
             };
         let rank = number(rank_variable)?.ok_or_else(|| missing(rank_variable, &because))?;
         let size = size.ok_or_else(|| missing("RANKWIRE_SIZE", &because))?;
@@ -51,6 +49,9 @@ impl Plan {
                 settings.network.push("lo".into());
             }
             return Ok(Self { rank, size, way: Way::Inherited(name), settings });
+        }
+        if (rank, size) == (0, 1) && environment("RANKWIRE_RENDEZVOUS").is_none() {
+            return Ok(Self { rank, size, way: Way::Alone, settings });
         }
         let step = environment("SLURM_JOB_ID")
             .zip(environment("SLURM_STEP_ID"))
@@ -67,14 +68,6 @@ impl Plan {
         let way = Way::Rendezvous(Rendezvous { address, secret, job, step });
         Ok(Self { rank, size, way, settings })
     }
-}
-
-/// Under another MPI's launcher every process would quietly be a job of one.
-fn refuse_foreign_launcher(environment: Environment) -> Result<()> {
-    let is_many = |name: &&str| environment(name).is_some_and(|size| size != "1");
-    ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE"].into_iter().find(is_many).map_or(Ok(()), |name| {
-        Err(error::invalid(format!("{name} shows that mpirun started this process; use `rankwire run`, or set RANKWIRE_RANK, RANKWIRE_SIZE, RANKWIRE_RENDEZVOUS and RANKWIRE_SECRET")))
-    })
 }
 
 fn secret(environment: Environment) -> Result<Option<Vec<u8>>> {
@@ -118,7 +111,13 @@ mod tests {
 
     #[test]
     fn no_variables_and_a_batch_script_are_a_job_of_one() {
-        for variables in ["", "SLURM_PROCID=0 SLURM_NTASKS=8", "RANKWIRE_SECRET=only-a-secret"] {
+        for variables in [
+            "",
+            "SLURM_PROCID=0 SLURM_NTASKS=8",
+            "RANKWIRE_SECRET=only-a-secret",
+            "OMPI_COMM_WORLD_SIZE=1 PMIX_RANK=0",
+            "OMPI_COMM_WORLD_SIZE=4 RANKWIRE_RANK=0 RANKWIRE_SIZE=1",
+        ] {
             assert!(
                 matches!(plan(variables), Ok(Plan { size: 1, way: Way::Alone, .. })),
                 "{variables}"
@@ -141,6 +140,12 @@ mod tests {
             ("RANKWIRE_RANK=one RANKWIRE_SIZE=2", "RANKWIRE_RANK is \"one\""),
             ("RANKWIRE_BUDGET=lots", "RANKWIRE_BUDGET"),
             ("OMPI_COMM_WORLD_SIZE=4", "mpirun"),
+            ("PMIX_RANK=3", "mpirun"),
+            ("SLURM_STEP_NUM_TASKS=1 SLURM_PROCID=0 PMI_SIZE=2 PMI_RANK=0", "mpirun"),
+            ("SLURM_STEP_NUM_TASKS=2 SLURM_PROCID=0 PMI_SIZE=2 PMI_RANK=1", "mpirun"),
+            // These are srun's own.
+            ("SLURM_STEP_NUM_TASKS=2 SLURM_PROCID=1 PMI_SIZE=2 PMI_RANK=1", "srun has started"),
+            ("SLURM_STEP_NUM_TASKS=2 SLURM_PROCID=1 PMIX_RANK=1", "srun has started"),
         ] {
             let error = plan(variables).unwrap_err().to_string();
             assert!(error.contains(named), "{variables}: {error}");

@@ -1,12 +1,14 @@
 //! How ranks become a job: each opens its sockets, and all exchange cards saying where they are.
 
 mod environment;
+mod foreign;
 mod network;
 mod rendezvous;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use foreign::{AGENT_NAME, mpirun_variable, refuse_cleared_environment};
 pub use network::{host_name, offered};
 pub use rendezvous::Rendezvous;
 use tokio::sync::oneshot;
@@ -128,7 +130,7 @@ fn join_blocking(plan: Plan, abandoned: impl Future<Output = ()>) -> Result<(End
     {
         settings.network = vec!["127.0.0.1/32".into()];
     }
-    let mut card = Card::new(host, &settings.limits);
+    let mut card = Card::new(host, &settings);
     let cannot = |what: &str, cause: std::io::Error| {
         error::join(format!("rank {rank} cannot {what}: {cause}"))
     };

@@ -2,10 +2,17 @@
 //!
 //! Ranks may start in any order. Rank 0 adds a random salt to the secret, so two jobs with one
 //! secret have different keys from then on.
+//!
+//! Rank 0's certificate is made from the secret, so a stranger could test guesses against it. A
+//! caller therefore first proves the secret, in the server name that it asks for.
+//!
+//! The keys, the handshake and the first fields of a request must stay as they are in later
+//! releases. That is what lets two releases refuse each other by name.
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use quinn::{ConnectionError, Endpoint, Incoming};
@@ -16,16 +23,16 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::network;
-use crate::control;
 use crate::error::{self, Result};
 use crate::keys::{self, Keys, Tls};
 use crate::link::quic;
 use crate::roster::Card;
 use crate::roster::list_ranks;
 use crate::settings::Settings;
+use crate::{RELEASE, control};
 
 const NAME: &str = "rendezvous.rankwire";
-/// A stranger can test guesses at the secret against rank 0's certificate, at leisure.
+/// Whoever can watch a rank call can still test guesses, however slowly.
 const SHORTEST_SECRET: usize = 16;
 /// How long one attempt to reach rank 0 lasts at first. It doubles, in case the handshake is slow.
 const ATTEMPT: Duration = Duration::from_millis(500);
@@ -60,7 +67,8 @@ impl std::fmt::Debug for Rendezvous {
 struct Request {
     rank: usize,
     size: usize,
-    card: Card,
+    /// It is read only once its version is known.
+    card: serde_json::Value,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -82,18 +90,39 @@ impl Lobby {
         list_ranks((0..self.size).filter(|rank| !self.cards.contains_key(rank)))
     }
 
-    fn objection_to(&self, Request { rank, size, card }: &Request) -> Option<String> {
-        if *size != self.size || rank >= size {
-            return Some(format!(
+    /// The caller's card, or why it is refused.
+    fn admit(&self, Request { rank, size, card }: Request) -> Result<Card, String> {
+        let card = Card::read(card).map_err(|objection| format!("it {objection}"))?;
+        if size != self.size || rank >= size {
+            return Err(format!(
                 "it is rank {rank} of {size}, but the job has {} ranks",
                 self.size
             ));
         }
-        let taken = self.cards.get(rank).map(|holder| format!("a process on {} has joined as rank {rank} already; do two jobs share this address? Set RANKWIRE_JOB", holder.host));
-        taken.or_else(|| {
-            self.cards[&0].objection_to(card).map(|objection| format!("it {objection}"))
-        })
+        if let Some(Card { host, .. }) = self.cards.get(&rank) {
+            return Err(format!(
+                "a process on {host} has joined as rank {rank} already; do two jobs share this \
+                 address? Set RANKWIRE_JOB"
+            ));
+        }
+        self.cards[&0]
+            .objection_to(&card)
+            .map_or(Ok(card), |objection| Err(format!("it {objection}")))
     }
+}
+
+/// The server name by which a caller proves that it has the keys.
+fn proving_name(keys: &Keys, nonce: u64) -> String {
+    let proof = keys.derive("rendezvous call", &nonce.to_le_bytes());
+    let proof = u128::from_le_bytes(*proof.first_chunk().expect("16 of 32"));
+    format!("n{nonce:016x}{proof:032x}.{NAME}")
+}
+
+fn is_proving_name(keys: &Keys, name: &str) -> bool {
+    let nonce = name.get(1..17).and_then(|nonce| u64::from_str_radix(nonce, 16).ok());
+    // Comparing their hashes takes a time that says nothing of where they differ.
+    let hash = |name: &str| keys.derive("comparison", name.as_bytes());
+    nonce.is_some_and(|nonce| hash(&proving_name(keys, nonce)) == hash(name))
 }
 
 impl Rendezvous {
@@ -127,15 +156,27 @@ impl Rendezvous {
                 secret.len()
             )));
         }
-        let keys = Keys::new(secret)
-            .narrow("job", self.job.as_bytes())
-            .narrow("step", self.step.as_bytes());
-        let tls = keys.tls(NAME)?;
+        let keys = Keys::stretched(secret, [&*self.job, &self.step].join("\0").as_bytes());
+        let (own_keys, first_release_called) = (keys.clone(), Arc::new(AtomicBool::new(false)));
+        let noted = first_release_called.clone();
+        let tls = keys.tls(&format!("*.{NAME}"), move |name| {
+            noted.fetch_or(name == NAME, Relaxed);
+            is_proving_name(&own_keys, name)
+        })?;
         let meet = async {
-            match rank {
-                0 => self.host(port, size, card, tls, settings).await,
-                _ => self.visit(Request { rank, size, card }, tls, settings.join_timeout).await,
+            if rank > 0 {
+                let request = Request { rank, size, card: serde_json::to_value(card)? };
+                let name = proving_name(&keys, u64::from_le_bytes(keys::random()));
+                return self.visit(request, tls, &name, settings.join_timeout).await;
             }
+            Ok(match self.host(port, size, card, tls, settings).await? {
+                Reply::Refused(late) if first_release_called.load(Relaxed) => {
+                    Reply::Refused(format!(
+                        "{late}; a process built with Rankwire 0.1 was refused, since this is {RELEASE}"
+                    ))
+                }
+                reply => reply,
+            })
         };
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
         let runtime = runtime
@@ -225,6 +266,7 @@ impl Rendezvous {
         &self,
         request: Request,
         tls: Tls,
+        name: &str,
         patience: Duration,
     ) -> Result<Reply, Failure> {
         let mut client = quinn::ClientConfig::new(tls.client);
@@ -246,12 +288,18 @@ impl Rendezvous {
                     }
                     Ok(addresses) => {
                         let mut calls: JoinSet<_> = addresses
-                            .map(|address| timeout(attempt, call(address, client.clone())))
+                            .map(|address| {
+                                timeout(attempt, call(address, name.to_owned(), client.clone()))
+                            })
                             .collect();
                         while let Some(called) = calls.join_next().await {
                             let reply = match called {
-                                Ok(Ok(Ok(connection))) => listen(connection, &request, |missing| trouble = late(missing, patience)).await.ok(),
-                                Ok(Ok(Err(cause))) if is_refusal(&cause) => Some(Reply::Refused("it belongs to another job: the secret or the job's name differs".into())),
+                                Ok(Ok(Ok(connection))) => listen(connection, &request, |missing| {
+                                    trouble = late(missing, patience)
+                                })
+                                .await
+                                .ok(),
+                                Ok(Ok(Err(cause))) => refusal(&cause).map(Reply::Refused),
                                 _ => None,
                             };
                             if let Some(reply) = reply {
@@ -282,18 +330,29 @@ fn transport() -> Arc<quinn::TransportConfig> {
     Arc::new(transport)
 }
 
-/// Whether TLS failed, which happens only between those with different keys.
-fn is_refusal(cause: &Failure) -> bool {
-    let code = match cause.downcast_ref() {
-        Some(ConnectionError::TransportError(error)) => error.code,
-        Some(ConnectionError::ConnectionClosed(close)) => close.error_code,
-        _ => return false,
+/// Why TLS failed, if it did. That happens only between those with different keys.
+fn refusal(cause: &Failure) -> Option<String> {
+    let (code, why) = match cause.downcast_ref()? {
+        ConnectionError::ConnectionClosed(close) => (
+            close.error_code,
+            "it belongs to another job: the secret or the job's name differs".into(),
+        ),
+        // Only the first release shows its certificate to a caller with other keys.
+        ConnectionError::TransportError(error) => (
+            error.code,
+            format!(
+                "rank 0 was built with Rankwire 0.1, and this rank with {RELEASE}; build all with \
+                 one release"
+            ),
+        ),
+        _ => return None,
     };
-    (0x100..0x200).contains(&u64::from(code))
+    (0x100..0x200).contains(&u64::from(code)).then_some(why)
 }
 
 async fn call(
     address: SocketAddr,
+    name: String,
     client: quinn::ClientConfig,
 ) -> Result<quinn::Connection, Failure> {
     let local: IpAddr = match address.ip() {
@@ -302,7 +361,7 @@ async fn call(
         IpAddr::V4(ip) if ip.is_loopback() => Ipv4Addr::LOCALHOST.into(),
         IpAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
     };
-    Ok(Endpoint::client((local, 0).into())?.connect_with(client, address, NAME)?.await?)
+    Ok(Endpoint::client((local, 0).into())?.connect_with(client, address, &name)?.await?)
 }
 
 /// Hands in the request, and waits for the last reply.
@@ -335,14 +394,18 @@ async fn serve(incoming: Incoming, lobby: watch::Sender<Lobby>) -> Result<(), Fa
     let (mut sending, mut receiving) = timeout_at(deadline, connection.accept_bi()).await??;
     let request: Request =
         control::decode(&timeout_at(deadline, receiving.read_to_end(1 << 16)).await??)?;
-    let objection = lobby.borrow().objection_to(&request);
-    if let Some(objection) = objection {
-        sending.write_all(&control::encode(&Reply::Refused(objection))).await?;
-        connection.closed().await;
-        return Ok(());
-    }
+    let rank = request.rank;
+    let admitted = lobby.borrow().admit(request);
+    let card = match admitted {
+        Ok(card) => card,
+        Err(objection) => {
+            sending.write_all(&control::encode(&Reply::Refused(objection))).await?;
+            connection.closed().await;
+            return Ok(());
+        }
+    };
     let mut changes = lobby.subscribe();
-    lobby.send_modify(|lobby| _ = lobby.cards.insert(request.rank, request.card));
+    lobby.send_modify(|lobby| _ = lobby.cards.insert(rank, card));
     let inform = async {
         loop {
             let _ = timeout(ATTEMPT / 5, changes.wait_for(|lobby| lobby.verdict.is_some())).await;
@@ -362,6 +425,63 @@ async fn serve(incoming: Incoming, lobby: watch::Sender<Lobby>) -> Result<(), Fa
         () = inform => {}
         _ = connection.closed() => {}
     }
-    lobby.send_modify(|lobby| _ = lobby.cards.remove(&request.rank));
+    lobby.send_modify(|lobby| _ = lobby.cards.remove(&rank));
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SECRET: &[u8] = b"correct horse battery";
+
+    /// Calls a rank 0 that has [`SECRET`], and tells how the call went.
+    fn call_rank_0<T>(caller: impl AsyncFnOnce(SocketAddr, Keys) -> T) -> T {
+        let address = std::net::UdpSocket::bind("127.0.0.78:0").unwrap().local_addr().unwrap();
+        let (job, step) = Default::default();
+        let rendezvous =
+            Rendezvous { address: address.to_string(), secret: SECRET.into(), job, step };
+        let (settings, (stop, stopped)) =
+            (Settings::default(), tokio::sync::oneshot::channel::<()>());
+        std::thread::scope(|scope| {
+            let card = Card::new("here".into(), &settings);
+            scope.spawn(|| rendezvous.exchange(0, 2, card, &settings, async { _ = stopped.await }));
+            let _stop = stop;
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+            runtime.unwrap().block_on(caller(address, Keys::stretched(SECRET, b"\0")))
+        })
+    }
+
+    fn client(keys: &Keys) -> quinn::ClientConfig {
+        quinn::ClientConfig::new(keys.tls("caller", |_| false).unwrap().client)
+    }
+
+    #[test]
+    fn rank_0_shows_its_certificate_only_after_the_proof() {
+        call_rank_0(async |address, keys| {
+            // This caller would accept the certificate, so only rank 0 can be the one to refuse.
+            for name in [NAME.into(), proving_name(&Keys::new(b"a guess"), 7)] {
+                let refused = call(address, name, client(&keys)).await.unwrap_err();
+                let close = refused.downcast_ref();
+                let denied =
+                    |close: &quinn::ConnectionClose| u64::from(close.error_code) == 0x100 + 49;
+                assert!(
+                    matches!(close, Some(ConnectionError::ConnectionClosed(close)) if denied(close)),
+                    "{refused}"
+                );
+            }
+            call(address, proving_name(&keys, 7), client(&keys)).await.unwrap();
+        });
+    }
+
+    #[test]
+    fn a_rank_of_another_release_is_refused_with_both_named() {
+        let reply = call_rank_0(async |address, keys| {
+            let connection = call(address, proving_name(&keys, 7), client(&keys)).await.unwrap();
+            let card = serde_json::json!({ "version": 99, "release": "7.0.0", "novelty": [] });
+            listen(connection, &Request { rank: 1, size: 2, card }, |_| ()).await.unwrap()
+        });
+        let Reply::Refused(why) = reply else { panic!("it was let in") };
+        assert!(why.contains("Rankwire 7.0.0") && why.contains(RELEASE), "{why}");
+    }
 }

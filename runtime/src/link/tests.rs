@@ -10,7 +10,7 @@ use super::{Effort, Event, Link, Routes};
 use crate::keys::Keys;
 use crate::memory::Pool;
 use crate::roster::{Card, Roster};
-use crate::settings::Limits;
+use crate::settings::{Limits, Settings};
 use crate::wire::Frame;
 
 const SECRET: &[u8] = b"the secret";
@@ -41,7 +41,7 @@ fn links(claims: &[Claim], with_shm: bool) -> (Vec<Routes>, Vec<Card>) {
         addresses: addresses.clone(),
         port: udp.address.port(),
         socket: listener.as_ref().map(|listener| listener.name),
-        ..Card::new("here".into(), &limits)
+        ..Card::new("here".into(), &Settings::default())
     };
     let cards: Vec<_> = sockets[..3].iter().map(card).collect();
     let link = |(claim, (udp, listener)): (&Claim, (Socket, Option<Listener>))| {
@@ -121,10 +121,10 @@ fn a_strangers_packets_disturb_nothing() {
 }
 
 #[test]
-fn another_protocol_version_or_archive_format_is_named() {
-    let ours = Card::new("here".into(), &Limits::default());
+fn another_byte_order_or_archive_format_is_named() {
+    let ours = Card::new("here".into(), &Settings::default());
     for (theirs, named) in [
-        (Card { version: 99, ..ours.clone() }, "version 99"),
+        (Card { is_big_endian: !ours.is_big_endian, ..ours.clone() }, "byte order"),
         (Card { archive_format: vec![], ..ours.clone() }, "rkyv"),
     ] {
         let error = Roster::new(0, vec![ours.clone(), theirs]).unwrap_err().to_string();

@@ -7,37 +7,28 @@ use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::ptr::NonNull;
 
-use memmap2::{MmapOptions, MmapRaw, UncheckedAdvice};
+use memmap2::UncheckedAdvice;
 use parking_lot::Mutex;
-use rustix::fs::{MemfdFlags, SealFlags};
-use rustix::process::{Resource, getrlimit};
+
+use super::headroom;
+use super::mapping::{Contents, Mapping, sealed_memfd};
 
 pub(super) struct Arena {
-    map: MmapRaw,
+    map: Mapping,
+    file: File,
     read_only: File,
     /// Offset and length of the ranges that hold no pages.
     free: Mutex<BTreeMap<usize, usize>>,
-}
-
-/// Makes a nameless file whose size nobody can change, so that no mapping of it can fault.
-pub(crate) fn sealed_memfd(name: &str, len: usize) -> io::Result<File> {
-    // Passing `ulimit -f` would raise SIGXFSZ rather than fail.
-    if getrlimit(Resource::Fsize).current.is_some_and(|most| most < len as u64) {
-        return Err(io::ErrorKind::FileTooLarge.into());
-    }
-    let file = rustix::fs::memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
-    rustix::fs::ftruncate(&file, len as u64)?;
-    rustix::fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
-    Ok(file.into())
 }
 
 impl Arena {
     pub(super) fn new(len: usize) -> io::Result<Self> {
         let file = sealed_memfd("rankwire-pool", len)?;
         Ok(Self {
-            map: MmapOptions::new().len(len).map_raw(&file)?,
+            map: Mapping::new(&file, len, Contents::OwnPool)?,
             // A write seal would also forbid giving pages back, so readers get a second opening.
             read_only: File::open(format!("/proc/self/fd/{}", file.as_raw_fd()))?,
+            file,
             free: Mutex::new(BTreeMap::from([(0, len)])),
         })
     }
@@ -55,6 +46,7 @@ impl Arena {
     pub(super) fn take(&self, len: usize) -> Option<usize> {
         let mut free = self.free.lock();
         let (&offset, &room) = free.iter().find(|&(_, &room)| room >= len)?;
+        headroom::commit(&self.file, offset, len).ok()?;
         free.remove(&offset);
         if room > len {
             free.insert(offset + len, room - len);
@@ -67,8 +59,12 @@ impl Arena {
     /// # Safety
     /// Nothing may refer to the range, here or in a peer.
     pub(super) unsafe fn give_back(&self, mut offset: usize, mut len: usize) {
-        // SAFETY: nobody sees the range turn to zeroes. If this fails the pages merely stay.
-        let _ = unsafe { self.map.unchecked_advise_range(UncheckedAdvice::Remove, offset, len) };
+        // SAFETY: nobody sees the range turn to zeroes.
+        if unsafe { self.map.unchecked_advise_range(UncheckedAdvice::Remove, offset, len) }.is_err()
+        {
+            // A free range must hold zeroes, so this one is never used again.
+            return;
+        }
         let mut free = self.free.lock();
         len += free.remove(&(offset + len)).unwrap_or(0);
         if let Some((&before, &room)) = free.range(..offset).next_back()

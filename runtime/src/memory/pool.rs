@@ -13,6 +13,8 @@ use parking_lot::Mutex;
 
 use super::arena::Arena;
 use super::bytes::{ALIGN, Bytes, BytesMut};
+use super::headroom;
+use crate::error::{self, Result};
 
 /// Blocks of this size and more come from the pool, and pass by reference on one host.
 pub(crate) const POOLED: usize = 16 << 10;
@@ -73,28 +75,44 @@ impl Pool {
         Self(Arc::new(Inner { shared: shared - shared % page(), arena, unused, loans }))
     }
 
-    /// Initialised bytes with unspecified contents. Panics if there is no memory.
+    /// Bytes for the caller to overwrite. Until then they may hold an earlier message.
+    ///
+    /// # Errors
+    /// If there is no memory.
     #[inline(always)]
-    pub fn allocate(&self, len: usize, align: usize) -> BytesMut {
-        self.try_allocate(len, align)
-            .unwrap_or_else(|| panic!("no memory for a buffer of {len} bytes"))
+    pub fn allocate(&self, len: usize, align: usize) -> Result<BytesMut> {
+        let bytes = if len < POOLED || align > page() {
+            BytesMut::zeroed(len, align)
+        } else {
+            self.lease(len).map(|(lease, _)| BytesMut::leased(lease, len))
+        };
+        bytes.ok_or_else(|| no_memory(len))
     }
 
+    /// Zeroes.
+    ///
+    /// # Errors
+    /// If there is no memory.
     #[inline(always)]
-    pub(crate) fn try_allocate(&self, len: usize, align: usize) -> Option<BytesMut> {
+    pub fn zeroed(&self, len: usize, align: usize) -> Result<BytesMut> {
         if len < POOLED || align > page() {
-            return BytesMut::zeroed(len, align);
+            return self.allocate(len, align);
         }
-        self.lease(len).map(|lease| BytesMut::leased(lease, len))
+        let (lease, is_reused) = self.lease(len).ok_or_else(|| no_memory(len))?;
+        let mut bytes = BytesMut::leased(lease, len);
+        if is_reused {
+            bytes.fill(0);
+        }
+        Ok(bytes)
     }
 
-    /// A copy of `bytes`.
+    /// A copy of `bytes`. Panics if there is no memory.
     #[inline(always)]
     pub fn copy(&self, bytes: &[u8], align: usize) -> BytesMut {
         if bytes.len() < POOLED {
             return BytesMut::copy(bytes, align);
         }
-        let mut copy = self.allocate(bytes.len(), align);
+        let mut copy = self.allocate(bytes.len(), align).unwrap_or_else(|error| panic!("{error}"));
         copy.copy_from_slice(bytes);
         copy
     }
@@ -106,31 +124,35 @@ impl Pool {
 
     /// A block that peers can read, if there is room for one.
     pub(crate) fn allocate_shared(&self, len: usize) -> Option<BytesMut> {
-        self.try_allocate(len, ALIGN).filter(|bytes| self.offset(bytes).is_some())
+        self.allocate(len, ALIGN).ok().filter(|bytes| self.offset(bytes).is_some())
     }
 
-    fn lease(&self, len: usize) -> Option<Lease> {
+    /// A block, and whether it has been used before. One that has not holds zeroes.
+    fn lease(&self, len: usize) -> Option<(Lease, bool)> {
         // Four sizes per doubling: the rest of a block is never touched, so it costs no pages.
         let size =
             len.checked_next_multiple_of((len.checked_next_power_of_two()? / 8).max(page()))?;
         self.reclaim();
         let reused = self.0.unused.lock().take(size);
-        let block = reused.or_else(|| self.grow(size))?;
-        Some(Lease {
-            pool: self.clone(),
-            block: Some(block),
-            size,
-            forfeit: AtomicBool::new(false),
-        })
+        let is_reused = reused.is_some();
+        let block = Some(reused.or_else(|| self.grow(len, size))?);
+        let forfeit = AtomicBool::new(false);
+        Some((Lease { pool: self.clone(), block, size, forfeit }, is_reused))
     }
 
-    fn grow(&self, size: usize) -> Option<Block> {
+    /// A new block of `size` bytes, of which `len` are about to be filled.
+    fn grow(&self, len: usize, size: usize) -> Option<Block> {
         self.release(|unused, _| unused > SPARE);
+        if !headroom::has_room_for(len) {
+            self.release(|_, _| true);
+            headroom::has_room_for(len).then_some(())?;
+        }
         let shared = || Some(Block::Shared { offset: self.arena()?.take(size)? });
         let private = || {
             let map = MmapMut::map_anon(size).ok()?;
             // Without huge pages the block is only slower to fill.
             let _ = map.advise(Advice::HugePage);
+            map.advise(Advice::DontDump).ok()?;
             Some(Block::Private(map.into()))
         };
         shared().or_else(private)
@@ -197,6 +219,11 @@ impl Pool {
         self.0.unused.lock().is_closed = true;
         self.release(|_, _| true);
     }
+}
+
+#[cold]
+fn no_memory(len: usize) -> error::Error {
+    error::limit(format!("there is no memory for {len} bytes"))
 }
 
 impl Unused {
@@ -266,14 +293,15 @@ mod tests {
     #[test]
     fn a_dropped_block_is_used_again() {
         let pool = Pool::new(8 * MIB);
-        let first = pool.allocate(MIB, 8).as_ptr();
-        assert_eq!(pool.allocate(MIB - 100, 8).as_ptr(), first);
+        let first = pool.allocate(MIB, 8).unwrap().as_ptr();
+        assert_eq!(pool.allocate(MIB - 100, 8).unwrap().as_ptr(), first);
     }
 
     #[test]
     fn a_full_pool_gives_private_memory() {
         let pool = Pool::new(MIB);
-        let (shared, private) = (pool.allocate(MIB, 8).freeze(), pool.allocate(MIB, 8).freeze());
+        let (shared, private) =
+            (pool.allocate(MIB, 8).unwrap().freeze(), pool.allocate(MIB, 8).unwrap().freeze());
         assert_eq!((pool.locate(&shared), pool.locate(&private)), (Some(0), None));
     }
 
@@ -282,7 +310,7 @@ mod tests {
         let pool = Pool::new(2 * MIB);
         drop([pool.copy(&[7; MIB], 8), pool.copy(&[7; MIB], 8)]);
         pool.tick(IDLE);
-        let whole = pool.allocate(2 * MIB, 8).freeze();
+        let whole = pool.allocate(2 * MIB, 8).unwrap().freeze();
         assert_eq!(pool.locate(&whole), Some(0));
         assert!(whole.iter().all(|&byte| byte == 0));
     }
@@ -290,8 +318,8 @@ mod tests {
     #[test]
     fn a_closed_pool_keeps_no_unused_block() {
         let pool = Pool::new(4 * MIB);
-        let kept = pool.allocate(MIB, 8);
-        drop(pool.allocate(2 * MIB, 8));
+        let kept = pool.allocate(MIB, 8).unwrap();
+        drop(pool.allocate(2 * MIB, 8).unwrap());
         pool.close();
         drop(kept);
         assert_eq!(pool.0.unused.lock().bytes, 0);
@@ -300,7 +328,7 @@ mod tests {
     #[test]
     fn lent_bytes_are_not_written_until_the_loan_is_over() {
         let (pool, over) = (Pool::new(MIB), Arc::new(AtomicBool::new(false)));
-        let (bytes, flag) = (pool.allocate(MIB, 8).freeze(), over.clone());
+        let (bytes, flag) = (pool.allocate(MIB, 8).unwrap().freeze(), over.clone());
         pool.lend(bytes.clone(), move || flag.load(Ordering::Relaxed));
         let Err(bytes) = bytes.try_mut() else { panic!("lent bytes became writable") };
         over.store(true, Ordering::Relaxed);
@@ -310,10 +338,10 @@ mod tests {
     #[test]
     fn bytes_still_lent_at_the_end_are_never_written() {
         let pool = Pool::new(MIB);
-        let bytes = pool.allocate(MIB, 8).freeze();
+        let bytes = pool.allocate(MIB, 8).unwrap().freeze();
         pool.lend(bytes.clone(), || false);
         pool.close();
         assert!(bytes.try_mut().is_err());
-        assert_eq!(pool.locate(&pool.allocate(MIB, 8).freeze()), None);
+        assert_eq!(pool.locate(&pool.allocate(MIB, 8).unwrap().freeze()), None);
     }
 }

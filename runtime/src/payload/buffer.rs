@@ -20,10 +20,18 @@ pub struct BufferMut<T> {
     element: PhantomData<fn() -> T>,
 }
 
-/// `len` elements from the pool, with unspecified contents.
+/// `len` zeroes from the pool. Panics if there is no memory.
 #[inline(always)]
-pub fn allocate<T: Element>(pool: &Pool, len: usize) -> BufferMut<T> {
-    BufferMut::new(pool.allocate(len.saturating_mul(size_of::<T>()), align_of::<T>()))
+pub fn zeroed<T: Element>(pool: &Pool, len: usize) -> BufferMut<T> {
+    let bytes = pool.zeroed(len.saturating_mul(size_of::<T>()), align_of::<T>());
+    BufferMut::new(bytes.unwrap_or_else(|error| panic!("{error}")))
+}
+
+/// `len` elements from the pool, which may hold an earlier message. Panics if there is no memory.
+#[inline(always)]
+pub fn for_overwrite<T: Element>(pool: &Pool, len: usize) -> BufferMut<T> {
+    let bytes = pool.allocate(len.saturating_mul(size_of::<T>()), align_of::<T>());
+    BufferMut::new(bytes.unwrap_or_else(|error| panic!("{error}")))
 }
 
 /// Which of `len` items are in part `part` of `parts`, as [`Buffer::split_even`] cuts them.

@@ -8,7 +8,7 @@ use std::any::type_name;
 use std::fmt;
 use std::sync::Arc;
 
-pub use buffer::{Buffer, BufferMut, allocate, even_part};
+pub use buffer::{Buffer, BufferMut, even_part, for_overwrite, zeroed};
 pub use raw::Raw;
 pub use value::{Archivable, Value, archive, archive_format};
 
@@ -76,6 +76,19 @@ pub trait Carried: Sized {
     fn from_parcel(parcel: Parcel, depth: usize) -> Result<Self>;
 }
 
+/// What to do when a type may differ between two executables.
+pub(crate) const SCHEMA_ADVICE: &str = "Its fields may differ there. Run one executable on all \
+    ranks, or, if they define the type alike, give all the same name in RANKWIRE_SCHEMA or \
+    Config::schema";
+
+/// Whether the type of this name is the same in every executable: it is made of numbers, the
+/// standard containers and Rankwire's own types, which change only with the wire's version.
+pub(crate) fn is_standard(name: &str) -> bool {
+    const CRATES: [&str; 6] = ["core", "alloc", "std", "rend", "rankwire", "rankwire_workloads"];
+    let paths = name.split(|c: char| !(c.is_alphanumeric() || c == '_' || c == ':'));
+    paths.filter_map(|path| path.split_once("::")).all(|(root, _)| CRATES.contains(&root))
+}
+
 /// A payload with its type erased.
 #[derive(Clone, Debug)]
 pub struct Parcel {
@@ -138,9 +151,7 @@ impl Kind {
     pub(crate) fn is_not(&self, expected: &Self, what: impl fmt::Display) -> Error {
         let (sent, expected) = (self.to_string(), expected.to_string());
         error::wrong_type(if sent == expected {
-            format!(
-                "{what} holds a {sent} of another size or alignment; do the ranks run different builds?"
-            )
+            format!("{what} holds a {sent} of another executable. {SCHEMA_ADVICE}")
         } else {
             format!("{what} holds {sent}, not {expected}")
         })
@@ -160,5 +171,20 @@ impl fmt::Display for Kind {
             Name::Told(name) => f.write_str(name),
             Name::Untold => f.write_str("unknown"),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashMap;
+
+    use super::*;
+
+    #[test]
+    fn only_numbers_and_their_standard_containers_are_the_same_everywhere() {
+        assert!(is_standard(type_name::<[f64; 3]>()));
+        assert!(is_standard(type_name::<HashMap<String, (Option<u8>, Vec<Box<[char]>>)>>()));
+        assert!(!is_standard(type_name::<Kind>()));
+        assert!(!is_standard(type_name::<(u8, Vec<[Kind; 2]>)>()));
     }
 }

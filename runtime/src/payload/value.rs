@@ -47,9 +47,7 @@ impl<V> Archivable for V where
 /// An rkyv archive of a `V`. It derefs to `V::Archived`, which is read where it lies, and is
 /// cheap to clone.
 ///
-/// By default rkyv holds at most 2 GiB in an archive and stores a `usize` in 32 bits, dropping
-/// the rest: use `u64` for large numbers. What an archive holds behind a pointer, as in a `Vec`,
-/// may need an alignment of at most 16.
+/// What an archive holds behind a pointer, as in a `Vec`, may need an alignment of at most 16.
 pub struct Value<V> {
     /// A valid archive of `V`, at the address where it was validated.
     bytes: Bytes,
@@ -62,7 +60,7 @@ pub struct Value<V> {
 /// # Errors
 /// If the archive would be too large for rkyv, or `value` refuses to be serialised.
 pub fn archive<V: Archivable>(pool: &Pool, value: &V) -> Result<Value<V>> {
-    let writer = PoolWriter { pool: pool.clone(), bytes: pool.allocate(16, ALIGN), len: 0 };
+    let writer = PoolWriter { pool: pool.clone(), bytes: pool.allocate(16, ALIGN)?, len: 0 };
     let kind = Kind::value::<V>();
     let PoolWriter { mut bytes, len, .. } =
         rkyv::api::high::to_bytes_in(value, writer).map_err(|cause: Cause| {
@@ -208,8 +206,12 @@ impl PoolWriter {
             )));
         }
         let room = needed.saturating_mul(2).clamp(256, MOST_BYTES);
-        let mut larger =
-            self.pool.try_allocate(room, ALIGN).ok_or_else(|| refuse("the free memory".into()))?;
+        let larger = self
+            .pool
+            .allocate(room, ALIGN)
+            .or_else(|_| self.pool.allocate(needed + needed / 8, ALIGN));
+        let mut larger = larger.map_err(|_| refuse("the free memory".into()))?;
+        larger.truncate(MOST_BYTES);
         larger[..self.len].copy_from_slice(&self.bytes[..self.len]);
         self.bytes = larger;
         Ok(())

@@ -163,10 +163,8 @@ impl Simulation {
             inboxes,
             frozen: vec![0; size],
         }));
-        let card = |&machine: &u64| Card {
-            machine,
-            ..Card::new(format!("host{machine}"), &settings.limits)
-        };
+        let card =
+            |&machine: &u64| Card { machine, ..Card::new(format!("host{machine}"), settings) };
         let cards: Vec<_> = machines.iter().map(card).collect();
         let start = |rank| {
             let roster = Arc::new(Roster::new(rank, cards.clone()).expect("the cards are alike"));

@@ -1,5 +1,4 @@
-//! Spans as plain data. They are part of the [launcher's protocol](crate::control), so a field
-//! added later needs a default.
+//! Spans as plain data. They are part of the [launcher's protocol](crate::control).
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -15,7 +14,6 @@ pub const ROOT: &str = "RANKWIRE_TRACEPARENT";
 
 /// What a rank has recorded since its last batch.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
 pub struct Batch {
     /// A span that lasts long comes twice: first with no end, in case the rank is killed.
     pub spans: Vec<Span>,
@@ -29,7 +27,6 @@ pub struct Batch {
 
 /// A span of the job's trace.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
 pub struct Span {
     /// Unique in the trace, and not zero.
     pub id: u64,
@@ -44,10 +41,10 @@ pub struct Span {
     /// Its fields.
     pub attributes: Attributes,
     /// Spans that it follows from, as a receive does from a send.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub links: Vec<u64>,
     /// What was logged inside it.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub events: Vec<Event>,
     /// Why it failed.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -56,7 +53,6 @@ pub struct Span {
 
 /// A log line inside a span.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
 pub struct Event {
     /// When it was logged.
     pub time: u64,

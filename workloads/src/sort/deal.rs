@@ -89,7 +89,8 @@ impl Blocks {
     fn next(&mut self, comm: &Comm, size: usize) -> Result<Buffer<u8>, Fault> {
         while !self.ended {
             check_line_length(self.carried.len()).to(&self.action)?;
-            let mut block = comm.buffer(size.max((2 * self.carried.len()).next_power_of_two()));
+            let mut block =
+                comm.buffer_for_overwrite(size.max((2 * self.carried.len()).next_power_of_two()));
             let mut filled = self.carried.len();
             block[..filled].copy_from_slice(&self.carried);
             while filled < block.len() && !self.ended {

@@ -173,7 +173,7 @@ impl Reader<'_> {
             Self::Memory(arena, range) => {
                 let len = arena.block_len(range.clone(), size);
                 // Blocks of one size reuse each other's pages.
-                let mut block = comm.buffer(len.next_power_of_two());
+                let mut block = comm.buffer_for_overwrite(len.next_power_of_two());
                 block.truncate(len);
                 arena.copy_sorted(range.start, &mut block, &budget.cores);
                 range.start += len as u64;

@@ -123,7 +123,7 @@ impl SpillReader<'_> {
     /// The next whole lines: up to `size` bytes, or one longer line. Empty after the end.
     pub fn next(&mut self, comm: &Comm, size: usize, cores: &Cores) -> Result<Buffer<u8>, Fault> {
         self.refill(comm)?;
-        let mut block = comm.buffer(size.max(self.merger.longest_head()));
+        let mut block = comm.buffer_for_overwrite(size.max(self.merger.longest_head()));
         let mut filled = 0;
         while let Some(written) = self.merger.merge(&mut block[filled..], cores) {
             filled += written;
@@ -136,7 +136,8 @@ impl SpillReader<'_> {
         for (lane, range) in self.ranges.iter_mut().enumerate() {
             let mut step = self.step as u64;
             while self.merger.queued(lane) == 0 && !range.is_empty() {
-                let mut block = comm.buffer(step.min(range.end - range.start) as usize);
+                let mut block =
+                    comm.buffer_for_overwrite(step.min(range.end - range.start) as usize);
                 self.spill.folder.blame(self.spill.file.read_exact_at(&mut block, range.start))?;
                 let whole = whole_lines(&block);
                 self.merger.push(lane, block.freeze().slice(..whole));

@@ -50,7 +50,7 @@ impl Spool {
         size: usize,
     ) -> impl Iterator<Item = Result<Buffer<u8>, Fault>> {
         (0..self.len).step_by(size).map(move |offset| {
-            let mut block = comm.buffer(size.min((self.len - offset) as usize));
+            let mut block = comm.buffer_for_overwrite(size.min((self.len - offset) as usize));
             self.read_at(&mut block, offset).map(|()| block.freeze())
         })
     }

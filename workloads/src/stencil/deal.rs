@@ -96,7 +96,7 @@ fn slice(part: &Range<usize>, round: usize) -> Range<usize> {
 }
 
 fn pooled(comm: &Comm, values: &[i64]) -> Buffer<i64> {
-    let mut buffer = comm.buffer(values.len());
+    let mut buffer = comm.buffer_for_overwrite(values.len());
     buffer.copy_from_slice(values);
     buffer.freeze()
 }

@@ -2,6 +2,7 @@
 
 mod faults;
 mod files;
+mod memory;
 mod network;
 mod slurm;
 mod ssh;

@@ -7,11 +7,10 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{self, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
-use memmap2::{MmapOptions, MmapRaw};
 use rustix::fs::SealFlags;
 
 use super::ring::{self, Memory};
-use crate::memory::{Bytes, Foreign, Pool, sealed_memfd};
+use crate::memory::{Bytes, Contents, Foreign, Mapping, Pool, commit, sealed_memfd};
 
 pub(super) const RING_LINES: usize = 1024;
 /// How many blocks one rank can have lent to another at once.
@@ -35,7 +34,7 @@ pub(super) enum Flag {
 }
 
 struct Segment {
-    map: MmapRaw,
+    map: Mapping,
     /// Whether the kernel has confirmed that the peer's process is gone.
     peer_is_dead: AtomicBool,
 }
@@ -49,7 +48,8 @@ pub(super) struct Half {
 
 /// Makes the file for a new segment.
 pub(super) fn create() -> io::Result<File> {
-    sealed_memfd("rankwire-ring", 2 * HALF)
+    let file = sealed_memfd("rankwire-ring", 2 * HALF)?;
+    commit(&file, 0, 2 * HALF).map(|()| file)
 }
 
 /// The length of a file, which must be unable to shrink: touching a cut mapping is fatal.
@@ -66,7 +66,7 @@ pub(super) fn map(file: &File) -> io::Result<[Half; 2]> {
         return Err(io::ErrorKind::InvalidData.into());
     }
     let segment = Arc::new(Segment {
-        map: MmapOptions::new().len(2 * HALF).map_raw(file)?,
+        map: Mapping::new(file, 2 * HALF, Contents::Rings)?,
         peer_is_dead: AtomicBool::new(false),
     });
     Ok([0, HALF].map(|start| Half { segment: segment.clone(), start }))
@@ -161,7 +161,7 @@ impl Memory for Half {
 
 /// A peer's pool, mapped once and read-only.
 pub(super) struct Lender {
-    map: MmapRaw,
+    map: Mapping,
     half: Half,
     own_pool: Pool,
 }
@@ -177,7 +177,7 @@ impl Lender {
     /// `half` is the lender's.
     pub(super) fn map(file: &File, half: Half, own_pool: Pool) -> io::Result<Arc<Self>> {
         Ok(Arc::new(Self {
-            map: MmapOptions::new().len(sealed_len(file)?).map_raw_read_only(file)?,
+            map: Mapping::new(file, sealed_len(file)?, Contents::PeersPool)?,
             half,
             own_pool,
         }))

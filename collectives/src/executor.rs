@@ -1,0 +1,112 @@
+//! The tokio runtime of a rank's body, and its end.
+//!
+//! A write to a tokio `File` returns before a blocking thread has done it. So a rank that ends must
+//! wait for those threads, except the ones that read standard input, which may never end.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
+use std::{fs, io, thread};
+
+use parking_lot::Mutex;
+use tokio::runtime::{Builder, Runtime};
+
+/// How often the threads that are left are looked at.
+const LOOK: Duration = Duration::from_millis(20);
+
+pub(crate) struct Executor {
+    runtime: Runtime,
+    /// The folders in /proc of its living threads.
+    threads: Arc<Mutex<BTreeSet<PathBuf>>>,
+}
+
+/// A runtime that runs no tasks any more, and whose blocking work may still go on.
+pub(crate) struct Stopping {
+    /// Its sender is dropped once all threads have ended.
+    ended: mpsc::Receiver<()>,
+    threads: Arc<Mutex<BTreeSet<PathBuf>>>,
+    /// A thread that takes the lock of standard input, and so shows where others wait for that.
+    probe: Option<Arc<Mutex<Option<PathBuf>>>>,
+}
+
+fn this_thread() -> PathBuf {
+    Path::new("/proc/thread-self").canonicalize().unwrap_or_default()
+}
+
+impl Executor {
+    /// Its workers let spawned tasks go on while the body computes.
+    pub(crate) fn new(workers: usize) -> io::Result<Self> {
+        let threads = Arc::new(Mutex::new(BTreeSet::new()));
+        let (started, stopped) = (threads.clone(), threads.clone());
+        let runtime = Builder::new_multi_thread()
+            .worker_threads(workers)
+            .on_thread_start(move || _ = started.lock().insert(this_thread()))
+            .on_thread_stop(move || _ = stopped.lock().remove(&this_thread()))
+            .enable_all()
+            .build()?;
+        Ok(Self { runtime, threads })
+    }
+
+    pub(crate) fn block_on<T>(&self, body: impl Future<Output = T>) -> T {
+        self.runtime.block_on(body)
+    }
+
+    pub(crate) fn stop(self) -> Stopping {
+        let (Self { runtime, threads }, (ending, ended)) = (self, mpsc::channel());
+        // If no thread can be started, the runtime is dropped here, which also waits for it.
+        let _ = thread::Builder::new().spawn(move || drop((runtime, ending)));
+        Stopping { ended, threads, probe: None }
+    }
+}
+
+impl Stopping {
+    /// Waits until no blocking work is left but reads of standard input. Returns whether that came
+    /// within `patience`.
+    pub(crate) fn wait(&mut self, patience: Duration) -> bool {
+        let (start, mut was_idle) = (Instant::now(), false);
+        while self.ended.recv_timeout(LOOK) == Err(mpsc::RecvTimeoutError::Timeout) {
+            // Looking twice leaves time for a thread that has been made but has not yet run.
+            if std::mem::replace(&mut was_idle, self.only_reads_input()) && was_idle {
+                break;
+            }
+            if start.elapsed() >= patience {
+                return false;
+            }
+        }
+        true
+    }
+
+    fn only_reads_input(&mut self) -> bool {
+        let calls: Vec<_> = self.threads.lock().iter().map(|thread| blocked_in(thread)).collect();
+        let reads = |call: &Option<_>| matches!(call, Some((libc::SYS_read | libc::SYS_readv, 0)));
+        if !calls.iter().any(reads) {
+            return false;
+        }
+        // Each read that was given up keeps its thread, and all but the first wait for the lock.
+        calls.iter().filter(|call| !reads(call)).all(|call| {
+            matches!(call, Some((libc::SYS_futex, _))) && *call == self.wait_for_input_lock()
+        })
+    }
+
+    fn wait_for_input_lock(&mut self) -> Option<(libc::c_long, u64)> {
+        let probe = self.probe.get_or_insert_with(|| {
+            let probe = Arc::<Mutex<_>>::default();
+            let own = probe.clone();
+            let _ = thread::Builder::new().spawn(move || {
+                *own.lock() = Some(this_thread());
+                drop(io::stdin().lock());
+            });
+            probe
+        });
+        blocked_in(probe.lock().as_ref()?)
+    }
+}
+
+/// The system call in which a thread sleeps, and its first argument.
+fn blocked_in(thread: &Path) -> Option<(libc::c_long, u64)> {
+    let call = fs::read_to_string(thread.join("syscall")).ok()?;
+    let mut words = call.split(' ');
+    let number = words.next()?.parse().ok()?;
+    Some((number, u64::from_str_radix(words.next()?.strip_prefix("0x")?, 16).ok()?))
+}
