@@ -3,7 +3,7 @@
 use std::io::{self, BufWriter, Write};
 use std::process::ExitCode;
 
-use rankwire_workloads::matrix::{self, Extremes, Wanted};
+use rankwire_workloads::matrix::{self, Extreme, Extremes, Wanted};
 
 use super::builtin::{self, Rank};
 use super::table::{self, Route};
@@ -11,6 +11,7 @@ use super::table::{self, Route};
 const EXAMPLES: &str = "\
 Examples:
   rankwire matrix row-max table.csv
+  rankwire matrix col-min table.csv --columns 2- --skip-missing
   rankwire matrix both --generate 1000x200 --json";
 
 #[derive(clap::Args)]
@@ -21,10 +22,16 @@ pub struct Args {
     result: Results,
     #[command(flatten)]
     table: table::Flags,
+    /// Name the rows by this column, which is then not read as numbers
+    #[arg(long, value_name = "COLUMN", conflicts_with = "generate")]
+    labels: Option<String>,
+    /// Print each result after its name and a tab, as --columns and --labels do too
+    #[arg(long, conflicts_with = "generate")]
+    names: bool,
     /// Make up a matrix of N rows and M columns instead of reading one
     #[arg(long, value_name = "NxM", value_parser = shape)]
     generate: Option<[u64; 2]>,
-    /// Print one JSON object with the arrays row_max and col_min
+    /// Print one JSON object with the arrays row_max and col_min, and with --names row_names and col_names
     #[arg(long)]
     json: bool,
     #[command(flatten)]
@@ -60,7 +67,10 @@ impl Args {
             &self.table.file,
             |layout| self.table.setup(layout),
             async |mut world, rank: Rank<Route>| {
-                let input = self.table.input(rank.request, rank.layout, rank.input);
+                let mut input = self.table.input(rank.request, rank.layout, rank.input);
+                if let Some(column) = &self.labels {
+                    input = input.labels(column);
+                }
                 let extremes = match self.generate {
                     Some([n, m]) => matrix::of_generated(&mut world, n, m, wanted).await,
                     None => matrix::of_table(&mut world, input, wanted).await,
@@ -71,9 +81,10 @@ impl Args {
                 let Some(extremes) = extremes? else { return Ok(()) };
                 let _span = tracing::info_span!("write").entered();
                 let mut output = BufWriter::with_capacity(64 << 10, rank.output);
+                let named = self.names || self.labels.is_some() || !self.table.columns.is_empty();
                 match self.json {
-                    true => write_json(&extremes, &mut output)?,
-                    false => write_text(&extremes, &mut output)?,
+                    true => write_json(&lists(&extremes, named), &mut output)?,
+                    false => write_text(&lists(&extremes, named), &mut output)?,
                 }
                 Ok(output.flush()?)
             },
@@ -81,25 +92,49 @@ impl Args {
     }
 }
 
+/// One of the results that were wanted.
+struct List<'a> {
+    /// Of what it is which extreme: `row` and `max`, or `col` and `min`.
+    axis: &'static str,
+    extreme: &'static str,
+    values: &'a [Extreme],
+    names: Option<&'a [String]>,
+}
+
+fn lists(extremes: &Extremes, named: bool) -> Vec<List<'_>> {
+    let lists = [
+        ("row", "max", extremes.row_max(), extremes.row_names()),
+        ("col", "min", extremes.col_min(), extremes.col_names()),
+    ];
+    let wanted = lists.into_iter().filter_map(|(axis, extreme, values, names)| {
+        Some(List { axis, extreme, values: values?, names: names.filter(|_| named) })
+    });
+    wanted.collect()
+}
+
 /// One value per line, under a heading only if there are two lists to tell apart.
-fn write_text(extremes: &Extremes, output: &mut impl Write) -> io::Result<()> {
-    let lists = [("row-max", extremes.row_max()), ("col-min", extremes.col_min())];
-    for (name, values) in lists {
-        if lists.iter().all(|(_, values)| values.is_some()) {
-            writeln!(output, "# {name}")?;
+fn write_text(lists: &[List], output: &mut impl Write) -> io::Result<()> {
+    for List { axis, extreme, values, names } in lists {
+        if lists.len() > 1 {
+            writeln!(output, "# {axis}-{extreme}")?;
         }
-        values.into_iter().flatten().try_for_each(|value| writeln!(output, "{value}"))?;
+        for (at, value) in values.iter().enumerate() {
+            if let Some(names) = names {
+                // A name must not add a line or a field, nor steer the terminal.
+                write!(output, "{}\t", names[at].replace(char::is_control, " "))?;
+            }
+            writeln!(output, "{value}")?;
+        }
     }
     Ok(())
 }
 
 /// JSON has no numbers for NaN and the infinities, so they are the strings that most languages
 /// convert to them.
-fn write_json(extremes: &Extremes, output: &mut impl Write) -> io::Result<()> {
+fn write_json(lists: &[List], output: &mut impl Write) -> io::Result<()> {
     let mut opening = "{";
-    for (name, values) in [("row_max", extremes.row_max()), ("col_min", extremes.col_min())] {
-        let Some(values) = values else { continue };
-        write!(output, "{}\"{name}\":[", std::mem::replace(&mut opening, ","))?;
+    for List { axis, extreme, values, names } in lists {
+        write!(output, "{}\"{axis}_{extreme}\":[", std::mem::replace(&mut opening, ","))?;
         for (at, value) in values.iter().enumerate() {
             let comma = if at == 0 { "" } else { "," };
             match value.to_f64() {
@@ -110,6 +145,10 @@ fn write_json(extremes: &Extremes, output: &mut impl Write) -> io::Result<()> {
             }
         }
         write!(output, "]")?;
+        if let Some(names) = names {
+            write!(output, ",\"{axis}_names\":")?;
+            serde_json::to_writer(&mut *output, names)?;
+        }
     }
     writeln!(output, "}}")
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use rankwire::{BoxError, Comm};
 use rankwire_workloads::internal::{is_per_rank, open_table};
-use rankwire_workloads::table::{self, Input};
+use rankwire_workloads::table::{self, Input, Totals};
 use serde::{Deserialize, Serialize};
 
 use super::builtin::{JobLayout, Setup};
@@ -17,12 +17,38 @@ pub struct Flags {
     /// A .npy or text file, plain, gzip or zstd; - for standard input; with {rank}, each rank's own part
     #[arg(required_unless_present = "generate", conflicts_with = "generate")]
     pub file: Option<PathBuf>,
+    /// Read only these columns: names, numbers from 1, or ranges such as 2-5 and 2-
+    #[arg(long, value_name = "LIST", value_delimiter = ',', conflicts_with = "generate")]
+    pub columns: Vec<String>,
+    /// Leave out cells that are empty, NaN or marked as missing, instead of refusing them
+    #[arg(long, conflicts_with = "generate")]
+    skip_missing: bool,
     /// The first row names the columns, even if it looks like numbers
     #[arg(long, conflicts_with = "generate")]
     header: bool,
-    /// Read 1,5 as one and a half
+    /// The first row is data, even if it looks like column numbers or years
+    #[arg(long, conflicts_with_all = ["generate", "header"])]
+    no_header: bool,
+    /// Commas mark decimals: 1,500 is one and a half
     #[arg(long, conflicts_with = "generate")]
     decimal_comma: bool,
+    /// Commas separate cells or group thousands, and never mark decimals
+    #[arg(long, conflicts_with_all = ["generate", "decimal_comma"])]
+    decimal_point: bool,
+    /// What to do with a row that is labelled Total or Sum, instead of refusing it
+    #[arg(long, value_name = "WHAT", conflicts_with = "generate")]
+    totals: Option<TotalRows>,
+    /// Read # as text, not as the start of a remark
+    #[arg(long, conflicts_with = "generate")]
+    no_remarks: bool,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum TotalRows {
+    /// Leave it out
+    Skip,
+    /// Read it as data
+    Keep,
 }
 
 /// The way that the table takes.
@@ -60,7 +86,21 @@ impl Flags {
             (Some(path), Route::Fed) => Input::stream(path.display().to_string(), fed),
             (Some(path), Route::Shared | Route::PerRank) => Input::file(layout.locate(path)),
         };
-        input.header(self.header).decimal_comma(self.decimal_comma).on_note(crate::complain)
+        let totals = match self.totals {
+            None => Totals::Refuse,
+            Some(TotalRows::Skip) => Totals::Skip,
+            Some(TotalRows::Keep) => Totals::Keep,
+        };
+        input
+            .columns(&self.columns)
+            .skip_missing(self.skip_missing)
+            .header(self.header)
+            .no_header(self.no_header)
+            .decimal_comma(self.decimal_comma)
+            .decimal_point(self.decimal_point)
+            .totals(totals)
+            .no_remarks(self.no_remarks)
+            .on_note(crate::complain)
     }
 }
 

@@ -97,6 +97,27 @@ fn the_matrix_prints_what_was_asked_for() {
 }
 
 #[test]
+fn the_matrix_prints_names_only_when_asked() {
+    let scene = Scene::new();
+    scene.write("m.csv", MATRIX);
+    scene.write("w.csv", "day,city,low,high\nMon,\"New\nYork\",-3,\nTue,Rome,4,13.5\n");
+    let print =
+        |words: &str| scene.rankwire(&format!("matrix -n 2 {words}")).finish().expect(0).out;
+    assert_eq!(print("col-min m.csv --names"), "a\t1\nb\t2.5\nc\t-3\n");
+    let chosen = "w.csv --columns high,low --labels city --skip-missing";
+    assert_eq!(
+        print(&format!("both {chosen}")),
+        "# row-max\nNew York\t-3\nRome\t13.5\n# col-min\nhigh\t13.5\nlow\t-3\n"
+    );
+    assert_eq!(
+        print(&format!("row-max {chosen} --json")),
+        "{\"row_max\":[-3,13.5],\"row_names\":[\"New\\nYork\",\"Rome\"]}\n"
+    );
+    scene.rankwire("stencil -n 2 w.csv --columns low -o out").finish().expect(0);
+    assert_eq!(scene.read("out"), "5\n-2\n");
+}
+
+#[test]
 fn remote_ranks_need_no_shared_files() {
     let scene = hosts();
     let job = installed(&scene, "['a:2', 'b']");

@@ -15,7 +15,7 @@ use super::blocks::{Blocks, Tile};
 use super::keys::{self, Key, Maxima, Order};
 use super::{Bytes, Error, Found, Wanted};
 use crate::table::npy::{Array, Element, Kind};
-use crate::table::{Fault, Number, Reporter, Stream};
+use crate::table::{Fault, Number, Reporter, Selection, Stream};
 
 const TILE: u32 = 0;
 
@@ -69,7 +69,7 @@ pub(super) async fn reduce_generated(
     Reporter::new(format!("a matrix of {rows}x{columns}")).together(comm, possible).await??;
 
     let element = Element { kind: Kind::Signed, size: 8, big_endian: cfg!(target_endian = "big") };
-    let array = Array { element, lines: rows, width: columns, transposed: false, start: 0 };
+    let array = Array::new(element, rows, columns);
     let mut block = Block::<i64>::new(comm, &array, wanted);
     let mut grid = comm.grid(block.blocks.dims, [false; 2]).await?;
     info_span!("scan").in_scope(|| {
@@ -91,24 +91,56 @@ struct Block<K> {
     rank: usize,
     along: Maxima<K>,
     across: Maxima<K>,
+    /// For each of the table's columns from this block's first on, whether it is chosen.
+    chosen: Option<Vec<bool>>,
+    /// The chosen elements of a tile.
+    packed: Vec<K>,
 }
 
 impl<K: Key> Block<K> {
     fn new(comm: &Comm, array: &Array, wanted: Wanted) -> Self {
-        let rows = Maxima::new(wanted.rows().then(|| Order::ascending(array.element)));
-        let columns = Maxima::new(wanted.columns().then(|| Order::descending(array.element)));
+        let (element, skip_nan) = (array.element, array.skip_missing);
+        let rows = Maxima::new(wanted.rows().then(|| Order::ascending(element, skip_nan)));
+        let columns = Maxima::new(wanted.columns().then(|| Order::descending(element, skip_nan)));
         let (along, across) = if array.transposed { (columns, rows) } else { (rows, columns) };
-        let blocks = Blocks::new(array, comm.size());
-        Self { array: *array, blocks, rank: comm.rank(), along, across }
+        let (blocks, rank) = (Blocks::new(array, comm.size()), comm.rank());
+        let columns = match array.transposed {
+            true => blocks.range(0, rank / blocks.dims[1]),
+            false => blocks.range(1, rank % blocks.dims[1]),
+        };
+        let chosen = array.selection.as_ref().map(Selection::mask);
+        let chosen = chosen.map(|mut mask| mask.split_off(columns.start as usize));
+        Self { array: array.clone(), blocks, rank, along, across, chosen, packed: Vec::new() }
     }
 
+    /// Rows take only the chosen columns. Minima are found for all, and picked at the end.
     fn add(&mut self, tile: &Tile, elements: &[K]) {
-        self.along.along(tile, elements);
-        self.across.across(tile, elements);
+        let Some(chosen) = &self.chosen else {
+            self.along.along(tile, elements);
+            return self.across.across(tile, elements);
+        };
+        let lines = elements.chunks_exact(tile.width);
+        self.packed.clear();
+        if self.array.transposed {
+            let lines = lines.zip(&chosen[tile.line..]).filter(|(_, chosen)| **chosen);
+            self.packed.extend(lines.flat_map(|(line, _)| line));
+            self.along.along(tile, elements);
+            self.across.across(tile, &self.packed);
+        } else {
+            let chosen = &chosen[tile.column..][..tile.width];
+            let places: Vec<usize> = (0..tile.width).filter(|&at| chosen[at]).collect();
+            self.packed.extend(lines.flat_map(|line| places.iter().map(|&at| line[at])));
+            if !places.is_empty() {
+                self.along.along(&Tile { width: places.len(), ..tile.clone() }, &self.packed);
+            }
+            self.across.across(tile, elements);
+        }
     }
 
     fn to_native(&self, elements: &mut [K]) {
-        if self.array.element.swapped() {
+        if self.array.element.kind == Kind::Boolean {
+            keys::to_zero_or_one(elements);
+        } else if self.array.element.swapped() {
             keys::swap_bytes(elements);
         }
     }
@@ -178,9 +210,15 @@ impl<K: Key> Block<K> {
             }
         }
         let [along, across]: [Vec<Number>; 2] = results;
-        Ok((self.rank == 0).then_some(match self.array.transposed {
-            false => Found { row_max: along, col_min: across, columns: self.array.width },
-            true => Found { row_max: across, col_min: along, columns: self.array.lines },
-        }))
+        let (row_max, mut col_min) =
+            if self.array.transposed { (across, along) } else { (along, across) };
+        if self.array.skip_missing {
+            // Another band of rows may yet have a value for the column.
+            let empty = col_min.iter_mut().filter(|minimum| **minimum == Number::NAN);
+            empty.for_each(|minimum| *minimum = Number::HIGHEST);
+        }
+        let columns = self.array.shape().1;
+        let found = Found { row_max, col_min, columns, row_names: None, col_names: None };
+        Ok((self.rank == 0).then(|| found.pick(self.array.selection.as_ref())))
     }
 }

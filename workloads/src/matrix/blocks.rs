@@ -102,7 +102,7 @@ mod tests {
         let element = Element { kind: Kind::Float, size: 8, big_endian: false };
         for (lines, width) in [(1, 100_000), (3, 40_001), (9, 1000), (1000, 1000), (100_000, 2)] {
             for ranks in 1..=17 {
-                let array = Array { element, lines, width, transposed: false, start: 0 };
+                let array = Array::new(element, lines, width);
                 let (mut next, mut shares) = (0, vec![0; ranks]);
                 for tile in Blocks::new(&array, ranks).tiles() {
                     assert_eq!(tile.elements.start, next);

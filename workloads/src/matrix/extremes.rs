@@ -2,13 +2,15 @@
 
 use std::fmt;
 
-use crate::table::Number;
+use crate::table::{Number, Selection};
 
 /// The results that were wanted.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Extremes {
     row_max: Option<Vec<Extreme>>,
     col_min: Option<Vec<Extreme>>,
+    row_names: Option<Vec<String>>,
+    col_names: Option<Vec<String>>,
 }
 
 impl Extremes {
@@ -20,6 +22,17 @@ impl Extremes {
     /// The minimum of each column, if that was wanted.
     pub fn col_min(&self) -> Option<&[Extreme]> {
         self.col_min.as_deref()
+    }
+
+    /// A name for each of [`row_max`](Self::row_max), if the input was given a column of
+    /// [labels](crate::table::Input::labels).
+    pub fn row_names(&self) -> Option<&[String]> {
+        self.row_names.as_deref()
+    }
+
+    /// A name for each of [`col_min`](Self::col_min), if the table has a header.
+    pub fn col_names(&self) -> Option<&[String]> {
+        self.col_names.as_deref()
     }
 }
 
@@ -60,13 +73,33 @@ pub(super) struct Found {
     pub row_max: Vec<Number>,
     pub col_min: Vec<Number>,
     pub columns: u64,
+    pub row_names: Option<Vec<String>>,
+    pub col_names: Option<Vec<String>>,
 }
 
 impl Found {
+    /// Keeps the minima of the chosen columns, in their order.
+    pub fn pick(mut self, selection: Option<&Selection>) -> Self {
+        if let Some(selection) = selection {
+            self.columns = selection.chosen.len() as u64;
+            if !self.col_min.is_empty() {
+                self.col_min = selection.pick(&self.col_min);
+            }
+        }
+        self
+    }
+
     pub fn publish(self) -> Extremes {
+        // Where all cells were skipped, nothing has replaced the start of the search.
+        let extreme = |number| match number {
+            Number::LOWEST | Number::HIGHEST => Extreme(Number::NAN),
+            _ => Extreme(number),
+        };
         let [row_max, col_min] = [self.row_max, self.col_min].map(|numbers| {
-            (!numbers.is_empty()).then(|| numbers.into_iter().map(Extreme).collect())
+            (!numbers.is_empty()).then(|| numbers.into_iter().map(extreme).collect::<Vec<_>>())
         });
-        Extremes { row_max, col_min }
+        let row_names = self.row_names.filter(|_| row_max.is_some());
+        let col_names = self.col_names.filter(|_| col_min.is_some());
+        Extremes { row_max, col_min, row_names, col_names }
     }
 }

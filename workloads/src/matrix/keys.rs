@@ -1,7 +1,7 @@
 //! The extremes of a block of binary elements.
 //!
 //! Every element maps to a key: a signed integer of its own width, such that the wanted extreme has
-//! the greatest key and a NaN a greater one still. So one vectorised maximum serves all types and
+//! the greatest key and a NaN a greater one still, or the least if NaNs are skipped. So one vectorised maximum serves all types and
 //! both directions, and ranks combine their results with the built-in `Max`.
 
 use std::ops::{BitAnd, BitXor};
@@ -54,27 +54,31 @@ pub(super) struct Order<K> {
     /// A float's bits below the sign, which count the other way if it is negative.
     magnitude: K,
     infinity: K,
+    /// The key of a NaN.
+    nan: K,
 }
 
 impl<K: Key> Order<K> {
     /// The order in which the maximum has the greatest key.
-    pub fn ascending(element: Element) -> Self {
+    pub fn ascending(element: Element, skip_nan: bool) -> Self {
         let zero = K::zeroed();
         let infinity = K::truncate(match element.size {
             2 => 0x7c00,
             4 => f32::INFINITY.to_bits().into(),
             _ => f64::INFINITY.to_bits() as i64,
         });
+        let nan = if skip_nan { K::MIN } else { K::MAX };
+        let signed = Self { element, flip: zero, magnitude: zero, infinity: zero, nan };
         match element.kind {
-            Kind::Signed => Self { element, flip: zero, magnitude: zero, infinity: zero },
-            Kind::Unsigned => Self { element, flip: K::MIN, magnitude: zero, infinity: zero },
-            Kind::Float => Self { element, flip: zero, magnitude: K::MAX, infinity },
+            Kind::Signed | Kind::Boolean => signed,
+            Kind::Unsigned => Self { flip: K::MIN, ..signed },
+            Kind::Float => Self { magnitude: K::MAX, infinity, ..signed },
         }
     }
 
     /// The order in which the minimum has it.
-    pub fn descending(element: Element) -> Self {
-        let ascending = Self::ascending(element);
+    pub fn descending(element: Element, skip_nan: bool) -> Self {
+        let ascending = Self::ascending(element, skip_nan);
         Self { flip: ascending.flip ^ K::truncate(-1), ..ascending }
     }
 
@@ -85,7 +89,7 @@ impl<K: Key> Order<K> {
 
     #[inline(always)]
     fn key(&self, bits: K) -> K {
-        if bits & self.magnitude > self.infinity { K::MAX } else { self.mirror(bits) ^ self.flip }
+        if bits & self.magnitude > self.infinity { self.nan } else { self.mirror(bits) ^ self.flip }
     }
 
     pub fn number(&self, key: i64) -> Number {
@@ -159,6 +163,13 @@ fn raise<K: Key>(order: Order<K>, elements: &[K], maxima: &mut [K]) {
         for (maximum, &bits) in maxima.iter_mut().zip(line) {
             *maximum = order.key(bits).max(*maximum);
         }
+    }
+}
+
+/// Makes every true boolean 1.
+pub(super) fn to_zero_or_one<K: Key>(elements: &mut [K]) {
+    for element in elements {
+        *element = K::truncate((*element != K::zeroed()).into());
     }
 }
 

@@ -1,8 +1,8 @@
 //! The maximum of each row and the minimum of each column of a matrix, in one pass.
 //!
 //! Ranks read their shares a cache-sized piece at a time, so memory holds little but the results.
-//! Those are NumPy's: a NaN makes its row's maximum and its column's minimum NaN. Integers stay
-//! exact, even among floats.
+//! Those are NumPy's: a NaN makes its row's maximum and its column's minimum NaN, unless
+//! [missing cells are skipped](Input::skip_missing). Integers stay exact, even among floats.
 //!
 //! ```
 //! use rankwire::Local;
@@ -16,10 +16,12 @@
 //! let extremes = results[0].as_ref().expect("rank 0 has the result");
 //! assert_eq!(format!("{:?}", extremes.row_max()), "Some([5, 6])");
 //! assert_eq!(format!("{:?}", extremes.col_min()), "Some([1, 2, 3])");
+//! assert_eq!(extremes.col_names().expect("the table has a header"), ["a", "b", "c"]);
 //! # Ok::<(), rankwire::Error>(())
 //! ```
 
 mod array;
+mod bands;
 mod blocks;
 mod extremes;
 mod keys;
@@ -28,14 +30,14 @@ mod text;
 use std::fs::File;
 use std::path::Path;
 
-use rankwire::{Buffer, Comm, op};
-use tracing::{Instrument, info_span};
+use rankwire::Comm;
+use tracing::info_span;
 
 use self::extremes::Found;
 pub use self::extremes::{Extreme, Extremes};
 use crate::agree;
 use crate::files::input::InputFile;
-use crate::table::{self, Body, Fault, Format, Input, Number, Stream};
+use crate::table::{self, Body, Fault, Format, Input, Stream};
 
 /// Which results to compute.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -80,8 +82,9 @@ pub async fn of_table(
     mut input: Input,
     wanted: Wanted,
 ) -> Result<Option<Extremes>, Error> {
-    let found = match input.choose_own(agree::on(comm, wanted as u8)).await?? {
-        true => reduce_bands(comm, input, wanted).await?,
+    let comm = agree::on(comm, (wanted as u8, &input.options));
+    let found = match input.choose_own(comm).await?? {
+        true => bands::reduce(comm, input, wanted).await?,
         false => reduce(comm, input, wanted).await?,
     };
     Ok(found.map(Found::publish))
@@ -121,31 +124,6 @@ async fn reduce(comm: &mut Comm, input: Input, wanted: Wanted) -> Result<Option<
         reporter.together(comm, input.check_unchanged().map_err(Fault::from)).await??;
     }
     found
-}
-
-async fn reduce_bands(comm: &mut Comm, own: Input, wanted: Wanted) -> Result<Option<Found>, Error> {
-    let reporter = own.reporter.clone();
-    let mut alone = comm.split(comm.rank(), 0).await?;
-    let band = match reduce(&mut alone, own, wanted).await {
-        Err(Error::Input(error)) => Err(error),
-        other => Ok(other?.expect("a lone rank is rank 0")),
-    };
-    let band = table::Error::first(comm, band).await??;
-
-    let columns = (comm.rank() == 0).then(|| Buffer::from(vec![band.columns]));
-    let columns = comm.bcast(0, columns).await?[0];
-    let same = (band.columns == columns).then_some(()).ok_or_else(|| {
-        format!("its rows are {} wide, and those of rank 0's file {columns}", band.columns).into()
-    });
-    reporter.together(comm, same).await??;
-    let row_max = comm.gather(0, band.row_max);
-    let col_min = comm.reduce(0, band.col_min, op::from_fn(Number::min));
-    let combined = async { Ok::<_, Error>(row_max.await?.zip(col_min.await?)) };
-    Ok(combined.instrument(info_span!("combine")).await?.map(|(bands, col_min)| Found {
-        row_max: bands.iter().flat_map(|band| band.iter().copied()).collect(),
-        col_min: col_min.to_vec(),
-        columns,
-    }))
 }
 
 /// How a rank comes by its share of a file.

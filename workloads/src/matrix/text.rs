@@ -11,8 +11,12 @@ use rankwire::{Buffer, Comm, op};
 use tracing::{Instrument, info_span};
 
 use super::{Bytes, Error, Found, Wanted};
-use crate::table::text::{Layout, Pieces, Rows, Scan, Scanner, Tally, share_of};
+use crate::agree;
+use crate::table::text::{Layout, Pieces, Rows, Scan, Scanner, Shape, Tally, share_of};
 use crate::table::{Fault, Number, Reporter, Stream};
+
+/// Ends each label on its way to rank 0. UTF-8 never holds this byte.
+const END_OF_LABEL: u8 = 0xff;
 
 pub(super) async fn reduce(
     comm: &mut Comm,
@@ -24,11 +28,23 @@ pub(super) async fn reduce(
     let mut mine = Partial::new(wanted);
     let mut all = Joined::new(layout);
     match bytes {
-        Bytes::Shared(file, len) => {
+        Bytes::Shared(mut file, len) => {
             let scan =
-                info_span!("scan").in_scope(|| scan_share(comm, file, len, layout, &mut mine));
+                info_span!("scan").in_scope(|| scan_share(comm, &file, len, layout, &mut mine));
             let scan = reporter.together(comm, scan).await??;
-            all.gather(comm, scan, &mut mine).await?;
+            if agree::lowest_rank(comm, scan.is_cut_short()).await?.is_none() {
+                all.gather(comm, scan, &mut mine).await?;
+            } else {
+                // Only a reader that starts at the top knows where quotes and remarks end.
+                let rewound = file.seek(SeekFrom::Start(layout.start)).map_err(Fault::from);
+                reporter.together(comm, rewound).await??;
+                let stream =
+                    (comm.rank() == 0).then(|| Box::new(file.take(len - layout.start)) as _);
+                mine = Partial::new(wanted);
+                scan_dealt(comm, stream, layout, &mut mine, &mut all)
+                    .instrument(info_span!("scan"))
+                    .await?;
+            }
         }
         Bytes::Dealt(stream) => {
             scan_dealt(comm, stream, layout, &mut mine, &mut all)
@@ -39,14 +55,28 @@ pub(super) async fn reduce(
 
     let combine = async {
         let tally = (comm.rank() == 0).then(|| all.tally.and_then(Tally::finish)).transpose();
-        let (columns, notes) = reporter.together(comm, tally).await??.unzip();
-        reporter.note(notes.unwrap_or_default());
-        let columns = comm.bcast(0, columns.map(|columns| Buffer::from(vec![columns]))).await?[0];
+        let shape = reporter.together(comm, tally).await??;
+        let columns = shape.as_ref().map(|shape| Buffer::from(vec![shape.columns]));
+        let columns = comm.bcast(0, columns).await?[0];
         // A rank may have seen only some of the columns, or none.
         mine.col_min.resize(if wanted.columns() { columns } else { 0 }, Number::HIGHEST);
         let col_min = comm.reduce(0, mine.col_min, op::from_fn(Number::min)).await?;
-        let (row_max, columns) = (all.row_max, columns as u64);
-        Ok(col_min.map(|col_min| Found { row_max, col_min: col_min.to_vec(), columns }))
+        let Some((col_min, Shape { rows, notes, .. })) = col_min.zip(shape) else {
+            return Ok(None);
+        };
+        reporter.note(notes);
+        all.row_max.truncate(rows);
+        let has_labels = layout.selection.as_ref().is_some_and(|it| it.labels.is_some());
+        let labels = all.labels.split(|&byte| byte == END_OF_LABEL).take(rows);
+        let found = Found {
+            row_max: all.row_max,
+            col_min: col_min.to_vec(),
+            columns: columns as u64,
+            row_names: has_labels
+                .then(|| labels.map(|it| String::from_utf8_lossy(it).into()).collect()),
+            col_names: layout.names(),
+        };
+        Ok(Some(found.pick(layout.selection.as_ref())))
     };
     combine.instrument(info_span!("combine")).await
 }
@@ -54,16 +84,16 @@ pub(super) async fn reduce(
 /// Scans this rank's own range of a file.
 fn scan_share(
     comm: &Comm,
-    mut file: File,
+    mut file: &File,
     len: u64,
     layout: &Layout,
     mine: &mut Partial,
 ) -> Result<Scan, Fault> {
-    let (range, column) = share_of(&file, len, layout, comm.rank(), comm.size())?;
+    let (range, column) = share_of(file, len, layout, comm.rank(), comm.size())?;
     file.seek(SeekFrom::Start(range.start))?;
     let ends_table = range.end == len && !range.is_empty();
     let mut pieces = Pieces::new(file.take(range.end - range.start), layout.dialect, ends_table);
-    let mut scanner = Scanner::new(layout.dialect, column);
+    let mut scanner = Scanner::new(layout, column);
     while let piece @ [_, ..] = pieces.next()?
         && scanner.feed(piece, mine)
     {}
@@ -76,7 +106,7 @@ async fn scan_dealt(
     stream: Option<Stream>,
     layout: &Layout,
     mine: &mut Partial,
-    all: &mut Joined,
+    all: &mut Joined<'_>,
 ) -> rankwire::Result<()> {
     let mut dealer = stream.map(|stream| (Pieces::new(stream, layout.dialect, true), 0));
     loop {
@@ -106,7 +136,7 @@ async fn scan_dealt(
         let columns = comm.bcast(0, dealer.is_some().then(|| Buffer::from(columns))).await?;
         let Some(&column) = columns.get(comm.rank()) else { return Ok(()) };
         let text = comm.scatter(0, dealer.is_some().then_some(texts)).await?;
-        let mut scanner = Scanner::new(layout.dialect, column);
+        let mut scanner = Scanner::new(layout, column);
         scanner.feed(&text, mine);
         all.gather(comm, scanner.finish(), mine).await?;
     }
@@ -117,6 +147,7 @@ struct Partial {
     wanted: Wanted,
     /// Of the rows that ended in the current stretch.
     row_max: Vec<Number>,
+    labels: Vec<u8>,
     /// Of the row that has not ended.
     open_row: Number,
     col_min: Vec<Number>,
@@ -124,7 +155,13 @@ struct Partial {
 
 impl Partial {
     fn new(wanted: Wanted) -> Self {
-        Self { wanted, row_max: Vec::new(), open_row: Number::LOWEST, col_min: Vec::new() }
+        Self {
+            wanted,
+            row_max: Vec::new(),
+            labels: Vec::new(),
+            open_row: Number::LOWEST,
+            col_min: Vec::new(),
+        }
     }
 }
 
@@ -142,6 +179,13 @@ impl Rows for Partial {
         }
     }
 
+    fn label(&mut self, label: &str) {
+        if self.wanted.rows() {
+            self.labels.extend_from_slice(label.as_bytes());
+            self.labels.push(END_OF_LABEL);
+        }
+    }
+
     #[inline]
     fn end_row(&mut self) {
         let maximum = std::mem::replace(&mut self.open_row, Number::LOWEST);
@@ -152,17 +196,19 @@ impl Rows for Partial {
 }
 
 /// What rank 0 knows of the file so far.
-struct Joined {
-    tally: Result<Tally, Fault>,
+struct Joined<'a> {
+    tally: Result<Tally<'a>, Fault>,
     row_max: Vec<Number>,
+    labels: Vec<u8>,
     open_row: Number,
 }
 
-impl Joined {
-    fn new(layout: &Layout) -> Self {
+impl<'a> Joined<'a> {
+    fn new(layout: &'a Layout) -> Self {
         Self {
             tally: Ok(Tally::new::<Number>(layout)),
             row_max: Vec::new(),
+            labels: Vec::new(),
             open_row: Number::LOWEST,
         }
     }
@@ -177,13 +223,15 @@ impl Joined {
         // The open row travels as the last one.
         let mut rows = std::mem::take(&mut mine.row_max);
         rows.push(std::mem::replace(&mut mine.open_row, Number::LOWEST));
-        let scan = comm.value(&scan)?;
+        let scan = comm.value(&(scan, std::mem::take(&mut mine.labels)))?;
         let (scans, rows) = (comm.gather(0, scan), comm.gather(0, rows));
         let (Some(scans), Some(rows)) = (scans.await?, rows.await?) else { return Ok(()) };
 
         for (scan, rows) in scans.iter().zip(rows) {
+            let (scan, labels) = scan.deserialize()?;
+            self.labels.extend(labels);
             if let Ok(tally) = &mut self.tally
-                && let Err(fault) = tally.add(&scan.deserialize()?)
+                && let Err(fault) = tally.add(&scan)
             {
                 self.tally = Err(fault);
             }

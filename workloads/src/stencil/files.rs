@@ -7,8 +7,8 @@ use rankwire::Comm;
 
 use super::{Cells, Error};
 use crate::table::npy::{Array, Kind};
-use crate::table::text::{Layout, Pieces, Rows, Scanner, Tally};
-use crate::table::{Body, Fault, Input, Number, Reporter, Stream};
+use crate::table::text::{Layout, Pieces, Rows, Scanner, Shape, Tally};
+use crate::table::{Body, Fault, Input, Number, Reporter, Selection, Stream};
 
 /// Elements that are read or written at a time.
 const BATCH: usize = 32 << 10;
@@ -68,15 +68,18 @@ impl From<Error> for Fault {
 }
 
 fn not_a_vector(rows: u64, columns: u64) -> Fault {
-    format!("it has {rows} rows and {columns} columns; the stencil takes one row or one column")
+    format!("it has {rows} rows and {columns} columns; the stencil takes one row or one column, which --columns can choose")
         .into()
 }
 
 fn read_npy(array: &Array, length_checked: bool, mut stream: Stream) -> Result<Cells, Fault> {
-    match (array.lines, array.transposed) {
-        (1, _) => {}
-        (_, false) => return Err(not_a_vector(array.lines, array.width)),
-        (_, true) => return Err(not_a_vector(array.width, array.lines)),
+    let (rows, columns) = array.shape();
+    let chosen = array.selection.as_ref().map_or(columns, |it| it.chosen.len() as u64);
+    if rows > 1 && chosen > 1 {
+        return Err(not_a_vector(rows, chosen));
+    }
+    if array.selection.is_some() || array.skip_missing {
+        return read_some_of_npy(array, stream);
     }
     let (len, element) = (array.width as usize, array.element);
     let mut cells = Cells::zeroed(if length_checked { len } else { 0 })?;
@@ -92,13 +95,38 @@ fn read_npy(array: &Array, length_checked: bool, mut stream: Stream) -> Result<C
         array.read(&mut stream, &mut bytes)?;
         for ((cell, stored), at) in batch.iter_mut().zip(bytes.chunks(element.size)).zip(start..) {
             let number = element.decode(stored);
-            *cell = whole(number).ok_or_else(|| {
-                format!("element {at} is {number}, which is not a whole number of 64 bits")
-            })?;
+            *cell = whole(number).ok_or_else(|| not_whole(at as u64, number))?;
         }
     }
     Array::expect_end(&mut stream)?;
     Ok(cells)
+}
+
+/// Reads the elements that are chosen and not skipped.
+fn read_some_of_npy(array: &Array, mut stream: Stream) -> Result<Cells, Fault> {
+    let (mask, size) = (array.selection.as_ref().map(Selection::mask), array.element.size);
+    let (mut taken, mut bytes) = (Taken::new(array.selection.as_ref())?, Vec::new());
+    let len = array.lines * array.width;
+    for start in (0..len).step_by(BATCH) {
+        bytes.resize((len - start).min(BATCH as u64) as usize * size, 0);
+        array.read(&mut stream, &mut bytes)?;
+        for (stored, at) in bytes.chunks(size).zip(start..) {
+            let column =
+                if array.transposed { at / array.width } else { at % array.width } as usize;
+            let number = array.element.decode(stored);
+            let is_skipped = array.skip_missing && number == Number::NAN;
+            if !is_skipped && mask.as_ref().is_none_or(|mask| mask[column]) {
+                taken.cell(column, whole(number).ok_or_else(|| not_whole(at, number))?);
+            }
+        }
+        taken.flush()?;
+    }
+    Array::expect_end(&mut stream)?;
+    taken.finish()
+}
+
+fn not_whole(at: u64, number: Number) -> Fault {
+    format!("element {at} is {number}, which is not a whole number of 64 bits").into()
 }
 
 fn whole(number: Number) -> Option<i64> {
@@ -108,29 +136,62 @@ fn whole(number: Number) -> Option<i64> {
 
 fn read_text(layout: &Layout, stream: Stream, reporter: &Reporter) -> Result<Cells, Fault> {
     let mut pieces = Pieces::new(stream, layout.dialect, true);
-    let mut scanner = Scanner::new(layout.dialect, 0);
-    let (mut cells, mut values) = (Cells::zeroed(0)?, Vec::new());
+    let mut scanner = Scanner::new(layout, 0);
+    let mut taken = Taken::new(layout.selection.as_ref())?;
     while let piece @ [_, ..] = pieces.next()?
-        && scanner.feed(piece, &mut values)
+        && scanner.feed(piece, &mut taken)
     {
-        cells.extend(&values)?;
-        values.clear();
+        taken.flush()?;
     }
     let mut tally = Tally::new::<i64>(layout);
     tally.add(&scanner.finish())?;
-    let (width, notes) = tally.finish()?;
-    if width != 1 && width != cells.len() {
-        return Err(not_a_vector((cells.len() / width) as u64, width as u64));
+    let Shape { rows, columns, notes } = tally.finish()?;
+    let chosen = layout.selection.as_ref().map_or(columns, |it| it.chosen.len());
+    if rows > 1 && chosen > 1 {
+        return Err(not_a_vector(rows as u64, chosen as u64));
     }
     reporter.note(notes);
-    Ok(cells)
+    taken.finish()
 }
 
-impl Rows for Vec<i64> {
+/// The cells so far, which arrive in the file's order.
+struct Taken<'a> {
+    cells: Cells,
+    batch: Vec<i64>,
+    /// If several columns are chosen, and so from one row: which, and the row.
+    row: Option<(&'a Selection, Vec<Option<i64>>)>,
+}
+
+impl<'a> Taken<'a> {
+    fn new(selection: Option<&'a Selection>) -> Result<Self, Fault> {
+        let row = selection.filter(|it| it.chosen.len() > 1).map(|it| (it, vec![None; it.width]));
+        Ok(Self { cells: Cells::zeroed(0)?, batch: Vec::new(), row })
+    }
+
+    fn flush(&mut self) -> Result<(), Fault> {
+        self.cells.extend(&self.batch)?;
+        self.batch.clear();
+        Ok(())
+    }
+
+    fn finish(mut self) -> Result<Cells, Fault> {
+        if let Some((selection, row)) = &self.row {
+            self.batch.extend(selection.pick(row).into_iter().flatten());
+        }
+        self.flush()?;
+        if self.cells.is_empty() { Err(Fault::no_numbers()) } else { Ok(self.cells) }
+    }
+}
+
+impl Rows for Taken<'_> {
     type Cell = i64;
 
-    fn cell(&mut self, _: usize, cell: i64) {
-        self.push(cell);
+    #[inline]
+    fn cell(&mut self, column: usize, cell: i64) {
+        match &mut self.row {
+            Some((_, row)) => row[column] = Some(cell),
+            None => self.batch.push(cell),
+        }
     }
 
     fn end_row(&mut self) {}

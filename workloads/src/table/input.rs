@@ -7,8 +7,7 @@ use std::path::{Path, PathBuf};
 use encoding_rs_io::DecodeReaderBytes;
 use rankwire::Comm;
 
-use super::text::Spelling;
-use super::{Error, Fault, Reporter, npy, text};
+use super::{Error, Fault, Options, Reporter, npy, text};
 use crate::files::compression::decompressed;
 use crate::files::input::{InputFile, Version};
 use crate::files::path::depends_on_process;
@@ -24,7 +23,7 @@ const LONGEST_HEAD: u64 = 64 << 20;
 pub struct Input {
     pub(crate) reporter: Reporter,
     origin: Origin,
-    spelling: Spelling,
+    pub(crate) options: Options,
 }
 
 enum Origin {
@@ -48,21 +47,7 @@ impl Input {
     }
 
     fn new(name: String, origin: Origin) -> Self {
-        Self { reporter: Reporter::new(name), origin, spelling: Spelling::default() }
-    }
-
-    /// Takes the first row for column names, even if they look like numbers.
-    #[must_use]
-    pub fn header(mut self, header: bool) -> Self {
-        self.spelling.header = header;
-        self
-    }
-
-    /// Reads `1,5` as one and a half.
-    #[must_use]
-    pub fn decimal_comma(mut self, decimal_comma: bool) -> Self {
-        self.spelling.decimal_comma = decimal_comma;
-        self
+        Self { reporter: Reporter::new(name), origin, options: Options::default() }
     }
 
     /// Calls `observer` with this rank's [notes](crate): that a row was taken for a header, or that
@@ -118,10 +103,10 @@ impl Input {
         let (start, body) = loop {
             stream.by_ref().take(wanted - head.len() as u64).read_to_end(&mut head)?;
             if let Some(array) = npy::Array::detect(&head, len)? {
-                break (array.start, Body::Npy(array));
+                break (array.start, Body::Npy(array.with(&self.options)?));
             }
             let whole = (head.len() as u64) < wanted;
-            if let Some(layout) = text::Layout::detect(&head, whole, self.spelling)? {
+            if let Some(layout) = text::Layout::detect(&head, whole, &self.options)? {
                 break (layout.start, Body::Text(layout));
             }
             if wanted == LONGEST_HEAD {

@@ -2,14 +2,17 @@
 //! [matrix](crate::matrix) workloads.
 //!
 //! The format is told from the contents. Text may be separated by commas, semicolons, tabs or
-//! spaces, and may have a header row, any line ends, a byte-order mark, quoted numbers and blank
-//! lines. Anything else is refused with its line, column and cause. A row that is skipped although
-//! it might have been data gets a [note](Input::on_note).
+//! spaces, and may have titles, a header row, remarks, any line ends, a byte-order mark, quoted
+//! numbers, decimal commas and blank lines. Anything else is refused with its line, column and
+//! cause, and so is what can be read in two ways. Errors name the command's flags, for each of which
+//! [`Input`] has a method of the same name.
 
 mod error;
 pub(crate) mod input;
 pub(crate) mod npy;
 mod number;
+mod options;
+mod selection;
 pub(crate) mod text;
 
 pub use error::Error;
@@ -17,3 +20,6 @@ pub(crate) use error::{Fault, Reporter};
 pub use input::Input;
 pub(crate) use input::{Body, Format, Stream};
 pub(crate) use number::Number;
+pub(crate) use options::Options;
+pub use options::Totals;
+pub(crate) use selection::Selection;

@@ -25,7 +25,7 @@ impl Number {
     pub const LOWEST: Self = Self { nearest: i64::MIN, rest: 1 };
     /// Above every number but NaN, so that any minimum replaces it.
     pub const HIGHEST: Self = Self { nearest: i64::MAX - 1, rest: 1 };
-    const NAN: Self = Self { nearest: i64::MAX, rest: 1 };
+    pub const NAN: Self = Self { nearest: i64::MAX, rest: 1 };
 
     /// `value` must fit in 64 bits, signed or unsigned.
     #[inline]

@@ -1,6 +1,8 @@
 //! The workloads, through their public API, on ranks that are threads.
 
 mod bench;
+mod columns;
+mod doubts;
 mod files;
 mod matrix;
 mod notes;

@@ -56,11 +56,35 @@ pub fn reduce_all(
                 agreed.push(outcome.clone());
             }
             let (ours, first) = (outcome.as_ref().err(), agreed[turn / 2].as_ref().err());
-            assert!(*outcome == agreed[turn / 2], "turn {turn}, {size} ranks: {ours:?}, {first:?}");
+            let start = files[turn / 2].as_ref().iter().take(200).copied().collect::<Vec<_>>();
+            let start = start.escape_ascii();
+            assert!(*outcome == agreed[turn / 2], "{start}, {size} ranks: {ours:?}, {first:?}");
             assert!(results.iter().all(|rank| rank[turn].as_ref().err() == ours));
         }
     }
     agreed
+}
+
+/// Requires each text to give its result.
+#[track_caller]
+pub fn assert_read(cases: &[(&str, &str)], options: fn(Input) -> Input) {
+    let texts: Vec<_> = cases.iter().map(|case| case.0).collect();
+    for (outcome, (text, result)) in reduce_all(&[1, 3], &texts, options).iter().zip(cases) {
+        assert_eq!(outcome.as_deref(), Ok(*result), "{text:?}");
+    }
+}
+
+/// Requires each text to give an error that holds its cause.
+#[track_caller]
+pub fn assert_refused(cases: &[(&str, &str)], options: fn(Input) -> Input) {
+    let texts: Vec<_> = cases.iter().map(|case| case.0).collect();
+    for (outcome, (text, cause)) in reduce_all(&[1, 3], &texts, options).iter().zip(cases) {
+        let start: String = text.chars().take(200).collect();
+        assert!(
+            outcome.as_ref().is_err_and(|error| error.contains(cause)),
+            "{start:?}: {outcome:?}"
+        );
+    }
 }
 
 #[test]
@@ -139,5 +163,6 @@ fn a_file_per_rank_is_a_band_of_rows() {
         bands(["1,9", "3"]).unwrap_err(),
         "band1: its rows are 1 wide, and those of rank 0's file 2"
     );
-    assert_eq!(bands(["1,9", "3,x"]).unwrap_err(), "band1: line 1, column 2: `x` is not a number");
+    let error = bands(["1,9", "3,4\n5,x"]).unwrap_err();
+    assert_eq!(error, "band1: line 2, column 2: `x` is not a number");
 }

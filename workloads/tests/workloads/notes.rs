@@ -29,11 +29,10 @@ fn notes_on(text: &'static str, header: bool) -> Vec<String> {
 #[test]
 fn what_is_skipped_but_might_be_data_gets_a_note() {
     let above = |line| format!("line {line}: rows of empty cells above the data are skipped");
-    let guess = "line 1: `lost,lost` is taken for a header; pass --header to confirm it";
-    assert_eq!(notes_on("lost,lost\n1,2\n", false), [guess]);
+    let guess = "line 1: `a,b` is taken for a header; pass --header to confirm it";
+    assert_eq!(notes_on("a,b\n1,2\n", false), [guess]);
     assert_eq!(notes_on("\u{feff},\r\n1,2\r\n", false), [above(1)]);
-    assert_eq!(notes_on("a\tb\r\n\r\n\t\r\n1\t2\r\n", true), [above(3)]);
-    assert_eq!(notes_on(";\na;b\n1;2\n", true), [above(1)]);
+    assert_eq!(notes_on("Sales,\n,\na,b\n1,2\n", true), ["line 1: `Sales,` is taken for a title"]);
     assert_eq!(
         notes_on("1,2\n3,4\n\n,\n,", false),
         ["line 4: rows of empty cells below the data are skipped"]
@@ -42,13 +41,7 @@ fn what_is_skipped_but_might_be_data_gets_a_note() {
         notes_on("1,2,\n3,4,\n", false),
         ["line 1: empty cells at the ends of rows are skipped"]
     );
-    assert!(notes_on(",0,1\n0,-5,-6\n", true)[0].contains("does it hold row labels?"));
     assert!(notes_on("a\tb\n1\t2\n", false)[0].contains("`a b` is taken for a header"));
-    let blank = "lines 1-4: blank lines among the values are skipped; are values missing?";
-    assert_eq!(notes_on("v\n1\n\n3\n", true), [blank]);
-    assert_eq!(notes_on("v\r\n\r\n2\r\n3", true), [blank]);
-    assert_eq!(notes_on("1\n2\n\n4\n\n", false), [blank]);
-    assert!(notes_on("# a b\n1 2\n3 4\n", true)[0].starts_with("line 2: `1 2` is taken for a"));
 }
 
 #[test]

@@ -55,13 +55,36 @@ fn floats_of_every_width_keep_their_values() {
 }
 
 #[test]
+fn a_header_is_read_in_any_spelling_that_numpy_reads() {
+    let doubles = [1.5_f64, -2.0].map(f64::to_ne_bytes).concat();
+    let mut files = ["=f8", "f8", "|f8", "d", "float64"]
+        .map(|descr| file(descr, false, "2,", &doubles))
+        .to_vec();
+    files.extend(["2L,", "1L, 2L"].map(|shape| file("=f8", false, shape, &doubles)));
+    let header = "{\"shape\":(1,2),\n \"fortran_order\":True,\"descr\":\"f8\"}  \n";
+    let len = (header.len() as u32).to_le_bytes();
+    files.push([b"\x93NUMPY\x03\x00", &len[..], header.as_bytes(), &doubles].concat());
+    assert_eq!(reduce_all(&[2], &files, |input| input), vec![Ok("1.5 / 1.5 -2.0".into()); 8]);
+}
+
+#[test]
+fn any_byte_but_zero_is_true() {
+    let files = ["|b1", "?"].map(|descr| file(descr, false, "2, 3", &[255, 0, 2, 128, 0, 1]));
+    assert_eq!(reduce_all(&[1, 4], &files, |input| input), vec![Ok("1 1 / 1 0 1".into()); 2]);
+}
+
+#[test]
 fn a_broken_or_foreign_header_is_refused() {
     let cases = [
         (file("<f8", false, "0, 3", &[]), "no numbers"),
         (file("<f8", false, "1, 1, 1", &[0; 8]), "3 dimensions"),
-        (file("<c8", false, "1, 1", &[0; 8]), "'<c8'"),
+        (file("<c8", false, "1, 1", &[0; 8]), "`<c8`"),
         (file("<f8", false, "4294967296, 4294967296", &[]), "more data than a file can hold"),
         (file("<f8", false, "1, 1", &[0; 8])[..30].to_vec(), "ends inside its .npy header"),
+        (file("|O", false, "1,", b"\x80\x04pickle."), "it holds pickled Python objects"),
+        (file("<M8[ns]", false, "1,", &[0; 8]), "its elements are `<M8[ns]`"),
+        (file("<f8", false, &"(".repeat(30_000), &[]), "header is broken"),
+        (file("<f8", false, "-1,", &[]), "header is broken"),
         (file("<f8", false, "1 1", &[0; 8]), "header is broken"),
         (b"\x93NUMPY\x02\x00\xff\xff\xff\xff{".to_vec(), "longer than 64 KiB"),
     ];

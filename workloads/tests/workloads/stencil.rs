@@ -120,8 +120,7 @@ fn read(bytes: impl Into<Vec<u8>>) -> Result<Vec<i64>, String> {
 
 #[test]
 fn a_row_or_a_column_is_read_in_any_format() {
-    for text in
-        ["1,-2,30", "1 -2 30\n", "my values\r\n1\r\n\r\n-2\r\n30", "1.0\n-2e0\n3.000000e+01\n"]
+    for text in ["1,-2,30", "1 -2 30\n", "my values\r\n1\r\n-2\r\n30", "1.0\n-2e0\n3.000000e+01\n"]
     {
         assert_eq!(read(text).unwrap(), [1, -2, 30], "{text}");
     }
@@ -151,6 +150,8 @@ fn what_is_not_a_vector_of_integers_is_refused() {
     refused(b"1,,3", "the cell is empty; give a whole number");
     refused(b"1\nn/a", "marks a missing value; give a whole number");
     refused(b"1,2\n,\n3,4", "for each cell give a whole number");
+    refused(b"12\n\"1,200\"\n", "--decimal-point if it groups thousands");
+    refused(b"12\n1.200\n", "thousands separator");
     refused(b"12\n1.000\n", "thousands separator");
     refused(&crate::npy::file("<u8", false, "1,", &[255; 8]), "element 0 is 18446744073709551615");
     refused(&crate::npy::file("<f4", false, "1,", &0.5_f32.to_le_bytes()), "element 0 is 0.5");

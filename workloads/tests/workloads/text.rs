@@ -1,4 +1,6 @@
-use crate::matrix::{reduce_all, serial};
+use rankwire_workloads::table::Input;
+
+use crate::matrix::{assert_read, assert_refused, reduce_all, serial};
 
 pub fn join(cells: &[impl ToString], width: usize, separator: &str, line_end: &str) -> String {
     let line = |row: &[_]| row.iter().map(ToString::to_string).collect::<Vec<_>>().join(separator);
@@ -33,6 +35,53 @@ fn text_as_people_save_it_reads_as_the_clean_file() {
 }
 
 #[test]
+fn titles_above_the_table_are_skipped() {
+    let texts = [
+        "Sales\na,b,c\n1,2.5,-3\n-7,4000,6\n",
+        "Sales; 2024\n\na,b,c\n1,2.5,-3\n-7,4000,6\n",
+        "Sales, by region;;\r\n;;\r\na;b;c\r\n1;2,5;-3\r\n-7;4000;6\r\n",
+        "Sales in 2024\na b c\n1 2.5 -3\n-7 4000 6\n",
+        "Monthly sales report\na b c\n1 2.5 -3\n-7 4000 6\n",
+        "Made,2024-01-05\nRows,2\na,b,c\n1,2.5,-3\n-7,4000,6\n",
+        "Sales\n1,2.5,-3\n-7,4000,6\n",
+    ];
+    assert_read(&texts.map(|text| (text, CLEAN)), |input| input);
+    assert_read(&texts.map(|text| (text, CLEAN))[..6], |input| input.header(true));
+    assert_read(&[("Sales in 2024\nvalue\n1\n2\n", "1 2 / 1")], |input| input);
+}
+
+#[test]
+fn remarks_and_mixed_spacing_read_as_in_numpy() {
+    let texts = [
+        "#remark\n1,2.5,-3\n-7,4000,6\n",
+        "1,2.5,-3\n#9,9,9\n  # it's \"odd\n-7,4000,6\n#the end?",
+        "1,2.5,-3#a, b\r\n-7,4000,\"6\" # 9\r\n",
+        "########\n1 2.5 -3 #a b\n-7 4000 6\t# 9\n",
+        "a\tb\tc\n1\t2.5\t-3\t# x\n-7\t4000\t6\n",
+        "1\t2.5\t-3\n-7 4000 6\n",
+        "1 2.5\t-3\n-7\t4000 6\n",
+    ];
+    assert_read(&texts.map(|text| (text, CLEAN)), |input| input);
+    assert_read(&[("1e-400,-1e-400\n", "0.0 / 0.0 -0.0")], |input| input);
+    let late = "7\t8\n".repeat(2000) + "3 4\n";
+    assert!(reduce_all(&[2], &[late], |input| input)[0].as_ref().unwrap().ends_with("4 / 3 4"));
+    let long = format!("1,2 #{0}\n#{0}\n3,4\n", "9,".repeat(200_000));
+    assert_read(&[(&long, "2 4 / 1 2")], |input| input);
+}
+
+#[test]
+fn what_programs_write_for_a_bad_number_is_no_remark() {
+    let cases = [
+        ("1,2\n#N/A,3\n", "line 2, column 1: `#N/A` marks a missing value"),
+        ("#DIV/0!\n1\n", "line 1, column 1: `#DIV/0!` marks a missing value"),
+        ("1;2\n#WERT!;3\n", "line 2, column 1: `#WERT!` marks a missing value"),
+        ("1,2\n####,3\n", "line 2, column 1: `####` is not a number"),
+        ("1,2\n3,1.#INF\n", "line 2, column 2: `1.#INF` is not a number"),
+    ];
+    assert_refused(&cases, |input| input);
+}
+
+#[test]
 fn options_settle_what_is_ambiguous() {
     let commas =
         ["a;b;c\n1;2,5;-3\n-7;4000;6", "1 2,5 -3\n-7 4000 6", "1;\"2,5\";-3\n-7;4000;6,0e0"];
@@ -64,19 +113,23 @@ fn what_is_broken_is_refused_with_line_column_and_cause() {
         ("a,b,c\n1,2,\n", "line 2, column 3: the cell is empty"),
         (",2,3\n4,5,6\n", "line 1, column 1: the cell is empty"),
         ("1\n\"\"\n3\n", "line 2, column 1: the cell is empty"),
-        ("1;2\n3;4,5\n", "line 2, column 2: `4,5` has a comma"),
         ("1,2\n\"3,000\",4\n", "line 2, column 1: `3,000` has a comma"),
-        ("1;2\n1 000;4\n", "line 2, column 1: `1 000` is not a number; if it has thousands"),
-        ("value\n1,5\n2,5\n", "line 2, column 2: the row has 2 numbers but line 1 names 1 column"),
-        ("Sales\n\na,b\n1,2\n", "line 1, column 1: `Sales` is followed by more text on line 3"),
+        ("1;2\n1 000;4\n", "line 2, column 1: `1 000` is not a number; if spaces group"),
+        ("a,b\n1,5,2,5\n", "line 2, column 3: the row has 4 cells but line 1 names 2 columns"),
+        ("a,b\nm,kg\n1,2\n", "line 2, column 1: `m` is not a number, and line 1 already names"),
+        ("1\t2\n1 000\t3\n", "line 2, column 1: `1 000` is not a number"),
+        ("1\t\t3\n4\t\t6\n", "line 1, column 2: the cell is empty"),
         ("Sales 2024\n1 2\n", "line 1, column 1: `Sales` is not a number"),
         (",a,b\n0,1,2\n", "line 1, column 1: the column has no name"),
         (
             ",0,1\n0,-5,-6\n",
-            "line 1, column 1: the cell is empty; fill it in or, if this row is a header",
+            "line 1, column 1: the cell is empty; pass --header if the row names the columns",
         ),
-        ("id,2020\n1,5\n", "line 1, column 1: `id` is not a number; if the row names the columns"),
-        ("2024-01-01,3\n", "line 1, column 1: `2024-01-01` is not a number; if the row names"),
+        (
+            "id,2020\n1,5\n",
+            "line 1, column 1: `id` is not a number; pass --header if the row names",
+        ),
+        ("2024-01-01,3\n", "line 1, column 1: `2024-01-01` is not a number; to read only"),
         ("n/a\n2\n", "line 1, column 1: `n/a` marks a missing value"),
         ("missing,missing\n1,2\n", "line 1, column 1: `missing` marks a missing value"),
         ("1O\n2\n", "line 1, column 1: `1O` is not a number"),
@@ -95,6 +148,29 @@ fn what_is_broken_is_refused_with_line_column_and_cause() {
             outcome.as_ref().is_err_and(|error| error.starts_with(cause)),
             "{text:?}: {outcome:?}"
         );
+    }
+}
+
+#[test]
+fn any_text_has_one_outcome_however_it_is_shared() {
+    let mut random = fastrand::Rng::with_seed(9);
+    let plain = ["0", "1", "2", "-7", "30", "2.5"];
+    let odd = ["", " ", "1,5", "1,250", "\"1,5\"", "\"\"", "\"a\nb\"", "\"", "x", "NA", "#", "#x", "\t", "é"];
+    let mut text = || {
+        let (separator, width) = (random.choice([",", ";", "\t", " "]).unwrap(), random.usize(1..4));
+        let mut cell = |_| match random.u8(..6) {
+            0 => random.choice(odd).unwrap(),
+            _ => random.choice(plain).unwrap(),
+        };
+        let cells: Vec<_> = (0..4 * width).map(&mut cell).collect();
+        join(&cells, width, separator, random.choice(["\n", "\r\n", "\r"]).unwrap())
+    };
+    let texts: Vec<_> = (0..4000).map(|_| text()).collect();
+    let options: [fn(Input) -> Input; 3] =
+        [|it| it, |it| it.labels("1").skip_missing(true), |it| it.header(true).columns(["1"])];
+    for options in options {
+        let read = reduce_all(&[1, 3], &texts, options).iter().flatten().count();
+        assert!((20..14000).contains(&read), "{read} of the texts were read");
     }
 }
 

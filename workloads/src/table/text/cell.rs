@@ -1,12 +1,14 @@
 //! One cell's text as a number.
 
-use super::excerpt;
+use super::{excerpt, marks};
 use crate::table::Number;
 
 /// What the cells of a table are read as.
 pub(crate) trait Cell: Copy {
     /// What to do about a missing value.
     const REMEDY: &str;
+    /// Whether the rows of such a table can have labels.
+    const LABELLED: bool;
 
     /// Reads a number in a common spelling from the start of `bytes`, and says how long it is.
     /// `None` leaves the decision to [`Cell::parse`].
@@ -19,44 +21,42 @@ pub(crate) trait Cell: Copy {
 pub(super) const NOT_A_NUMBER: &str = "is not a number";
 const BEYOND_64_BITS: &str = "is an integer that does not fit in 64 bits";
 
-/// Reads a cell that is trimmed, unquoted and not empty.
-pub(super) fn read<C: Cell>(text: &str, point: u8) -> Result<C, String> {
-    let refuse = |cause: &str| format!("{} {cause}", excerpt(text));
-    let digits_and = |marks: &str| {
-        text.contains(|c: char| c.is_ascii_digit())
-            && text
-                .chars()
-                .all(|c| c.is_ascii_digit() || "+-\u{2212}eE".contains(c) || marks.contains(c))
-    };
-    if point == b',' && text.contains('.') && digits_and(".,") {
-        return Err(refuse(
-            "has a point although decimals follow a comma; remove thousands separators",
-        ));
-    }
-    let spelling = text.replace('\u{2212}', "-").replace(char::from(point), ".");
-    C::parse(&spelling).map_err(|cause| match cause {
-        NOT_A_NUMBER if point == b'.' && text.matches(',').count() == 1 && digits_and(",") => refuse(
-            "has a comma: pass --decimal-comma if it marks decimals, or remove it if it groups thousands",
-        ),
-        NOT_A_NUMBER if digits_and(".,' \u{a0}\u{202f}") && !text.bytes().skip(1).any(|byte| byte == b'-') => {
-            refuse("is not a number; if it has thousands separators, remove them")
-        }
+/// Reads `spelling`, which is the cell `text` with a decimal point and no thousands separators.
+pub(super) fn read<C: Cell>(text: &str, spelling: &str) -> Result<C, String> {
+    C::parse(spelling).map_err(|cause| match cause {
         NOT_A_NUMBER if is_missing(text) => {
-            refuse(&format!("marks a missing value; {}", C::REMEDY))
+            format!(
+                "{} marks a missing value; {}, or pass --skip-missing",
+                excerpt(text),
+                C::REMEDY
+            )
         }
-        _ => refuse(cause),
+        NOT_A_NUMBER if marks::is_number(text) => {
+            format!("{} {cause}; if spaces group its thousands, remove them", excerpt(text))
+        }
+        _ => format!("{} {cause}", excerpt(text)),
     })
 }
 
 /// Whether `text` is how a spreadsheet or a data frame writes that it has no value.
 pub(super) fn is_missing(text: &str) -> bool {
-    let marks = ["na", "n/a", "#n/a", "<na>", "null", "none", "missing", "-", "?"];
-    marks.iter().any(|mark| text.eq_ignore_ascii_case(mark))
-        || (text.starts_with('#') && text.ends_with(['!', '?']))
+    let marks = ["na", "n/a", "<na>", "null", "\\n", "none", "missing", "-", "?"];
+    marks.iter().any(|mark| text.eq_ignore_ascii_case(mark)) || is_error_value(text)
+}
+
+/// Whether `text` is a spreadsheet's `#DIV/0!`, `#NAME?` or `#N/A`, in one of its languages.
+pub(super) fn is_error_value(text: &str) -> bool {
+    let Some(name) = text.strip_prefix('#') else { return false };
+    let not_available = ["n/a", "na", "nv", "n/d", "n/b", "i/t", "saknas"];
+    let is_capitals = name.contains(char::is_uppercase)
+        && !name.contains(|c: char| c.is_lowercase() || c.is_whitespace());
+    not_available.iter().any(|mark| name.eq_ignore_ascii_case(mark))
+        || (is_capitals && name.ends_with(['!', '?']))
 }
 
 impl Cell for Number {
-    const REMEDY: &str = "give a number, or NaN";
+    const REMEDY: &str = "give a number or NaN";
+    const LABELLED: bool = true;
 
     #[inline(always)]
     fn plain(bytes: &[u8], point: u8) -> Option<(Self, usize)> {
@@ -76,7 +76,8 @@ impl Cell for Number {
             return Some((f64::from_bits(bits).into(), stop));
         }
         let (value, len) = fast_float2::parse_partial::<f64, _>(bytes).ok()?;
-        (point == b'.' && value.is_normal()).then(|| (value.into(), len))
+        let is_spelled_so = point == b'.' || bytes[end] != b'.';
+        (is_spelled_so && value.is_normal()).then(|| (value.into(), len))
     }
 
     fn parse(text: &str) -> Result<Self, &'static str> {
@@ -85,8 +86,7 @@ impl Cell for Number {
             return text.parse().ok().filter(fits).map(Self::integer).ok_or(BEYOND_64_BITS);
         }
         let value: f64 = text.parse().map_err(|_| NOT_A_NUMBER)?;
-        let mantissa = text.split(['e', 'E']).next().unwrap_or(text);
-        if (value.is_infinite() || value == 0.0) && mantissa.contains(|c| matches!(c, '1'..='9')) {
+        if value.is_infinite() && text.contains(|c: char| c.is_ascii_digit()) {
             return Err("is beyond the range of a double");
         }
         Ok(value.into())
@@ -95,6 +95,7 @@ impl Cell for Number {
 
 impl Cell for i64 {
     const REMEDY: &str = "give a whole number";
+    const LABELLED: bool = false;
 
     #[inline(always)]
     fn plain(bytes: &[u8], _: u8) -> Option<(Self, usize)> {
@@ -116,7 +117,7 @@ impl Cell for i64 {
         if significant.is_empty() {
             return Ok(0);
         }
-        if mantissa == unsigned && whole.len() <= 3 && fraction == "000" {
+        if mantissa == unsigned && matches!(whole.len(), 1..=3) && whole != "0" && fraction.len() == 3 {
             return Err("may have decimals or a thousands separator; write it with digits only");
         }
         let exponent = i64::from(exponent.parse::<i32>().map_err(|_| BEYOND_64_BITS)?);
@@ -129,7 +130,7 @@ impl Cell for i64 {
     }
 }
 
-fn all_digits(text: &str) -> bool {
+pub(super) fn all_digits(text: &str) -> bool {
     !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
 }
 

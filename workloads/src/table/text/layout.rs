@@ -1,34 +1,36 @@
-//! What the first lines of a text table say about the rest: the separator, and where data starts.
+//! What the first lines of a text table say about the rest: how it is written, where its data
+//! starts, and which columns are read.
 
-use std::ops::Range;
+use std::borrow::Cow;
 
-use super::{cell, excerpt, is_line_end, is_space};
-use crate::table::Fault;
+use super::heading::Heading;
+use super::marks::Marks;
+use super::sample::{self, Kind, Row, Sample};
+use super::scan::UNCLOSED_QUOTE;
+use super::{Dialect, after, doubts, is_line_end, line_from};
+use crate::table::{Fault, Options, Selection, Totals};
 
-/// What a user has said about a text.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Spelling {
-    pub header: bool,
-    pub decimal_comma: bool,
-}
-
-/// How cells are written.
-#[derive(Clone, Copy, Debug, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
-pub(crate) struct Dialect {
-    /// A comma, semicolon or tab; or a space, which stands for any run of spaces and tabs.
-    pub(super) separator: u8,
-    /// What stands before the decimals.
-    pub(super) point: u8,
-}
+/// How much is read to see what follows a first row of `0,1,2` and so on. A longer one is data.
+const LONGEST_COUNTING_HEADER: usize = 4 << 20;
 
 #[derive(Debug, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
 pub(crate) struct Layout {
     pub dialect: Dialect,
-    /// Where in the file the first row of data starts, and on which line.
+    pub(super) marks: Marks,
+    /// Where in the file the data starts, and on which line.
     pub start: u64,
     pub(super) first_line: u64,
-    /// The header's line and how many columns it names.
-    pub(super) header: Option<(u64, u64)>,
+    /// The line that names the columns, and all their names.
+    pub(super) header: Option<(u64, Vec<String>)>,
+    /// There is one whenever the dialect has whole rows.
+    pub selection: Option<Selection>,
+    pub(super) skip_missing: bool,
+    pub(super) totals: Totals,
+    /// Whether lines end in CR CR LF, as Python's csv module can write them on Windows.
+    pub(super) double_spaced: bool,
+    /// The columns that hold text in the first rows, and those that hold numbers beside them.
+    pub(super) text_columns: Vec<usize>,
+    pub(super) number_columns: Vec<usize>,
     /// Of the rows before the data that might have been data too.
     pub(super) notes: Vec<String>,
 }
@@ -36,176 +38,159 @@ pub(crate) struct Layout {
 impl Layout {
     /// Reads the layout off `head`, the start of a file. Gives `None` if that is not enough, which
     /// cannot happen if it is the `whole` file.
-    pub fn detect(head: &[u8], whole: bool, spelling: Spelling) -> Result<Option<Self>, Fault> {
+    pub fn detect(head: &[u8], whole: bool, options: &Options) -> Result<Option<Self>, Fault> {
         if head.contains(&0) {
             return Err("it is neither text nor .npy; export it as CSV, uncompressed".into());
         }
-        let point = if spelling.decimal_comma { b',' } else { b'.' };
-        let more = || if whole { Err(Fault::no_numbers()) } else { Ok(None) };
-        let layout = |dialect, start, header, notes| {
-            let first_line = line_at(head, start);
-            Ok(Some(Self { dialect, start: start as u64, first_line, header, notes }))
-        };
-
-        let after_mark = if head.starts_with("\u{feff}".as_bytes()) { 3 } else { 0 };
-        let Some(first) = next_row(head, after_mark, true) else { return more() };
-        let dialect = Dialect::of(&head[first..], point);
-        let (cells, len) = dialect.record(&head[first..]);
-        let complete = |end: usize| whole || end < head.len();
-        if !spelling.header && !are_names(&cells, point) {
-            if cells.first().is_some_and(String::is_empty) {
-                let cause = "the cell is empty; fill it in or, if this row is a header and the column \
-                             holds row labels, remove the column and pass --header";
-                return Err(Fault::at(line_at(head, first), 1, cause));
-            }
-            let settled = complete(first + len) || cells.len() > 2;
-            let notes = dialect.empty_rows(head, after_mark..first).into_iter().collect();
-            return if settled { layout(dialect, first, None, notes) } else { Ok(None) };
+        let text = if whole { Cow::Owned([head, b"\n"].concat()) } else { Cow::Borrowed(head) };
+        let (top, dialect) = top(&text, options);
+        let sample = Sample::read(&text, top, dialect);
+        let is_final = whole || sample.is_full;
+        if let Some(row) = sample.rows.last().filter(|row| whole && row.end.is_none()) {
+            return Err(sample.fault(row.start, row.cells.len(), UNCLOSED_QUOTE));
         }
-
-        let after_header = first + len;
-        let Some(second) = next_row(head, after_header, false) else { return more() };
-        // Names may hold anything, so the numbers say what the separator is.
-        let dialect = Dialect::of(&head[second..], point);
-        let (cells, len) = dialect.record(&head[second..]);
-        if !complete(second + len) && cells.len() <= 2 {
+        let shows_numbers =
+            |row: &Row| row.has(Kind::Number) && (row.end.is_some() || row.cells.len() > 2);
+        if !is_final && !sample.rows.iter().any(shows_numbers) {
             return Ok(None);
         }
-        let line = line_at(head, first);
-        let text = excerpt(&String::from_utf8_lossy(line_from(&head[first..])));
-        if are_names(&cells, point) {
-            let cause = format!(
-                "{text} is followed by more text on line {}; remove titles and units, so that at \
-                 most one header row is left",
-                line_at(head, second),
-            );
-            return Err(Fault::at(line, 1, cause));
-        }
-        let (names, _) = dialect.record(&head[first..]);
-        let is_unnamed = names.first().is_some_and(String::is_empty);
-        if !spelling.header && is_unnamed {
-            let cause = "the column has no name, so it may hold row labels; remove it, or pass \
-                         --header to read it as data";
-            return Err(Fault::at(line, 1, cause));
+        if sample.rows.is_empty() {
+            return Err(Fault::no_numbers());
         }
 
-        let doubt = if !spelling.header {
-            Some("pass --header to confirm it")
-        } else if !are_names(&names, point) && head[..first].contains(&b'#') {
-            Some("leave out --header if the names are in the remark above it")
-        } else {
-            None
+        let heading = Heading::find(&sample, options)?;
+        let data = &sample.rows[heading.first..];
+        let Some(first) = data.first() else {
+            return if is_final { Err(Fault::no_numbers()) } else { Ok(None) };
         };
-        let notes = [
-            dialect.empty_rows(head, after_mark..first),
-            doubt.map(|advice| format!("line {line}: {text} is taken for a header; {advice}")),
-            is_unnamed.then(|| format!("line {line}: column 1 has no name and is read as data; does it hold row labels?")),
-dialect.empty_rows(head, after_header..second),
-        ];
-        let one_column = dialect.separator == b' ' && cells.len() == 1;
-        let header = (line, if one_column { 1 } else { names.len() as u64 });
-        layout(dialect, second, Some(header), notes.into_iter().flatten().collect())
-    }
-}
+        let quotes_separator =
+            |row: &Row| row.cells.iter().any(|entry| entry.field.text.contains(&dialect.separator));
+        let whole_rows =
+            options.selects() || options.skip_missing || data.iter().any(quotes_separator);
+        let needs_second_row = options.header.is_none()
+            && head.len() < LONGEST_COUNTING_HEADER
+            && data.get(1).is_none_or(|second| second.cells.len() < 2)
+            && doubts::may_be_counting(&sample, first);
+        if !is_final && (needs_second_row || (whole_rows && first.end.is_none())) {
+            return Ok(None);
+        }
 
-impl Dialect {
-    /// The dialect of the line that `text` starts with.
-    fn of(text: &[u8], point: u8) -> Self {
-        let stretches = line_from(text).trim_ascii().split(|&byte| byte == b'"');
-        let unquoted = stretches.step_by(2).collect::<Vec<_>>().join(&b'"');
-        let has = |mark: &[u8]| memchr::memmem::find(&unquoted, mark).is_some();
-        let separator = if has(b";") {
-            b';'
-        } else if point != b',' && has(b",") && (!has(b"\t") || has(b",\t")) {
-            b','
-        } else if has(b"\t") {
-            b'\t'
-        } else {
-            b' '
+        let names = heading.names.as_ref().map_or(&[][..], |(_, names)| names);
+        let width = match names.len() {
+            0 => width_of(data, options),
+            named => named,
         };
-        Self { separator, point }
+        let selection = whole_rows.then(|| options.select(names, width)).transpose()?;
+        if let Some((at, names)) = &heading.names {
+            refuse_index(&sample, *at, names, options, selection.as_ref())?;
+        }
+        let mask = selection.as_ref().map(Selection::mask);
+        let is_read =
+            |column: usize| mask.as_ref().is_none_or(|mask| mask.get(column) == Some(&true));
+        let cells = data.iter().flat_map(|row| row.cells.iter().enumerate());
+        let cells = cells.filter(|(column, _)| is_read(*column)).map(|(_, entry)| &*entry.text);
+        let (number_columns, text_columns) = columns_by_kind(&sample, width);
+
+        let start = match heading.first > heading.titles {
+            true => sample.rows[heading.titles].end.expect("a row follows it"),
+            false => first.remarks.map_or(first.start, |(remarks, _)| remarks),
+        };
+        // The remark that holds the names is no row, whatever it looks like.
+        let start = if heading.names.as_ref().is_some_and(|(at, _)| *at >= start) {
+            first.start
+        } else {
+            start
+        };
+        let after_first = &text[first.start + line_from(&text[first.start..]).len()..];
+        Ok(Some(Self {
+            dialect: Dialect { whole_rows, ..dialect },
+            marks: Marks::of(options.point, cells),
+            start: start as u64,
+            first_line: sample.line_at(start),
+            notes: notes(&sample, &heading, options),
+            header: heading.names.map(|(at, names)| (sample.line_at(at), names)),
+            selection,
+            skip_missing: options.skip_missing,
+            totals: options.totals,
+            double_spaced: after_first.starts_with(b"\r\r\n"),
+            text_columns,
+            number_columns,
+        }))
     }
 
-    /// The trimmed cells of the record that `text` starts with, without the empty ones at its end,
-    /// and the bytes that it takes.
-    pub(super) fn record(self, text: &[u8]) -> (Vec<String>, usize) {
-        let mut reader = csv::ReaderBuilder::new()
-            .delimiter(self.separator)
-            .has_headers(false)
-            .from_reader(text);
-        let mut record = csv::ByteRecord::new();
-        reader.read_byte_record(&mut record).expect("one record in memory can always be read");
-        let spaced = self.separator == b' ';
-        let mut cells: Vec<String> = (record.iter())
-            .flat_map(|cell| cell.split(|&byte| spaced && byte == b'\t'))
-            .map(|cell| unquote(&String::from_utf8_lossy(cell)).to_owned())
-            .filter(|cell| !(spaced && cell.is_empty()))
-            .collect();
-        while cells.pop_if(|cell| cell.is_empty()).is_some() {}
-        (cells, reader.position().byte() as usize)
-    }
-
-    /// A note if the lines that were `skipped` in `head` include rows of empty cells.
-    fn empty_rows(self, head: &[u8], skipped: Range<usize>) -> Option<String> {
-        let starts_line = |&at: &usize| at == skipped.start || is_line_end(head[at - 1]);
-        let start = skipped.clone().filter(starts_line).find(|&at| {
-            let line = line_from(&head[at..]);
-            is_blank(line) && self.separator != b' ' && line.contains(&self.separator)
-        })?;
-        Some(format!(
-            "line {}: rows of empty cells above the data are skipped",
-            line_at(head, start)
-        ))
-    }
-
-    pub(super) fn separates(self, byte: u8) -> bool {
-        byte == self.separator || (self.separator == b' ' && byte == b'\t')
+    /// The names of the columns that are read, if they have any.
+    pub fn names(&self) -> Option<Vec<String>> {
+        let (_, names) = self.header.as_ref()?;
+        Some(self.selection.as_ref().map_or_else(|| names.clone(), |chosen| chosen.pick(names)))
     }
 }
 
-/// A cell without the space and the pair of quotes around it.
-pub(super) fn unquote(cell: &str) -> &str {
-    let cell = cell.trim();
-    cell.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).map_or(cell, str::trim)
-}
-
-/// Whether a row is a header. It takes a word to make one and a single number to rule it out, so a
-/// damaged first row of data is refused rather than skipped.
-fn are_names(cells: &[String], point: u8) -> bool {
-    let is_number = |cell: &String| cell.replace(char::from(point), ".").parse::<f64>().is_ok();
-    let is_word = |cell: &String| {
-        !cell::is_missing(cell)
-            && cell.chars().find(|c| c.is_alphanumeric()).is_some_and(|c| !c.is_numeric())
+/// Where the text starts after a byte-order mark and Excel's `sep=;`, and its dialect.
+fn top(text: &[u8], options: &Options) -> (usize, Dialect) {
+    let at = if text.starts_with("\u{feff}".as_bytes()) { 3 } else { 0 };
+    let remarks = !options.no_remarks;
+    let (at, separator) = match text[at..] {
+        [b's', b'e', b'p', b'=', separator @ (b',' | b';' | b'\t' | b'|'), end, ..]
+            if is_line_end(end) =>
+        {
+            (after(text, at + 5), separator)
+        }
+        _ => (at, sample::separator(&text[at..], options.point, remarks)),
     };
-    !cells.iter().any(is_number) && cells.iter().any(is_word)
+    (at, Dialect { separator, remarks, whole_rows: false })
 }
 
-/// Where the first line from `at` on starts that is not blank, nor a remark if those are allowed:
-/// `# text` as NumPy writes it, or Excel's `sep=;`.
-fn next_row(head: &[u8], mut at: usize, remarks: bool) -> Option<usize> {
-    while at < head.len() {
-        let line = line_from(&head[at..]);
-        let remark = line == b"#"
-            || line.starts_with(b"# ")
-            || (line.starts_with(b"sep=") && line.len() == 5);
-        if !(is_blank(line) || (remarks && remark)) {
-            return Some(at);
-        }
-        at += line.len() + 1;
+/// The width of rows that no header names. Cells at their ends may be empty if they can be missing
+/// or are not read.
+fn width_of(data: &[Row], options: &Options) -> usize {
+    let filled = match options.skip_missing || options.selects() {
+        true => data.iter().map(Row::filled).max().unwrap_or(0),
+        false => data[0].filled(),
+    };
+    filled.min(data[0].cells.len()).max(1)
+}
+
+/// The columns of numbers and those of text, or none if all are of one kind.
+fn columns_by_kind(sample: &Sample, width: usize) -> (Vec<usize>, Vec<usize>) {
+    let (numbers, text): (Vec<_>, Vec<_>) =
+        (0..width.min(sample.width)).partition(|&column| sample.is_numeric(column));
+    if numbers.is_empty() || text.is_empty() { (Vec::new(), Vec::new()) } else { (numbers, text) }
+}
+
+/// Refuses to read a first column without a name, as pandas and R write their index, unless the
+/// user has listed it.
+fn refuse_index(
+    sample: &Sample,
+    header: usize,
+    names: &[String],
+    options: &Options,
+    selection: Option<&Selection>,
+) -> Result<(), Fault> {
+    let is_unnamed = names.len() > 1 && ["", "Unnamed: 0"].contains(&&*names[0]);
+    let is_read = selection.is_none_or(|selection| selection.chosen.contains(&0));
+    if is_unnamed && is_read && options.columns.is_empty() {
+        let cause = "the column has no name, so it may hold row labels; pass --columns 2- to leave \
+                     it out, or --columns 1- to read it as data";
+        return Err(sample.fault(header, 0, cause));
     }
-    None
+    Ok(())
 }
 
-fn is_blank(line: &[u8]) -> bool {
-    line.iter().all(|&byte| is_space(byte) || byte == b',' || byte == b';')
-}
-
-fn line_from(text: &[u8]) -> &[u8] {
-    &text[..memchr::memchr2(b'\n', b'\r', text).unwrap_or(text.len())]
-}
-
-/// The number of the line that starts at `at`.
-fn line_at(head: &[u8], at: usize) -> u64 {
-    let ends_line = |&i: &usize| is_line_end(head[i]) && !head[i..].starts_with(b"\r\n");
-    1 + (0..at).filter(ends_line).count() as u64
+fn notes(sample: &Sample, heading: &Heading, options: &Options) -> Vec<String> {
+    let note = |at: usize, text: &str| format!("line {}: {text}", sample.line_at(at));
+    let about = |at: usize, text: &str| note(at, &format!("{} {text}", sample.excerpt(at)));
+    let (top, has_header) = (sample.rows[heading.titles].start, heading.first > heading.titles);
+    let title = match heading.titles {
+        0 => None,
+        1 => Some("is taken for a title".to_owned()),
+        rows => Some(format!("begins {rows} rows that are taken for titles")),
+    };
+    let is_guess = has_header && options.header.is_none() && !options.uses_names();
+    let notes = [
+        title.map(|text| about(sample.rows[0].start, &text)),
+        (sample.empty_row.filter(|&at| at < top && !has_header))
+            .map(|at| note(at, "rows of empty cells above the data are skipped")),
+        is_guess.then(|| about(top, "is taken for a header; pass --header to confirm it")),
+    ];
+    notes.into_iter().flatten().collect()
 }

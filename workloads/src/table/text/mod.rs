@@ -1,19 +1,28 @@
 //! Tables of numbers as text.
 //!
-//! The first lines settle the [`Layout`]. What follows can be cut into pieces anywhere between two
-//! cells and scanned in any order, on any rank; a [`Tally`] then puts the scans back in order, which
+//! The first lines settle the [`Layout`]. What follows can be cut into pieces between two rows
+//! or cells and scanned in any order, on any rank; a [`Tally`] then puts the scans back in order, which
 //! gives faults their line numbers and holds all rows to one width.
 
 mod cell;
+mod dialect;
+mod doubts;
+mod heading;
 mod layout;
+mod marks;
 mod pieces;
+mod records;
+mod sample;
 mod scan;
+mod scanner;
 mod tally;
 
-pub(crate) use layout::{Dialect, Layout, Spelling};
+pub(crate) use dialect::Dialect;
+pub(crate) use layout::Layout;
 pub(crate) use pieces::{Pieces, share_of};
-pub(crate) use scan::{Rows, Scan, Scanner};
-pub(crate) use tally::Tally;
+pub(crate) use scan::Scan;
+pub(crate) use scanner::{Rows, Scanner};
+pub(crate) use tally::{Shape, Tally};
 
 fn is_line_end(byte: u8) -> bool {
     byte == b'\n' || byte == b'\r'
@@ -23,8 +32,25 @@ fn is_space(byte: u8) -> bool {
     byte == b' ' || byte == b'\t'
 }
 
+/// The line that `text` starts with, without its end.
+fn line_from(text: &[u8]) -> &[u8] {
+    &text[..memchr::memchr2(b'\n', b'\r', text).unwrap_or(text.len())]
+}
+
+/// The position after the separator or line end at `at`.
+#[inline]
+fn after(bytes: &[u8], at: usize) -> usize {
+    at + 1 + usize::from(bytes[at..].starts_with(b"\r\n"))
+}
+
+/// How many lines end in `text`.
+fn lines_in(text: &[u8]) -> u64 {
+    let ends = memchr::memchr2_iter(b'\n', b'\r', text);
+    ends.filter(|&at| !text[at..].starts_with(b"\r\n")).count() as u64
+}
+
 /// The start of a user's text, safe to show on a terminal.
-fn excerpt(text: &str) -> String {
+pub(crate) fn excerpt(text: &str) -> String {
     const LONGEST: usize = 40;
     let visible = |c: char| match c {
         '\t' => ' ',

@@ -1,123 +1,178 @@
-//! Putting scans back in order: line numbers, one width for all rows, and the first fault.
+//! Putting scans back in order: line numbers, one width and one decimal mark for all rows, and the
+//! first fault.
 
-use super::Layout;
 use super::cell::{Cell, NOT_A_NUMBER};
-use super::scan::{Flaw, Row, Scan};
-use crate::table::Fault;
+use super::scan::{Flaw, Gaps, Place, Row, Scan};
+use super::{Layout, marks};
+use crate::table::{Fault, selection};
 
-pub(crate) struct Tally {
+pub(crate) struct Tally<'a> {
+    layout: &'a Layout,
     /// The line on which the next scan starts.
     line: u64,
-    /// The line that set the width, and the width.
-    width: Option<(u64, u64)>,
-    /// Whether that line is a header which no row has yet matched.
-    only_named: bool,
-    /// The first line of bare separators, which is a row of empty cells if data follows.
-    gap: Option<u64>,
-    /// How many rows there are so far, and the line of the last.
+    width: Option<u64>,
     rows: u64,
-    last_row: u64,
-    has_header: bool,
+    blank_lines: Gaps,
+    empty_rows: Gaps,
+    point: Option<u8>,
+    /// The fault that stands unless a cell shows that commas mark decimals.
+    doubt: Option<Fault>,
     notes: Vec<String>,
     remedy: &'static str,
+    labelled: bool,
 }
 
-impl Tally {
-    pub fn new<C: Cell>(layout: &Layout) -> Self {
+/// A table that has been read to its end.
+pub(crate) struct Shape {
+    /// Rows of empty cells below the data may have been reported, but do not count.
+    pub rows: usize,
+    /// All of the file's, whichever are chosen.
+    pub columns: usize,
+    /// On what was skipped.
+    pub notes: Vec<String>,
+}
+
+impl<'a> Tally<'a> {
+    pub fn new<C: Cell>(layout: &'a Layout) -> Self {
+        let named = layout.header.as_ref().map(|(_, names)| names.len());
+        let width = layout.selection.as_ref().map(|selection| selection.width).or(named);
         Self {
+            layout,
             line: layout.first_line,
-            width: layout.header,
-            only_named: layout.header.is_some(),
-            gap: None,
+            width: width.map(|width| width as u64),
             rows: 0,
-            last_row: 0,
-            has_header: layout.header.is_some(),
+            blank_lines: Gaps::default(),
+            empty_rows: Gaps::default(),
+            point: None,
+            doubt: None,
             notes: layout.notes.clone(),
             remedy: C::REMEDY,
+            labelled: C::LABELLED,
         }
     }
 
     /// Takes the scan that comes next in the file.
     pub fn add(&mut self, scan: &Scan) -> Result<(), Fault> {
+        self.blank_lines.append(scan.blank_lines, self.line, scan.rows > 0);
+        self.empty_rows.append(scan.empty_rows, self.line, scan.rows > 0);
         if let Some(row) = scan.first_row {
-            self.refuse_gap()?;
+            self.refuse_empty_rows_above(self.line + row.line)?;
             self.check(row)?;
-            (self.rows, self.last_row) = (self.rows + scan.rows, self.line + scan.last_row);
+            self.rows += scan.rows;
         }
-        self.gap = self.gap.or(scan.gap.map(|line| self.line + line));
-        if scan.flaw.is_some() {
-            self.refuse_gap()?;
+        self.check_marks(scan)?;
+        if scan.flaw.is_some() || self.empty_rows.inner > 0 {
+            self.refuse_empty_rows_above(u64::MAX)?;
         }
         match &scan.flaw {
-            Some(Flaw::Cell { line, column: 0, cause })
-                if self.width.is_none() && cause.ends_with(NOT_A_NUMBER) =>
-            {
-                return Err(self.at(
-                    *line,
-                    0,
-                    &format!("{cause}; if the row names the columns, pass --header"),
-                ));
-            }
-            Some(Flaw::Cell { line, column, cause }) => return Err(self.at(*line, *column, cause)),
+            Some(Flaw::Cell(place) | Flaw::CutShort(place)) => return Err(self.bad_cell(place)),
             Some(Flaw::Empty { line, column }) => return Err(self.empty_cell(*line, *column)),
             Some(Flaw::Width(row)) => self.check(*row)?,
-            Some(Flaw::RowAfterGap) | None => {}
+            None => {}
         }
         self.line += scan.lines;
         Ok(())
     }
 
-    /// The number of columns, and notes on what was skipped.
-    pub fn finish(mut self) -> Result<(usize, Vec<String>), Fault> {
-        let (first, width) =
-            self.width.filter(|_| !self.only_named).ok_or_else(Fault::no_numbers)?;
-        // That is how a spreadsheet saves the empty cell of a single column.
-        if width == 1 && self.last_row + 1 - first > self.rows + u64::from(self.has_header) {
-            let note = "blank lines among the values are skipped; are values missing?";
-            self.notes.push(format!("lines {first}-{}: {note}", self.last_row));
+    pub fn finish(mut self) -> Result<Shape, Fault> {
+        let width = self.width.filter(|_| self.rows > 0).ok_or_else(Fault::no_numbers)?;
+        if let Some(doubt) = self.doubt.filter(|_| self.point != Some(b',')) {
+            return Err(doubt);
         }
-        if let Some(line) = self.gap {
+        // That is how a spreadsheet saves the empty cell of a single column.
+        if let Some(line) = self.blank_lines.first_line.filter(|_| self.blank_lines.inner > 0)
+            && width == 1
+            && !(self.layout.skip_missing || self.layout.double_spaced)
+        {
+            let cause = "the line is blank, so a value may be missing; remove the line, or pass \
+                         --skip-missing";
+            return Err(Fault::at(line, 1, cause));
+        }
+        if let Some(line) = self.empty_rows.first_line.filter(|_| self.empty_rows.inner == 0) {
             self.notes.push(format!("line {line}: rows of empty cells below the data are skipped"));
         }
-        Ok((width as usize, self.notes))
+        let rows = (self.rows + self.empty_rows.inner) as usize;
+        Ok(Shape { rows, columns: width as usize, notes: self.notes })
     }
 
-    fn refuse_gap(&self) -> Result<(), Fault> {
-        let Some(line) = self.gap else { return Ok(()) };
-        let cause =
-            format!("the row's cells are all empty; remove it, or for each cell {}", self.remedy);
-        Err(Fault::at(line, 1, cause))
+    fn refuse_empty_rows_above(&self, line: u64) -> Result<(), Fault> {
+        match self.empty_rows.first_line {
+            Some(first) if first < line && !self.layout.skip_missing => {
+                let remedy = self.remedy;
+                let cause = format!(
+                    "the row's cells are all empty; remove it, pass --skip-missing, or for each cell {remedy}"
+                );
+                Err(Fault::at(first, 1, cause))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Each scan has settled the decimal mark for itself, and all have to agree.
+    fn check_marks(&mut self, scan: &Scan) -> Result<(), Fault> {
+        let line = self.line;
+        let conflict = |place: &Place| {
+            Fault::at(line + place.line, place.column + 1, marks::conflict(&place.text))
+        };
+        self.doubt = self.doubt.take().or_else(|| scan.doubt.as_ref().map(conflict));
+        let point = self.point.or(scan.point.as_ref().map(|(_, point)| *point));
+        self.point = point;
+        if let Some(doubt) = self.doubt.take_if(|_| point == Some(b'.')) {
+            return Err(doubt);
+        }
+        match &scan.point {
+            Some((place, other)) if Some(*other) != point => Err(conflict(place)),
+            _ => Ok(()),
+        }
     }
 
     fn check(&mut self, row: Row) -> Result<(), Fault> {
-        if self.width.is_none() && row.cells > row.numbers {
+        if self.width.is_none() && row.cells > row.filled {
             let line = self.line + row.line;
             self.notes.push(format!("line {line}: empty cells at the ends of rows are skipped"));
         }
-        let (line, width) = *self.width.get_or_insert((self.line + row.line, row.numbers));
-        let first_after_header = std::mem::take(&mut self.only_named);
-        if row.numbers == width {
+        let width = *self.width.get_or_insert(row.filled);
+        if row.filled == width {
             return Ok(());
         }
-        if row.numbers < width && row.cells >= width {
-            return Err(self.empty_cell(row.line, row.numbers));
+        if row.filled < width && row.cells >= width {
+            return Err(self.empty_cell(row.line, row.filled));
         }
         let count = |n: u64, noun: &str| format!("{n} {noun}{}", if n == 1 { "" } else { "s" });
-        let numbers = count(row.numbers, "number");
-        let cause = if first_after_header {
-            format!(
-                "the row has {numbers} but line {line} names {}; remove a title or row labels, \
-                 or pass --decimal-comma if commas mark decimals",
+        let cells = count(row.filled, "cell");
+        let mut cause = match &self.layout.header {
+            Some((line, _)) if self.rows == 0 => format!(
+                "the row has {cells} but line {line} names {}; put # before a title, or give each \
+                 column a name",
                 count(width, "column"),
-            )
-        } else {
-            format!("the row is ragged: it has {numbers} where the rows before it have {width}")
+            ),
+            _ => format!("the row is ragged: it has {cells} where the rows before it have {width}"),
         };
-        Err(self.at(row.line, row.numbers.min(width), &cause))
+        if self.layout.dialect.separator == b',' && row.filled + width == 3 {
+            cause += "; if commas mark decimals, pass --decimal-comma";
+        }
+        Err(self.at(row.line, row.filled.min(width), &cause))
+    }
+
+    /// Says how to leave the cell out, if its whole column is text.
+    fn bad_cell(&self, Place { line, column, text }: &Place) -> Fault {
+        let mut cause = text.clone();
+        if cause.ends_with(NOT_A_NUMBER) && self.layout.text_columns.contains(&(*column as usize)) {
+            let numbers = selection::spell(&self.layout.number_columns);
+            cause += &format!("; to read only the columns of numbers, pass --columns {numbers}");
+            if self.labelled && self.layout.selection.as_ref().is_none_or(|s| s.labels.is_none()) {
+                cause += &format!(", and --labels {} to name the rows", column + 1);
+            }
+        }
+        self.at(*line, *column, &cause)
     }
 
     fn empty_cell(&self, line: u64, column: u64) -> Fault {
-        self.at(line, column, &format!("the cell is empty; {}", self.remedy))
+        self.at(
+            line,
+            column,
+            &format!("the cell is empty; {}, or pass --skip-missing", self.remedy),
+        )
     }
 
     fn at(&self, line: u64, column: u64, cause: &str) -> Fault {

@@ -1,18 +1,16 @@
-//! The header of a `.npy` file, and the meaning of its elements' bits.
+//! The array in a `.npy` file, and the meaning of its elements' bits.
+
+mod header;
 
 use std::io::{ErrorKind, Read};
 
-use npyz::{DType, Endianness, NpyHeader, Order, TypeChar};
-
-use super::{Fault, Number};
+use self::header::Header;
+use super::{Fault, Number, Options, Selection};
 
 const MAGIC: &[u8] = b"\x93NUMPY";
 
-/// NumPy's own limit on a header is 10,000 bytes.
-const LONGEST_HEADER: usize = u16::MAX as usize;
-
 /// A two-dimensional array as it is stored: `lines` runs of `width` elements.
-#[derive(Clone, Copy, Debug, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
+#[derive(Clone, Debug, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
 pub(crate) struct Array {
     pub element: Element,
     pub lines: u64,
@@ -21,6 +19,10 @@ pub(crate) struct Array {
     pub transposed: bool,
     /// Where in the file the elements start.
     pub start: u64,
+    /// The columns that are read, unless all are.
+    pub selection: Option<Selection>,
+    /// Whether NaNs are left out.
+    pub skip_missing: bool,
 }
 
 #[derive(Clone, Copy, Debug, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
@@ -33,12 +35,46 @@ pub(crate) struct Element {
 
 #[derive(Clone, Copy, Debug, PartialEq, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
 pub(crate) enum Kind {
+    /// One byte, of which any value but 0 is true.
+    Boolean,
     Signed,
     Unsigned,
     Float,
 }
 
 impl Array {
+    /// An array in C order that no file holds.
+    pub fn new(element: Element, lines: u64, width: u64) -> Self {
+        Self {
+            element,
+            lines,
+            width,
+            transposed: false,
+            start: 0,
+            selection: None,
+            skip_missing: false,
+        }
+    }
+
+    /// The table's rows and columns.
+    pub fn shape(&self) -> (u64, u64) {
+        if self.transposed { (self.width, self.lines) } else { (self.lines, self.width) }
+    }
+
+    /// Applies those of the `options` that are not about text.
+    pub(super) fn with(self, options: &Options) -> Result<Self, Fault> {
+        if options.labels.is_some() {
+            return Err("a .npy file has no labels; leave a column out with --columns".into());
+        }
+        // The header of a stream may claim any width, and a selection takes memory for each column.
+        let columns = self.shape().1;
+        if options.selects() && !crate::host::could_hold(32 * u128::from(columns)) {
+            return Err(format!("its {columns} columns are too many to choose from").into());
+        }
+        let selection = options.selects().then(|| options.select(&[], columns as usize));
+        Ok(Self { selection: selection.transpose()?, skip_missing: options.skip_missing, ..self })
+    }
+
     /// Reads the header, if `head` is the start of a `.npy` file, and holds it to the file's `len`.
     pub(super) fn detect(head: &[u8], len: Option<u64>) -> Result<Option<Self>, Fault> {
         if !head.starts_with(MAGIC) {
@@ -51,34 +87,25 @@ impl Array {
 
     /// A vector is one row.
     fn parse(head: &[u8]) -> Result<Self, Fault> {
-        // npyz allocates whatever length a header of version 2 or 3 claims.
-        if let Some(&[2 | 3, _, a, b, c, d]) = head.get(MAGIC.len()..MAGIC.len() + 6)
-            && u32::from_le_bytes([a, b, c, d]) as usize > LONGEST_HEADER
-        {
-            return Err("the .npy header claims to be longer than 64 KiB".into());
-        }
-        refuse_vast_shapes(head)?;
-        let mut rest = head;
-        let header = NpyHeader::from_reader(&mut rest).map_err(|error| match error.kind() {
-            ErrorKind::UnexpectedEof => "the file ends inside its .npy header".to_owned(),
-            _ => format!("the .npy header is broken: {}", error.to_string().escape_debug()),
-        })?;
-        let (rows, columns) = match *header.shape() {
+        let Header { element, fortran_order, shape, end } = Header::parse(head)?;
+        let (rows, columns) = match shape[..] {
             [] => (1, 1),
             [len] => (1, len),
             [rows, columns] => (rows, columns),
-            ref shape => {
+            _ => {
                 return Err(format!("the array has {} dimensions, not 1 or 2", shape.len()).into());
             }
         };
         if rows == 0 || columns == 0 {
             return Err(Fault::no_numbers());
         }
+        if rows.checked_mul(columns).is_none_or(|elements| elements >= u64::MAX / 16) {
+            return Err("the header claims more data than a file can hold".into());
+        }
         // A single row or column is the same bytes in either order, and is best read as one line.
-        let transposed = rows > 1 && (header.order() == Order::Fortran || columns == 1);
+        let transposed = rows > 1 && (fortran_order || columns == 1);
         let (lines, width) = if transposed { (columns, rows) } else { (rows, columns) };
-        let start = (head.len() - rest.len()) as u64;
-        Ok(Self { element: Element::of(&header.dtype())?, lines, width, transposed, start })
+        Ok(Self { transposed, start: end as u64, ..Self::new(element, lines, width) })
     }
 
     /// The bytes that the elements take.
@@ -121,40 +148,7 @@ impl Array {
     }
 }
 
-/// npyz multiplies the dimensions unchecked, so they are looked at first.
-fn refuse_vast_shapes(head: &[u8]) -> Result<(), Fault> {
-    let text = head.get(MAGIC.len() + 4..).unwrap_or_default();
-    let text = String::from_utf8_lossy(text.split(|&byte| byte == b'}').next().unwrap_or(text));
-    let shape = text.split_once("shape").and_then(|(_, rest)| rest.split(')').next());
-    let elements: f64 = (shape.unwrap_or_default().split(|c: char| !c.is_ascii_digit()))
-        .filter_map(|digits| digits.parse::<f64>().ok())
-        .map(|len| len.max(1.0))
-        .product();
-    if elements >= (u64::MAX / 16) as f64 {
-        return Err("the header claims more data than a file can hold".into());
-    }
-    Ok(())
-}
-
 impl Element {
-    fn of(dtype: &DType) -> Result<Self, Fault> {
-        let refused = || {
-            let descr = dtype.descr();
-            format!(
-                "its elements are {descr}; only booleans, integers and floats of up to 64 bits can be read"
-            )
-        };
-        let DType::Plain(plain) = dtype else { return Err(refused().into()) };
-        let size = plain.size_field() as usize;
-        let kind = match plain.type_char() {
-            TypeChar::Int => Kind::Signed,
-            TypeChar::Uint | TypeChar::Bool => Kind::Unsigned,
-            TypeChar::Float if size <= 8 => Kind::Float,
-            _ => return Err(refused().into()),
-        };
-        Ok(Self { kind, size, big_endian: plain.endianness() == Endianness::Big })
-    }
-
     /// Whether the bytes are in the opposite of this machine's order.
     pub fn swapped(self) -> bool {
         self.big_endian != cfg!(target_endian = "big")
@@ -173,6 +167,7 @@ impl Element {
     pub fn number(self, bits: i64) -> Number {
         let unused = 64 - 8 * self.size;
         match (self.kind, self.size) {
+            (Kind::Boolean, _) => i64::from(bits as u8 != 0).into(),
             (Kind::Signed, _) => (bits << unused >> unused).into(),
             (Kind::Unsigned, _) => ((bits as u64) << unused >> unused).into(),
             (Kind::Float, 2) => half_to_double(bits as u16).into(),
