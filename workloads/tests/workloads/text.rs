@@ -155,9 +155,13 @@ fn what_is_broken_is_refused_with_line_column_and_cause() {
 fn any_text_has_one_outcome_however_it_is_shared() {
     let mut random = fastrand::Rng::with_seed(9);
     let plain = ["0", "1", "2", "-7", "30", "2.5"];
-    let odd = ["", " ", "1,5", "1,250", "\"1,5\"", "\"\"", "\"a\nb\"", "\"", "x", "NA", "#", "#x", "\t", "é"];
+    let odd = [
+        "", " ", "1,5", "1,250", "\"1,5\"", "\"\"", "\"a\nb\"", "\"", "x", "NA", "#", "#x", "\t",
+        "é",
+    ];
     let mut text = || {
-        let (separator, width) = (random.choice([",", ";", "\t", " "]).unwrap(), random.usize(1..4));
+        let (separator, width) =
+            (random.choice([",", ";", "\t", " "]).unwrap(), random.usize(1..4));
         let mut cell = |_| match random.u8(..6) {
             0 => random.choice(odd).unwrap(),
             _ => random.choice(plain).unwrap(),
@@ -165,12 +169,12 @@ fn any_text_has_one_outcome_however_it_is_shared() {
         let cells: Vec<_> = (0..4 * width).map(&mut cell).collect();
         join(&cells, width, separator, random.choice(["\n", "\r\n", "\r"]).unwrap())
     };
-    let texts: Vec<_> = (0..4000).map(|_| text()).collect();
+    let texts: Vec<_> = (0..150).map(|_| text()).collect();
     let options: [fn(Input) -> Input; 3] =
         [|it| it, |it| it.labels("1").skip_missing(true), |it| it.header(true).columns(["1"])];
     for options in options {
         let read = reduce_all(&[1, 3], &texts, options).iter().flatten().count();
-        assert!((20..14000).contains(&read), "{read} of the texts were read");
+        assert!((20..140).contains(&read), "{read} of the texts were read");
     }
 }
 

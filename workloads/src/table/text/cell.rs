@@ -117,7 +117,11 @@ impl Cell for i64 {
         if significant.is_empty() {
             return Ok(0);
         }
-        if mantissa == unsigned && matches!(whole.len(), 1..=3) && whole != "0" && fraction.len() == 3 {
+        if mantissa == unsigned
+            && matches!(whole.len(), 1..=3)
+            && whole != "0"
+            && fraction.len() == 3
+        {
             return Err("may have decimals or a thousands separator; write it with digits only");
         }
         let exponent = i64::from(exponent.parse::<i32>().map_err(|_| BEYOND_64_BITS)?);

@@ -79,7 +79,7 @@ impl Heading {
 }
 
 fn names_of(row: &Row) -> Vec<String> {
-    row.cells[..row.filled()].iter().map(|entry| entry.field.name()).collect()
+    row.cells.iter().take(row.filled().max(1)).map(|entry| entry.field.name()).collect()
 }
 
 /// The header among the rows above the first that is surely data.

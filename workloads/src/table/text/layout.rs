@@ -40,7 +40,7 @@ impl Layout {
     /// cannot happen if it is the `whole` file.
     pub fn detect(head: &[u8], whole: bool, options: &Options) -> Result<Option<Self>, Fault> {
         if head.contains(&0) {
-            return Err("it is neither text nor .npy; export it as CSV, uncompressed".into());
+            return Err("it is neither text nor .npy; export it as CSV".into());
         }
         let text = if whole { Cow::Owned([head, b"\n"].concat()) } else { Cow::Borrowed(head) };
         let (top, dialect) = top(&text, options);

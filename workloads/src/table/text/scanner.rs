@@ -124,8 +124,10 @@ impl Scanner {
             self.remark = line;
         }
 
-        let Some(cell) = self.reader.number(self.numbers + self.empty, text, field).transpose()
-        else {
+        if self.empty > 0 && !field.text.is_empty() {
+            return Err(self.empty_cell());
+        }
+        let Some(cell) = self.reader.number(self.numbers, text, field)? else {
             // `""` alone on a line is how a single column shows a missing value.
             let is_alone = self.numbers + self.empty == 0 && is_line_end(text[field.len]);
             if field.quoted && (dialect.is_spaced() || is_alone) {
@@ -134,10 +136,7 @@ impl Scanner {
             self.empty += usize::from(!dialect.is_spaced());
             return Ok(field.len);
         };
-        if self.empty > 0 {
-            return Err(self.empty_cell());
-        }
-        rows.cell(self.numbers, cell?);
+        rows.cell(self.numbers, cell);
         self.numbers += 1;
         Ok(field.len)
     }

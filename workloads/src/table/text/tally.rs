@@ -57,10 +57,11 @@ impl<'a> Tally<'a> {
         self.empty_rows.append(scan.empty_rows, self.line, scan.rows > 0);
         if let Some(row) = scan.first_row {
             self.refuse_empty_rows_above(self.line + row.line)?;
+            self.check_marks(scan, row.line)?;
             self.check(row)?;
             self.rows += scan.rows;
         }
-        self.check_marks(scan)?;
+        self.check_marks(scan, u64::MAX)?;
         if scan.flaw.is_some() || self.empty_rows.inner > 0 {
             self.refuse_empty_rows_above(u64::MAX)?;
         }
@@ -108,22 +109,24 @@ impl<'a> Tally<'a> {
         }
     }
 
-    /// Each scan has settled the decimal mark for itself, and all have to agree.
-    fn check_marks(&mut self, scan: &Scan) -> Result<(), Fault> {
-        let line = self.line;
-        let conflict = |place: &Place| {
-            Fault::at(line + place.line, place.column + 1, marks::conflict(&place.text))
-        };
-        self.doubt = self.doubt.take().or_else(|| scan.doubt.as_ref().map(conflict));
-        let point = self.point.or(scan.point.as_ref().map(|(_, point)| *point));
-        self.point = point;
-        if let Some(doubt) = self.doubt.take_if(|_| point == Some(b'.')) {
-            return Err(doubt);
+    /// Each scan has settled the decimal mark for itself, and all have to agree. This looks at the
+    /// scan as far as its line `last`, so that faults are found in the file's order.
+    fn check_marks(&mut self, scan: &Scan, last: u64) -> Result<(), Fault> {
+        let doubt = scan.doubt.iter().map(|place| (place, None));
+        let point = scan.point.iter().map(|(place, point)| (place, Some(*point)));
+        for (place, point) in doubt.chain(point).filter(|(place, _)| place.line <= last) {
+            self.refuse_empty_rows_above(self.line + place.line)?;
+            let conflict = self.at(place.line, place.column, &marks::conflict(&place.text));
+            match point {
+                None => _ = self.doubt.get_or_insert(conflict),
+                Some(point) if *self.point.get_or_insert(point) != point => return Err(conflict),
+                Some(_) => {}
+            }
+            if let Some(doubt) = self.doubt.take_if(|_| self.point == Some(b'.')) {
+                return Err(doubt);
+            }
         }
-        match &scan.point {
-            Some((place, other)) if Some(*other) != point => Err(conflict(place)),
-            _ => Ok(()),
-        }
+        Ok(())
     }
 
     fn check(&mut self, row: Row) -> Result<(), Fault> {
