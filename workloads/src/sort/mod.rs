@@ -27,6 +27,7 @@ mod exchange;
 mod funnel;
 mod generate;
 mod input;
+pub mod key;
 mod line;
 mod merge;
 mod output;

@@ -4,6 +4,7 @@ mod bench;
 mod columns;
 mod doubts;
 mod files;
+mod keys;
 mod matrix;
 mod notes;
 mod npy;

@@ -1,0 +1,182 @@
+//! Lines to records, and back.
+//!
+//! A record is the code of each key, a NUL, the line's position if ties keep the input's order, and
+//! the line. So the line itself settles the remaining ties, and is kept only once. With no keys, a
+//! record is only the line.
+
+use memchr::memchr;
+
+use super::code::{self, END_OF_KEYS};
+use super::fields::{Splitter, is_blank, skip_blanks};
+use super::{Error, Fields, Key, Modifiers, Options, decimal, float, version};
+
+/// Where a line is in the input. Any numbers serve that rise from line to line, so ranks need not
+/// count each other's lines.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Position {
+    /// Which file, or which part of one.
+    pub part: u64,
+    /// The offset of the line's first byte in it.
+    pub offset: u64,
+}
+
+/// Turns lines into records and back. It holds scratch space, so each thread takes a clone.
+#[derive(Clone, Debug)]
+pub struct Encoder {
+    keys: Vec<Key>,
+    fields: Fields,
+    terminator: u8,
+    has_positions: bool,
+    is_descending: bool,
+    splitter: Splitter,
+    /// A key after `d`, `f` or `i`.
+    filtered: Vec<u8>,
+}
+
+impl Encoder {
+    /// Fails if a key would get modifiers that exclude each other, such as `n` and `M`.
+    pub fn new(options: &Options) -> Result<Self, Error> {
+        let keys = options.effective_keys()?;
+        let has_positions = !keys.is_empty() && (options.stable || options.unique);
+        Ok(Self {
+            splitter: Splitter::new(options.fields, &keys),
+            keys,
+            fields: options.fields,
+            terminator: if options.zero_terminated { 0 } else { b'\n' },
+            has_positions,
+            is_descending: options.modifiers.reverse && !has_positions,
+            filtered: Vec::new(),
+        })
+    }
+
+    /// Whether records are to be sorted with the greatest first. That is how `-r` reverses whole
+    /// lines without a second, inverted copy of each.
+    pub fn is_descending(&self) -> bool {
+        self.is_descending
+    }
+
+    /// Whether each line is its own record, so that nothing needs encoding.
+    pub fn is_identity(&self) -> bool {
+        self.keys.is_empty() && !self.lines_hold_newlines()
+    }
+
+    fn lines_hold_newlines(&self) -> bool {
+        self.terminator != b'\n' || matches!(self.fields, Fields::Csv(_))
+    }
+
+    /// Appends a record and a newline for each whole line of `text`, which begins at `start`, and
+    /// says how many bytes those lines took.
+    ///
+    /// The rest is the start of a line. At the end of the input, give it to [`encode`](Self::encode).
+    pub fn encode_lines(&mut self, text: &[u8], start: Position, records: &mut Vec<u8>) -> usize {
+        let mut at = 0;
+        while let Some(len) = self.fields.line_end(&text[at..], self.terminator) {
+            let position = Position { offset: start.offset + at as u64, ..start };
+            self.encode(&text[at..at + len], position, records);
+            records.push(b'\n');
+            at += len + 1;
+        }
+        at
+    }
+
+    /// Appends the record of one line. Neither has its terminator.
+    pub fn encode(&mut self, line: &[u8], position: Position, record: &mut Vec<u8>) {
+        if !self.keys.is_empty() {
+            let split = self.splitter.split(line);
+            for key in &self.keys {
+                let start = record.len();
+                let text = filter(split.text_of(key), key.modifiers, &mut self.filtered);
+                encode_key(text, key.modifiers, record);
+                if key.modifiers.reverse != self.is_descending {
+                    code::invert(record, start);
+                }
+            }
+            record.push(END_OF_KEYS);
+        }
+        if self.has_positions {
+            code::count(position.part, record);
+            code::count(position.offset, record);
+        }
+        match self.lines_hold_newlines() {
+            true => code::escape_newlines(line, record),
+            false => record.extend_from_slice(line),
+        }
+    }
+
+    /// The start of `record` that is the same for all lines with equal keys. `-u` keeps the first
+    /// of the records that agree in it, and `-c` compares it under `-s` or `-u`.
+    pub fn keys_of<'a>(&self, record: &'a [u8]) -> &'a [u8] {
+        match self.keys.is_empty() {
+            true => record,
+            false => &record[..memchr(END_OF_KEYS, record).unwrap_or(record.len())],
+        }
+    }
+
+    /// Appends the line of one record, and its terminator.
+    ///
+    /// # Panics
+    ///
+    /// It may if `record` was not made with the same options.
+    pub fn decode(&self, mut record: &[u8], lines: &mut Vec<u8>) {
+        if !self.keys.is_empty() {
+            record = &record[self.keys_of(record).len() + 1..];
+        }
+        if self.has_positions {
+            record = code::after_count(code::after_count(record));
+        }
+        match self.lines_hold_newlines() {
+            true => code::restore_newlines(record, lines),
+            false => lines.extend_from_slice(record),
+        }
+        lines.push(self.terminator);
+    }
+
+    /// [Decodes](Self::decode) each of `records`, which all end in a newline.
+    pub fn decode_lines(&self, records: &[u8], lines: &mut Vec<u8>) {
+        let mut start = 0;
+        for end in memchr::memchr_iter(b'\n', records) {
+            self.decode(&records[start..end], lines);
+            start = end + 1;
+        }
+    }
+}
+
+/// Applies `d`, `i` and `f`. With both of the first two, `d` alone holds.
+#[inline]
+fn filter<'a>(text: &'a [u8], modifiers: Modifiers, filtered: &'a mut Vec<u8>) -> &'a [u8] {
+    filtered.clear();
+    if modifiers.dictionary_order {
+        filtered
+            .extend(text.iter().filter(|&&byte| byte.is_ascii_alphanumeric() || is_blank(byte)));
+    } else if modifiers.ignore_nonprinting {
+        filtered.extend(text.iter().filter(|byte| matches!(byte, b' '..=b'~')));
+    } else if modifiers.ignore_case {
+        filtered.extend_from_slice(text);
+    } else {
+        return text;
+    }
+    if modifiers.ignore_case {
+        filtered.make_ascii_uppercase();
+    }
+    filtered
+}
+
+#[inline]
+fn encode_key(text: &[u8], modifiers: Modifiers, out: &mut Vec<u8>) {
+    match modifiers {
+        Modifiers { numeric: true, .. } => decimal::numeric(text, out),
+        Modifiers { human_numeric: true, .. } => decimal::human(text, out),
+        Modifiers { general_numeric: true, .. } => float::general(text, out),
+        Modifiers { month: true, .. } => code::count(month(text), out),
+        Modifiers { version: true, .. } => version::version(text, out),
+        _ => code::text(text, out),
+    }
+}
+
+/// January is 1, and whatever is no month 0.
+fn month(text: &[u8]) -> u64 {
+    const MONTHS: &[u8] = b"JANFEBMARAPRMAYJUNJULAUGSEPOCTNOVDEC";
+    let Some(start) = skip_blanks(text).first_chunk::<3>() else { return 0 };
+    let start = start.map(|byte| byte.to_ascii_uppercase());
+    MONTHS.as_chunks().0.iter().position(|month| *month == start).map_or(0, |at| at as u64 + 1)
+}

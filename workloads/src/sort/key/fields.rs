@@ -1,0 +1,175 @@
+//! Where the fields of a line are, and so where a key is.
+
+use memchr::{memchr, memchr_iter, memchr2};
+
+use super::options::{Bound, Error, Key};
+
+/// How a line is cut into fields.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Fields {
+    /// A field is a run of blanks and the run of other characters after it.
+    #[default]
+    Blanks,
+    /// `-t`: this byte lies between fields, and belongs to none.
+    Separated(u8),
+    /// Cells of CSV with this separator. A cell that starts with a quote may hold separators, line
+    /// ends and doubled quotes. Keys see what a cell holds, without its quotes or a CR at the row's end.
+    Csv(u8),
+}
+
+impl Fields {
+    /// Reads the argument of `-t`: one byte, or `\0` or `\t` for NUL or a tab.
+    pub fn parse_separator(text: &[u8]) -> Result<u8, Error> {
+        match text {
+            [byte] => Ok(*byte),
+            br"\0" => Ok(0),
+            br"\t" => Ok(b'\t'),
+            _ => Err(Error(format!(
+                "the separator {:?} is not one byte; write a tab as '\\t'",
+                String::from_utf8_lossy(text)
+            ))),
+        }
+    }
+
+    /// Where the `terminator` is that ends the first line of `text`.
+    pub(super) fn line_end(self, text: &[u8], terminator: u8) -> Option<usize> {
+        let Self::Csv(separator) = self else { return memchr(terminator, text) };
+        let mut at = 0;
+        loop {
+            at += memchr2(terminator, b'"', &text[at..])?;
+            if text[at] == terminator {
+                return Some(at);
+            }
+            let opens = at == 0 || text[at - 1] == separator;
+            at = if opens { at + quoted(&text[at..], |_| {})? } else { at + 1 };
+        }
+    }
+}
+
+/// Passes on what the quotes at the start of `text` hold, and says how long they are with it. Gives
+/// `None` if they are not closed.
+fn quoted(text: &[u8], mut content: impl FnMut(&[u8])) -> Option<usize> {
+    let mut at = 1;
+    loop {
+        let Some(len) = memchr(b'"', &text[at..]) else {
+            content(&text[at..]);
+            return None;
+        };
+        let is_doubled = text.get(at + len + 1) == Some(&b'"');
+        content(&text[at..at + len + usize::from(is_doubled)]);
+        at += len + 1 + usize::from(is_doubled);
+        if !is_doubled {
+            return Some(at);
+        }
+    }
+}
+
+#[inline]
+pub(super) fn is_blank(byte: u8) -> bool {
+    matches!(byte, b' ' | b'\t' | b'\n')
+}
+
+#[inline]
+pub(super) fn skip_blanks(text: &[u8]) -> &[u8] {
+    &text[text.iter().position(|&byte| !is_blank(byte)).unwrap_or(text.len())..]
+}
+
+/// Cuts lines into fields, once for all keys and only as far as they reach.
+#[derive(Clone, Debug)]
+pub(super) struct Splitter {
+    fields: Fields,
+    needed: usize,
+    ends: Vec<usize>,
+    /// A row of CSV without its quoting.
+    unquoted: Vec<u8>,
+}
+
+/// A line and where its first fields end. Later ones are empty, at the end of the line.
+pub(super) struct Split<'a> {
+    text: &'a [u8],
+    ends: &'a [usize],
+    separator_len: usize,
+}
+
+impl Splitter {
+    pub fn new(fields: Fields, keys: &[Key]) -> Self {
+        let reach = |key: &Key| key.start.field.max(key.end.map_or(0, |end| end.field + 1));
+        let needed = keys.iter().map(reach).max().unwrap_or(0);
+        Self { fields, needed, ends: Vec::new(), unquoted: Vec::new() }
+    }
+
+    #[inline]
+    pub fn split<'a>(&'a mut self, mut line: &'a [u8]) -> Split<'a> {
+        self.ends.clear();
+        if matches!(self.fields, Fields::Csv(_)) {
+            line = line.strip_suffix(b"\r").unwrap_or(line);
+        }
+        match self.fields {
+            Fields::Blanks => {
+                let mut rest = line;
+                while self.ends.len() < self.needed && !rest.is_empty() {
+                    rest = skip_blanks(rest);
+                    rest =
+                        &rest[rest.iter().position(|&byte| is_blank(byte)).unwrap_or(rest.len())..];
+                    self.ends.push(line.len() - rest.len());
+                }
+            }
+            Fields::Csv(separator) if memchr(b'"', line).is_some() => {
+                self.unquote(line, separator);
+                line = &self.unquoted;
+            }
+            Fields::Separated(separator) | Fields::Csv(separator) => {
+                self.ends.extend(memchr_iter(separator, line).take(self.needed));
+            }
+        }
+        Split {
+            text: line,
+            ends: &self.ends,
+            separator_len: usize::from(self.fields != Fields::Blanks),
+        }
+    }
+
+    fn unquote(&mut self, mut row: &[u8], separator: u8) {
+        self.unquoted.clear();
+        loop {
+            if row.starts_with(b"\"") {
+                let len = quoted(row, |content| self.unquoted.extend_from_slice(content));
+                row = &row[len.unwrap_or(row.len())..];
+            }
+            let Some(len) = memchr(separator, row) else {
+                return self.unquoted.extend_from_slice(row);
+            };
+            self.ends.push(self.unquoted.len() + len);
+            self.unquoted.extend_from_slice(&row[..=len]);
+            row = &row[len + 1..];
+        }
+    }
+}
+
+impl Split<'_> {
+    /// The text of `key`. A count of characters may reach beyond its field, up to the line's end.
+    #[inline]
+    pub fn text_of(&self, key: &Key) -> &[u8] {
+        let end = match key.end {
+            None => self.text.len(),
+            Some(end) if end.characters == 0 => {
+                self.ends.get(end.field).copied().unwrap_or(self.text.len())
+            }
+            Some(end) => self.locate(end),
+        };
+        self.text.get(self.locate(key.start)..end).unwrap_or_default()
+    }
+
+    #[inline]
+    fn locate(&self, bound: Bound) -> usize {
+        let len = self.text.len();
+        let start = match bound.field {
+            0 => 0,
+            field => self.ends.get(field - 1).map_or(len, |end| end + self.separator_len),
+        };
+        let start =
+            if bound.skips_blanks { len - skip_blanks(&self.text[start..]).len() } else { start };
+        start.saturating_add(bound.characters).min(len)
+    }
+}

@@ -1,0 +1,40 @@
+//! Sort keys, as GNU sort defines them, encoded so that plain byte order is their order.
+//!
+//! An [`Encoder`] turns each line once into a *record*. A record is itself a line, with no newline
+//! in it, and records compare byte by byte as their lines do under `LC_ALL=C sort` with the same
+//! [`Options`]. So whatever sorts, spills or merges lines does the same for records.
+//!
+//! ```
+//! use rankwire_workloads::sort::key::{Encoder, Fields, Options, Position};
+//!
+//! // sort -t , -k 2,2nr
+//! let keys = vec!["2,2nr".parse()?];
+//! let options = Options { keys, fields: Fields::Separated(b','), ..Options::default() };
+//! let mut encoder = Encoder::new(&options)?;
+//!
+//! let mut records = Vec::new();
+//! encoder.encode_lines(b"pear,9\nfig,10\nplum,-2.5\n", Position::default(), &mut records);
+//! let mut records: Vec<&[u8]> = records.split_inclusive(|&byte| byte == b'\n').collect();
+//! records.sort_by_key(|record| record.strip_suffix(b"\n"));
+//!
+//! let mut sorted = Vec::new();
+//! encoder.decode_lines(&records.concat(), &mut sorted);
+//! assert_eq!(sorted, b"fig,10\npear,9\nplum,-2.5\n");
+//! # Ok::<(), rankwire_workloads::sort::key::Error>(())
+//! ```
+//!
+//! The order is that of GNU sort 9.1 on x86-64. It differs in two places where that depends on the
+//! machine: under `-g` all NaNs of one sign are equal, and under `-n` and `-h` the byte 0x80 ends a
+//! number like any other that is not a digit.
+
+mod code;
+mod decimal;
+mod encoder;
+mod fields;
+mod float;
+mod options;
+mod version;
+
+pub use encoder::{Encoder, Position};
+pub use fields::Fields;
+pub use options::{Error, Key, Modifiers, Options};

@@ -1,0 +1,211 @@
+//! Key definitions and ordering options, and which of them apply to each key.
+
+use std::str::FromStr;
+
+use super::Fields;
+
+/// All that decides the order of lines.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Options {
+    /// `-k`, most significant first. With none, the whole line is the key.
+    pub keys: Vec<Key>,
+    /// The options that stand outside any key. A key with no modifier of its own takes them all.
+    /// `reverse` also turns the comparison of whole lines that settles ties between all keys.
+    pub modifiers: Modifiers,
+    /// `-t`, or cells of CSV.
+    pub fields: Fields,
+    /// `-s`: lines with equal keys keep the order of the input.
+    pub stable: bool,
+    /// `-u`: only the first of the lines with equal keys is wanted, so it has to come first.
+    pub unique: bool,
+    /// `-z`: lines end with NUL, and a newline is a blank.
+    pub zero_terminated: bool,
+}
+
+/// How a key is compared. It parses from GNU sort's letters, such as `nr`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Modifiers {
+    /// `b`: blanks at the start of a field are not counted.
+    pub ignore_leading_blanks: bool,
+    /// `d`: only letters, digits and blanks count.
+    pub dictionary_order: bool,
+    /// `f`: lower case counts as upper case.
+    pub ignore_case: bool,
+    /// `g`: as a floating-point number, such as `1e-3`, `0x1f` or `inf`.
+    pub general_numeric: bool,
+    /// `h`: as a size, such as `2K` or `1.5G`.
+    pub human_numeric: bool,
+    /// `i`: only printable ASCII counts.
+    pub ignore_nonprinting: bool,
+    /// `M`: as a month, by its first three letters.
+    pub month: bool,
+    /// `n`: as a decimal number of any length.
+    pub numeric: bool,
+    /// `r`: the greatest first.
+    pub reverse: bool,
+    /// `V`: with runs of digits as numbers, as in versions.
+    pub version: bool,
+}
+
+/// A part of a line. It parses from `FIELD[.CHARACTER][MODIFIERS][,FIELD[.CHARACTER][MODIFIERS]]`,
+/// in which fields and characters count from 1.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Key {
+    pub(super) start: Bound,
+    /// `None` is the end of the line.
+    pub(super) end: Option<Bound>,
+    /// Without `b`, which each bound has for itself.
+    pub(super) modifiers: Modifiers,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(super) struct Bound {
+    /// Counted from 0.
+    pub field: usize,
+    /// How many characters of the field lie before the bound. At a key's end, 0 stands for all.
+    pub characters: usize,
+    pub skips_blanks: bool,
+}
+
+/// A key or an option that is not valid. It says what is wrong and how to write it.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Error(pub(super) String);
+
+impl Options {
+    /// The keys, each with the modifiers that apply to it. None if lines are compared as they are.
+    pub(super) fn effective_keys(&self) -> Result<Vec<Key>, Error> {
+        let mut keys = self.keys.clone();
+        if keys.is_empty() && (Modifiers { reverse: false, ..self.modifiers }).any() {
+            keys.push(Key::default());
+        }
+        for key in &mut keys {
+            let mut bounds = std::iter::once(key.start).chain(key.end);
+            if !key.modifiers.any() && !bounds.any(|bound| bound.skips_blanks) {
+                key.modifiers = self.modifiers;
+                for bound in std::iter::once(&mut key.start).chain(&mut key.end) {
+                    bound.skips_blanks = self.modifiers.ignore_leading_blanks;
+                }
+            }
+            key.modifiers.check()?;
+        }
+        Ok(keys)
+    }
+}
+
+impl Modifiers {
+    fn any(self) -> bool {
+        self != Self::default()
+    }
+
+    fn add(&mut self, letters: &str) -> Result<(), String> {
+        for letter in letters.chars() {
+            *match letter {
+                'b' => &mut self.ignore_leading_blanks,
+                'd' => &mut self.dictionary_order,
+                'f' => &mut self.ignore_case,
+                'g' => &mut self.general_numeric,
+                'h' => &mut self.human_numeric,
+                'i' => &mut self.ignore_nonprinting,
+                'M' => &mut self.month,
+                'n' => &mut self.numeric,
+                'r' => &mut self.reverse,
+                'V' => &mut self.version,
+                'R' => return Err("there is no random order".into()),
+                _ => {
+                    return Err(format!(
+                        "{letter:?} is not one of the modifiers b, d, f, g, h, i, M, n, r and V"
+                    ));
+                }
+            } = true;
+        }
+        Ok(())
+    }
+
+    /// A key is read as one kind of value, and only text can have characters left out.
+    fn check(self) -> Result<(), Error> {
+        let values = [
+            ('g', self.general_numeric),
+            ('h', self.human_numeric),
+            ('M', self.month),
+            ('n', self.numeric),
+        ];
+        let text =
+            [('d', self.dictionary_order), ('i', self.ignore_nonprinting), ('V', self.version)];
+        let [values, text] = [&values[..], &text].map(|all| all.iter().filter(|(_, given)| *given));
+        let mut kinds = values.chain(text.take(1)).map(|(letter, _)| letter);
+        match kinds.next().zip(kinds.next()) {
+            Some((one, other)) => Err(Error(format!(
+                "the orders {one} and {other} cannot apply to one key; give each a key of its own, \
+                 as in -k1,1{one} -k2,2{other}"
+            ))),
+            None => Ok(()),
+        }
+    }
+}
+
+impl FromStr for Modifiers {
+    type Err = Error;
+
+    fn from_str(letters: &str) -> Result<Self, Error> {
+        let mut modifiers = Self::default();
+        modifiers.add(letters).map_err(Error)?;
+        Ok(modifiers)
+    }
+}
+
+impl FromStr for Key {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let key = Self::parse(text).map_err(|cause| {
+            Error(format!(
+                "the key {text:?} is not valid: {cause}; keys look like 2, 2,2nr or 1.3,1.5"
+            ))
+        })?;
+        key.modifiers.check()?;
+        Ok(key)
+    }
+}
+
+impl Key {
+    fn parse(text: &str) -> Result<Self, String> {
+        let (start, end) =
+            text.split_once(',').map_or((text, None), |(start, end)| (start, Some(end)));
+        let mut modifiers = Modifiers::default();
+        let mut start = Bound::parse(start, 1, &mut modifiers)?;
+        start.characters = start.characters.checked_sub(1).ok_or("characters count from 1")?;
+        let end = end.map(|end| Bound::parse(end, 0, &mut modifiers)).transpose()?;
+        Ok(Self { start, end, modifiers })
+    }
+}
+
+impl Bound {
+    /// Reads `FIELD[.CHARACTER][MODIFIERS]`, and adds all modifiers but `b` to the key's.
+    fn parse(
+        text: &str,
+        default_character: usize,
+        modifiers: &mut Modifiers,
+    ) -> Result<Self, String> {
+        let (field, rest) = count(text).ok_or("a field's number is missing")?;
+        let (characters, letters) = match rest.strip_prefix('.') {
+            Some(rest) => count(rest).ok_or("a character's number is missing after the point")?,
+            None => (default_character, rest),
+        };
+        modifiers.add(letters)?;
+        Ok(Self {
+            field: field.checked_sub(1).ok_or("fields count from 1")?,
+            characters,
+            skips_blanks: std::mem::take(&mut modifiers.ignore_leading_blanks),
+        })
+    }
+}
+
+/// The number that `text` starts with, and the rest. One too large to hold lies beyond any line.
+fn count(text: &str) -> Option<(usize, &str)> {
+    let text = text.trim_start();
+    let text = text.strip_prefix('+').unwrap_or(text);
+    let (digits, rest) =
+        text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
+    (!digits.is_empty()).then(|| (digits.parse().unwrap_or(usize::MAX), rest))
+}
