@@ -179,6 +179,12 @@ fn any_text_has_one_outcome_however_it_is_shared() {
 }
 
 #[test]
+fn a_nul_far_into_the_file_is_no_decimal_mark() {
+    let text = "10,20\n".repeat(30_000) + "1\u{0}5,2\n3,4\n5,6\n";
+    assert_refused(&[(&text, "line 30001, column 1: `1\u{fffd}5` is not a number")], |input| input);
+}
+
+#[test]
 fn rows_longer_than_a_share_are_cut_and_joined() {
     let mut random = fastrand::Rng::with_seed(5);
     let cells: Vec<i64> = (0..30_000).map(|_| random.i64(..)).collect();

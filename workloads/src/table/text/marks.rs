@@ -10,8 +10,9 @@ use super::excerpt;
 const GROUPING: [char; 5] = ['\u{a0}', '\u{202f}', '\u{2009}', '\'', '\u{2019}'];
 const SIGNS: [char; 3] = ['+', '-', '\u{2212}'];
 
-/// A `point` that matches no mark, so that the first cell which has one takes the slow way.
-pub(super) const UNSETTLED: u8 = 0;
+/// A `point` that matches no mark, so that the first cell which has one takes the slow way. Only a
+/// digit can never be the byte after a run of digits.
+pub(super) const UNSETTLED: u8 = b'0';
 
 #[derive(Clone, Copy, Debug, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
 pub(super) struct Marks {
