@@ -1,8 +1,9 @@
 //! The extremes of a block of binary elements.
 //!
 //! Every element maps to a key: a signed integer of its own width, such that the wanted extreme has
-//! the greatest key and a NaN a greater one still, or the least if NaNs are skipped. So one vectorised maximum serves all types and
-//! both directions, and ranks combine their results with the built-in `Max`.
+//! the greatest key and a NaN a greater one still, or the least if NaNs are skipped. So one
+//! vectorised maximum serves all types and both directions, and ranks combine their results with
+//! the built-in `Max`.
 
 use std::ops::{BitAnd, BitXor};
 

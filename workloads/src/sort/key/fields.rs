@@ -14,7 +14,8 @@ pub enum Fields {
     /// `-t`: this byte lies between fields, and belongs to none.
     Separated(u8),
     /// Cells of CSV with this separator. A cell that starts with a quote may hold separators, line
-    /// ends and doubled quotes. Keys see what a cell holds, without its quotes or a CR at the row's end.
+    /// ends and doubled quotes. Keys see what a cell holds, without its quotes or a CR at the end
+    /// of the row.
     Csv(u8),
 }
 

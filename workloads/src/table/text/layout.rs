@@ -12,6 +12,8 @@ use crate::table::{Fault, Options, Selection, Totals};
 
 /// How much is read to see what follows a first row of `0,1,2` and so on. A longer one is data.
 const LONGEST_COUNTING_HEADER: usize = 4 << 20;
+/// Until a first row ends, this much of it shows all that the rest would.
+const START_OF_ROW: usize = 32 << 10;
 
 #[derive(Debug, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
 pub(crate) struct Layout {
@@ -42,7 +44,11 @@ impl Layout {
         if head.contains(&0) {
             return Err("it is neither text nor .npy; export it as CSV".into());
         }
-        let text = if whole { Cow::Owned([head, b"\n"].concat()) } else { Cow::Borrowed(head) };
+        let text = match memchr::memchr2(b'\n', b'\r', head) {
+            _ if whole => Cow::Owned([head, b"\n"].concat()),
+            None => Cow::Borrowed(&head[..head.len().min(START_OF_ROW)]),
+            Some(_) => Cow::Borrowed(head),
+        };
         let (top, dialect) = top(&text, options);
         let sample = Sample::read(&text, top, dialect);
         let is_final = whole || sample.is_full;

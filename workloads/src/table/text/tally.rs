@@ -101,7 +101,8 @@ impl<'a> Tally<'a> {
             Some(first) if first < line && !self.layout.skip_missing => {
                 let remedy = self.remedy;
                 let cause = format!(
-                    "the row's cells are all empty; remove it, pass --skip-missing, or for each cell {remedy}"
+                    "the row's cells are all empty; remove it, pass --skip-missing, or for each \
+                     cell {remedy}"
                 );
                 Err(Fault::at(first, 1, cause))
             }
