@@ -61,6 +61,7 @@ fn a_wrong_choice_is_refused_with_what_there_is() {
     assert_refused(&[(WEATHER, "no column `3-5`")], |input| input.columns(["3-5"]));
     let broken = [
         ("a,b\nx,1\n\"y\nz\",2\nw\n", "line 5, column 2: the row is ragged"),
+        ("a,b\n\"x\",1,5\n", "line 2, column 3: the row has 3 cells but line 1 names 2 columns"),
         ("a,b\nx,1\ny,z,2\n", "line 3, column 2: `z` is not a number"),
         ("a,b\nx,1\ny,2,3\n", "line 3, column 3: the row is ragged"),
         ("a,b\nx,1\n\"y,2\nz,3\n", "line 3, column 1: the cell's opening quote is never closed"),

@@ -13,12 +13,8 @@ pub(super) fn about_first_row(sample: &Sample, at: usize) -> Result<(), Fault> {
     let (row, Some(next)) = (&sample.rows[at], sample.rows.get(at + 1)) else { return Ok(()) };
     let (column, cause) = if let Some(column) = sample.misfit(row) {
         let cell = excerpt(&row.cells[column].text);
-        (
-            column,
-            format!(
-                "{cell} is not a number; pass --header if the row names the columns, or else --no-header"
-            ),
-        )
+        let advice = "pass --header if the row names the columns, or else --no-header";
+        (column, format!("{cell} is not a number; {advice}"))
     } else if row.begins_with(Kind::Empty) && row.filled() > 0 && !next.begins_with(Kind::Empty) {
         let cause = "the cell is empty; pass --header if the row names the columns, as it does above \
                      row labels, or --no-header if it is data";
@@ -78,8 +74,8 @@ pub(super) fn about_names(sample: &Sample, at: usize, is_confirmed: bool) -> Res
     if let Some(next) = sample.rows.get(at + 1).filter(|next| are_names(sample, next)) {
         let column = sample.misfit(next).unwrap_or(0);
         let cause = format!(
-            "{} is not a number, and line {} already names the columns; if one of the two rows holds \
-             units or the names of groups, put # before it",
+            "{} is not a number, and line {} already names the columns; if one of the two rows is \
+             a title or holds units, put # before it",
             excerpt(&next.cells[column].text),
             sample.line_at(row.start),
         );

@@ -64,13 +64,15 @@ impl Heading {
             let line = String::from_utf8_lossy(line_from(&sample.text[row.start..]));
             names = vec![line.trim().to_owned()];
         }
-        // R leaves out the name above its row labels, which it quotes.
+        // R leaves out the name above its row labels, which it quotes. Between commas, a cell too
+        // many is more likely half of a decimal number.
         if let Some(next) = sample.rows.get(at + 1)
+            && sample.dialect.separator != b','
             && next.end.is_some()
             && next.filled() == row.cells.len() + 1
             && sample.width > row.cells.len()
-            && (next.cells[0].is_text()
-                || next.cells[0].field.quoted && !next.cells[1].field.quoted)
+            && next.cells[0].field.quoted
+            && (next.cells[0].is_text() || !next.cells[1].field.quoted)
         {
             names.insert(0, String::new());
         }
