@@ -80,7 +80,7 @@ impl Stopping {
     fn only_reads_input(&mut self) -> bool {
         let calls: Vec<_> = self.threads.lock().iter().map(|thread| blocked_in(thread)).collect();
         let reads = |call: &Option<_>| matches!(call, Some((libc::SYS_read | libc::SYS_readv, 0)));
-        if !calls.iter().any(reads) {
+        if calls.is_empty() {
             return false;
         }
         // Each read that was given up keeps its thread, and all but the first wait for the lock.

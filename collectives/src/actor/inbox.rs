@@ -16,7 +16,7 @@ use rankwire_runtime::{Backlog, IfDropped, error};
 use tokio::sync::oneshot;
 
 use super::post::{FIRST_ASK, Post, STOPPED, TELL};
-use crate::{Message, Raw, Request, Result};
+use crate::{Error, Message, Raw, Request, Result};
 
 /// A rank that finishes gives up on an actor that has handled no tell for this long.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -139,7 +139,12 @@ impl Inbox {
         let post = &self.post;
         // A receive from any member ends when the others are done, whatever this rank has sent.
         for from in (post.size() > 1).then_some(None).into_iter().chain([Some(post.rank())]) {
-            while let Ok(letter) = post.letters.listen(from, post.site).await {
+            loop {
+                let letter = match post.letters.listen(from, post.site).await {
+                    Ok(letter) => letter,
+                    Err(error) if self.is_dropped_letter(&error) => continue,
+                    Err(_) => break,
+                };
                 match letter.tag {
                     TELL => self.change(|state| state.rest.push_back(letter)),
                     FIRST_ASK.. => post.notify(letter.source, letter.tag, self.reason()),
@@ -148,6 +153,12 @@ impl Inbox {
             }
         }
         self.change(|state| state.stage = Stage::Collected);
+    }
+
+    /// Whether the error is that there was no memory for a letter. That fails the finish.
+    pub(super) fn is_dropped_letter(&self, error: &Error) -> bool {
+        let is_dropped = matches!(error, Error::Limit { .. });
+        is_dropped.then(|| self.fail(&format!("lost a message: {error}"))).is_some()
     }
 
     fn change(&self, change: impl FnOnce(&mut State)) {

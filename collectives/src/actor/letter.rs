@@ -64,6 +64,14 @@ impl<M: Archivable, R: Archivable> Letter<M, R> {
         }
     }
 
+    /// A tell that is given to the reader of a stream has been handled, as far as can be known.
+    pub(super) fn delivered(mut self) -> Self {
+        if std::mem::take(&mut self.debt.is_tell) {
+            self.debt.inbox.hand_in(self.debt.source, None);
+        }
+        self
+    }
+
     /// Says why the letter has not been handled, should it be dropped without a reply.
     pub(super) fn set_failure(&mut self, failure: impl Into<Cow<'static, str>>) {
         self.debt.failure = Some(failure.into());

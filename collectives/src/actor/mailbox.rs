@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::fmt;
+use std::future::poll_fn;
 use std::marker::PhantomData;
 use std::panic::AssertUnwindSafe;
 use std::pin::Pin;
@@ -10,7 +11,7 @@ use std::sync::{Arc, Weak};
 use std::task::{self, Poll, ready};
 
 use futures_core::Stream;
-use futures_lite::{FutureExt, StreamExt};
+use futures_lite::FutureExt;
 use parking_lot::Mutex;
 use tracing::Instrument;
 
@@ -90,7 +91,7 @@ impl<M: Archivable, R: Archivable> Mailbox<M, R> {
     /// # Errors
     /// If the handler panics, or the stream gives an error.
     pub async fn serve(mut self, actor: &mut impl Actor<Message = M, Reply = R>) -> Result<()> {
-        while let Some(mut letter) = self.try_next().await? {
+        while let Some(mut letter) = poll_fn(|cx| self.poll_letter(cx)).await.transpose()? {
             letter.set_failure("was dropped in the middle of the message");
             let mut context = Context { source: letter.source(), is_stopping: false };
             let (message, span) = (letter.message().clone(), letter.span().clone());
@@ -114,6 +115,26 @@ impl<M: Archivable, R: Archivable> Mailbox<M, R> {
         Ok(())
     }
 
+    fn poll_letter(&mut self, cx: &mut task::Context<'_>) -> Poll<Option<Result<Letter<M, R>>>> {
+        loop {
+            let from = match &mut self.senders {
+                Senders::Any => None,
+                Senders::ThisRank(_)
+                    if self.book.get_mut().present > 0 || !self.inbox.is_open() =>
+                {
+                    Some(self.inbox.post.rank())
+                }
+                Senders::ThisRank(loss) => return Poll::Ready(loss.take().map(Err)),
+            };
+            let Some(received) = ready!(self.inbox.poll_next(from, cx)) else {
+                return Poll::Ready(None);
+            };
+            if let Some(item) = self.take(received) {
+                return Poll::Ready(Some(item));
+            }
+        }
+    }
+
     /// Acts on what a receive has brought, and gives the stream's next item if that is one.
     fn take(&mut self, received: Result<Message<Raw>>) -> Option<Result<Letter<M, R>>> {
         match received {
@@ -131,6 +152,7 @@ impl<M: Archivable, R: Archivable> Mailbox<M, R> {
             Err(Error::Finished { .. }) => self.senders = Senders::ThisRank(None),
             Err(lost @ Error::Lost { .. }) => self.senders = Senders::ThisRank(Some(lost)),
             Err(error) => {
+                self.inbox.is_dropped_letter(&error);
                 self.inbox.stop();
                 return Some(Err(error));
             }
@@ -143,24 +165,7 @@ impl<M: Archivable, R: Archivable> Stream for Mailbox<M, R> {
     type Item = Result<Letter<M, R>>;
 
     fn poll_next(self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<Option<Self::Item>> {
-        let this = self.get_mut();
-        loop {
-            let from = match &mut this.senders {
-                Senders::Any => None,
-                Senders::ThisRank(_)
-                    if this.book.get_mut().present > 0 || !this.inbox.is_open() =>
-                {
-                    Some(this.inbox.post.rank())
-                }
-                Senders::ThisRank(loss) => return Poll::Ready(loss.take().map(Err)),
-            };
-            let Some(received) = ready!(this.inbox.poll_next(from, cx)) else {
-                return Poll::Ready(None);
-            };
-            if let Some(item) = this.take(received) {
-                return Poll::Ready(Some(item));
-            }
-        }
+        self.get_mut().poll_letter(cx).map_ok(Letter::delivered)
     }
 }
 

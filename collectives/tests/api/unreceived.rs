@@ -46,7 +46,33 @@ fn a_message_that_is_never_received_fails_the_finish_whenever_it_was_sent() {
 }
 
 #[test]
-fn so_does_one_whose_receive_was_dropped_or_that_a_rank_sent_itself() {
+fn every_rank_reports_its_own_although_the_senders_leave_first() {
+    for link in LINKS {
+        let results = local(3, link).run_each(async |mut world| {
+            // A mailbox that takes a dropped communicator's place must not excuse its messages.
+            let copy = Some(world.dup().await?).filter(|_| world.rank() == 2);
+            drop(world.mailbox::<(), ()>(1).await?);
+            copy.iter().for_each(|copy| (0..3).for_each(|to| drop(copy.send(to, 7, [1_u8]))));
+            Ok(())
+        });
+        for result in results {
+            assert_says(&result.unwrap_err(), &["1 from rank 2 with tag 7"]);
+        }
+    }
+}
+
+#[test]
+fn a_letter_that_its_reader_still_holds_has_been_handled() {
+    let job = local(1, LINKS[0]).run(async |mut world| {
+        let mut mailbox = world.mailbox::<u32, ()>(1).await?;
+        mailbox.address(0).tell(&1).await?;
+        Ok(mailbox.try_next().await?)
+    });
+    assert!(job.unwrap()[0].is_some());
+}
+
+#[test]
+fn a_message_whose_receive_was_dropped_counts_also_from_the_rank_itself() {
     fails_saying(&["1 from rank 0 with tag 5 on world"], async |world| {
         if world.rank() == 0 {
             world.send(0, 5, [1_u8]).await?;

@@ -171,7 +171,7 @@ mod tests {
 
     use super::*;
 
-    /// Both ends are promises: the record that a rank of the first release sends, and the file.
+    /// Users keep these files.
     #[test]
     fn the_format_stays() {
         let record = br#"{"record":"spans","dropped":0,"waits":[],"is_blind":false,

@@ -110,11 +110,7 @@ impl Endpoint {
     /// The user's messages that this rank has thrown away, by sender. Left out are those of lost
     /// senders, and of communicators that failed or whose messages may be discarded.
     pub fn unreceived(&self) -> Vec<(usize, Unreceived)> {
-        let engine = &self.shared.lock().engine;
-        let (mut unreceived, losses) = (engine.unreceived(), engine.losses());
-        unreceived
-            .retain(|(sender, _)| losses.binary_search_by_key(sender, |loss| loss.0).is_err());
-        unreceived
+        self.shared.lock().engine.unreceived()
     }
 
     /// Starts the clean end, which comes when every living rank has asked for it.

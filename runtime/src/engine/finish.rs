@@ -154,7 +154,12 @@ impl Engine {
 
     /// The user's messages that this rank has thrown away, each count with its sender.
     pub(crate) fn unreceived(&self) -> Vec<(usize, Unreceived)> {
-        self.unreceived.all()
+        let mut all = self.unreceived.all();
+        // A peer that leaves after its goodbye has finished, although it is gone like a lost one.
+        all.retain(|&(sender, _)| {
+            self.peers[sender].lost.is_none() || self.peers[sender].parting.said_goodbye
+        });
+        all
     }
 
     /// Messages on this communicator do not count as unreceived.

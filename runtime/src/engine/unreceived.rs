@@ -1,8 +1,8 @@
 //! Counts the user's messages that were thrown away, in bounded memory. The layer above judges them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 
 use super::table::slot;
@@ -40,14 +40,19 @@ impl Unreceived {
 #[derive(Default)]
 pub(super) struct Counts {
     counts: BTreeMap<(usize, u64), Unreceived>,
-    /// For each slot of the table of communicators, the latest whose messages do not count. That
-    /// excuses the late messages of the slot's earlier ones too, which is the price of the bound.
-    excused: FxHashMap<usize, u64>,
+    /// The latest communicators whose messages do not count.
+    excused: FxHashSet<u64>,
+    excused_in_order: VecDeque<u64>,
+    /// For each slot of the table of communicators, the latest that has been pushed out of those.
+    /// That excuses the late messages of the slot's earlier ones too, which is the price of the bound.
+    long_excused: FxHashMap<usize, u64>,
 }
 
 impl Counts {
     pub(super) fn add(&mut self, peer: usize, context: u64, more: Unreceived) {
-        if self.excused.get(&slot(context)).is_some_and(|&latest| context <= latest) {
+        if self.excused.contains(&context)
+            || self.long_excused.get(&slot(context)).is_some_and(|&latest| context <= latest)
+        {
             return;
         }
         let has_room =
@@ -63,8 +68,17 @@ impl Counts {
 
     /// A communicator's messages do not count, whether they have come or are still to.
     pub(super) fn excuse(&mut self, context: u64) {
-        let latest = self.excused.entry(slot(context)).or_default();
-        *latest = context.max(*latest);
+        if !self.excused.insert(context) {
+            return;
+        }
+        self.excused_in_order.push_back(context);
+        if let Some(oldest) =
+            self.excused_in_order.pop_front_if(|_| self.excused.len() > MOST_COUNTS)
+        {
+            self.excused.remove(&oldest);
+            let latest = self.long_excused.entry(slot(oldest)).or_default();
+            *latest = oldest.max(*latest);
+        }
         self.counts.retain(|&(_, of), _| of != context);
     }
 

@@ -49,9 +49,10 @@ pub(super) fn has_room_for(len: usize) -> bool {
     }
     let host = rustix::system::sysinfo();
     let [memory, swap] =
-        [host.totalram, host.freeswap].map(|units| units as u64 * u64::from(host.mem_unit));
+        [host.totalram, host.freeswap].map(|units| u128::from(units) * u128::from(host.mem_unit));
     let groups = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
-    len as u64 <= memory + swap && fits(Path::new("/sys/fs/cgroup"), &groups, swap, len as u64)
+    len as u128 <= memory + swap
+        && fits(Path::new("/sys/fs/cgroup"), &groups, swap as u64, len as u64)
 }
 
 /// Whether `len` fits in the process's memory cgroup and in every one above it.
@@ -86,6 +87,8 @@ impl Version {
             .filter(|(name, _)| self.reclaimable.contains(name))
             .filter_map(|(_, bytes)| bytes.parse::<u64>().ok())
             .sum();
+        // The first version counts the kernel's own caches apart.
+        let reclaimable = reclaimable + number("memory.kmem.usage_in_bytes").unwrap_or(0);
         Some(usage.saturating_sub(reclaimable) + len <= limit.saturating_add(swap.min(free_swap)))
     }
 }
