@@ -31,9 +31,12 @@ fn complain(text: &str) {
 }
 
 fn main() -> ExitCode {
-    // The agent is not among the commands, so that no help, hint or completion offers it.
+    // These two are not among the commands, so that no help, hint or completion offers them.
     let status = match std::env::args_os().nth(1) {
         Some(word) if word == "agent" => agent::Args::parse_from(std::env::args_os().skip(1)).run(),
+        Some(word) if word == commands::RANK_WORD => commands::check_is_rank()
+            .map_err(Into::into)
+            .and_then(|()| commands::Command::parse_from(std::env::args_os().skip(1)).run()),
         _ => commands::Command::parse().run(),
     };
     status.unwrap_or_else(|error| {

@@ -14,6 +14,8 @@ mod sort;
 mod stencil;
 mod table;
 
+pub use builtin::{RANK_WORD, check_is_rank};
+
 use std::io::{self, Write};
 use std::process::ExitCode;
 

@@ -48,6 +48,21 @@ fn ranks_whose_variables_are_cleared_are_not_jobs_of_one() {
 }
 
 #[test]
+fn a_workloads_rank_never_launches_the_job_again() {
+    let scene = Scene::new();
+    // The wrapper only notes the command. It is then run where no launcher can be seen above it,
+    // as in a container.
+    scene.script("wrapper", r#"echo >>calls; printf '%s\0' "$@" >command"#);
+    scene.rankwire("sort -n 1 --wrapper ./wrapper /dev/null").finish().expect(1);
+    let command = scene.read("command");
+    let words: Vec<_> = command.split_terminator('\0').collect();
+    let mut rank = Command::new(words[0]);
+    rank.args(&words[1..]).env_clear().current_dir(scene.path(""));
+    rank.finish().expect(2).says("removed its RANKWIRE_ variables");
+    assert_eq!(scene.read("calls"), "\n");
+}
+
+#[test]
 fn mpirun_does_not_multiply_a_job() {
     let scene = Scene::new();
     scene.write("lines", "b\na\n");

@@ -132,6 +132,18 @@ struct Envelope<R> {
     columns: Option<u16>,
 }
 
+/// Starts the command line of a workload's rank. A rank has its launcher's other arguments, so one
+/// that a wrapper had cut off from its variables would otherwise launch the job again, without end.
+pub const RANK_WORD: &str = "rank";
+
+/// Fails unless this process has the variables that a launcher gives a workload's rank.
+pub fn check_is_rank() -> Result<(), crate::Usage> {
+    let advice = "this rank of a workload cannot join: a wrapper has removed its RANKWIRE_ variables, \
+                  as `env -i`, `sudo` and containers do. Let the wrapper pass them on and leave \
+                  descriptors open";
+    std::env::var(REQUEST).map(drop).map_err(|_| crate::Usage(advice.into()))
+}
+
 /// Runs `prepare` once, where the user's paths are, and then `body` on every rank. `files` are
 /// those that the user named.
 pub fn run<'a, R: Serialize + DeserializeOwned>(
@@ -177,7 +189,8 @@ fn run_launcher<'a, R: Serialize>(
         serde_json::to_string(&Envelope { request, layout, columns: progress::columns() })?;
     ensure!(envelope.len() <= MAX_REQUEST, "there are too many files for one job");
     settings.env.insert(REQUEST.into(), envelope.into());
-    let args = secrets::hide(job, std::env::args_os().skip(1).collect());
+    let mut args = secrets::hide(job, std::env::args_os().skip(1).collect());
+    args.insert(0, RANK_WORD.into());
     let launch = Launch { args, files, needs_workdir, input, output, ..Launch::default() };
     launch::run(&settings, launch).map(ExitCode::from)
 }
