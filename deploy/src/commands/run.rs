@@ -1,6 +1,7 @@
 //! `rankwire run`: the user's own program as a job.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -48,7 +49,9 @@ impl Args {
                           For one job, leave out `rankwire run`; for one in each task, give -n";
             return Err(Usage(advice.into()).into());
         }
+        let named = command.iter().chain([&program]).flat_map(|word| paths_in(word));
         let launch = Launch {
+            files: named.chain(ship.iter().cloned()).collect(),
             program: Some(program),
             args: command,
             ship,
@@ -58,4 +61,10 @@ impl Args {
         };
         launch::run(&settings, launch).map(ExitCode::from)
     }
+}
+
+/// The paths that a program's argument may be: all of it, or the value in `--flag=value`.
+fn paths_in(word: &OsStr) -> impl Iterator<Item = PathBuf> {
+    let value = word.as_bytes().splitn(2, |&byte| byte == b'=').nth(1);
+    value.map(OsStr::from_bytes).into_iter().chain([word]).map(PathBuf::from)
 }

@@ -51,7 +51,7 @@ pub struct Launch {
     /// The user's program, or `None` for this one as a built-in workload.
     pub program: Option<OsString>,
     pub args: Vec<OsString>,
-    /// The files that a workload reads and writes.
+    /// The files that a workload reads and writes, or that a program's command line may name.
     pub files: Vec<PathBuf>,
     /// Extra files and folders for every host.
     pub ship: Vec<PathBuf>,

@@ -14,6 +14,7 @@ use parking_lot::Mutex;
 use super::arena::Arena;
 use super::bytes::{ALIGN, Bytes, BytesMut};
 use super::headroom;
+use super::mapping::Process;
 use crate::error::{self, Result};
 
 /// Blocks of this size and more come from the pool, and pass by reference on one host.
@@ -34,6 +35,7 @@ pub struct Pool(Arc<Inner>);
 struct Inner {
     /// How much memory may be shared with the ranks of this host. Beyond it blocks are private.
     shared: usize,
+    process: Process,
     arena: OnceLock<Option<Arena>>,
     unused: Mutex<Unused>,
     loans: Mutex<Vec<Loan>>,
@@ -71,8 +73,13 @@ pub(super) struct Lease {
 impl Pool {
     /// A pool of which up to `shared` bytes can be read by other processes.
     pub fn new(shared: usize) -> Self {
-        let (arena, unused, loans) = Default::default();
-        Self(Arc::new(Inner { shared: shared - shared % page(), arena, unused, loans }))
+        Self(Arc::new(Inner {
+            shared: shared - shared % page(),
+            process: Process::current(),
+            arena: OnceLock::new(),
+            unused: Mutex::default(),
+            loans: Mutex::default(),
+        }))
     }
 
     /// Bytes for the caller to overwrite. Until then they may hold an earlier message.
@@ -270,7 +277,8 @@ impl Lease {
 impl Drop for Lease {
     fn drop(&mut self) {
         let block = self.block.take().expect("taken only here");
-        if self.is_forfeit() {
+        // In a forked child, the pool's locks may be held by a thread that is not there.
+        if self.is_forfeit() || self.pool.0.process.has_forked_into_this() {
             return;
         }
         let mut unused = self.pool.0.unused.lock();

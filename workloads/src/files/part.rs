@@ -53,7 +53,7 @@ impl Part {
         if comm.allreduce_one(u8::from(self.output.replaces()), Max).await? == 1 {
             self.output.sync().to(&action)?;
         }
-        self.output.check_not_growing().to(&action)?;
+        self.output.check_not_changed().to(&action)?;
         comm.barrier().await?;
         self.output.stage().to(&action)?;
         comm.barrier().await?;

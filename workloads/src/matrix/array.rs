@@ -166,7 +166,7 @@ impl<K: Key> Block<K> {
     ) -> rankwire::Result<Result<(), Fault>> {
         let mut read = Ok(());
         for tile in self.blocks.tiles() {
-            let mut elements = comm.buffer::<K>(tile.len());
+            let mut elements = comm.buffer_for_overwrite::<K>(tile.len());
             read = self.array.read(&mut stream, bytemuck::cast_slice_mut(&mut elements));
             if read.is_err() {
                 break;

@@ -121,7 +121,7 @@ async fn scan_dealt(
                     }
                     None => &[],
                 };
-                let mut text = comm.buffer(piece.len());
+                let mut text = comm.buffer_for_overwrite(piece.len());
                 text.copy_from_slice(piece);
                 texts.push(text.freeze());
                 columns.push(*column);

@@ -154,8 +154,13 @@ impl Sort {
     ) -> Result<Figures, Fault> {
         let meter = &mut Meter::new(self.observer.take());
         let budget = &Budget::settle(comm, &self, meter).await?;
+        // The output comes first: if it is an input too, it must be watched for changes from before
+        // that input's length is fixed.
+        let mut sink = Sink::open(comm, output, self.unique, budget, meter).await?;
         let sources = Sources::find(comm, inputs, meter).await?;
-        let mut sink = Sink::open(comm, output, self.unique, &self.notes, budget, meter).await?;
+        self.notes.give(sink.note());
+        // No rank starts on the input until all have found their files.
+        meter.wait(Phase::Write, comm.barrier()).await?;
 
         let mut collector = Collector::new(self.order, budget, sources.bytes())?;
         sources.read(comm, &mut collector, budget, meter).instrument(info_span!("read")).await?;

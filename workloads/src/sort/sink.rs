@@ -24,7 +24,6 @@ use crate::files::output::{OutputFile, confirm_writes};
 use crate::files::part::Part;
 use crate::files::per_rank::is_per_rank;
 use crate::files::writing;
-use crate::notes::Notes;
 
 /// Room in a spool for what compression adds to a share that is too small to shrink.
 const FRAMING: usize = 4 << 10;
@@ -37,6 +36,7 @@ pub struct Sink {
     /// Whether a share's final size is known only at the end.
     is_size_open: bool,
     spool: Option<Spool>,
+    note: Option<String>,
     /// For errors: "write" and the name of the output.
     action: String,
     /// Bytes as they are stored.
@@ -57,7 +57,6 @@ impl Sink {
         comm: &mut Comm,
         Output(kind): Output,
         unique: bool,
-        notes: &Notes,
         budget: &Budget,
         meter: &mut Meter,
     ) -> Result<Self, Fault> {
@@ -70,23 +69,27 @@ impl Sink {
             Kind::File(pattern) if is_per_rank(&pattern) => {
                 let part = meter.wait(Phase::Write, Part::create(comm, &pattern)).await?;
                 let (compression, action) = (part.format.compression, writing(&part.path));
-                notes.give(part.output.note_on(compression));
                 (Route::Apart(part), None, compression, action)
             }
             Kind::File(path) => {
                 let action = writing(&path);
                 let (common, compression) = is_root.then(|| create(&path)).transpose()?.unzip();
                 let compression = of_root(comm, compression.flatten(), meter).await?;
-                notes.give(common.as_ref().and_then(|common| common.note_on(compression)));
                 let route = route_to(comm, common.as_ref(), &action, budget, meter).await?;
                 (route, common, compression, action)
             }
         };
-        // No rank starts on the input until all have found their files.
-        meter.wait(Phase::Write, comm.barrier()).await?;
+        let file =
+            if let Route::Apart(part) = &route { Some(&part.output) } else { common.as_ref() };
+        let note = file.and_then(|file| file.note_on(compression));
         let (encoder, is_size_open) =
             (compression.map(Encoder::new), unique || compression.is_some());
-        Ok(Self { route, common, encoder, is_size_open, spool: None, action, written: 0 })
+        Ok(Self { route, common, encoder, is_size_open, note, spool: None, action, written: 0 })
+    }
+
+    /// What the user should know of the file that will be replaced.
+    pub fn note(&self) -> Option<String> {
+        self.note.clone()
     }
 
     /// Gets ready for up to `share` bytes, of which `spare` may be held in memory.

@@ -77,6 +77,8 @@ fn no_log_replaces_an_input_or_an_output() {
             "matrix both - --output-dir logs <in",
             "sort in -o new/rank-1.log --output-dir ./new",
             "run --output-dir logs cat <in",
+            "run --output-dir logs cat logs/rank-0.log",
+            "run --output-dir logs dd if=in",
         ] {
             jobs.fail(&format!("mkdir -p new; job {command}"), &["would replace", "--output-dir"]);
         }

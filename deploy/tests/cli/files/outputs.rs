@@ -106,6 +106,29 @@ fn a_file_that_is_being_added_to_is_not_replaced() {
 }
 
 #[test]
+fn a_file_that_is_rotated_or_rewritten_during_the_job_is_not_replaced() {
+    for jobs in Jobs::in_every_way() {
+        for (change, what) in
+            [("mv log log.1; echo b >log", "been replaced"), ("echo b >log", "changed")]
+        {
+            let script = format!(
+                "echo a >log; touch -d 2020-01-01 log; {{ seq -f %0999g 2000; {change}; }} | job sort -o log"
+            );
+            jobs.fail(&script, &[&format!("log: it has {what} during the job")]);
+            assert_eq!(jobs.scene.read("log"), "b\n");
+        }
+    }
+}
+
+#[test]
+fn a_log_that_is_held_open_gets_its_later_lines() {
+    for jobs in Jobs::in_every_way() {
+        jobs.succeed("exec 5>>log; seq 2 >&5; job sort -r log -o log 5>&-; echo later >&5");
+        assert_eq!(jobs.scene.read("log"), "2\n1\nlater\n");
+    }
+}
+
+#[test]
 fn a_reader_that_has_left_before_the_stencils_time_ends_it_quietly() {
     for jobs in Jobs::with_a_launcher() {
         let (reader, writer) = std::io::pipe().unwrap();

@@ -4,6 +4,7 @@ mod access;
 mod close;
 mod draft;
 mod ticket;
+mod writers;
 
 use std::ffi::OsString;
 use std::fs::{self, File, Metadata, OpenOptions};
@@ -31,9 +32,10 @@ use crate::host;
 /// file, which only a signal can leave behind.
 ///
 /// Symbolic links are followed. The old file's owner, group, permissions, attributes and other
-/// names all stay: where a rename would lose one of them, or is not allowed, the finished draft is
-/// copied into the old file. A device or a pipe is written directly, and an open descriptor such as
-/// `/dev/stdout` is appended to. Writes are not buffered, and errors do not name the path.
+/// names all stay, and so does whoever has it open for writing: where a rename would lose one of
+/// them, or is not allowed, the finished draft is copied into the old file. A device or a pipe is
+/// written directly, and an open descriptor such as `/dev/stdout` is appended to. Writes are not
+/// buffered, and errors do not name the path.
 #[derive(Debug)]
 pub struct OutputFile {
     file: File,
@@ -45,8 +47,8 @@ pub struct OutputFile {
 struct Replacement {
     /// An absolute path that is not a link.
     target: PathBuf,
-    /// The old file and its length, when the draft was begun.
-    old: Option<(FileId, u64)>,
+    /// The old file, when the draft was begun.
+    old: Option<Box<Metadata>>,
     draft: Draft,
     /// Whether the draft is known to be on disk.
     is_synced: bool,
@@ -79,7 +81,7 @@ impl OutputFile {
             }
             None => create_draft(folder_of(&target), 0o666)?,
         };
-        let old = old.map(|old| (FileId::from(&old), old.len()));
+        let old = old.map(Box::new);
         Ok(Self { file, replacement: Some(Replacement { target, old, draft, is_synced: false }) })
     }
 
@@ -120,17 +122,23 @@ impl OutputFile {
         self.target().is_some_and(Path::exists)
     }
 
-    /// Fails if something has added to the old file meanwhile, as to a log that is sorted onto itself.
-    pub(crate) fn check_not_growing(&self) -> io::Result<()> {
-        if let Some(Replacement { target, old: Some((id, len)), .. }) = &self.replacement
-            && existing(target)?.is_some_and(|now| FileId::from(&now) == *id && now.len() > *len)
-        {
-            return Err(io::Error::other(
-                "it has grown during the job, and replacing it would lose what was added. Stop \
-                 whatever writes to it, or give -o another file",
-            ));
-        }
-        Ok(())
+    /// Fails if something has written to the old file or replaced it meanwhile, as happens to a log
+    /// that is sorted onto itself.
+    pub(crate) fn check_not_changed(&self) -> io::Result<()> {
+        let Some(Replacement { target, old: Some(old), .. }) = &self.replacement else {
+            return Ok(());
+        };
+        let Some(now) = existing(target)? else { return Ok(()) };
+        let what = match FileId::from(&now) == FileId::from(&**old) {
+            false => "been replaced",
+            true if now.len() > old.len() => "grown",
+            true if (now.len(), now.modified()?) != (old.len(), old.modified()?) => "changed",
+            true => return Ok(()),
+        };
+        Err(io::Error::other(format!(
+            "it has {what} during the job, and replacing it would lose what was written. Stop \
+             whatever writes to it, or give -o another file"
+        )))
     }
 
     /// What other ranks need to write their parts at offsets; `None` if it is written directly.
@@ -177,7 +185,7 @@ impl OutputFile {
             return Ok(());
         }
         self.stage()?;
-        let is_quiet = self.check_not_growing();
+        let is_quiet = self.check_not_changed();
         let Some(Replacement { target, mut draft, .. }) = self.replacement else { return Ok(()) };
         let mut staged = draft.keep(&self.file)?;
         is_quiet.and_then(|()| replace(&self.file, &mut staged, &target)).map_err(|error| {
@@ -204,6 +212,7 @@ fn replace(mut draft: &File, staged: &mut PathBuf, target: &Path) -> io::Result<
     // stay private, since the old file may rely on its own folder to keep people out.
     if old.nlink() == 1
         && staged.parent() == target.parent()
+        && !writers::are_present(target)
         && access::inherit(draft, target, &old).is_ok()
         && fs::rename(&staged, target).is_ok()
     {
