@@ -6,6 +6,9 @@
 #
 # Cases (default: the first three)
 #   random, urls, skewed   LINE_COUNT lines of make_lines.c
+#   logs                   5/8 x LINE_COUNT lines of tab-separated logs, which start with a timestamp
+#   number, two-keys       the same by a numeric key, and by two text keys
+#   gzip                   the same from a .gz into a .gz; GNU sort is between zcat and gzip
 #   text                   the file TEXT; by default the sources that Cargo has downloaded
 #   spill                  5 x LINE_COUNT random lines on disk, with 512 MiB of memory in all
 # Tools (default: all that apply and are installed)
@@ -27,7 +30,7 @@ ranks=${RANKS:-8} count=${LINE_COUNT:-8000000} rounds=${ROUNDS:-3} python=${PYTH
 cases=() tools=()
 for word in "$@"; do
     case $word in
-        random | urls | skewed | text | spill) cases+=("$word") ;;
+        random | urls | skewed | logs | number | two-keys | gzip | text | spill) cases+=("$word") ;;
         rankwire | gnu-sort | mpi-sort | duckdb | cp) tools+=("$word") ;;
         *) sed -n '2,/^set /s/^# \?//p' "$0" >&2 && exit 2 ;;
     esac
@@ -53,6 +56,8 @@ fi
 make_input() {
     case $1 in
         spill) "$disk/make_lines" random $((5 * count)) ;;
+        logs | number | two-keys) "$disk/make_lines" logs $((5 * count / 8)) ;;
+        gzip) make_input logs | gzip ;;
         # mpi_sort.c needs the final newline.
         text) if [[ ${TEXT:-} ]]; then awk 1 <"$TEXT"; else sources; fi ;;
         *) "$disk/make_lines" "$1" "$count" ;;
@@ -74,11 +79,17 @@ lines = duckdb.read_csv(sys.argv[1], columns={'line': 'VARCHAR'}, auto_detect=Fa
 lines.order('line NULLS FIRST').write_csv(sys.argv[2], **plain)"
 
 run() {
+    local keys=()
+    case $1 in
+        number) keys=(-t $'\t' -k '5,5n') ;;
+        two-keys) keys=(-t $'\t' -k '2,2' -k '6,6') ;;
+    esac
     case $1/$2 in
         spill/rankwire) "$RANKWIRE" sort -n 4 --memory 128M -T "$disk" "$3" -o "$4" ;;
         spill/gnu-sort) sort --parallel="$(nproc)" -S 512M -T "$disk" "$3" -o "$4" ;;
-        */rankwire) "$RANKWIRE" sort -n "$ranks" "$3" -o "$4" ;;
-        */gnu-sort) sort --parallel="$(nproc)" -S 50% "$3" -o "$4" ;;
+        gzip/gnu-sort) zcat "$3" | sort --parallel="$(nproc)" -S 50% | gzip >"$4" ;;
+        */rankwire) "$RANKWIRE" sort -n "$ranks" "${keys[@]}" "$3" -o "$4" ;;
+        */gnu-sort) sort --parallel="$(nproc)" -S 50% "${keys[@]}" "$3" -o "$4" ;;
         */mpi-sort)
             mpirun --allow-run-as-root --oversubscribe --mca pml ob1 --mca btl self,vader \
                 -n "$ranks" "$disk/mpi_sort" "$3" "$4"
@@ -92,6 +103,7 @@ for case in "${cases[@]}"; do
     if [[ $case == spill ]]; then folder=$disk; else folder=$memory; fi
     folder=${DATA:-$folder}
     input=$folder/$case-$count output=$folder/sorted-$$
+    if [[ $case == gzip ]]; then output+=.gz; fi
     if [[ ! -e $input || $case == text ]]; then
         make_input "$case" >"$input.part"
         mv "$input.part" "$input"
@@ -99,18 +111,20 @@ for case in "${cases[@]}"; do
     expected=
     for ((round = 0; round < rounds; round++)); do
         for tool in "${tools[@]}"; do
-            # These two cannot be held to a bound on memory.
+            # These two cannot be held to a bound on memory, and are given no keys and no gzip.
             if [[ $case == spill && $tool =~ mpi-sort|duckdb ]]; then continue; fi
+            if [[ $case =~ number|two-keys|gzip && $tool =~ mpi-sort|duckdb ]]; then continue; fi
             start=${EPOCHREALTIME/./}
             run "$case" "$tool" "$input" "$output" </dev/null >&2
             micros=$((${EPOCHREALTIME/./} - start))
             if [[ $tool != cp ]]; then
-                sum=$(cksum <"$output")
+                sum=$(if [[ $case == gzip ]]; then zcat "$output" | cksum; else cksum <"$output"; fi)
                 if [[ $sum != "${expected:=$sum}" ]]; then
                     echo "$tool sorted $case differently from the run before it" >&2
                     exit 1
                 fi
             fi
+            if [[ $case == gzip ]]; then echo "$tool wrote $(stat -c %s "$output") bytes" >&2; fi
             rm "$output"
             printf '{"workload":"sort","case":"%s","tool":"%s","seconds":%d.%03d}\n' \
                 "$case" "$tool" $((micros / 1000000)) $((micros / 1000 % 1000))

@@ -35,7 +35,7 @@ pub enum Command {
     Run(run::Args),
     /// Test that the hosts can run a job and reach each other
     Check(check::Args),
-    /// Sort lines by their bytes, as `LC_ALL=C sort` does
+    /// Sort lines or rows of CSV, whole or by keys, as `LC_ALL=C sort` does
     Sort(sort::Args),
     /// Take steps of a three-point stencil on a ring of integers
     Stencil(stencil::Args),

@@ -1,30 +1,41 @@
 //! `rankwire sort`: decides which paths the ranks open and which the launcher passes through.
 
 mod feed;
+mod order;
 mod report;
 
-use std::io::{self, Read, Write};
+use std::fs::File;
+use std::io::{self, Read, Seek, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use rankwire::{BoxError, Comm};
 use rankwire_workloads::Compression;
+use rankwire_workloads::sort::key::Options;
 use rankwire_workloads::sort::{Error, Input, Output, Sort};
-use rustix::fs::{FileType, fstat};
+use rustix::fs::{FileType, MemfdFlags, fstat, memfd_create};
 use serde::{Deserialize, Serialize};
 
 use self::feed::Feed;
 use super::builtin::{self, JobLayout, Rank, Setup};
 use super::paths::{is_standard, pending_output};
+use crate::Usage;
+use crate::launch::PendingOutput;
 
 const EXAMPLES: &str = "\
 Examples:
   rankwire sort -n 8 words.txt -o sorted.txt
+  rankwire sort -t '\\t' -k 3,3nr -k 1,1 log.tsv.gz
+  rankwire sort --csv -k city -k price:nr sales.csv
   cat words.txt | rankwire sort -u --memory 512M
   rankwire sort --hosts 'node[01-08]' '/data/in.{rank}' -o '/data/out.{rank}'";
 
 #[derive(clap::Args)]
-#[command(after_help = EXAMPLES)]
+#[command(after_help = EXAMPLES, disable_help_flag = true, args_override_self = true)]
+// A bare -n must reach its parser, which knows what GNU sort means by it.
+#[command(mut_arg("ranks", |ranks| {
+    ranks.num_args(0..=1).default_missing_value("").value_parser(order::ranks)
+}))]
 pub struct Args {
     /// Files to sort, plain, gzip or zstd; none, or `-`, is standard input. With {rank} in its path, each rank reads
     /// its own file on its own host
@@ -40,18 +51,29 @@ pub struct Args {
     #[arg(short, long, value_name = "OUT")]
     output: Option<PathBuf>,
 
-    /// Put the greatest line first
-    #[arg(short, long)]
-    reverse: bool,
+    /// Write nothing; name the first line that is out of order, and then exit with status 1
+    #[arg(short, long, value_name = "REPORT", num_args = 0..=1, require_equals = true)]
+    #[arg(default_missing_value = "diagnose-first", conflicts_with_all = ["output", "stats"])]
+    check: Option<Check>,
 
-    /// Write only one of equal lines
+    /// Check without naming the line
+    #[arg(short = 'C', conflicts_with_all = ["check", "output", "stats"])]
+    check_quietly: bool,
+
+    /// Merge sorted inputs; this sorts them, which gives the same lines
     #[arg(short, long)]
-    unique: bool,
+    merge: bool,
 
     /// Memory for each rank, such as 512M or 4G; the rest goes to disk [default: the ranks of a
     /// host share half of what is available]
     #[arg(long, value_name = "SIZE", value_parser = parse_memory)]
     memory: Option<u64>,
+
+    /// --memory as GNU sort writes it: a bare number counts KiB, and 30% is the part of a host's
+    /// available memory that its ranks share
+    #[arg(short = 'S', long, value_name = "SIZE", value_parser = parse_buffer_size)]
+    #[arg(conflicts_with = "memory")]
+    buffer_size: Option<BufferSize>,
 
     /// Folder on each host for what does not fit in memory [default: $TMPDIR, or /var/tmp]
     #[arg(short = 'T', long, value_name = "DIR", value_hint = clap::ValueHint::DirPath)]
@@ -59,14 +81,35 @@ pub struct Args {
 
     /// Threads for each rank [default: the ranks of a host share its cores]
     #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    #[arg(visible_alias = "parallel")]
     threads: Option<u16>,
 
     /// Show each rank's lines, bytes and time per phase on standard error
     #[arg(long)]
     stats: bool,
 
+    /// Print help
+    #[arg(long, action = clap::ArgAction::Help)]
+    help: Option<bool>,
+
+    #[command(flatten)]
+    order: order::Flags,
+
     #[command(flatten)]
     job: crate::job::Flags,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Check {
+    DiagnoseFirst,
+    #[value(alias = "silent")]
+    Quiet,
+}
+
+#[derive(Clone, Copy)]
+enum BufferSize {
+    Bytes(u64),
+    Percent(u8),
 }
 
 /// What the ranks cannot tell from the arguments.
@@ -95,12 +138,38 @@ impl Args {
             self.files.push("-".into());
         }
         self.output.take_if(|path| is_standard(path));
-        builtin::run(
+        self.check = self.check.or(self.check_quietly.then_some(Check::Quiet));
+        if self.check.is_some() && self.files.len() > 1 {
+            return Err(Usage("a check takes one input; check each in turn".into()).into());
+        }
+        let (order, mut finding) = (self.order.options()?, None);
+        let status = builtin::run(
             &self.job,
             self.files.iter().chain(&self.output),
-            |layout| self.set_up(layout),
-            async |world, rank| self.sort(world, rank).await,
-        )
+            |layout| {
+                let setup = self.set_up(layout)?;
+                if self.check.is_none() {
+                    return Ok(setup);
+                }
+                // Disorder is the result of a job that has succeeded, so it comes back as its output.
+                let file = File::from(memfd_create("disorder", MemfdFlags::CLOEXEC)?);
+                Ok(setup.output(PendingOutput::direct(finding.insert(file).try_clone()?)))
+            },
+            async |world, rank| self.sort(order, world, rank).await,
+        )?;
+        finding.map_or(Ok(status), |finding| self.report_disorder(finding, status))
+    }
+
+    fn report_disorder(&self, mut finding: File, status: ExitCode) -> anyhow::Result<ExitCode> {
+        finding.rewind()?;
+        let disorder = io::read_to_string(finding)?;
+        if disorder.is_empty() || status != ExitCode::SUCCESS {
+            return Ok(status);
+        }
+        if self.check == Some(Check::DiagnoseFirst) {
+            crate::complain(&disorder);
+        }
+        Ok(ExitCode::FAILURE)
     }
 
     fn set_up(&self, layout: &JobLayout) -> anyhow::Result<Setup<Request>> {
@@ -151,19 +220,20 @@ impl Args {
         files.chain(self.generate.map(Input::generated)).collect()
     }
 
-    async fn sort(&self, mut world: Comm, rank: Rank<Request>) -> Result<(), BoxError> {
-        let Rank { request, layout, input, output, progress, .. } = rank;
-        let inputs = self.inputs(&request.routes, layout, input);
-        let output = match (&self.output, request.compression) {
-            (Some(path), _) if request.output_opened => Output::file(layout.locate(path)),
-            (_, Some(compression)) => Output::compressed_stream(output, compression),
-            (_, None) => Output::stream(output),
-        };
+    async fn sort(
+        &self,
+        order: Options,
+        mut world: Comm,
+        rank: Rank<Request>,
+    ) -> Result<(), BoxError> {
+        let Rank { request, layout, input, mut output, progress, .. } = rank;
+        let mut inputs = self.inputs(&request.routes, layout, input);
 
-        let mut sort =
-            Sort::new().reverse(self.reverse).unique(self.unique).on_note(crate::complain);
-        if let Some(bytes) = self.memory {
-            sort = sort.memory(bytes);
+        let mut sort = Sort::new().order(order).header(self.order.header).on_note(crate::complain);
+        match self.memory.map(BufferSize::Bytes).or(self.buffer_size) {
+            Some(BufferSize::Bytes(bytes)) => sort = sort.memory(bytes),
+            Some(BufferSize::Percent(percent)) => sort = sort.memory_percent(percent),
+            None => {}
         }
         if let Some(count) = self.threads {
             sort = sort.threads(count.into());
@@ -179,7 +249,21 @@ impl Args {
             ));
         }
 
-        match sort.run(&mut world, inputs, output).await {
+        let outcome = if self.check.is_some() {
+            let checked = sort.check(&mut world, inputs.remove(0)).await;
+            if let Ok(Some(disorder)) = &checked {
+                write!(output, "{disorder}")?;
+            }
+            checked.map(|_| None)
+        } else {
+            let output = match (&self.output, request.compression) {
+                (Some(path), _) if request.output_opened => Output::file(layout.locate(path)),
+                (_, Some(compression)) => Output::compressed_stream(output, compression),
+                (_, None) => Output::stream(output),
+            };
+            sort.run(&mut world, inputs, output).await
+        };
+        match outcome {
             Ok(Some(stats)) if self.stats => {
                 Ok(io::stderr().write_all(report::table(&stats).as_bytes())?)
             }
@@ -198,4 +282,15 @@ impl Args {
 fn parse_memory(text: &str) -> Result<u64, &'static str> {
     let bytes = super::size::parse(text)?;
     if bytes >= Sort::MIN_MEMORY { Ok(bytes) } else { Err("a rank needs at least 1M") }
+}
+
+/// Like GNU sort, this raises a size that is too small.
+fn parse_buffer_size(text: &str) -> Result<BufferSize, &'static str> {
+    if let Some(percent) = text.strip_suffix('%') {
+        let percent = percent.parse().ok().filter(|&percent| percent <= 100);
+        return percent.map(BufferSize::Percent).ok_or("a percentage is a whole number up to 100");
+    }
+    let unit = if text.ends_with(|last: char| last.is_ascii_digit()) { "K" } else { "" };
+    let bytes = super::size::parse(&format!("{text}{unit}"))?;
+    Ok(BufferSize::Bytes(bytes.max(Sort::MIN_MEMORY)))
 }

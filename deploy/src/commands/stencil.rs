@@ -60,13 +60,14 @@ impl Args {
     }
 
     fn setup(&self, layout: &JobLayout) -> anyhow::Result<Setup<Request>> {
+        // The output comes first, so that if it is the input too, any change after this is noticed.
+        let pending = self.output.as_deref().filter(|path| !is_per_rank(path));
+        let pending = pending.map(pending_output).transpose()?;
         let setup = self.table.setup(layout)?;
-        let (setup, format) = match &self.output {
-            Some(path) if is_per_rank(path) => (setup.ranks_write(path), OutputFormat::default()),
-            Some(path) => {
-                pending_output(path).map(|(output, format)| (setup.output(output), format))?
-            }
-            None => (setup, OutputFormat::default()),
+        let (setup, format) = match (pending, &self.output) {
+            (Some((output, format)), _) => (setup.output(output), format),
+            (None, Some(path)) => (setup.ranks_write(path), OutputFormat::default()),
+            (None, None) => (setup, OutputFormat::default()),
         };
         Ok(setup.map(|route| (route, format)))
     }

@@ -13,7 +13,7 @@ use serde::Deserialize;
 #[group(id = "job-flags")]
 pub struct Flags {
     /// How many ranks [default: the hosts' slots, or this machine's cores]
-    #[arg(short = 'n', long, value_name = "RANKS", value_parser = ranks)]
+    #[arg(short = 'n', long, value_name = "RANKS", value_parser = parse_ranks)]
     pub ranks: Option<u32>,
     /// Hosts and their slots, such as node[01-08]:2,big:16
     #[arg(long, value_name = "LIST", conflicts_with_all = ["hostfile", "config"])]
@@ -97,7 +97,7 @@ pub struct Flags {
 /// The most ranks in a job.
 pub const MAX_RANKS: usize = 1 << 16;
 
-fn ranks(text: &str) -> Result<u32, String> {
+pub fn parse_ranks(text: &str) -> Result<u32, String> {
     match text.parse() {
         Ok(ranks @ 1..) if ranks as usize <= MAX_RANKS => Ok(ranks),
         _ if text == "p" => Err("mpirun's -np is -n here".into()),

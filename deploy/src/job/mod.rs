@@ -12,7 +12,7 @@ use std::time::Duration;
 use anyhow::Context;
 use config::Config;
 pub use config::{Ssh, Tracing};
-pub use flags::{Bind, Flags, Ports};
+pub use flags::{Bind, Flags, Ports, parse_ranks};
 use flags::{MAX_RANKS, Seconds};
 pub use hosts::Host;
 pub use rankwire_runtime::join::host_name;

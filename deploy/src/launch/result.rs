@@ -43,8 +43,12 @@ impl PendingOutput {
 
     /// This process's standard output.
     pub fn standard() -> io::Result<Self> {
-        let file = OutputFile::direct(duplicate(io::stdout())?);
-        Ok(Self { file, name: None, written: Arc::default() })
+        Ok(Self::direct(duplicate(io::stdout())?))
+    }
+
+    /// Writes straight to `file`.
+    pub fn direct(file: File) -> Self {
+        Self { file: OutputFile::direct(file), name: None, written: Arc::default() }
     }
 
     pub fn output_file(&self) -> &OutputFile {

@@ -17,4 +17,5 @@ mod remote;
 mod resources;
 mod scene;
 mod sort;
+mod sort_options;
 mod trace;

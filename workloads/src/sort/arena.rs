@@ -11,21 +11,10 @@ use super::radix::{self, Entry, LOOKAHEAD};
 use crate::cores::Cores;
 use crate::host::reserve;
 
-/// The longest line, so that a splitter always fits in a `Value`.
-const LONGEST_LINE: usize = 256 << 20;
-
 const ENTRY: usize = size_of::<Entry>();
 /// What a byte of input can come to take: it may be a whole line.
 pub const WORST_GROWTH: usize = 1 + ENTRY;
 const SMALLEST_READ: usize = 512;
-
-pub fn check_line_length(len: usize) -> io::Result<()> {
-    if len > LONGEST_LINE {
-        let limit = LONGEST_LINE >> 20;
-        return Err(io::Error::other(format!("a line is longer than the limit of {limit} MiB")));
-    }
-    Ok(())
-}
 
 /// Text grows from the front and its index from the back, so one size bounds both, whatever the
 /// lines' lengths, and each run reuses the pages of the one before.
@@ -82,7 +71,6 @@ impl Arena {
             0 => self.longest = self.longest.max(self.filled - self.indexed),
             whole => self.index(fresh + whole, cores),
         }
-        check_line_length(self.longest)?;
         Ok(if read == 0 { Intake::End } else { Intake::Bytes(read) })
     }
 
@@ -161,6 +149,30 @@ impl Arena {
                 at += entry.line(text).copy_to(&mut block[at..]);
             }
         });
+    }
+
+    /// The sum of `measure` over the lines in a range of the sorted text.
+    pub fn sum(
+        &self,
+        range: Range<u64>,
+        cores: &Cores,
+        measure: impl Fn(&[u8]) -> u64 + Sync,
+    ) -> u64 {
+        if range.is_empty() {
+            return 0;
+        }
+        let span = self.position(range.start)..self.position(range.end - 1) + 1;
+        let (text, entries) = (&self.memory[..], &self.entries()[span]);
+        let sums = cores.map(entries.chunks(entries.len().div_ceil(cores.count())), |part| {
+            let sizes = part.iter().enumerate().map(|(number, entry)| {
+                if let Some(later) = part.get(number + 2 * LOOKAHEAD) {
+                    later.prefetch_start(text);
+                }
+                measure(entry.line(text).bytes())
+            });
+            sizes.sum::<u64>()
+        });
+        sums.into_iter().sum()
     }
 
     fn index(&mut self, end: usize, cores: &Cores) {

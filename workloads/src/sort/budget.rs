@@ -23,6 +23,21 @@ pub const SMALLEST_BLOCK: usize = 4 << 10;
 /// A rank holds, for each peer: a block packed, one in flight, three queued and one merged.
 const BLOCKS_PER_PEER: usize = 6;
 
+/// What a caller allows.
+#[derive(Clone, Copy, Debug)]
+pub enum Memory {
+    /// For this rank.
+    Bytes(u64),
+    /// Of what the host has available, for all its ranks together.
+    Percent(u8),
+}
+
+impl Default for Memory {
+    fn default() -> Self {
+        Self::Percent(50)
+    }
+}
+
 pub struct Budget {
     memory: usize,
     /// The least that any rank has, which sizes whatever passes between ranks.
@@ -43,13 +58,15 @@ impl Budget {
         let firsts = meter.wait(Phase::Read, host.allgather([first_core()])).await?;
         let rivals = firsts.iter().filter(|first| first[0] == firsts[host.rank()][0]).count();
         let memory = match sort.memory {
-            Some(bytes @ Sort::MIN_MEMORY..) => bytes,
-            Some(bytes) => Err(io::Error::other("a rank needs at least 1 MiB"))
+            Memory::Bytes(bytes @ Sort::MIN_MEMORY..) => bytes,
+            Memory::Bytes(bytes) => Err(io::Error::other("a rank needs at least 1 MiB"))
                 .to(format_args!("sort in {bytes} bytes of memory"))?,
-            None => {
-                let host = available_memory();
-                let address_space = getrlimit(Resource::As).current.unwrap_or(u64::MAX);
-                (host / 2 / neighbours as u64).min(address_space / 4).max(Sort::MIN_MEMORY)
+            Memory::Percent(percent) => {
+                let part = available_memory() / 100 * u64::from(percent) / neighbours as u64;
+                // What is reserved counts against these limits, whether or not it is used.
+                let limits = [Resource::As, Resource::Data].map(|limit| getrlimit(limit).current);
+                let limits = limits.into_iter().flatten().map(|limit| limit / 4);
+                limits.fold(part, u64::min).max(Sort::MIN_MEMORY)
             }
         };
         let threads = sort.threads.unwrap_or_else(|| {

@@ -1,130 +1,162 @@
 //! Deals out the streams that only rank 0 reads, a block of whole lines to each rank in turn.
 
+use std::collections::VecDeque;
 use std::io::{self, Read};
-use std::path::PathBuf;
 
 use rankwire::op::Max;
 use rankwire::{Buffer, Comm};
 
-use super::arena::check_line_length;
 use super::budget::Budget;
-use super::line::whole_lines;
-use super::runs::Collector;
+use super::encode::Origin;
+use super::format::check_line_length;
+use super::key::LineEnds;
+use super::sources::Take;
 use super::stats::{Meter, Phase};
+use super::stream::Stream;
 use crate::fault::{Attempt, Fault};
-use crate::files::compression::decompressed;
-use crate::files::input::InputFile;
-use crate::files::reading;
 
-/// An input that is read from its start to its end.
-pub enum Stream {
-    Open {
-        name: String,
-        reader: Box<dyn Read + Send>,
-    },
-    /// Opened in its turn, since opening a pipe waits for its writer.
-    Path(PathBuf),
-}
-
-impl Stream {
-    /// The action that errors name, and the text, decompressed.
-    pub fn open(self) -> Result<(String, Box<dyn Read + Send>), Fault> {
-        let (action, text) = match self {
-            Self::Open { name, reader } => (format!("read {name}"), decompressed(reader)),
-            Self::Path(path) => (reading(&path), InputFile::open(&path).and_then(decompressed)),
-        };
-        text.to(&action).map(|text| (action, text))
-    }
+/// The bytes of a block that come from one stream.
+#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
+struct Segment {
+    stream: usize,
+    offset: usize,
+    len: usize,
 }
 
 pub async fn deal(
     comm: &mut Comm,
-    streams: Vec<Stream>,
-    collector: &mut Collector<'_>,
+    streams: Vec<(Origin, Stream)>,
+    ends: LineEnds,
+    take: &mut Take<'_>,
     budget: &Budget,
     meter: &mut Meter,
 ) -> Result<(), Fault> {
-    let mut blocks = (comm.rank() == 0).then(|| Blocks::new(streams));
+    let mut origins: Vec<_> = streams.iter().map(|(origin, _)| origin.clone()).collect();
+    let mut blocks = (comm.rank() == 0).then(|| Blocks::new(streams, ends));
     loop {
         let hand = blocks.as_mut().map(|blocks| {
-            (0..comm.size()).map(|_| blocks.next(comm, budget.block())).collect::<Result<_, _>>()
+            let hand = (0..comm.size()).map(|_| blocks.next(comm, budget.block()));
+            hand.collect::<Result<(Vec<_>, Vec<_>), _>>()
         });
-        let mine = comm.scatter(0, hand.transpose()?);
+        let (texts, segments) = hand.transpose()?.unzip();
+        let segments = segments.map(|all| all.into_iter().map(Buffer::from).collect());
+        let (text, segments) = (comm.scatter(0, texts), comm.scatter(0, segments));
         // All ranks join in this, which keeps rank 0 from reading ahead of the slowest.
-        let more = blocks.as_ref().is_some_and(|blocks| !blocks.ended);
+        let more = blocks.as_ref().is_some_and(|blocks| !blocks.has_ended());
         let more = comm.allreduce_one(u8::from(more), Max);
-        let mine = meter.wait(Phase::Read, mine).await?;
-        collector.take(&mut &mine[..], "read the input", meter)?;
+        let text = meter.wait(Phase::Read, text).await?;
+        let mut rest = &text[..];
+        for segment in meter.wait(Phase::Read, segments).await?.iter() {
+            let origin = &mut origins[segment.stream];
+            origin.position.offset = segment.offset as u64;
+            take(&mut rest.split_off(..segment.len).expect("within the block"), origin, meter)?;
+        }
         if meter.wait(Phase::Read, more).await? == 0 {
             return Ok(());
         }
     }
 }
 
-/// The streams as one text, so that many small ones cost no more rounds than a large one.
+/// The streams end to end, so that many small ones cost no more rounds than a large one.
 struct Blocks {
-    waiting: std::vec::IntoIter<Stream>,
-    current: Option<Box<dyn Read + Send>>,
-    /// For errors: "read" and the name of the current stream.
-    action: String,
-    mid_line: bool,
+    streams: Vec<(Origin, Stream)>,
+    /// Which stream is being read, and how far.
+    stream: usize,
+    offset: usize,
+    reader: Option<Box<dyn Read + Send>>,
+    ends: LineEnds,
     /// The start of the line that the last block cut off.
     carried: Vec<u8>,
-    ended: bool,
+    /// What has been read and not dealt.
+    segments: VecDeque<Segment>,
 }
 
 impl Blocks {
-    fn new(streams: Vec<Stream>) -> Self {
-        Self {
-            waiting: streams.into_iter(),
-            current: None,
-            action: String::new(),
-            mid_line: false,
-            carried: Vec::new(),
-            ended: false,
-        }
+    fn new(streams: Vec<(Origin, Stream)>, ends: LineEnds) -> Self {
+        let (carried, segments) = (Vec::new(), VecDeque::new());
+        Self { streams, stream: 0, offset: 0, reader: None, ends, carried, segments }
     }
 
-    /// About `size` bytes of whole lines, or one longer line. Empty after the end.
-    fn next(&mut self, comm: &Comm, size: usize) -> Result<Buffer<u8>, Fault> {
-        while !self.ended {
-            check_line_length(self.carried.len()).to(&self.action)?;
-            let mut block =
-                comm.buffer_for_overwrite(size.max((2 * self.carried.len()).next_power_of_two()));
-            let mut filled = self.carried.len();
-            block[..filled].copy_from_slice(&self.carried);
-            while filled < block.len() && !self.ended {
-                filled += self.read(&mut block[filled..])?;
-            }
-            let whole = whole_lines(&block[..filled]);
-            self.carried = block[whole..filled].to_vec();
-            if whole > 0 {
-                return Ok(block.freeze().slice(..whole));
-            }
-        }
-        Ok(Buffer::default())
+    fn has_ended(&self) -> bool {
+        self.stream == self.streams.len()
     }
 
-    /// Reads some bytes, or turns to the next stream. A stream's last line gets its newline.
-    fn read(&mut self, room: &mut [u8]) -> Result<usize, Fault> {
-        let Some(current) = &mut self.current else {
-            match self.waiting.next().map(Stream::open).transpose()? {
-                Some((action, text)) => (self.action, self.current) = (action, Some(text)),
-                None => self.ended = true,
+    /// About `size` bytes of whole lines, or more after a longer line. Empty after the end.
+    fn next(&mut self, comm: &Comm, size: usize) -> Result<(Buffer<u8>, Vec<Segment>), Fault> {
+        // The start of a line that has filled whole blocks.
+        let mut long = Vec::new();
+        while !self.has_ended() {
+            let action = self.streams[self.stream].0.action();
+            let mut block = comm.buffer_for_overwrite(size);
+            let Some(whole) = self.fill(&mut block)? else {
+                check_line_length(long.len() + size, self.ends).to(&action)?;
+                long.try_reserve(size).map_err(io::Error::from).to(&action)?;
+                long.append(&mut self.carried);
+                continue;
+            };
+            if !long.is_empty() {
+                long.try_reserve_exact(whole).map_err(io::Error::from).to(&action)?;
+                long.extend_from_slice(&block[..whole]);
+                let segments = self.take_segments(long.len());
+                return Ok((long.into(), segments));
             }
-            return Ok(0);
+            return Ok((block.freeze().slice(..whole), self.take_segments(whole)));
+        }
+        Ok((Buffer::default(), Vec::new()))
+    }
+
+    /// Fills `block` as far as there is input, and says where the last line in it ends. The end of
+    /// a stream ends a line too.
+    fn fill(&mut self, block: &mut [u8]) -> Result<Option<usize>, Fault> {
+        let (mut filled, mut whole) = (self.carried.len(), None);
+        block[..filled].copy_from_slice(&self.carried);
+        while filled < block.len() && !self.has_ended() {
+            match self.read(&mut block[filled..]) {
+                Ok(0) => {
+                    (self.stream, self.offset, self.reader) = (self.stream + 1, 0, None);
+                    (self.ends, whole) = (self.ends.at_line(0), Some(filled));
+                }
+                Ok(read) => {
+                    let end = self.ends.last(&block[filled..filled + read]);
+                    whole = end.map(|end| filled + end + 1).or(whole);
+                    filled += read;
+                }
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error) => return Err(error).to(self.streams[self.stream].0.action()),
+            }
+        }
+        self.carried = block[whole.unwrap_or(0)..filled].to_vec();
+        Ok(whole)
+    }
+
+    fn read(&mut self, room: &mut [u8]) -> io::Result<usize> {
+        let reader = match &mut self.reader {
+            Some(reader) => reader,
+            none => none.insert(self.streams[self.stream].1.open()?),
         };
-        match current.read(room) {
-            Ok(0) => {
-                (self.current, room[0]) = (None, b'\n');
-                Ok(std::mem::take(&mut self.mid_line).into())
-            }
-            Ok(read) => {
-                self.mid_line = room[read - 1] != b'\n';
-                Ok(read)
-            }
-            Err(error) if error.kind() == io::ErrorKind::Interrupted => Ok(0),
-            Err(error) => Err(error).to(&self.action),
+        let (len, stream) = (reader.read(room)?, self.stream);
+        match self.segments.back_mut() {
+            Some(last) if last.stream == stream => last.len += len,
+            _ => self.segments.push_back(Segment { stream, offset: self.offset, len }),
         }
+        self.offset += len;
+        Ok(len)
+    }
+
+    /// The segments of the next `bytes`.
+    fn take_segments(&mut self, mut bytes: usize) -> Vec<Segment> {
+        let mut taken = Vec::new();
+        while bytes > 0 {
+            let first = self.segments.pop_front().expect("these bytes have been read");
+            let len = first.len.min(bytes);
+            if len < first.len {
+                let (offset, len) = (first.offset + len, first.len - len);
+                self.segments.push_front(Segment { offset, len, ..first });
+            }
+            taken.push(Segment { len, ..first });
+            bytes -= len;
+        }
+        taken
     }
 }

@@ -24,7 +24,11 @@ pub enum Error {
 }
 
 /// Replaces the errors of ranks that were merely interrupted by the error that interrupted them.
-pub async fn agree<T>(comm: &mut Comm, outcome: Result<T, Fault>) -> Result<T, Error> {
+/// A rank that has failed first frees the others, which may be waiting for it on `own`.
+pub async fn agree<T>(comm: &mut Comm, own: Comm, outcome: Result<T, Fault>) -> Result<T, Error> {
+    if outcome.is_err() {
+        own.revoke();
+    }
     let cause = match &outcome {
         Err(fault @ Fault::Io { .. }) => Some(fault.to_string()),
         _ => None,

@@ -8,6 +8,8 @@
 use rankwire::Comm;
 
 use super::budget::{Budget, power_of_two_below};
+use super::decode::Decoder;
+use super::format::Format;
 use super::merge::Merger;
 use super::relay;
 use super::runs::Runs;
@@ -25,29 +27,42 @@ pub async fn exchange(
     comm: &mut Comm,
     runs: &Runs,
     shares: Shares,
-    unique: bool,
+    format: &Format,
     sink: &mut Sink,
     budget: &Budget,
     meter: &mut Meter,
 ) -> Result<(), Fault> {
     let (me, ranks) = (comm.rank(), comm.size());
     let spare = budget.for_lines().saturating_sub(runs.footprint(ranks, budget));
+    let (encoder, top) = (&format.encoder, if me == 0 { &format.top[..] } else { &[] });
+    let decoder = &mut Decoder::new(format, shares.preceding.as_deref(), &budget.cores);
+    let unique = format.unique && !encoder.has_keys();
     if relay::suits(&shares, budget) {
         let text = relay::relay(comm, runs, shares.ranges, budget, meter).await?;
         let (share, mut merged) = (text.len() as u64, vec![0; text.len()]);
-        sink.prepare(comm, share, spare, budget, meter).await?;
+        let lines = top.len() as u64 + encoder.decoded_lines_len(&text);
+        sink.prepare(comm, lines, spare, budget, meter).await?;
+        sink.write(top, &budget.cores)?;
         meter.figures.bytes = share;
         meter.reached(Phase::Exchange, share, Some(share));
         let mut merger = Merger::new([share].into_iter(), runs.order, unique);
         merger.follow(shares.preceding);
         merger.push(0, text.into());
-        return drain(&mut merger, &mut merged, sink, budget, meter);
+        return drain(&mut merger, &mut merged, decoder, sink, budget, meter);
     }
 
-    let sizes = shares.ranges.iter().map(|ranges| [bytes_in(ranges)]);
-    let sizes = meter.wait(Phase::Exchange, comm.alltoallv(sizes.collect())).await?;
-    let share: u64 = sizes.iter().map(|size| size[0]).sum();
-    sink.prepare(comm, share, spare, budget, meter).await?;
+    // Each rank hears how much it gets as records, and at most how much that is as lines. Nothing
+    // lies after the last rank's lines, so they need no measuring.
+    let sizes = shares.ranges.iter().enumerate().map(|(rank, ranges)| {
+        let is_exact = sink.needs_sizes() && rank + 1 < ranks;
+        let lines = is_exact.then(|| runs.decoded_len(ranges, encoder, budget)).transpose()?;
+        Ok([bytes_in(ranges), lines.unwrap_or(bytes_in(ranges))])
+    });
+    let sizes = comm.alltoallv(sizes.collect::<Result<_, Fault>>()?);
+    let sizes = meter.wait(Phase::Exchange, sizes).await?;
+    let [share, lines] = [0, 1].map(|at| sizes.iter().map(|size| size[at]).sum::<u64>());
+    sink.prepare(comm, top.len() as u64 + lines, spare, budget, meter).await?;
+    sink.write(top, &budget.cores)?;
 
     // Blocks stay a small part of a small input, or they would be most of its memory.
     let pair = shares.total as usize / (ranks * ranks);
@@ -72,7 +87,7 @@ pub async fn exchange(
         let words = comm.allgather((0..ranks).map(word).collect::<Vec<_>>());
         let words = meter.wait(Phase::Exchange, words).await?;
         if words.iter().all(|words| words.iter().all(|&word| word == HAVE_ALL)) {
-            return drain(&mut merger, &mut merged, sink, budget, meter);
+            return drain(&mut merger, &mut merged, decoder, sink, budget, meter);
         }
 
         let blocks = senders
@@ -86,8 +101,9 @@ pub async fn exchange(
             }
             Ok::<_, Fault>(())
         };
-        let (packed, drained) =
-            budget.cores.join(pack, || drain(&mut merger, &mut merged, sink, budget, meter));
+        let (packed, drained) = budget
+            .cores
+            .join(pack, || drain(&mut merger, &mut merged, decoder, sink, budget, meter));
         packed.and(drained)?;
 
         for (source, block) in meter.wait(Phase::Exchange, arriving).await?.into_iter().enumerate()
@@ -102,6 +118,7 @@ pub async fn exchange(
 fn drain(
     merger: &mut Merger,
     merged: &mut Vec<u8>,
+    decoder: &mut Decoder,
     sink: &mut Sink,
     budget: &Budget,
     meter: &mut Meter,
@@ -116,7 +133,9 @@ fn drain(
         meter.figures.lines = merger.lines();
         meter.worked(Phase::Merge);
         let Some(filled) = filled else { return Ok(()) };
-        sink.write(&merged[..filled], &budget.cores)?;
+        for lines in decoder.decode(&merged[..filled], &budget.cores) {
+            sink.write(lines, &budget.cores)?;
+        }
         meter.worked(Phase::Write);
     }
 }

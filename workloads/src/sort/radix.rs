@@ -49,6 +49,12 @@ impl Entry {
         }
     }
 
+    #[inline]
+    pub fn prefetch_start(self, text: &[u8]) {
+        prefetch(text, (self.place >> 24) as usize);
+        prefetch(text, (self.place >> 24) as usize + 16);
+    }
+
     /// Asks for the line from byte `depth` on. Do it [`LOOKAHEAD`] entries before the use.
     #[inline]
     pub fn prefetch(self, text: &[u8], depth: usize) {

@@ -3,7 +3,7 @@
 //! Either way a run reads as a sorted text, and a place in it is a byte offset.
 
 use std::borrow::Cow;
-use std::io::{self, Read};
+use std::io;
 use std::ops::Range;
 
 use rankwire::{Buffer, Comm};
@@ -11,6 +11,9 @@ use tracing::info_span;
 
 use super::arena::{Arena, Intake, WORST_GROWTH};
 use super::budget::Budget;
+use super::encode::Records;
+use super::format::{Format, check_line_length};
+use super::key::Encoder;
 use super::line::Order;
 use super::spill::{Spill, SpillReader};
 use super::stats::{Meter, Phase};
@@ -21,16 +24,19 @@ const SMALL_INPUT: u64 = 512 << 10;
 
 /// Turns input into runs.
 pub struct Collector<'a> {
-    order: Order,
+    format: &'a Format,
     budget: &'a Budget,
     arena: Arena,
     spill: Option<Spill>,
-    read: u64,
     expected: Option<u64>,
 }
 
 impl<'a> Collector<'a> {
-    pub fn new(order: Order, budget: &'a Budget, expected: Option<u64>) -> Result<Self, Fault> {
+    pub fn new(
+        format: &'a Format,
+        budget: &'a Budget,
+        expected: Option<u64>,
+    ) -> Result<Self, Fault> {
         // The margin is for the line that reaches past the end of this rank's part.
         let enough = expected
             .map_or(usize::MAX, |bytes| (bytes as usize).saturating_mul(WORST_GROWTH).max(1 << 30));
@@ -39,21 +45,24 @@ impl<'a> Collector<'a> {
         if expected.is_some_and(|bytes| bytes < SMALL_INPUT) {
             arena.use_small_pages();
         }
-        Ok(Self { order, budget, arena, spill: None, read: 0, expected })
+        Ok(Self { format, budget, arena, spill: None, expected })
     }
 
     /// Takes all the lines of `source`.
     pub fn take(
         &mut self,
-        source: &mut dyn Read,
+        source: &mut Records,
         action: &str,
         meter: &mut Meter,
     ) -> Result<(), Fault> {
         loop {
             match self.arena.read(source, &self.budget.cores) {
-                Ok(Intake::Bytes(read)) => {
-                    self.read += read as u64;
-                    meter.reached(Phase::Read, self.read, self.expected);
+                Ok(Intake::Bytes(_)) => {
+                    // A line that is encoded has been measured already, without its keys.
+                    if self.format.is_verbatim() {
+                        check_line_length(self.arena.longest(), self.format.ends).to(action)?;
+                    }
+                    meter.reached(Phase::Read, source.consumed(), self.expected);
                 }
                 Ok(Intake::Full) => {
                     self.sort(meter);
@@ -72,8 +81,8 @@ impl<'a> Collector<'a> {
         if self.spill.is_some() && self.arena.lines() > 0 {
             self.spill(meter)?;
         }
-        let Self { order, budget, arena, spill, .. } = self;
-        let longest = arena.longest();
+        let Self { format, budget, arena, spill, .. } = self;
+        let (order, longest) = (format.order, arena.longest());
         let Some(mut spill) = spill else {
             return Ok(Runs { order, longest, store: Store::Memory(arena) });
         };
@@ -83,13 +92,13 @@ impl<'a> Collector<'a> {
         info_span!("spill").in_scope(|| spill.reduce_to(most, comm, order, budget))?;
         meter.figures.bytes_spilled += spill.written();
         meter.worked(Phase::Spill);
-        Ok(Runs { order, longest, store: Store::Disk(spill) })
+        Ok(Runs { order, longest, store: Store::Disk(Box::new(spill)) })
     }
 
     fn sort(&mut self, meter: &mut Meter) {
         meter.worked(Phase::Read);
         let _span = info_span!("sort", lines = self.arena.lines()).entered();
-        self.arena.sort(self.order, &self.budget.cores);
+        self.arena.sort(self.format.order, &self.budget.cores);
         meter.figures.lines_read += self.arena.lines();
         meter.figures.bytes_read += self.arena.bytes();
         meter.worked(Phase::Sort);
@@ -99,7 +108,7 @@ impl<'a> Collector<'a> {
         let _span = info_span!("spill", bytes = self.arena.bytes()).entered();
         let spill = match &mut self.spill {
             Some(spill) => spill,
-            none => none.insert(Spill::new(self.budget.temp_dir.clone())?),
+            none => none.insert(Spill::new(self.budget.temp_dir.clone(), &self.format.encoder)?),
         };
         spill.append(&self.arena, self.budget)?;
         self.arena.clear();
@@ -117,7 +126,7 @@ pub struct Runs {
 
 enum Store {
     Memory(Arena),
-    Disk(Spill),
+    Disk(Box<Spill>),
 }
 
 impl Runs {
@@ -135,6 +144,25 @@ impl Runs {
             Store::Memory(arena) => Ok(arena.line_at(offset)).map(|(at, line)| (at, line.into())),
             Store::Disk(spill) => spill.line_at(offset).map(|(at, line)| (at, line.into())),
         }
+    }
+
+    /// How many bytes the records in `ranges` take once they are lines again.
+    pub fn decoded_len(
+        &self,
+        ranges: &[Range<u64>],
+        encoder: &Encoder,
+        budget: &Budget,
+    ) -> Result<u64, Fault> {
+        let len = |range: &Range<u64>| match &self.store {
+            _ if encoder.is_identity() => Ok(range.end - range.start),
+            Store::Memory(arena) => {
+                Ok(arena.sum(range.clone(), &budget.cores, |record| encoder.decoded_len(record)))
+            }
+            Store::Disk(spill) => {
+                Ok(spill.decoded_before(range.end)? - spill.decoded_before(range.start)?)
+            }
+        };
+        ranges.iter().map(len).sum()
     }
 
     /// The memory that the runs take while each of `ranks` has a reader of them.

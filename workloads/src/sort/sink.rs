@@ -92,6 +92,11 @@ impl Sink {
         self.note.clone()
     }
 
+    /// Whether each rank's place depends on exactly how much the ranks before it will write.
+    pub fn needs_sizes(&self) -> bool {
+        matches!(self.route, Route::Together(_)) && !self.is_size_open
+    }
+
     /// Gets ready for up to `share` bytes, of which `spare` may be held in memory.
     pub async fn prepare(
         &mut self,
@@ -102,7 +107,7 @@ impl Sink {
         meter: &mut Meter,
     ) -> Result<(), Fault> {
         match self.route {
-            Route::Together(_) if !self.is_size_open => self.seek(comm, share, meter).await,
+            _ if self.needs_sizes() => self.seek(comm, share, meter).await,
             Route::Together(_) | Route::Funnel(_) if comm.rank() > 0 => {
                 let memory = spare.min(share as usize + FRAMING);
                 self.spool = Some(Spool::new(memory, budget.temp_dir.clone())?);

@@ -9,13 +9,16 @@ use rustix::fs::{FallocateFlags, fallocate};
 
 use super::arena::Arena;
 use super::budget::Budget;
+use super::key::Encoder;
 use super::line::{self, Order, whole_lines};
 use super::merge::Merger;
 use super::temp_dir::TempDir;
 use crate::cores::Cores;
 use crate::fault::Fault;
 
-/// Space is given back in pieces of this size.
+/// Space is given back in whole blocks of the file system, which are usually of this size.
+const DISK_BLOCK: u64 = 4 << 10;
+/// A reader gives back the space that it has passed at this size, or at a 16th of what is left.
 const HOLE: u64 = 2 << 20;
 
 pub struct Spill {
@@ -24,11 +27,22 @@ pub struct Spill {
     /// Oldest first.
     runs: Vec<Range<u64>>,
     written: u64,
+    encoder: Encoder,
+    /// Where each block of records starts, and how much those before it take as lines.
+    marks: Vec<Mark>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Mark {
+    offset: u64,
+    decoded: u64,
 }
 
 impl Spill {
-    pub fn new(folder: TempDir) -> Result<Self, Fault> {
-        Ok(Self { file: folder.create_file()?, folder, runs: Vec::new(), written: 0 })
+    pub fn new(folder: TempDir, encoder: &Encoder) -> Result<Self, Fault> {
+        let (file, encoder, marks) =
+            (folder.create_file()?, encoder.clone(), vec![Mark::default()]);
+        Ok(Self { file, folder, runs: Vec::new(), written: 0, encoder, marks })
     }
 
     pub fn runs(&self) -> &[Range<u64>] {
@@ -42,13 +56,14 @@ impl Spill {
     /// Adds the lines of a sorted arena as a run.
     pub fn append(&mut self, arena: &Arena, budget: &Budget) -> Result<(), Fault> {
         let (mut block, mut offset) = (Vec::new(), 0);
+        let mut marks = std::mem::take(&mut self.marks);
         while offset < arena.bytes() {
             block.resize(arena.block_len(offset..arena.bytes(), budget.block() * 4), 0);
             arena.copy_sorted(offset, &mut block, &budget.cores);
-            self.folder.blame(self.file.write_all_at(&block, self.written + offset))?;
+            self.write(&block, self.written + offset, &mut marks)?;
             offset += block.len() as u64;
         }
-        self.close_run(offset);
+        self.close_run(offset, marks);
         Ok(())
     }
 
@@ -64,6 +79,7 @@ impl Spill {
             let count = (self.runs.len() - most + 1).min(budget.disk_readers());
             let merged: Vec<_> = self.runs.drain(..count).collect();
 
+            let mut marks = std::mem::take(&mut self.marks);
             let mut reader = self.reader(merged, order, budget.disk_block(count));
             let mut offset = 0;
             loop {
@@ -71,10 +87,10 @@ impl Spill {
                 if block.is_empty() {
                     break;
                 }
-                self.folder.blame(self.file.write_all_at(&block, self.written + offset))?;
+                self.write(&block, self.written + offset, &mut marks)?;
                 offset += block.len() as u64;
             }
-            self.close_run(offset);
+            self.close_run(offset, marks);
         }
         Ok(())
     }
@@ -99,11 +115,28 @@ impl Spill {
     /// What it has read is gone from the file, so the output can take its place on the disk.
     pub fn reader(&self, ranges: Vec<Range<u64>>, order: Order, step: usize) -> SpillReader<'_> {
         let merger = Merger::new(ranges.iter().map(|range| range.end - range.start), order, false);
-        let kept = ranges.iter().map(|range| range.start.next_multiple_of(HOLE)).collect();
+        let kept = ranges.iter().map(|range| range.start.next_multiple_of(DISK_BLOCK)).collect();
         SpillReader { spill: self, ranges, kept, step, merger }
     }
 
-    fn close_run(&mut self, bytes: u64) {
+    /// How much the records before `offset` take as lines. No reader may have passed them.
+    pub fn decoded_before(&self, offset: u64) -> Result<u64, Fault> {
+        let mark = self.marks[self.marks.partition_point(|mark| mark.offset <= offset) - 1];
+        let mut rest = vec![0; (offset - mark.offset) as usize];
+        self.folder.blame(self.file.read_exact_at(&mut rest, mark.offset))?;
+        Ok(mark.decoded + self.encoder.decoded_lines_len(&rest))
+    }
+
+    fn write(&self, block: &[u8], offset: u64, marks: &mut Vec<Mark>) -> Result<(), Fault> {
+        if !self.encoder.is_identity() {
+            let decoded = marks[marks.len() - 1].decoded + self.encoder.decoded_lines_len(block);
+            marks.push(Mark { offset: offset + block.len() as u64, decoded });
+        }
+        self.folder.blame(self.file.write_all_at(block, offset))
+    }
+
+    fn close_run(&mut self, bytes: u64, marks: Vec<Mark>) {
+        self.marks = marks;
         self.runs.push(self.written..self.written + bytes);
         self.written += bytes;
     }
@@ -144,8 +177,8 @@ impl SpillReader<'_> {
                 range.start += whole as u64;
                 step *= 2;
             }
-            let (kept, spent) = (&mut self.kept[lane], range.start / HOLE * HOLE);
-            if spent > *kept {
+            let (kept, spent) = (&mut self.kept[lane], range.start / DISK_BLOCK * DISK_BLOCK);
+            if spent > *kept + HOLE.min((range.end - range.start) / 16) {
                 // A file system without holes merely keeps the space until the end.
                 let hole = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
                 let _ = fallocate(&self.spill.file, hole, *kept, spent - *kept);

@@ -6,6 +6,9 @@
 //! splitters on either side. Equal lines are ordered by where they are held, so a cut can fall
 //! among them.
 //!
+//! A sample holds only the start of a long line, and as a splitter it stands for all lines that start
+//! so. Only if a cut must fall among those does the next round take longer samples.
+//!
 //! Balance is thus measured, not hoped for: a share exceeds the mean by at most 2% and one line.
 //! It takes a few rounds of a gather, a bcast and an allreduce.
 
@@ -25,12 +28,14 @@ use crate::fault::Fault;
 const SAMPLES_PER_RANK: usize = 256;
 /// A cut may miss its place by the mean share divided by this.
 const PRECISION: u64 = 100;
+/// How much of a line a sample holds at first.
+const FIRST_REACH: usize = 4 << 10;
 
 /// How one rank's runs are divided.
 pub struct Shares {
     /// For each rank, its range of each run.
     pub ranges: Vec<Vec<Range<u64>>>,
-    /// The line just before this rank's share.
+    /// The line just before this rank's share, or a start of it that no later line has.
     pub preceding: Option<Vec<u8>>,
     /// The bytes of all ranks together.
     pub total: u64,
@@ -40,7 +45,10 @@ pub struct Shares {
 
 #[derive(rkyv::Archive, rkyv::Serialize)]
 struct Sample {
+    /// No more of it than the reach.
     line: Vec<u8>,
+    /// Of the whole line.
+    len: u64,
     rank: u64,
     offset: u64,
     /// How many sampled bytes fell in the line.
@@ -65,6 +73,17 @@ struct Search {
     high: Place,
 }
 
+impl Search {
+    fn narrow(&mut self, low: Option<&Place>, high: Option<&Place>) {
+        if let Some(low) = low.filter(|low| low.global > self.low.global) {
+            self.low = low.clone();
+        }
+        if let Some(high) = high.filter(|high| high.global < self.high.global) {
+            self.high = high.clone();
+        }
+    }
+}
+
 pub async fn split(
     comm: &mut Comm,
     runs: &Runs,
@@ -77,8 +96,6 @@ pub async fn split(
     let most = comm.allreduce_one([runs.longest as u64, read], Max);
     let total = meter.wait(Phase::Split, total).await?;
     let [longest, most_read] = meter.wait(Phase::Split, most).await?;
-    let affordable = budget.for_samples() / (longest as usize + size_of::<Sample>());
-    let sample_count = affordable.clamp(2, SAMPLES_PER_RANK * ranks) as u64;
     let tolerance = total / ranks as u64 / PRECISION;
 
     let low = Place { global: 0, local: extents.iter().map(|run| run.start).collect() };
@@ -90,50 +107,53 @@ pub async fn split(
         .filter(|_| total > 0)
         .map(|(rank, target)| Search { rank, target, low: low.clone(), high: high.clone() })
         .collect();
-    let (mut preceding, mut round) = (None, 0);
+    let (mut preceding, mut round, mut reach) = (None, 0, FIRST_REACH);
 
     while !searches.is_empty() {
         round += 1;
-        let samples = comm.value(&sample(runs, &searches, sample_count, me, round)?)?;
+        let affordable = budget.for_samples() / (reach.min(longest as usize) + size_of::<Sample>());
+        let count = affordable.clamp(2, SAMPLES_PER_RANK * ranks) as u64;
+        let samples = comm.value(&sample(runs, &searches, count, reach, me, round)?)?;
         let samples = meter.wait(Phase::Split, comm.gather(0, samples)).await?;
         let picked = samples.map(|samples| comm.value(&pick(&samples, &searches, runs.order)));
         let splitters = meter.wait(Phase::Split, comm.bcast(0, picked.transpose()?)).await?;
 
-        let ends = splitters.iter().map(|splitter| locate(runs, &extents, me, splitter));
-        let ends = ends.collect::<Result<Vec<_>, _>>()?;
+        let sides = splitters.iter().map(|splitter| locate(runs, &extents, me, splitter, reach));
+        let sides = sides.collect::<Result<Vec<_>, _>>()?;
         let start_sum: u64 = low.local.iter().sum();
-        let mine: Vec<u64> = ends.iter().map(|end| end.iter().sum::<u64>() - start_sum).collect();
-        let global = meter.wait(Phase::Split, comm.allreduce(mine, Sum)).await?;
+        let mine = sides.iter().flatten().map(|side| side.iter().sum::<u64>() - start_sum);
+        let global = comm.allreduce(mine.collect::<Vec<_>>(), Sum);
+        let global = meter.wait(Phase::Split, global).await?;
 
-        let places =
-            splitters.iter().zip(ends).zip(global.iter()).map(|((splitter, local), &global)| {
-                let after = Place { global, local };
-                (step_back(&after, splitter, me, &extents), after)
-            });
-        let places: Vec<_> = places.collect();
+        let places = sides.into_iter().zip(global.chunks(2)).map(|([before, after], global)| {
+            (Place { global: global[0], local: before }, Place { global: global[1], local: after })
+        });
+        let (places, mut needs_more) = (places.collect::<Vec<_>>(), false);
         searches.retain_mut(|search| {
             // The splitters are in order, so only the two around the target tell anything.
             let next =
                 places.partition_point(|(_, after)| after.global + tolerance <= search.target);
             if let Some((before, after)) = places.get(next) {
-                if before.global <= search.target + tolerance {
+                let is_near = |place: &Place| place.global <= search.target + tolerance;
+                let is_one_line = after.global - before.global == splitters[next].len + 1;
+                if is_near(after) || is_near(before) && is_one_line {
                     cuts[search.rank] = after.local.clone();
                     if search.rank == me {
                         preceding = Some(splitters[next].line.to_vec());
                     }
                     return false;
                 }
-                if before.global < search.high.global {
-                    search.high = before.clone();
+                if is_near(before) {
+                    needs_more = true;
+                    search.narrow(Some(before), Some(after));
+                } else {
+                    search.narrow(None, Some(before));
                 }
             }
-            if let Some((_, after)) = places[..next].last()
-                && after.global > search.low.global
-            {
-                search.low = after.clone();
-            }
+            search.narrow(places[..next].last().map(|(_, after)| after), None);
             true
         });
+        reach *= if needs_more { 4 } else { 1 };
     }
     let between = |cuts: &[Vec<u64>]| cuts[0].iter().zip(&cuts[1]).map(|(&a, &b)| a..b).collect();
     Ok(Shares { ranges: cuts.windows(2).map(between).collect(), preceding, total, most_read })
@@ -155,6 +175,7 @@ fn sample(
     runs: &Runs,
     searches: &[Search],
     count: u64,
+    reach: usize,
     me: usize,
     round: u32,
 ) -> Result<Vec<Sample>, Fault> {
@@ -169,7 +190,8 @@ fn sample(
             while at < high {
                 let (offset, line) = runs.line_at(at)?;
                 let weight = (offset + line.len() as u64 - at) / step + 1;
-                samples.push(Sample { line: line.into_owned(), rank: me as u64, offset, weight });
+                let (len, line) = (line.len() as u64, line[..line.len().min(reach)].to_vec());
+                samples.push(Sample { line, len, rank: me as u64, offset, weight });
                 at += weight * step;
             }
         }
@@ -185,7 +207,8 @@ fn pick(samples: &[Value<Vec<Sample>>], searches: &[Search], order: Order) -> Ve
 
     let (mut targets, mut bytes) = (Vec::new(), 0);
     for (stretch, group) in stretches(searches) {
-        targets.extend(group.iter().map(|search| bytes + search.target - search.low.global));
+        let within = |search: &Search| search.target.saturating_sub(search.low.global);
+        targets.extend(group.iter().map(|search| bytes + within(search)));
         bytes += stretch;
     }
     let (mut passed, mut reached) = (0, 0);
@@ -197,41 +220,46 @@ fn pick(samples: &[Value<Vec<Sample>>], searches: &[Search], order: Order) -> Ve
     });
     let own = |sample: &ArchivedSample| {
         let (rank, offset) = sample.holder();
-        Sample { line: sample.line.to_vec(), rank, offset, weight: 1 }
+        Sample { line: sample.line.to_vec(), len: sample.len.to_native(), rank, offset, weight: 1 }
     };
     samples.into_iter().map(own).collect()
 }
 
-/// Finds the place just after `splitter` in each run.
+/// Finds the places just before and just after `splitter` in each run.
 fn locate(
     runs: &Runs,
     extents: &[Range<u64>],
     me: usize,
     splitter: &ArchivedSample,
-) -> Result<Vec<u64>, Fault> {
-    let search = |&Range { start: mut low, end: mut high }: &Range<u64>| {
-        while low < high {
-            let (offset, line) = runs.line_at(low.midpoint(high))?;
-            if compare(runs.order, &line, (me as u64, offset), splitter).is_le() {
-                low = offset + line.len() as u64 + 1;
-            } else {
-                high = offset;
+    reach: usize,
+) -> Result<[Vec<u64>; 2], Fault> {
+    let is_whole = splitter.line.len() < reach;
+    let search = |is_before: fn(Ordering) -> bool| -> Result<Vec<u64>, Fault> {
+        let in_run = |&Range { start: mut low, end: mut high }: &Range<u64>| {
+            while low < high {
+                let (offset, line) = runs.line_at(low.midpoint(high))?;
+                if is_before(match is_whole {
+                    true => compare(runs.order, &line, (me as u64, offset), splitter),
+                    false => runs.order.compare(&line[..line.len().min(reach)], &splitter.line),
+                }) {
+                    low = offset + line.len() as u64 + 1;
+                } else {
+                    high = offset;
+                }
             }
-        }
-        Ok(low)
+            Ok(low)
+        };
+        extents.iter().map(in_run).collect()
     };
-    extents.iter().map(search).collect()
-}
-
-/// The place just before `splitter`, from the one just after it.
-fn step_back(after: &Place, splitter: &ArchivedSample, me: usize, extents: &[Range<u64>]) -> Place {
-    let mut before = after.clone();
-    before.global -= splitter.line.len() as u64 + 1;
-    let (rank, offset) = splitter.holder();
-    if rank == me as u64 {
-        before.local[extents.partition_point(|run| run.end <= offset)] = offset;
+    let after = search(Ordering::is_le)?;
+    if !is_whole {
+        return Ok([search(Ordering::is_lt)?, after]);
     }
-    before
+    let (mut before, (rank, offset)) = (after.clone(), splitter.holder());
+    if rank == me as u64 {
+        before[extents.partition_point(|run| run.end <= offset)] = offset;
+    }
+    Ok([before, after])
 }
 
 fn compare(order: Order, line: &[u8], holder: (u64, u64), other: &ArchivedSample) -> Ordering {

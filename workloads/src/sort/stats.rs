@@ -68,7 +68,8 @@ impl Progress {
     }
 }
 
-/// What one rank did. Bytes count newlines.
+/// What one rank did. Bytes count newlines and, where there are keys, their codes. A header is not
+/// counted.
 #[derive(Clone, Debug)]
 pub struct Stats(pub(super) Figures);
 

@@ -33,7 +33,7 @@ impl Error {
 
 /// The place and cause of an [`Error`].
 #[derive(Debug)]
-pub(crate) struct Fault(String);
+pub(crate) struct Fault(pub(super) String);
 
 impl Fault {
     /// Lines and columns count from 1, and a column is a cell, not a character.

@@ -22,4 +22,4 @@ pub(crate) use input::{Body, Format, Stream};
 pub(crate) use number::Number;
 pub(crate) use options::Options;
 pub use options::Totals;
-pub(crate) use selection::Selection;
+pub(crate) use selection::{Selection, column_called};

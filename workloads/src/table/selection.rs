@@ -62,6 +62,11 @@ impl Selection {
     }
 }
 
+/// The one column among `names` that `word` stands for, or why there is none.
+pub(crate) fn column_called(word: &str, names: &[String]) -> Result<usize, String> {
+    find(word, names, names.len()).map(|range| range.start).map_err(|fault| fault.0)
+}
+
 fn find(word: &str, names: &[String], width: usize) -> Result<Range<usize>, Fault> {
     let word = word.trim();
     let (name, number) = match word.split_once(':') {

@@ -4,6 +4,7 @@
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
+use std::sync::Once;
 
 use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
@@ -18,20 +19,40 @@ fn gzip(text: &str) -> Vec<u8> {
     encoder.finish().unwrap()
 }
 
-/// Sorts a file on three ranks. `change` runs after rank 0 has seen it, and before any rank reads it.
-fn sort_after(change: fn(&Path)) -> Result<String, String> {
+/// Sorts the file `in` into `output` on three ranks. `change` runs after rank 0 has seen the input,
+/// and before any rank reads it.
+fn sort_into(output: &str, change: fn(&Path)) -> (Result<(), String>, String) {
     let folder = tempfile::tempdir().unwrap();
-    let [input, output] = ["in", "out"].map(|name| folder.path().join(name));
+    let [input, output] = ["in", output].map(|name| folder.path().join(name));
     fs::write(&input, "c\nb\na\n").unwrap();
-    // The note on this old output comes at just that moment.
-    fs::write(&output, gzip("old")).unwrap();
     let job = Local::new(3).run(async |mut world| {
-        let changed = input.clone();
-        let sort = Sort::new().on_note(move |_| change(&changed));
+        let (changed, is_first, once) = (input.clone(), world.rank() == 0, Once::new());
+        // The first progress comes at just that moment.
+        let sort = Sort::new().on_progress(move |_| {
+            if is_first {
+                once.call_once(|| change(&changed));
+            }
+        });
         let sorted = sort.run(&mut world, vec![Input::file(&input)], Output::file(&output)).await;
-        Ok(sorted.map_err(|error| error.to_string()))
+        Ok(sorted.map(drop).map_err(|error| error.to_string()))
     });
-    job.unwrap().remove(0).map(|_| fs::read_to_string(output).unwrap())
+    (job.unwrap().remove(0), fs::read_to_string(output).unwrap_or_default())
+}
+
+fn sort_after(change: fn(&Path)) -> Result<String, String> {
+    let (outcome, sorted) = sort_into("out", change);
+    outcome.map(|()| sorted)
+}
+
+fn append(path: &Path) {
+    File::options().append(true).open(path).unwrap().write_all(b"0\n").unwrap();
+}
+
+#[test]
+fn lines_added_as_soon_as_the_sort_has_measured_its_own_output_are_not_lost() {
+    let (outcome, left) = sort_into("in", append);
+    assert!(outcome.unwrap_err().contains("in: it has grown during the job"));
+    assert_eq!(left, "c\nb\na\n0\n");
 }
 
 #[test]
@@ -43,9 +64,7 @@ fn the_sort_reads_one_version_of_a_file_or_fails() {
     assert!(replaced.unwrap_err().contains("in: it was replaced as the job began"));
     let shrunk = sort_after(|path| fs::write(path, "c\n").unwrap());
     assert!(shrunk.unwrap_err().contains("in: it changed while it was being read"));
-    let grown = sort_after(|path| {
-        File::options().append(true).open(path).unwrap().write_all(b"0\n").unwrap();
-    });
+    let grown = sort_after(append);
     assert_eq!(grown.unwrap(), "a\nb\nc\n");
 }
 

@@ -3,12 +3,10 @@
 use std::process::Command;
 
 use fastrand::Rng;
-use rankwire::Local;
 use rankwire_workloads::sort::key::{Encoder, Fields, Key, Options, Position};
-use rankwire_workloads::sort::{Input, Output, Sort};
 
 /// Reads short options, each with its argument attached.
-fn options(args: &[impl AsRef<str>]) -> Result<Options, String> {
+pub fn options(args: &[impl AsRef<str>]) -> Result<Options, String> {
     let (mut options, mut letters) = (Options::default(), String::new());
     for arg in args {
         match arg.as_ref().split_at(2) {
@@ -48,7 +46,7 @@ fn sorted(options: &Options, text: &[u8]) -> Result<Vec<u8>, String> {
 }
 
 /// `None` if it refuses the options.
-fn gnu(args: &[impl AsRef<str>], text: &[u8]) -> Option<Vec<u8>> {
+pub fn gnu(args: &[impl AsRef<str>], text: &[u8]) -> Option<Vec<u8>> {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, text).unwrap();
     let mut sort = Command::new("sort");
@@ -109,29 +107,27 @@ fn bound(random: &mut Rng, least_character: usize) -> String {
     format!("{}{character}{modifiers}", random.usize(1..5))
 }
 
+/// Options, which may exclude each other, and `count` lines for them.
+pub fn random_case(random: &mut Rng, count: usize) -> (Vec<String>, Vec<u8>) {
+    let mut args: Vec<_> = modifiers(random).chars().map(|letter| format!("-{letter}")).collect();
+    args.extend(["-s", "-u", "-z"].into_iter().filter(|_| random.u8(..4) == 0).map(String::from));
+    let separator = random.choice(["", "", ":", "\t", " ", "."]).unwrap();
+    args.extend((!separator.is_empty()).then(|| format!("-t{separator}")));
+    for _ in 0..random.usize(..4) {
+        let end = if random.u8(..4) > 0 { format!(",{}", bound(random, 0)) } else { String::new() };
+        args.push(format!("-k{}{end}", bound(random, 1)));
+    }
+    let terminator = if args.contains(&"-z".into()) { 0 } else { b'\n' };
+    let separator = if separator.is_empty() { " " } else { separator };
+    (args, lines(random, count, separator.as_bytes(), terminator))
+}
+
 #[test]
 fn random_keys_give_the_order_of_gnu_sort() {
     let mut valid = 0;
     for seed in 0..400 {
-        let random = &mut Rng::with_seed(seed);
-        let mut args: Vec<_> =
-            modifiers(random).chars().map(|letter| format!("-{letter}")).collect();
-        args.extend(
-            ["-s", "-u", "-z"].into_iter().filter(|_| random.u8(..4) == 0).map(String::from),
-        );
-        let separator = random.choice(["", "", ":", "\t", " ", "."]).unwrap();
-        args.extend((!separator.is_empty()).then(|| format!("-t{separator}")));
-        for _ in 0..random.usize(..4) {
-            let end =
-                if random.u8(..4) > 0 { format!(",{}", bound(random, 0)) } else { String::new() };
-            args.push(format!("-k{}{end}", bound(random, 1)));
-        }
-        let terminator = if args.contains(&"-z".into()) { 0 } else { b'\n' };
-        let separator = if separator.is_empty() { " " } else { separator };
-        valid += usize::from(assert_as_gnu(
-            &args,
-            &lines(random, 120, separator.as_bytes(), terminator),
-        ));
+        let (args, text) = random_case(&mut Rng::with_seed(seed), 120);
+        valid += usize::from(assert_as_gnu(&args, &text));
     }
     assert!(valid > 250, "only {valid} sets of options were valid");
 }
@@ -258,26 +254,5 @@ fn text_can_be_encoded_in_blocks_that_end_anywhere() {
             &mut records,
         );
         assert_eq!(records, whole, "cut at {cut}");
-    }
-}
-
-#[test]
-fn records_pass_through_the_sort_of_lines_unharmed() {
-    let text = lines(&mut Rng::with_seed(6), 3000, b":", 0);
-    for args in [&["-z", "-t:", "-k2,2n", "-k1,1r", "-r"][..], &["-z", "-t:", "-k2,2Vr", "-s"]] {
-        let (mut encoder, mut records) =
-            (Encoder::new(&options(args).unwrap()).unwrap(), Vec::new());
-        encoder.encode_lines(&text, Position::default(), &mut records);
-        let folder = tempfile::tempdir().unwrap();
-        let path = folder.path().join("records");
-        std::fs::write(&path, records).unwrap();
-        let job = Local::new(3).run(async |mut world| {
-            let sort = Sort::new().reverse(encoder.is_descending());
-            Ok(sort.run(&mut world, vec![Input::file(&path)], Output::file(&path)).await?)
-        });
-        job.unwrap();
-        let mut lines = Vec::new();
-        encoder.decode_lines(&std::fs::read(&path).unwrap(), &mut lines);
-        assert!(Some(lines) == gnu(args, &text), "{args:?}");
     }
 }

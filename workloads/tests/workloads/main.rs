@@ -9,6 +9,7 @@ mod matrix;
 mod notes;
 mod npy;
 mod sort;
+mod sort_keys;
 mod stencil;
 mod text;
 mod together;

@@ -1,6 +1,8 @@
 use std::fs;
 use std::io::{self, Cursor, Read, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use fastrand::Rng;
@@ -223,6 +225,21 @@ fn lines_longer_than_a_share_and_than_the_memory() {
 }
 
 #[test]
+fn cuts_fall_among_long_lines_that_start_alike() {
+    for seed in 0..8 {
+        let rng = &mut Rng::with_seed(seed);
+        let mut text = tangled(rng, 200);
+        for _ in 0..60 {
+            text.push(rng.u8(b'a'..=b'b'));
+            text.extend(vec![b'x'; rng.choice([4094, 4095, 4096, 9000, 20_000]).unwrap()]);
+            text.extend(&b"12\n"[rng.usize(..3)..]);
+        }
+        let (ranks, unique, reverse) = (rng.usize(2..9), seed % 2 == 0, seed % 4 < 2);
+        check(&[&text], Case { ranks, unique, reverse, ..PLAIN });
+    }
+}
+
+#[test]
 fn input_beyond_the_memory_spills() {
     let text = tangled(&mut Rng::with_seed(3), 120_000);
     let tight = Case { memory: Sort::MIN_MEMORY, ..PLAIN };
@@ -235,6 +252,28 @@ fn input_beyond_the_memory_spills() {
         let stats = check(&[&text], case);
         assert!(stats[case.ranks - 1].bytes_spilled() > 0, "{case:?}");
     }
+}
+
+#[test]
+fn runs_that_are_merged_on_disk_give_their_room_back() {
+    const LINES: u64 = 140_000;
+    let folder = tempfile::tempdir().unwrap();
+    let most = Arc::new(AtomicU64::new(0));
+    let job = Local::new(1).run(async |mut world| {
+        let (most, path) = (most.clone(), folder.path().canonicalize()?);
+        let measure = move |_| {
+            let open = fs::read_dir("/proc/self/fd").unwrap().flatten().map(|fd| fd.path());
+            let spills = open.filter(|fd| fs::read_link(fd).is_ok_and(|to| to.starts_with(&path)));
+            let room = spills.map(|fd| fs::metadata(fd).unwrap().blocks() * 512).sum();
+            most.fetch_max(room, Ordering::Relaxed);
+        };
+        let sort = Sort::new().memory(Sort::MIN_MEMORY).threads(1).temp_dir(folder.path());
+        let (input, output) = (Input::generated(LINES), Output::stream(io::sink()));
+        Ok(sort.on_progress(measure).run(&mut world, vec![input], output).await?)
+    });
+    let (bytes, most) = (100 * LINES, most.load(Ordering::Relaxed));
+    assert!(job.unwrap()[0].as_ref().unwrap()[0].bytes_spilled() > bytes * 5 / 4);
+    assert!((bytes * 9 / 10..bytes * 11 / 10).contains(&most), "{most}");
 }
 
 #[test]

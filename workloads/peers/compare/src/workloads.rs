@@ -17,7 +17,8 @@ use crate::session::{Session, turns};
 const RANKS: u64 = 2;
 const CELLS: u64 = 50_000_000;
 const STEPS: &str = "100";
-const SORTED: [&str; 4] = ["random", "urls", "skewed", "text"];
+const SORTED: [&str; 8] =
+    ["random", "urls", "skewed", "text", "logs", "number", "two-keys", "gzip"];
 
 /// A matrix file: what it is called, its rows and columns, and the Python that appends `n` rows of
 /// `m` columns to it.

@@ -52,6 +52,11 @@ pub fn escape_newlines(mut line: &[u8], out: &mut Vec<u8>) {
     out.extend_from_slice(line);
 }
 
+/// The length of a line before its newlines were escaped.
+pub fn restored_len(escaped: &[u8]) -> usize {
+    escaped.len() - memchr::memchr_iter(AFTER_NEWLINE, escaped).count()
+}
+
 pub fn restore_newlines(mut escaped: &[u8], out: &mut Vec<u8>) {
     while let Some(at) = memchr::memchr(AFTER_NEWLINE, escaped) {
         out.extend_from_slice(&escaped[..at]);

@@ -21,6 +21,12 @@ pub fn numeric(text: &[u8], out: &mut Vec<u8>) {
     Decimal::read(text).encode(out);
 }
 
+/// Whether `cell` has digits that are no part of the number that it starts with.
+#[inline]
+pub fn has_unread_digits(cell: &[u8]) -> bool {
+    Decimal::read(cell).rest.iter().any(u8::is_ascii_digit)
+}
+
 /// A size is ordered by its sign, then by its unit, and only then by its number: 2000K is below 1M.
 pub fn human(text: &[u8], out: &mut Vec<u8>) {
     let number = Decimal::read(text);

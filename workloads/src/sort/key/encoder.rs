@@ -4,11 +4,11 @@
 //! the line. So the line itself settles the remaining ties, and is kept only once. With no keys, a
 //! record is only the line.
 
-use memchr::memchr;
-
 use super::code::{self, END_OF_KEYS};
 use super::fields::{Splitter, is_blank, skip_blanks};
-use super::{Error, Fields, Key, Modifiers, Options, decimal, float, version};
+use super::search::find_near;
+use super::{Error, Fields, Key, LineEnds, Modifiers, Options, decimal, float, version};
+use crate::table::text::excerpt;
 
 /// Where a line is in the input. Any numbers serve that rise from line to line, so ranks need not
 /// count each other's lines.
@@ -24,25 +24,39 @@ pub struct Position {
 #[derive(Clone, Debug)]
 pub struct Encoder {
     keys: Vec<Key>,
-    fields: Fields,
-    terminator: u8,
+    ends: LineEnds,
     has_positions: bool,
     is_descending: bool,
     splitter: Splitter,
     /// A key after `d`, `f` or `i`.
     filtered: Vec<u8>,
+    /// The keys that read a whole cell of CSV as a number.
+    number_keys: Vec<Key>,
+    /// The first of their cells that is not one number, and its column.
+    misread: Option<(usize, Vec<u8>)>,
 }
 
 impl Encoder {
-    /// Fails if a key would get modifiers that exclude each other, such as `n` and `M`.
+    /// Fails as [`Options::check`] does, and for names of columns before [`Options::fit`].
     pub fn new(options: &Options) -> Result<Self, Error> {
         let keys = options.effective_keys()?;
         let has_positions = !keys.is_empty() && (options.stable || options.unique);
+        if options.names_columns() {
+            return Err(Error("a key names a column, and no header has been read".into()));
+        }
+        let is_number = |key: &&Key| {
+            let Modifiers { numeric, human_numeric, general_numeric, .. } = key.modifiers;
+            matches!(options.fields, Fields::Csv(_))
+                && (numeric || human_numeric || general_numeric)
+                && key.start.characters == 0
+                && key.end.is_none_or(|end| end.characters == 0)
+        };
         Ok(Self {
+            number_keys: keys.iter().filter(is_number).cloned().collect(),
+            misread: None,
             splitter: Splitter::new(options.fields, &keys),
             keys,
-            fields: options.fields,
-            terminator: if options.zero_terminated { 0 } else { b'\n' },
+            ends: LineEnds::new(options),
             has_positions,
             is_descending: options.modifiers.reverse && !has_positions,
             filtered: Vec::new(),
@@ -60,8 +74,25 @@ impl Encoder {
         self.keys.is_empty() && !self.lines_hold_newlines()
     }
 
+    /// Whether lines that differ can count as equal.
+    pub fn has_keys(&self) -> bool {
+        !self.keys.is_empty()
+    }
+
+    /// Fails if a cell of CSV that has been encoded as a number has digits that were not read, as
+    /// `1,5` and `$20` do. In other text that is GNU sort's order, and no fault.
+    pub fn check_numbers(&self) -> Result<(), Error> {
+        let Some((field, cell)) = &self.misread else { return Ok(()) };
+        let (column, cell) = (field + 1, excerpt(&String::from_utf8_lossy(cell)));
+        Err(Error(format!(
+            "{cell} in column {column} is not a number like -1234.5. For exponents or a plus sign, \
+             sort by g; for digits among other text, by V; and for the number at its start, or else \
+             0, give the key an end, as in -k{column},{column}.20n"
+        )))
+    }
+
     fn lines_hold_newlines(&self) -> bool {
-        self.terminator != b'\n' || matches!(self.fields, Fields::Csv(_))
+        self.ends.terminator != b'\n' || self.ends.has_quotes()
     }
 
     /// Appends a record and a newline for each whole line of `text`, which begins at `start`, and
@@ -69,8 +100,8 @@ impl Encoder {
     ///
     /// The rest is the start of a line. At the end of the input, give it to [`encode`](Self::encode).
     pub fn encode_lines(&mut self, text: &[u8], start: Position, records: &mut Vec<u8>) -> usize {
-        let mut at = 0;
-        while let Some(len) = self.fields.line_end(&text[at..], self.terminator) {
+        let (mut at, mut ends) = (0, self.ends.at_line(start.offset));
+        while let Some(len) = ends.first(&text[at..]) {
             let position = Position { offset: start.offset + at as u64, ..start };
             self.encode(&text[at..at + len], position, records);
             records.push(b'\n');
@@ -92,6 +123,12 @@ impl Encoder {
                 }
             }
             record.push(END_OF_KEYS);
+            for key in &self.number_keys {
+                let cell = split.field(key.start.field);
+                if is_misread(cell, key.modifiers) {
+                    self.misread.get_or_insert_with(|| (key.start.field, cell.to_vec()));
+                }
+            }
         }
         if self.has_positions {
             code::count(position.part, record);
@@ -105,10 +142,11 @@ impl Encoder {
 
     /// The start of `record` that is the same for all lines with equal keys. `-u` keeps the first
     /// of the records that agree in it, and `-c` compares it under `-s` or `-u`.
+    #[inline]
     pub fn keys_of<'a>(&self, record: &'a [u8]) -> &'a [u8] {
         match self.keys.is_empty() {
             true => record,
-            false => &record[..memchr(END_OF_KEYS, record).unwrap_or(record.len())],
+            false => &record[..find_near(END_OF_KEYS, record).unwrap_or(record.len())],
         }
     }
 
@@ -117,18 +155,41 @@ impl Encoder {
     /// # Panics
     ///
     /// It may if `record` was not made with the same options.
-    pub fn decode(&self, mut record: &[u8], lines: &mut Vec<u8>) {
+    #[inline]
+    pub fn decode(&self, record: &[u8], lines: &mut Vec<u8>) {
+        let record = self.line_of(record);
+        match self.lines_hold_newlines() {
+            true => code::restore_newlines(record, lines),
+            false => lines.extend_from_slice(record),
+        }
+        lines.push(self.ends.terminator);
+    }
+
+    /// How many bytes [`decode`](Self::decode) would append.
+    #[inline]
+    pub(crate) fn decoded_len(&self, record: &[u8]) -> u64 {
+        let line = self.line_of(record);
+        1 + if self.lines_hold_newlines() { code::restored_len(line) } else { line.len() } as u64
+    }
+
+    /// How many bytes [`decode_lines`](Self::decode_lines) would append.
+    pub(crate) fn decoded_lines_len(&self, records: &[u8]) -> u64 {
+        let mut start = 0;
+        let ends = memchr::memchr_iter(b'\n', records);
+        ends.map(|end| self.decoded_len(&records[std::mem::replace(&mut start, end + 1)..end]))
+            .sum()
+    }
+
+    /// With its newlines still escaped.
+    #[inline]
+    fn line_of<'a>(&self, mut record: &'a [u8]) -> &'a [u8] {
         if !self.keys.is_empty() {
             record = &record[self.keys_of(record).len() + 1..];
         }
         if self.has_positions {
             record = code::after_count(code::after_count(record));
         }
-        match self.lines_hold_newlines() {
-            true => code::restore_newlines(record, lines),
-            false => lines.extend_from_slice(record),
-        }
-        lines.push(self.terminator);
+        record
     }
 
     /// [Decodes](Self::decode) each of `records`, which all end in a newline.
@@ -170,6 +231,19 @@ fn encode_key(text: &[u8], modifiers: Modifiers, out: &mut Vec<u8>) {
         Modifiers { month: true, .. } => code::count(month(text), out),
         Modifiers { version: true, .. } => version::version(text, out),
         _ => code::text(text, out),
+    }
+}
+
+fn is_misread(cell: &[u8], modifiers: Modifiers) -> bool {
+    match modifiers.general_numeric {
+        true => {
+            let cell = cell.trim_ascii();
+            let len = fast_float2::parse_partial::<f64, _>(cell).map_or(0, |(_, len)| len);
+            let is_hexadecimal =
+                cell[..len].ends_with(b"0") && matches!(cell[len..], [b'x' | b'X', ..]);
+            !is_hexadecimal && cell[len..].iter().any(u8::is_ascii_digit)
+        }
+        false => decimal::has_unread_digits(cell),
     }
 }
 

@@ -1,8 +1,9 @@
 //! Where the fields of a line are, and so where a key is.
 
-use memchr::{memchr, memchr_iter, memchr2};
+use memchr::memchr;
 
 use super::options::{Bound, Error, Key};
+use super::search::find_all;
 
 /// How a line is cut into fields.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -30,20 +31,6 @@ impl Fields {
                 "the separator {:?} is not one byte; write a tab as '\\t'",
                 String::from_utf8_lossy(text)
             ))),
-        }
-    }
-
-    /// Where the `terminator` is that ends the first line of `text`.
-    pub(super) fn line_end(self, text: &[u8], terminator: u8) -> Option<usize> {
-        let Self::Csv(separator) = self else { return memchr(terminator, text) };
-        let mut at = 0;
-        loop {
-            at += memchr2(terminator, b'"', &text[at..])?;
-            if text[at] == terminator {
-                return Some(at);
-            }
-            let opens = at == 0 || text[at - 1] == separator;
-            at = if opens { at + quoted(&text[at..], |_| {})? } else { at + 1 };
         }
     }
 }
@@ -95,9 +82,17 @@ pub(super) struct Split<'a> {
 
 impl Splitter {
     pub fn new(fields: Fields, keys: &[Key]) -> Self {
-        let reach = |key: &Key| key.start.field.max(key.end.map_or(0, |end| end.field + 1));
+        let reach = |key: &Key| key.start.field.max(key.end.map_or(0, |end| end.field)) + 1;
         let needed = keys.iter().map(reach).max().unwrap_or(0);
         Self { fields, needed, ends: Vec::new(), unquoted: Vec::new() }
+    }
+
+    /// What each field of `line` holds, without blanks around it.
+    pub fn cells(fields: Fields, line: &[u8]) -> Vec<String> {
+        let mut splitter = Self { needed: usize::MAX, ..Self::new(fields, &[]) };
+        let split = splitter.split(line);
+        let cell = |field| String::from_utf8_lossy(split.field(field)).trim().to_owned();
+        (0..split.ends.len() + split.separator_len).map(cell).collect()
     }
 
     #[inline]
@@ -121,7 +116,7 @@ impl Splitter {
                 line = &self.unquoted;
             }
             Fields::Separated(separator) | Fields::Csv(separator) => {
-                self.ends.extend(memchr_iter(separator, line).take(self.needed));
+                find_all(separator, line, self.needed, &mut self.ends);
             }
         }
         Split {
@@ -149,6 +144,12 @@ impl Splitter {
 }
 
 impl Split<'_> {
+    #[inline]
+    pub fn field(&self, field: usize) -> &[u8] {
+        let end = self.ends.get(field).copied().unwrap_or(self.text.len());
+        &self.text[self.locate(Bound { field, ..Bound::default() })..end]
+    }
+
     /// The text of `key`. A count of characters may reach beyond its field, up to the line's end.
     #[inline]
     pub fn text_of(&self, key: &Key) -> &[u8] {

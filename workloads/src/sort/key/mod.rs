@@ -30,11 +30,15 @@
 mod code;
 mod decimal;
 mod encoder;
+mod ends;
 mod fields;
 mod float;
 mod options;
+mod search;
+mod table;
 mod version;
 
 pub use encoder::{Encoder, Position};
+pub(super) use ends::{BYTE_ORDER_MARK, LineEnds, State};
 pub use fields::Fields;
 pub use options::{Error, Key, Modifiers, Options};

@@ -48,9 +48,12 @@ pub struct Modifiers {
 }
 
 /// A part of a line. It parses from `FIELD[.CHARACTER][MODIFIERS][,FIELD[.CHARACTER][MODIFIERS]]`,
-/// in which fields and characters count from 1.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+/// in which fields and characters count from 1, or from a column's `NAME[:MODIFIERS]`. A name that
+/// starts like a number is written `name:2024`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Key {
+    /// A name, until [`Options::fit`] has set the bounds by it.
+    pub(super) column: Option<String>,
     pub(super) start: Bound,
     /// `None` is the end of the line.
     pub(super) end: Option<Bound>,
@@ -73,8 +76,17 @@ pub(super) struct Bound {
 pub struct Error(pub(super) String);
 
 impl Options {
+    /// Fails if a key would get modifiers that exclude each other, such as `n` and `M`, or if CSV
+    /// has a separator that it cannot have.
+    pub fn check(&self) -> Result<(), Error> {
+        self.effective_keys().map(drop)
+    }
+
     /// The keys, each with the modifiers that apply to it. None if lines are compared as they are.
     pub(super) fn effective_keys(&self) -> Result<Vec<Key>, Error> {
+        if let Fields::Csv(separator @ (b'"' | b'\n' | b'\r')) = self.fields {
+            return Err(Error(format!("{:?} cannot separate cells of CSV", char::from(separator))));
+        }
         let mut keys = self.keys.clone();
         if keys.is_empty() && (Modifiers { reverse: false, ..self.modifiers }).any() {
             keys.push(Key::default());
@@ -160,7 +172,8 @@ impl FromStr for Key {
     fn from_str(text: &str) -> Result<Self, Error> {
         let key = Self::parse(text).map_err(|cause| {
             Error(format!(
-                "the key {text:?} is not valid: {cause}; keys look like 2, 2,2nr or 1.3,1.5"
+                "the key {text:?} is not valid: {cause}; keys look like 2, 2,2nr, 1.3,1.5, \
+                 price:nr or name:2024"
             ))
         })?;
         key.modifiers.check()?;
@@ -170,13 +183,29 @@ impl FromStr for Key {
 
 impl Key {
     fn parse(text: &str) -> Result<Self, String> {
+        if text
+            .trim_start()
+            .starts_with(|first: char| !first.is_ascii_digit() && !"+-.,".contains(first))
+        {
+            return Ok(Self::named(text));
+        }
         let (start, end) =
             text.split_once(',').map_or((text, None), |(start, end)| (start, Some(end)));
         let mut modifiers = Modifiers::default();
         let mut start = Bound::parse(start, 1, &mut modifiers)?;
         start.characters = start.characters.checked_sub(1).ok_or("characters count from 1")?;
         let end = end.map(|end| Bound::parse(end, 0, &mut modifiers)).transpose()?;
-        Ok(Self { start, end, modifiers })
+        Ok(Self { column: None, start, end, modifiers })
+    }
+
+    /// What follows the last colon is a part of the name unless it is all modifiers.
+    fn named(text: &str) -> Self {
+        let split = text.rsplit_once(':');
+        let split = split.and_then(|(name, letters)| Some((name, letters.parse().ok()?)));
+        let (name, mut modifiers) = split.unwrap_or((text, Modifiers::default()));
+        let skips_blanks = std::mem::take(&mut modifiers.ignore_leading_blanks);
+        let start = Bound { skips_blanks, ..Bound::default() };
+        Self { column: Some(name.into()), start, end: None, modifiers }
     }
 }
 

@@ -1,0 +1,144 @@
+//! GNU sort's options for the order of lines.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
+
+use clap::builder::{OsStringValueParser, TypedValueParser};
+use rankwire_workloads::sort::key::{Fields, Key, Modifiers, Options};
+
+use crate::Usage;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Order")]
+#[group(id = "order-flags")]
+pub struct Flags {
+    /// Sort by this key, such as 2,2 or 3,3nr, or by a column, such as price:nr; give it again for
+    /// each further key
+    #[arg(short, long = "key", value_name = "KEY")]
+    keys: Vec<Key>,
+    /// The byte between fields; '\t' is a tab [default: blanks, or with --csv a comma]
+    #[arg(short = 't', long, value_name = "BYTE", allow_hyphen_values = true)]
+    #[arg(value_parser = OsStringValueParser::new().try_map(separator))]
+    field_separator: Option<u8>,
+    /// Fields are cells of CSV, which in quotes may hold separators and newlines
+    #[arg(long, conflicts_with = "generate")]
+    csv: bool,
+    /// Keep the first line on top; every input must begin with it
+    #[arg(long)]
+    pub header: bool,
+    /// Put the greatest line first
+    #[arg(short, long)]
+    reverse: bool,
+    /// Keep the input's order among lines with equal keys
+    #[arg(short, long)]
+    stable: bool,
+    /// Write only the first of the lines with equal keys
+    #[arg(short, long)]
+    unique: bool,
+    /// Compare decimal numbers; this is GNU sort's -n, and n in a key
+    #[arg(long)]
+    numeric_sort: bool,
+    /// Compare floating-point numbers, such as 1e-3
+    #[arg(short, long)]
+    general_numeric_sort: bool,
+    /// Compare sizes, such as 2K and 1G
+    #[arg(short, long)]
+    human_numeric_sort: bool,
+    /// Compare months, from JAN to DEC
+    #[arg(short = 'M', long)]
+    month_sort: bool,
+    /// Compare versions, with runs of digits as numbers
+    #[arg(short = 'V', long)]
+    version_sort: bool,
+    /// Another way to ask for one of these five orders
+    #[arg(long, value_name = "ORDER")]
+    sort: Option<Kind>,
+    /// Skip the blanks at the start of a key
+    #[arg(short = 'b', long)]
+    ignore_leading_blanks: bool,
+    /// Compare only letters, digits and blanks
+    #[arg(short, long)]
+    dictionary_order: bool,
+    /// Compare lower case as upper case
+    #[arg(short = 'f', long)]
+    ignore_case: bool,
+    /// Compare only printable ASCII
+    #[arg(short, long)]
+    ignore_nonprinting: bool,
+    /// Lines end with NUL, not with a newline
+    #[arg(short, long, conflicts_with = "generate")]
+    zero_terminated: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Kind {
+    Numeric,
+    GeneralNumeric,
+    HumanNumeric,
+    Month,
+    Version,
+}
+
+impl Flags {
+    pub fn options(&self) -> Result<Options, Usage> {
+        let is = |kind| self.sort == Some(kind);
+        let options = Options {
+            keys: self.keys.clone(),
+            modifiers: Modifiers {
+                ignore_leading_blanks: self.ignore_leading_blanks,
+                dictionary_order: self.dictionary_order,
+                ignore_case: self.ignore_case,
+                general_numeric: self.general_numeric_sort || is(Kind::GeneralNumeric),
+                human_numeric: self.human_numeric_sort || is(Kind::HumanNumeric),
+                ignore_nonprinting: self.ignore_nonprinting,
+                month: self.month_sort || is(Kind::Month),
+                numeric: self.numeric_sort || is(Kind::Numeric),
+                reverse: self.reverse,
+                version: self.version_sort || is(Kind::Version),
+            },
+            fields: match self.field_separator {
+                separator if self.csv => Fields::Csv(separator.unwrap_or(b',')),
+                separator => separator.map_or(Fields::Blanks, Fields::Separated),
+            },
+            stable: self.stable,
+            unique: self.unique,
+            zero_terminated: self.zero_terminated,
+        };
+        if options.names_columns() && !self.csv && !self.header {
+            let advice = "a key can be a column's name only with --csv or --header; other keys look \
+                          like 2, 2,2nr or 1.3,1.5";
+            return Err(Usage(advice.into()));
+        }
+        options.check().map_err(|error| Usage(error.to_string()))?;
+        Ok(options)
+    }
+}
+
+fn separator(text: OsString) -> Result<u8, rankwire_workloads::sort::key::Error> {
+    Fields::parse_separator(text.as_bytes())
+}
+
+/// Reads `-n`, which is the number of ranks, and tells those who mean GNU sort's what to type.
+pub fn ranks(text: &str) -> Result<u32, String> {
+    crate::job::parse_ranks(text).map_err(|error| {
+        if text == "p" || text.parse::<i128>().is_ok() {
+            return error;
+        }
+        let is_cluster = |rest: &str| {
+            let rest = rest.trim_start_matches(|letter| "bcCdfimrsuz".contains(letter));
+            let key = rest.strip_prefix('k').and_then(|key| key.chars().next());
+            matches!(rest, "" | "k" | "t")
+                || key.is_some_and(|first| first.is_ascii_digit())
+                || rest.starts_with('t') && rest.len() == 2
+        };
+        let rest = match text {
+            "" => String::new(),
+            _ if is_cluster(text) => format!(" -{text}"),
+            _ => format!(" {text}"),
+        };
+        format!(
+            "-n is the number of ranks. For numeric order, type `--numeric-sort{rest}`, or put n in a \
+             key, as in -k2,2n"
+        )
+    })
+}
