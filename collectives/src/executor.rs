@@ -52,6 +52,18 @@ impl Executor {
         self.runtime.block_on(body)
     }
 
+    /// A test for whether a task is being polled, or blocking work computes.
+    pub(crate) fn has_running_task(&self) -> impl Fn() -> bool + Send + Sync + use<> {
+        let (metrics, threads) = (self.runtime.metrics(), self.threads.clone());
+        move || {
+            let is_awake = |worker| metrics.worker_park_unpark_count(worker) % 2 == 0;
+            let computes = |thread: &PathBuf| {
+                fs::read(thread.join("syscall")).is_ok_and(|call| call.starts_with(b"running"))
+            };
+            (0..metrics.num_workers()).any(is_awake) || threads.lock().iter().any(computes)
+        }
+    }
+
     pub(crate) fn stop(self) -> Stopping {
         let (Self { runtime, threads }, (ending, ended)) = (self, mpsc::channel());
         // If no thread can be started, the runtime is dropped here, which also waits for it.

@@ -50,7 +50,11 @@ pub fn run(body: impl AsyncFnOnce(Comm) -> Result<(), BoxError>) -> ExitCode {
     };
     let who = rank.clone().unwrap_or("the program".into());
     let on_failure = |failure| report(launcher, rank, &failure);
-    let life = life::live(async { joined }, |job| tracing.start(job), body, on_failure);
+    let on_joined = |job: &Job| {
+        job.0.watch_tasks(runtime.has_running_task());
+        tracing.start(job);
+    };
+    let life = life::live(async { joined }, on_joined, body, on_failure);
     let ended = runtime.block_on(life);
     let mut stopping = runtime.stop();
     if ended.is_err() {

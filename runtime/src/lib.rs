@@ -31,6 +31,7 @@ pub mod settings;
 #[cfg(feature = "sim")]
 pub mod sim;
 pub mod stall;
+mod steps;
 pub mod trace;
 mod wire;
 

@@ -206,6 +206,8 @@ pub(crate) enum Signal {
     /// To the first living rank: all of the sender's goodbyes are answered.
     Done {
         mismatch: Option<String>,
+        /// A collective that failed because a member had finished, with nothing to excuse that.
+        unmet: Option<String>,
     },
     /// From the first living rank: everyone is done.
     Release {

@@ -5,10 +5,11 @@ use std::fmt;
 use std::future::poll_fn;
 use std::marker::PhantomData;
 use std::panic::AssertUnwindSafe;
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
-use std::task::{self, Poll, ready};
+use std::task::{self, Poll};
+use std::time::{Duration, Instant};
 
 use futures_core::Stream;
 use futures_lite::FutureExt;
@@ -20,6 +21,9 @@ use super::line::{Line, Presence};
 use super::post::{HANG_UP, Post, ROOM, STOP};
 use super::{Actor, Address, Context, Letter};
 use crate::{Archivable, Error, Message, Raw, Result};
+
+/// A reader that has found letters ready for this long gives its thread to other tasks.
+const SLICE: Duration = Duration::from_micros(500);
 
 /// One member's incoming messages of type `M`, which get replies of type `R`.
 ///
@@ -37,6 +41,8 @@ pub struct Mailbox<M, R> {
     /// For each sender, the letters taken and not yet acknowledged.
     taken: HashMap<usize, usize>,
     senders: Senders,
+    /// When the reader was first given a letter since it last waited.
+    busy_since: Option<Instant>,
     types: PhantomData<fn(R) -> M>,
 }
 
@@ -60,7 +66,7 @@ impl<M: Archivable, R: Archivable> Mailbox<M, R> {
     pub(super) fn new(post: Post) -> Self {
         let senders = if post.size() == 1 { Senders::ThisRank(None) } else { Senders::Any };
         let (book, taken) = (Mutex::default(), HashMap::new());
-        Self { inbox: Inbox::new(post), book, taken, senders, types: PhantomData }
+        Self { inbox: Inbox::new(post), book, taken, senders, busy_since: None, types: PhantomData }
     }
 
     /// Lets tells go unhandled: those that this mailbox has accepted, and this rank's own that
@@ -116,6 +122,11 @@ impl<M: Archivable, R: Archivable> Mailbox<M, R> {
     }
 
     fn poll_letter(&mut self, cx: &mut task::Context<'_>) -> Poll<Option<Result<Letter<M, R>>>> {
+        if self.busy_since.take_if(|since| since.elapsed() >= SLICE).is_some() {
+            // Unlike waking oneself, this lets tokio look at its timers and sockets first.
+            let _ = pin!(tokio::task::yield_now()).poll(cx);
+            return Poll::Pending;
+        }
         loop {
             let from = match &mut self.senders {
                 Senders::Any => None,
@@ -126,9 +137,12 @@ impl<M: Archivable, R: Archivable> Mailbox<M, R> {
                 }
                 Senders::ThisRank(loss) => return Poll::Ready(loss.take().map(Err)),
             };
-            let Some(received) = ready!(self.inbox.poll_next(from, cx)) else {
-                return Poll::Ready(None);
+            let Poll::Ready(next) = self.inbox.poll_next(from, cx) else {
+                self.busy_since = None;
+                return Poll::Pending;
             };
+            let Some(received) = next else { return Poll::Ready(None) };
+            self.busy_since.get_or_insert_with(Instant::now);
             if let Some(item) = self.take(received) {
                 return Poll::Ready(Some(item));
             }

@@ -101,7 +101,7 @@ impl Local {
     ) -> Result<Vec<T>> {
         let (supervisor, ranks) = Supervisor::start(self, false)?;
         let mut lives: Vec<_> =
-            ranks.into_iter().map(|rank| (Box::pin(live(rank, &body)), None)).collect();
+            ranks.into_iter().map(|rank| (Box::pin(live(rank, None, &body)), None)).collect();
         std::future::poll_fn(|cx| {
             for (life, result) in lives.iter_mut().filter(|(_, result)| result.is_none()) {
                 if let Poll::Ready(ended) = Pin::as_mut(life).poll(cx) {
@@ -138,7 +138,7 @@ fn on_threads<T: Send>(
                     (tracing::dispatcher::set_default(subscriber), parent.enter());
                 let (runtime, number) =
                     (Executor::new(1).map_err(cannot_start)?, rank.config.0.rank);
-                let result = runtime.block_on(live(rank, body));
+                let result = runtime.block_on(live(rank, Some(&runtime), body));
                 let patience = match &result {
                     Err(_) => life::AFTER_FAILURE,
                     Ok(_) if stall_timeout.is_zero() => Duration::MAX,
@@ -164,7 +164,11 @@ fn on_threads<T: Send>(
     })
 }
 
-async fn live<T>(rank: Rank, body: &impl AsyncFn(Comm) -> Result<T, BoxError>) -> Result<T> {
+async fn live<T>(
+    rank: Rank,
+    executor: Option<&Executor>,
+    body: &impl AsyncFn(Comm) -> Result<T, BoxError>,
+) -> Result<T> {
     let number = rank.config.0.rank;
     let on_failure = |failure: Failure| {
         let (message, after) = (failure.message(), failure.after());
@@ -180,7 +184,9 @@ async fn live<T>(rank: Rank, body: &impl AsyncFn(Comm) -> Result<T, BoxError>) -
         rank.report(&error, message, after);
         error
     };
-    life::live(Job::join(rank.config.clone()), |_| (), body, on_failure)
+    let on_joined =
+        |job: &Job| executor.iter().for_each(|it| job.0.watch_tasks(it.has_running_task()));
+    life::live(Job::join(rank.config.clone()), on_joined, body, on_failure)
         .or(async { Err(rank.stopped().await) })
         .await
 }

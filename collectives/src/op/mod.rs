@@ -43,6 +43,8 @@ pub(crate) mod sealed {
         const NAME: &'static str;
         #[doc(hidden)]
         const COMMUTES: bool = true;
+        #[doc(hidden)]
+        const IS_USERS: bool = false;
 
         #[doc(hidden)]
         fn combine(&self, left: T, right: T) -> T;
@@ -74,6 +76,7 @@ pub fn from_fn<T: Element, F: Fn(T, T) -> T + Send + Sync + 'static>(combine: F)
 impl<T, F: Fn(T, T) -> T + Send + Sync + 'static> sealed::Combine<T> for FromFn<F> {
     const NAME: &'static str = "user operator";
     const COMMUTES: bool = false;
+    const IS_USERS: bool = true;
 
     #[inline(always)]
     fn combine(&self, left: T, right: T) -> T {

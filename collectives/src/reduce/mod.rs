@@ -47,7 +47,13 @@ impl Comm {
         let data = self.payload(data);
         let (count, mine) = (Some(data.len()), data.into_parcel());
         (
-            Call { operator: O::NAME, kind: Some(mine.kind.clone()), count, ..call },
+            Call {
+                operator: O::NAME,
+                kind: Some(mine.kind.clone()),
+                count,
+                runs_user_code: O::IS_USERS,
+                ..call
+            },
             mine,
             Typed::new(op),
         )

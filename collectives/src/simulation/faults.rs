@@ -72,9 +72,7 @@ fn a_job_in_which_one_rank_disagrees_never_ends_well() {
             Ok(play(&mut world, script).await)
         };
         let results = simulate(rng, size, |_, _| {}, body);
-        let is_told = |result: &Result<Result<()>>| {
-            matches!(result, Err(Error::Mismatch { .. }) | Ok(Err(Error::Finished { .. })))
-        };
+        let is_told = |result: &Result<Result<()>>| matches!(result, Err(Error::Mismatch { .. }));
         assert!(results.iter().any(is_told), "{results:?}");
     });
 }

@@ -22,7 +22,7 @@ use crate::{Comm, Result};
 const MOST_TICKS: usize = 6000;
 
 fn for_each_seed(test: impl Fn(&mut Rng) + std::panic::RefUnwindSafe) {
-    let seeds = std::env::var("SEEDS").unwrap_or("0..200".into());
+    let seeds = std::env::var("SEEDS").unwrap_or("0..400".into());
     let number = |text: &str| text.parse::<u64>().expect("SEEDS is N or N..M");
     for seed in seeds.split_once("..").map_or_else(
         || number(&seeds)..number(&seeds) + 1,

@@ -10,6 +10,7 @@ mod payloads;
 mod reference;
 mod service;
 mod spans;
+mod threads;
 mod unreceived;
 
 use std::time::Duration;

@@ -1,14 +1,15 @@
-//! What a forked child and a core dump get of the memory that ranks share.
+//! The memory that ranks share: who may see it, and for how long.
 #![allow(unsafe_code)]
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::Path;
 
 use futures_lite::future::block_on;
-use rankwire::{Buffer, Error};
+use rankwire::{Buffer, Config, Error, Job};
 use rustix::process::{Pid, WaitOptions, WaitStatus, waitpid};
 
 use crate::failure::{program, run};
-use crate::scene::{Launch, Scene};
+use crate::scene::{Launch, Scene, wait_until};
 
 const LEN: usize = 1 << 20;
 
@@ -76,6 +77,49 @@ fn pools_and_rings_are_left_out_of_a_core_dump() {
             "{shared:?}"
         );
         Ok(world.barrier().await?)
+    });
+    run(&Scene::new(), "-n 2", &program).finish().expect(0);
+}
+
+#[test]
+fn address_space_follows_use() {
+    let program = program(async |mut world| {
+        let parts = (0..world.size()).map(|_| world.buffer::<u8>(LEN)).collect();
+        let _parts = world.alltoallv(parts).await?;
+        let maps = std::fs::read_to_string("/proc/self/maps")?;
+        let pools = maps.lines().filter(|line| line.contains("rankwire-pool")).map(|line| {
+            let range = line.split(' ').next().unwrap().split_once('-').unwrap();
+            let [start, end] = [range.0, range.1].map(|at| usize::from_str_radix(at, 16).unwrap());
+            end - start
+        });
+        assert!((3 * LEN..=32 * LEN).contains(&pools.sum()), "{maps}");
+        assert!(Vec::<u8>::new().try_reserve(1 << 30).is_ok());
+        Ok(())
+    });
+    Scene::new().bash(r#"ulimit -v 5000000; "$0" run -n 3 "$@""#).args(program).finish().expect(0);
+}
+
+#[test]
+fn a_block_is_kept_while_a_departed_peer_lives_and_freed_when_it_exits() {
+    if std::env::var("RANKWIRE_RANK").is_ok_and(|rank| rank == "1") {
+        let (job, world) = block_on(Job::join(Config::from_env().unwrap())).unwrap();
+        let held = block_on(world.recv::<Buffer<u8>>(0, 0)).unwrap().data;
+        drop((world, job));
+        wait_until("rank 0 to reuse its pool", || Path::new("reused").exists());
+        std::process::exit(held.iter().any(|&byte| byte != 7).into());
+    }
+    let program = program(async |world| {
+        let block = world.buffer_from_fn(LEN, |_| 7_u8);
+        let lent = block.as_ptr();
+        world.send(1, 0, block).await?;
+        world.watch(1).await?;
+        let mut later = vec![world.buffer_from_fn(LEN, |_| 9_u8)];
+        std::fs::write("reused", "")?;
+        wait_until("the block to be free", || {
+            later.push(world.buffer(LEN));
+            later.iter().any(|block| block.as_ptr() == lent)
+        });
+        Ok(())
     });
     run(&Scene::new(), "-n 2", &program).finish().expect(0);
 }

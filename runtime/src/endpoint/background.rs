@@ -74,7 +74,7 @@ impl Channel {
         work: impl Future<Output = Result<T>> + Send + 'static,
     ) -> Request<T> {
         let shared = self.id.shared.clone();
-        self.start_task(async move {
+        self.start_task(true, async move {
             // It is polled inside whatever task is waiting. If that task's tokio budget counted, it
             // would wake itself for ever once the budget was spent.
             let result = tokio::task::coop::unconstrained(work).await;
@@ -83,13 +83,19 @@ impl Channel {
         })
     }
 
+    /// If it `starts_here`, its first poll is made at once, on this thread.
     pub(super) fn start_task<T: Send + 'static>(
         &self,
+        starts_here: bool,
         task: impl Future<Output = Result<T, Unseen>> + Send + 'static,
     ) -> Request<T> {
         let scheduler = self.id.shared.clone();
         let (runnable, task) = async_task::spawn(task, move |task| scheduler.schedule(task));
-        runnable.run();
-        Request::task(self.id.shared.clone(), task)
+        if starts_here {
+            runnable.run();
+        } else {
+            runnable.schedule();
+        }
+        Request::task(self.id.shared.clone(), task.fallible())
     }
 }

@@ -93,13 +93,15 @@ impl Keeper<'_> {
 
         let mut core = self.shared.lock();
         core.engine.tick(passed);
+        core.engine.link.tick(passed);
         let (notices, moves) = (std::mem::take(&mut core.engine.notices), core.engine.moves);
         drop(core);
         notices.iter().for_each(|notice| self.tell(notice));
 
         let is_stalled = std::mem::replace(&mut self.moves, moves) == moves
             && self.shared.sleepers.load(Relaxed) > 0
-            && !self.shared.body.get().and_then(Option::as_ref).is_some_and(BodyThread::is_running);
+            && !self.shared.body.get().and_then(Option::as_ref).is_some_and(BodyThread::is_running)
+            && !self.shared.has_running_task.get().is_some_and(|is_running| is_running());
         self.stalled = if is_stalled { self.stalled + passed } else { Duration::ZERO };
         if self.stalled >= STALL && !self.has_told_stall {
             self.report();

@@ -125,6 +125,11 @@ impl Endpoint {
         self.shared.body.get_or_init(body::BodyThread::current);
     }
 
+    /// Says how to tell that one of the rank's tasks is running, so that the rank is not stalled.
+    pub fn watch_tasks(&self, has_running_task: impl Fn() -> bool + Send + Sync + 'static) {
+        self.shared.has_running_task.get_or_init(|| Box::new(has_running_task));
+    }
+
     /// Says that the calling thread is about to sleep, so that the driver need not find out.
     pub fn rest(&self) {
         self.shared.rest_unless_yielding();
@@ -157,7 +162,7 @@ impl Drop for Endpoint {
             // A panic there has been reported already, and there is nothing left to do about it.
             let _ = thread.join();
         }
-        while self.shared.run_task() {}
+        self.shared.end_tasks();
         self.shared.pool.close();
     }
 }

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
 
-use async_task::Task;
+use async_task::FallibleTask;
 
 use super::shared::Shared;
 use super::spans::Transfer;
 use super::unseen::{IfDropped, Unseen};
 use crate::engine::Outcome;
-use crate::error::{Error, Result};
+use crate::error::{self, Error, Result};
 use crate::op_id::OpId;
 
 /// An operation that has been started. Awaiting it collects the result.
@@ -39,7 +39,7 @@ enum State<T> {
     Refused(Option<Box<Unseen>>),
     /// With its span, if it is traced.
     Operation(Operation, Convert<T>, Option<Box<Transfer>>),
-    Task(Arc<Shared>, Option<Task<Result<T, Unseen>>>),
+    Task(Arc<Shared>, Option<FallibleTask<Result<T, Unseen>>>),
 }
 
 /// An operation of the engine. As a future it only waits, and drives nothing.
@@ -90,7 +90,7 @@ impl<T> Request<T> {
         self
     }
 
-    pub(super) fn task(shared: Arc<Shared>, task: Task<Result<T, Unseen>>) -> Self {
+    pub(super) fn task(shared: Arc<Shared>, task: FallibleTask<Result<T, Unseen>>) -> Self {
         Self { state: State::Task(shared, Some(task)), is_sleeper: false }
     }
 }
@@ -127,7 +127,10 @@ impl<T> Future for Request<T> {
                 let poll = Pin::new(task).poll(cx);
                 slot.take_if(|_| poll.is_ready());
                 set_sleeper(shared, &mut this.is_sleeper, poll.is_pending());
-                poll.map_err(Unseen::see)
+                poll.map(|ended| match ended {
+                    Some(result) => result.map_err(Unseen::see),
+                    None => Err(error::closed("this rank has left the job")),
+                })
             }
         }
     }

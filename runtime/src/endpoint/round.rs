@@ -54,6 +54,8 @@ impl Channel {
         let (shared, name) = (&self.id.shared, call.name);
         let route = Route { context: self.id.context, lane, site: call.site };
         let tally = if trace::is_on() { Tally::start(&call, &self.group) } else { None };
+        // A thread that does not spin is a service's, and must stay free.
+        let starts_here = !call.runs_user_code || !shared.settings.spin.is_zero();
         let begun = shared.lock().engine.begin(route.context, lane, call);
         let number = match begun {
             Ok(number) => number,
@@ -78,7 +80,7 @@ impl Channel {
             sends: Mutex::default(),
         });
         // The body is made inside the task, which would otherwise have room for it twice.
-        self.start_task(async move {
+        self.start_task(starts_here, async move {
             let mut result = {
                 let mut body = pin!(body(Round(round.clone())));
                 poll_fn(|cx| {

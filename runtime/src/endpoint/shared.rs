@@ -33,8 +33,8 @@ pub(crate) struct Shared {
     pub(super) launcher: Option<Arc<Launcher>>,
     pub(super) seat: Seat,
     pub(super) process: Process,
-    /// Collectives that can take a step.
-    ready: Mutex<VecDeque<Runnable>>,
+    /// Collectives that can take a step, or `None` once no thread is left to run them.
+    ready: Mutex<Option<VecDeque<Runnable>>>,
     ready_count: AtomicUsize,
     pub(super) tasks_ended: AtomicU64,
     pub(super) backlogs: Mutex<Vec<Weak<dyn Backlog>>>,
@@ -42,6 +42,8 @@ pub(crate) struct Shared {
     /// Requests that were polled and found unfinished.
     pub(super) sleepers: AtomicUsize,
     pub(super) body: OnceLock<Option<BodyThread>>,
+    /// Tells whether a task of the user's is running.
+    pub(super) has_running_task: OnceLock<Box<dyn Fn() -> bool + Send + Sync>>,
     /// Whether the driver sleeps until the link has news. Changed only under the lock.
     pub(super) driver_is_asleep: AtomicBool,
     pub(super) driver_bell: Bell,
@@ -96,7 +98,7 @@ impl Shared {
             is_closed: false,
         };
         let seat = roster.seat();
-        let (ready, ready_count, tasks_ended, sleepers, driver_is_asleep, driver_bell, keeper_bell) =
+        let (ready_count, tasks_ended, sleepers, driver_is_asleep, driver_bell, keeper_bell) =
             Default::default();
         Self {
             core: Mutex::new(core),
@@ -106,12 +108,13 @@ impl Shared {
             launcher,
             seat,
             process: Process::current(),
-            ready,
+            ready: Mutex::new(Some(VecDeque::new())),
             ready_count,
             tasks_ended,
             backlogs: Mutex::default(),
             unseen: Mutex::default(),
             body: OnceLock::new(),
+            has_running_task: OnceLock::new(),
             sleepers,
             driver_is_asleep,
             driver_bell,
@@ -149,7 +152,13 @@ impl Shared {
     }
 
     pub(super) fn schedule(&self, task: Runnable) {
-        self.ready.lock().push_back(task);
+        let mut ready = self.ready.lock();
+        let Some(queue) = &mut *ready else {
+            // Dropping it fails its request.
+            return drop((ready, task));
+        };
+        queue.push_back(task);
+        drop(ready);
         self.ready_count.fetch_add(1, SeqCst);
         if self.driver_is_asleep.load(SeqCst) {
             self.driver_bell.ring();
@@ -163,13 +172,21 @@ impl Shared {
 
     /// Polls one collective, and returns whether there was one. The engine must not be locked.
     pub(crate) fn run_task(&self) -> bool {
-        let Some(task) = self.has_ready_task().then(|| self.ready.lock().pop_front()).flatten()
+        let Some(task) =
+            self.has_ready_task().then(|| self.ready.lock().as_mut()?.pop_front()).flatten()
         else {
             return false;
         };
         self.ready_count.fetch_sub(1, SeqCst);
         task.run();
         true
+    }
+
+    /// Runs the tasks that are ready. Any that becomes ready later fails instead.
+    pub(super) fn end_tasks(&self) {
+        while self.run_task() {}
+        let late = self.ready.lock().take();
+        drop(late);
     }
 
     /// Changes whenever something that a user's task may be waiting for has ended.

@@ -4,7 +4,7 @@
 //! rank meets the stamps of those it depends on. What neither shows, such as a collective that one
 //! rank left out and nobody waited for, shows when neighbours compare accounts at the end.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::fmt;
 use std::panic::Location;
 
@@ -48,6 +48,8 @@ pub struct Call {
     pub algorithm: &'static str,
     /// The caller's own key.
     pub key: Option<u64>,
+    /// Whether it applies an operator of the user's, which may be slow.
+    pub runs_user_code: bool,
     /// Where it was called. Ranks may differ in this.
     pub site: Site,
 }
@@ -64,6 +66,7 @@ impl Call {
             count: None,
             algorithm: "",
             key: None,
+            runs_user_code: false,
             site: Location::caller(),
         }
     }
@@ -145,6 +148,9 @@ pub(super) struct Calls {
     /// The number of the first record.
     first: u64,
     records: VecDeque<Record>,
+    /// Those before `first` that are still running.
+    stragglers: BTreeMap<u64, Record>,
+    running: usize,
     /// The collectives that others have started and this rank has not, in order: each one's number,
     /// and one world rank's stamp.
     ahead: VecDeque<(u64, (usize, Stamp))>,
@@ -159,7 +165,23 @@ impl Calls {
 
     #[inline]
     fn record(&self, number: u64) -> Option<&Record> {
-        self.records.get(number.checked_sub(self.first)? as usize)
+        match number.checked_sub(self.first) {
+            Some(index) => self.records.get(index as usize),
+            None => self.stragglers.get(&number),
+        }
+    }
+
+    fn end(&mut self, number: u64) {
+        self.running -= 1;
+        match number.checked_sub(self.first) {
+            Some(index) => self.records[index as usize].running = false,
+            None => drop(self.stragglers.remove(&number)),
+        }
+        while self.records.len() > REMEMBERED {
+            let oldest = self.records.pop_front().filter(|oldest| oldest.running);
+            self.stragglers.extend(oldest.map(|oldest| (self.first, oldest)));
+            self.first += 1;
+        }
     }
 
     pub(super) fn call(&self, number: u64) -> Option<&Call> {
@@ -185,7 +207,8 @@ impl Calls {
     }
 
     pub(super) fn first_unfinished(&self) -> u64 {
-        self.first + self.records.iter().take_while(|record| !record.running).count() as u64
+        let finished = self.records.iter().take_while(|record| !record.running).count();
+        self.stragglers.keys().next().copied().unwrap_or(self.first + finished as u64)
     }
 
     /// Whether this rank will do nothing more for a collective.
@@ -214,7 +237,7 @@ impl Engine {
         let foreigner = context.foreigner;
         let calls = &mut context.lane_mut(lane).calls;
         let (number, stamp) = (calls.next(), call.stamp());
-        if calls.records.len() >= MOST_RUNNING {
+        if calls.running >= MOST_RUNNING {
             let error = error::limit(format!(
                 "{MOST_RUNNING} collectives are unfinished on one communicator; await them"
             ));
@@ -222,6 +245,7 @@ impl Engine {
             return Err(error);
         }
         calls.records.push_back(Record { call, stamp, running: true });
+        calls.running += 1;
         calls.digest =
             xxh3_64_with_seed(stamp.signature().map(u64::to_le_bytes).as_flattened(), calls.digest);
         if let Some((_, (peer, theirs))) = calls.ahead.pop_front_if(|(first, _)| *first == number) {
@@ -269,12 +293,7 @@ impl Engine {
         let Some(context) = self.contexts.open.get(id) else { return error.map_or(Ok(()), Err) };
         let error = error.or_else(|| Some(context.failure_for(lane, Some(number))?.clone().into()));
         let result = error.map_or(Ok(()), |error| Err(self.end_badly(id, lane, number, error)));
-        let calls = &mut self.contexts.usable(id)?.lane_mut(lane).calls;
-        calls.records[(number - calls.first) as usize].running = false;
-        while calls.records.len() > REMEMBERED && !calls.records[0].running {
-            calls.records.pop_front();
-            calls.first += 1;
-        }
+        self.contexts.usable(id)?.lane_mut(lane).calls.end(number);
         if lane == Lane::Recovery {
             self.discard(id, lane, |tag| tag == number);
         }
@@ -288,6 +307,11 @@ impl Engine {
         let call = context.lane(lane).calls.call(number).expect("it is running");
         let name = format!("{call} on {} at {}", context.group.name, call.place());
         if lane == Lane::Collective {
+            if matches!(error, Error::Finished { .. }) {
+                let unmet =
+                    || format!("ranks disagree about collective {}, {name}: {error}", number + 1);
+                self.finish.unmet.get_or_insert_with(unmet);
+            }
             self.collective_failed(id, number, &error);
         } else if matches!(error, Error::Mismatch { .. }) {
             self.finish.note_mismatch(Some(error.to_string()));

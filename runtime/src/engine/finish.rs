@@ -25,6 +25,11 @@ pub(super) struct Finish {
     mismatch: Option<String>,
     /// A collective that failed because a member had left it out, until the finish judges it.
     omission: Option<String>,
+    /// A collective that failed here because a member had finished. That proves a disagreement even
+    /// where the accounts cannot, but says less, so it is the verdict only if there is no other.
+    pub unmet: Option<String>,
+    /// The same from any rank, once that rank has found no excuse for it.
+    reported_unmet: Option<String>,
     /// Whether the program has revoked, agreed or shrunk, and so deals with failures itself.
     pub has_recovered: bool,
     /// By communicator: one of its two accounts, with its giver and the communicator's name.
@@ -89,9 +94,13 @@ impl Engine {
     pub(super) fn note_omission(&mut self, message: String) {
         if !self.is_finishing() {
             self.finish.omission.get_or_insert(message);
-        } else if !self.finish.has_recovered && self.losses().is_empty() {
+        } else if !self.has_excuse() {
             self.finish.note_mismatch(Some(message));
         }
+    }
+
+    fn has_excuse(&self) -> bool {
+        self.finish.has_recovered || !self.losses().is_empty()
     }
 
     #[inline]
@@ -132,6 +141,8 @@ impl Engine {
             Stage::Parting if self.awaited_by_finish().is_empty() => self.report_done(leader),
             Stage::Done { told } if told != leader => self.report_done(leader),
             Stage::Done { .. } if self.awaited_by_finish().is_empty() => {
+                let unmet = self.finish.reported_unmet.take();
+                self.finish.note_mismatch(unmet);
                 for peer in self.others() {
                     self.signal(peer, &Signal::Release { mismatch: self.finish.mismatch.clone() });
                 }
@@ -177,7 +188,15 @@ impl Engine {
 
     fn report_done(&mut self, leader: usize) {
         self.finish.stage = Stage::Done { told: leader };
-        self.signal(leader, &Signal::Done { mismatch: self.finish.mismatch.clone() });
+        let (mismatch, unmet) = (
+            self.finish.mismatch.clone(),
+            self.finish.unmet.clone().filter(|_| !self.has_excuse()),
+        );
+        if leader == self.rank {
+            self.on_done(leader, mismatch, unmet);
+        } else {
+            self.signal(leader, &Signal::Done { mismatch, unmet });
+        }
     }
 
     pub(super) fn awaited_by_finish(&self) -> Vec<usize> {
@@ -219,7 +238,8 @@ impl Engine {
         self.finish.note_mismatch(mismatch);
     }
 
-    pub(super) fn on_done(&mut self, peer: usize, mismatch: Option<String>) {
+    pub(super) fn on_done(&mut self, peer: usize, mismatch: Option<String>, unmet: Option<String>) {
+        self.finish.reported_unmet = self.finish.reported_unmet.take().or(unmet);
         self.peers[peer].parting.is_done = true;
         self.finish.note_mismatch(mismatch);
     }

@@ -81,7 +81,7 @@ impl Engine {
             Signal::FinalCount { context, count } => self.on_final_count(from, context, count),
             Signal::Goodbye { unsent } => self.on_goodbye(from, unsent),
             Signal::Farewell { mismatch } => self.on_farewell(from, mismatch),
-            Signal::Done { mismatch } => self.on_done(from, mismatch),
+            Signal::Done { mismatch, unmet } => self.on_done(from, mismatch, unmet),
             Signal::Release { mismatch } => self.on_release(mismatch),
         }
     }

@@ -6,7 +6,7 @@ pub(crate) mod shm;
 #[cfg(test)]
 mod tests;
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 pub(crate) use routes::Routes;
 
@@ -61,6 +61,9 @@ pub(crate) trait Link: Send {
 
     /// Whether a quick poll makes no system call.
     fn is_cheap_to_poll(&self) -> bool;
+
+    /// Lets time pass, so that the link can give back what has been idle.
+    fn tick(&mut self, passed: Duration);
 
     /// When to poll next.
     fn due(&self) -> Due;

@@ -1,5 +1,7 @@
 //! Joins the two links into one: shared memory where it reaches, QUIC elsewhere.
 
+use std::time::Duration;
+
 use super::quic::Quic;
 use super::shm::Shm;
 use super::{Due, Effort, Event, Link};
@@ -43,6 +45,10 @@ impl Link for Routes {
 
     fn is_cheap_to_poll(&self) -> bool {
         !self.quic.as_ref().is_some_and(Quic::is_in_use)
+    }
+
+    fn tick(&mut self, passed: Duration) {
+        self.shm.iter_mut().for_each(|shm| shm.tick(passed));
     }
 
     fn due(&self) -> Due {

@@ -92,12 +92,18 @@ impl Process {
 pub(crate) struct Mapping(ManuallyDrop<MmapRaw>);
 
 impl Mapping {
-    pub(crate) fn new(file: &File, len: usize, contents: Contents) -> io::Result<Self> {
+    pub(crate) fn new(
+        file: &File,
+        offset: usize,
+        len: usize,
+        contents: Contents,
+    ) -> io::Result<Self> {
         Process::current();
         let (mut options, mut mappings) = (MmapOptions::new(), mappings());
+        options.offset(offset as u64).len(len);
         let map = match contents {
-            Contents::PeersPool => options.len(len).map_raw_read_only(file)?,
-            Contents::OwnPool | Contents::Rings => options.len(len).map_raw(file)?,
+            Contents::PeersPool => options.map_raw_read_only(file)?,
+            Contents::OwnPool | Contents::Rings => options.map_raw(file)?,
         };
         map.advise(Advice::DontFork)?;
         map.advise(Advice::DontDump)?;

@@ -1,7 +1,7 @@
 //! Reuses large blocks, since filling fresh pages is some twenty times slower than a copy.
 #![allow(unsafe_code)]
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::os::fd::BorrowedFd;
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -12,10 +12,12 @@ use memmap2::{Advice, MmapMut, MmapRaw};
 use parking_lot::Mutex;
 
 use super::arena::Arena;
-use super::bytes::{ALIGN, Bytes, BytesMut};
+use super::bytes::{Bytes, BytesMut};
 use super::headroom;
 use super::mapping::Process;
+use super::window::View;
 use crate::error::{self, Result};
+use crate::steps::step;
 
 /// Blocks of this size and more come from the pool, and pass by reference on one host.
 pub(crate) const POOLED: usize = 16 << 10;
@@ -26,7 +28,9 @@ fn page() -> usize {
 /// Before the pool grows, it gives back the unused blocks beyond this many bytes.
 const SPARE: usize = 64 << 20;
 /// A block that stays unused for this long goes back to the kernel.
-const IDLE: Duration = Duration::from_secs(2);
+pub(crate) const IDLE: Duration = Duration::from_secs(2);
+/// At most this many blocks go back at a time, so that no call takes long.
+const RELEASED_AT_ONCE: usize = 8192;
 
 /// A rank's source of message memory.
 #[derive(Clone)]
@@ -44,7 +48,7 @@ struct Inner {
 #[derive(Default)]
 struct Unused {
     /// Blocks by size, the most recently used last, each with the time at which it came back.
-    blocks: BTreeMap<usize, Vec<(Block, Duration)>>,
+    blocks: BTreeMap<usize, VecDeque<(Block, Duration)>>,
     bytes: usize,
     now: Duration,
     /// Whether the job is over, so that nothing will age any more.
@@ -52,7 +56,7 @@ struct Unused {
 }
 
 enum Block {
-    Shared { offset: usize },
+    Shared { offset: usize, view: View },
     Private(MmapRaw),
 }
 
@@ -131,7 +135,8 @@ impl Pool {
 
     /// A block that peers can read, if there is room for one.
     pub(crate) fn allocate_shared(&self, len: usize) -> Option<BytesMut> {
-        self.allocate(len, ALIGN).ok().filter(|bytes| self.offset(bytes).is_some())
+        let (lease, _) = self.lease(len).filter(|(lease, _)| lease.offset().is_some())?;
+        Some(BytesMut::leased(lease, len))
     }
 
     /// A block, and whether it has been used before. One that has not holds zeroes.
@@ -139,8 +144,8 @@ impl Pool {
         // Four sizes per doubling: the rest of a block is never touched, so it costs no pages.
         let size =
             len.checked_next_multiple_of((len.checked_next_power_of_two()? / 8).max(page()))?;
-        self.reclaim();
-        let reused = self.0.unused.lock().take(size);
+        let take = || self.0.unused.lock().take(size);
+        let reused = take().or_else(|| self.reclaim().then(take)?);
         let is_reused = reused.is_some();
         let block = Some(reused.or_else(|| self.grow(len, size))?);
         let forfeit = AtomicBool::new(false);
@@ -149,12 +154,13 @@ impl Pool {
 
     /// A new block of `size` bytes, of which `len` are about to be filled.
     fn grow(&self, len: usize, size: usize) -> Option<Block> {
-        self.release(|unused, _| unused > SPARE);
+        self.release(RELEASED_AT_ONCE, |unused, _| unused > SPARE);
         if !headroom::has_room_for(len) {
-            self.release(|_, _| true);
+            self.release(usize::MAX, |_, _| true);
             headroom::has_room_for(len).then_some(())?;
         }
-        let shared = || Some(Block::Shared { offset: self.arena()?.take(size)? });
+        let shared =
+            || self.arena()?.take(size).map(|(offset, view)| Block::Shared { offset, view });
         let private = || {
             let map = MmapMut::map_anon(size).ok()?;
             // Without huge pages the block is only slower to fill.
@@ -170,26 +176,25 @@ impl Pool {
         self.0.arena.get_or_init(make).as_ref()
     }
 
-    /// Gives unused blocks back, oldest first, while `wanted(unused bytes, age)` holds.
-    fn release(&self, wanted: impl Fn(usize, Duration) -> bool) {
-        loop {
-            let oldest = self.0.unused.lock().take_oldest(&wanted);
-            match (oldest, self.0.arena.get()) {
-                (None, _) => return,
+    /// Gives at most `most` unused blocks back, oldest first, while `wanted(unused bytes, age)` holds.
+    fn release(&self, most: usize, wanted: impl Fn(usize, Duration) -> bool) {
+        let (arena, mut has_released) = (self.0.arena.get().and_then(Option::as_ref), false);
+        let oldest = std::iter::from_fn(|| self.0.unused.lock().take_oldest(&wanted));
+        for (block, size) in oldest.take(most) {
+            if let (Block::Shared { offset, view }, Some(arena)) = (block, arena) {
                 // SAFETY: a block is unused only when its lease is over, and loans hold leases.
-                (Some((Block::Shared { offset }, size)), Some(Some(arena))) => unsafe {
-                    arena.give_back(offset, size)
-                },
-                (Some(_), _) => {}
+                unsafe { arena.give_back(offset, view, size) };
+                has_released = true;
             }
         }
+        arena.filter(|_| has_released).inspect(|arena| arena.unmap_unused());
     }
 
     /// Lets time pass, and gives back what has been idle.
     pub(crate) fn tick(&self, passed: Duration) {
         self.reclaim();
         self.0.unused.lock().now += passed;
-        self.release(|_, age| age >= IDLE);
+        self.release(RELEASED_AT_ONCE, |_, age| age >= IDLE);
     }
 
     /// A read-only descriptor of the shared part.
@@ -199,12 +204,8 @@ impl Pool {
 
     /// Where `bytes` lie in the shared part, if they do.
     pub(crate) fn locate(&self, bytes: &Bytes) -> Option<usize> {
-        bytes.lease().and_then(|_| self.offset(bytes))
-    }
-
-    fn offset(&self, bytes: &[u8]) -> Option<usize> {
-        let start = self.0.arena.get()?.as_ref()?.at(0).addr().get();
-        bytes.as_ptr().addr().checked_sub(start).filter(|&offset| offset < self.0.shared)
+        let lease = bytes.lease().filter(|lease| Arc::ptr_eq(&lease.pool.0, &self.0))?;
+        Some(lease.offset()? + (bytes.as_ptr().addr() - lease.memory().0.addr().get()))
     }
 
     /// Keeps `bytes` from reuse until `is_over` says that the peer cannot read them any more.
@@ -212,8 +213,15 @@ impl Pool {
         self.0.loans.lock().push(Loan { bytes, is_over: Box::new(is_over) });
     }
 
-    pub(super) fn reclaim(&self) {
-        self.0.loans.lock().retain(|loan| !(loan.is_over)());
+    /// Ends the loans that are over, and returns whether there was one.
+    pub(super) fn reclaim(&self) -> bool {
+        let mut loans = self.0.loans.lock();
+        let before = loans.len();
+        loans.retain(|loan| {
+            step();
+            !(loan.is_over)()
+        });
+        loans.len() < before
     }
 
     /// Ends the pool's part in a job. Blocks that are still lent are never used again, and their
@@ -224,7 +232,7 @@ impl Pool {
             bytes.lease().expect("only pooled bytes are lent").forfeit();
         }
         self.0.unused.lock().is_closed = true;
-        self.release(|_, _| true);
+        self.release(usize::MAX, |_, _| true);
     }
 }
 
@@ -235,17 +243,18 @@ fn no_memory(len: usize) -> error::Error {
 
 impl Unused {
     fn take(&mut self, size: usize) -> Option<Block> {
-        let (block, _) = self.blocks.get_mut(&size)?.pop()?;
+        let (block, _) = self.blocks.get_mut(&size)?.pop_back()?;
         self.bytes -= size;
         Some(block)
     }
 
     fn take_oldest(&mut self, wanted: impl Fn(usize, Duration) -> bool) -> Option<(Block, usize)> {
+        step();
         let firsts = self.blocks.iter_mut().filter(|(_, blocks)| !blocks.is_empty());
         let (&size, blocks) = firsts.min_by_key(|(_, blocks)| blocks[0].1)?;
         wanted(self.bytes, self.now - blocks[0].1).then(|| {
             self.bytes -= size;
-            (blocks.remove(0).0, size)
+            (blocks.pop_front().expect("it is not empty").0, size)
         })
     }
 }
@@ -253,6 +262,11 @@ impl Unused {
 impl Lease {
     pub(super) fn pool(&self) -> &Pool {
         &self.pool
+    }
+
+    /// Where the block lies in the shared part, if it does.
+    fn offset(&self) -> Option<usize> {
+        if let Some(Block::Shared { offset, .. }) = self.block { Some(offset) } else { None }
     }
 
     fn forfeit(&self) {
@@ -267,7 +281,7 @@ impl Lease {
     /// Writable, initialised memory that lasts as long as the lease.
     pub(super) fn memory(&self) -> (NonNull<u8>, usize) {
         let start = match self.block.as_ref().expect("taken only on drop") {
-            Block::Shared { offset } => self.pool.arena().expect("the block is in it").at(*offset),
+            Block::Shared { view, .. } => view.start(),
             Block::Private(map) => NonNull::new(map.as_mut_ptr()).expect("a mapping is never null"),
         };
         (start, self.size)
@@ -277,17 +291,17 @@ impl Lease {
 impl Drop for Lease {
     fn drop(&mut self) {
         let block = self.block.take().expect("taken only here");
-        // In a forked child, the pool's locks may be held by a thread that is not there.
+        // In a forked child the pool's locks may be held for ever.
         if self.is_forfeit() || self.pool.0.process.has_forked_into_this() {
             return;
         }
         let mut unused = self.pool.0.unused.lock();
         let now = unused.now;
         unused.bytes += self.size;
-        unused.blocks.entry(self.size).or_default().push((block, now));
+        unused.blocks.entry(self.size).or_default().push_back((block, now));
         if unused.is_closed {
             drop(unused);
-            self.pool.release(|_, _| true);
+            self.pool.release(usize::MAX, |_, _| true);
         }
     }
 }
@@ -321,6 +335,21 @@ mod tests {
         let whole = pool.allocate(2 * MIB, 8).unwrap().freeze();
         assert_eq!(pool.locate(&whole), Some(0));
         assert!(whole.iter().all(|&byte| byte == 0));
+    }
+
+    #[test]
+    fn ten_times_the_blocks_cost_ten_times_the_steps_however_they_are_scattered() {
+        let [few, many] = [1000, 10_000].map(|count| {
+            let (pool, before) = (Pool::new(1 << 32), crate::steps::taken());
+            let mut blocks = Vec::from_iter((0..count).map(|_| pool.allocate(POOLED, 8).ok()));
+            blocks.iter_mut().step_by(2).for_each(|block| *block = None);
+            pool.release(usize::MAX, |_, _| true);
+            blocks.extend((0..count).map(|_| pool.allocate(2 * POOLED, 8).ok()));
+            drop(blocks);
+            pool.close();
+            crate::steps::taken() - before
+        });
+        assert!(many < 11 * few, "{few} steps grew to {many}");
     }
 
     #[test]

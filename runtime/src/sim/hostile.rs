@@ -79,7 +79,7 @@ pub fn sample_inputs() -> Vec<Vec<u8>> {
         Signal::FinalCount { context, count: 1 },
         Signal::Goodbye { unsent: Vec::new() },
         Signal::Farewell { mismatch: None },
-        Signal::Done { mismatch: None },
+        Signal::Done { mismatch: None, unmet: None },
         Signal::Release { mismatch: None },
     ];
     let heads = [

@@ -123,6 +123,8 @@ impl Link for SimLink {
         true
     }
 
+    fn tick(&mut self, _: Duration) {}
+
     fn due(&self) -> Due {
         Due::Never
     }

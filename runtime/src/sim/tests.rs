@@ -1,8 +1,10 @@
 //! Orders of arrival that are too rare to leave to a seed.
 
-use futures_lite::future::block_on;
+use futures_lite::future::{block_on, poll_once};
 
 use super::Simulation;
+use crate::IfDropped;
+use crate::error::Error;
 use crate::link::Event;
 use crate::payload::{Buffer, Carried};
 use crate::settings::Settings;
@@ -19,4 +21,14 @@ fn the_news_of_an_exit_does_not_overtake_messages_that_have_arrived() {
     while simulation.step(0) {}
     assert_eq!(block_on(received).unwrap().data, [9]);
     assert_eq!(worlds[0].lost(), [1]);
+}
+
+#[test]
+fn a_task_that_outlives_its_rank_fails() {
+    let (simulation, worlds) = Simulation::new(0, &[0], &Settings::default());
+    let (wake, woken) = tokio::sync::oneshot::channel::<()>();
+    let mut task = worlds[0].spawn(IfDropped::KeepMistake, async { Ok(woken.await) });
+    drop(simulation);
+    wake.send(()).unwrap();
+    assert!(matches!(block_on(poll_once(&mut task)), Some(Err(Error::Closed { .. }))));
 }

@@ -46,7 +46,7 @@ enum Step {
 }
 
 pub(super) struct Channel {
-    pub socket: Socket,
+    pub socket: Arc<Socket>,
     pub mine: Half,
     pub theirs: Half,
     /// The two directions.
@@ -56,7 +56,7 @@ pub(super) struct Channel {
     pool: Pool,
     has_offered_pool: bool,
     loans_made: u64,
-    lender: Option<Arc<Lender>>,
+    pub lender: Option<Lender>,
 }
 
 impl Outgoing {
@@ -75,7 +75,7 @@ impl Channel {
     ) -> Self {
         mine.set(Flag::Ready);
         Self {
-            socket,
+            socket: Arc::new(socket),
             writer: Writer::new(mine.clone(), RING_LINES),
             reader: Reader::new(theirs.clone(), RING_LINES),
             mine,
@@ -225,8 +225,9 @@ impl Channel {
     }
 
     pub(super) fn map_pool(&mut self, file: Option<File>) {
-        self.lender =
-            file.and_then(|file| Lender::map(&file, self.theirs.clone(), self.pool.clone()).ok());
+        self.lender = file.and_then(|file| {
+            Lender::new(file, self.theirs.clone(), self.pool.clone(), self.socket.clone()).ok()
+        });
         self.mine.set(if self.lender.is_some() { Flag::PoolMapped } else { Flag::PoolRefused });
         self.socket.ring();
     }
@@ -248,7 +249,7 @@ impl Channel {
             _ => {
                 events.push(Event::Frame(
                     peer,
-                    borrow(self.lender.as_ref(), bytes).ok_or(Malformed("loan"))?,
+                    borrow(self.lender.as_mut(), bytes).ok_or(Malformed("loan"))?,
                 ));
                 Ok(bytes.len())
             }
@@ -269,7 +270,7 @@ impl Channel {
     }
 }
 
-fn borrow(lender: Option<&Arc<Lender>>, record: &[u8]) -> Option<Frame> {
+fn borrow(lender: Option<&mut Lender>, record: &[u8]) -> Option<Frame> {
     let (slot, rest) = record.split_first_chunk()?;
     let (offset, head) = rest.split_first_chunk()?;
     let (head, _) = Head::decode(head).ok()??;

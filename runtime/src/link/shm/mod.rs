@@ -233,10 +233,15 @@ impl Shm {
         if channel.theirs.has(Flag::Expelled) {
             events.push(Event::Expelled(rank));
         }
+        let has_left = channel.theirs.has(Flag::Left);
         match received {
             Ok(Some((Note::Pool, file))) => channel.map_pool(file),
-            Err(Errno::PIPE) => self.on_hang_up(rank, events),
+            Err(Errno::PIPE) => return self.on_hang_up(rank, events),
             _ => {}
+        }
+        if has_left && !self.peers[rank].is_over {
+            self.receive(rank, SLICE, events);
+            self.on_gone(rank, true, events);
         }
     }
 
@@ -247,20 +252,24 @@ impl Shm {
         self.open.retain(|&open| open != rank);
         let Some(channel) = self.peers[rank].channel.take() else { return };
         self.unwatch(&channel.socket);
-        if !channel.theirs.has(Flag::Ready) {
-            // The peer could not map it, and nothing was written. The next attempt starts afresh.
-            return;
+        // If the peer could not map it, nothing was written. The next attempt starts afresh.
+        if channel.theirs.has(Flag::Ready) {
+            channel.mine.note_hang_up();
+            self.on_gone(rank, channel.theirs.has(Flag::Left), events);
         }
-        let left = channel.theirs.has(Flag::Left);
-        if !left {
-            channel.mine.note_peer_is_dead();
-        }
-        events.push(Event::Gone {
-            peer: rank,
-            cause: if left { "left the job without finishing" } else { "died" }.into(),
-            exited: true,
-        });
-        self.expel(rank);
+    }
+
+    fn on_gone(&mut self, peer: usize, has_left: bool, events: &mut Vec<Event>) {
+        let cause = if has_left { "left the job without finishing" } else { "died" }.into();
+        events.push(Event::Gone { peer, cause, exited: true });
+        self.expel(peer);
+    }
+
+    pub(crate) fn tick(&mut self, passed: Duration) {
+        let channels = self.peers.iter_mut().filter_map(|peer| peer.channel.as_mut());
+        channels
+            .filter_map(|channel| channel.lender.as_mut())
+            .for_each(|lender| lender.tick(passed));
     }
 
     /// Closing a socket is not enough while a forked child has a copy of it.
@@ -303,6 +312,8 @@ impl Drop for Shm {
     fn drop(&mut self) {
         for channel in self.peers.iter().filter_map(|peer| peer.channel.as_ref()) {
             channel.mine.set(Flag::Left);
+            // The socket stays open for as long as a borrowed block lives.
+            channel.socket.ring();
         }
     }
 }

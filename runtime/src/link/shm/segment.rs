@@ -6,11 +6,15 @@ use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{self, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::time::Duration;
 
 use rustix::fs::SealFlags;
 
 use super::ring::{self, Memory};
-use crate::memory::{Bytes, Contents, Foreign, Mapping, Pool, commit, sealed_memfd};
+use super::socket::Socket;
+use crate::memory::{
+    Bytes, Contents, Foreign, IDLE, Mapping, Pool, View, Windows, commit, sealed_memfd,
+};
 
 pub(super) const RING_LINES: usize = 1024;
 /// How many blocks one rank can have lent to another at once.
@@ -29,14 +33,14 @@ pub(super) enum Flag {
     PoolRefused,
     /// It has given the peer up.
     Expelled,
-    /// It closed the socket itself, so its process may live on and still read what it borrowed.
+    /// It has left the job. Its process may live on, and still read what it borrowed.
     Left,
 }
 
 struct Segment {
     map: Mapping,
-    /// Whether the kernel has confirmed that the peer's process is gone.
-    peer_is_dead: AtomicBool,
+    /// Whether the peer has closed its socket, which it keeps for as long as it has borrowed anything.
+    peer_has_hung_up: AtomicBool,
 }
 
 /// One rank's half of a segment: its flags, its loans and the ring that it writes.
@@ -66,8 +70,8 @@ pub(super) fn map(file: &File) -> io::Result<[Half; 2]> {
         return Err(io::ErrorKind::InvalidData.into());
     }
     let segment = Arc::new(Segment {
-        map: Mapping::new(file, 2 * HALF, Contents::Rings)?,
-        peer_is_dead: AtomicBool::new(false),
+        map: Mapping::new(file, 0, 2 * HALF, Contents::Rings)?,
+        peer_has_hung_up: AtomicBool::new(false),
     });
     Ok([0, HALF].map(|start| Half { segment: segment.clone(), start }))
 }
@@ -95,8 +99,8 @@ impl Half {
         self.word(8 * flag as usize).load(Acquire) != 0
     }
 
-    pub(super) fn note_peer_is_dead(&self) {
-        self.segment.peer_is_dead.store(true, Relaxed);
+    pub(super) fn note_hang_up(&self) {
+        self.segment.peer_has_hung_up.store(true, Relaxed);
     }
 
     fn loan(&self, slot: usize) -> &AtomicU64 {
@@ -112,7 +116,9 @@ impl Half {
     pub(super) fn open_loan(&self, slot: usize, serial: u64) -> impl Fn() -> bool + Send + use<> {
         self.loan(slot).store(serial, Relaxed);
         let half = self.clone();
-        move || half.loan(slot).load(Acquire) != serial || half.segment.peer_is_dead.load(Relaxed)
+        move || {
+            half.loan(slot).load(Acquire) != serial || half.segment.peer_has_hung_up.load(Relaxed)
+        }
     }
 
     /// Ends a loan. The borrower does this, or the lender if it could not announce the loan.
@@ -159,57 +165,74 @@ impl Memory for Half {
     }
 }
 
-/// A peer's pool, mapped once and read-only.
+/// A peer's pool, of which the parts in use are mapped read-only.
 pub(super) struct Lender {
-    map: Mapping,
+    windows: Windows,
+    len: usize,
+    loans: Arc<Loans>,
+}
+
+/// What all the loans from one peer share.
+struct Loans {
+    /// The lender's.
     half: Half,
     own_pool: Pool,
+    /// While it is open, the lender knows that its blocks may still be read.
+    _socket: Arc<Socket>,
 }
 
 struct Borrowed {
-    lender: Arc<Lender>,
+    loans: Arc<Loans>,
     slot: usize,
-    offset: usize,
+    view: View,
     len: usize,
 }
 
 impl Lender {
     /// `half` is the lender's.
-    pub(super) fn map(file: &File, half: Half, own_pool: Pool) -> io::Result<Arc<Self>> {
-        Ok(Arc::new(Self {
-            map: Mapping::new(file, sealed_len(file)?, Contents::PeersPool)?,
-            half,
-            own_pool,
-        }))
+    pub(super) fn new(
+        file: File,
+        half: Half,
+        own_pool: Pool,
+        socket: Arc<Socket>,
+    ) -> io::Result<Self> {
+        let (len, loans) =
+            (sealed_len(&file)?, Arc::new(Loans { half, own_pool, _socket: socket }));
+        Ok(Self { windows: Windows::new(file, Contents::PeersPool), len, loans })
     }
 
-    /// The bytes of a loan, or `None` if they are not in the pool.
-    pub(super) fn borrow(
-        self: &Arc<Self>,
-        slot: usize,
-        offset: usize,
-        len: usize,
-    ) -> Option<Bytes> {
-        (offset.checked_add(len)? <= self.map.len())
-            .then(|| Bytes::foreign(Box::new(Borrowed { lender: self.clone(), slot, offset, len })))
+    /// The bytes of a loan, or `None` if they are not in the pool. They are empty if there is no
+    /// address space for them.
+    pub(super) fn borrow(&mut self, slot: usize, offset: usize, len: usize) -> Option<Bytes> {
+        (len > 0 && offset.checked_add(len)? <= self.len).then_some(())?;
+        let Ok(view) = self.windows.view(offset, len) else {
+            self.loans.half.close_loan(slot);
+            return Some(Bytes::EMPTY);
+        };
+        Some(Bytes::foreign(Box::new(Borrowed { loans: self.loans.clone(), slot, view, len })))
+    }
+
+    /// Lets time pass, and unmaps what has been idle.
+    pub(super) fn tick(&mut self, passed: Duration) {
+        self.windows.unmap_idle(passed, IDLE);
     }
 }
 
 // SAFETY: see `bytes`.
 unsafe impl Foreign for Borrowed {
     fn bytes(&self) -> &[u8] {
-        // SAFETY: `borrow` checked the range, the mapping lives as long as `self`, and the lender
-        // does not write the block until the loan is closed or this process is dead.
-        unsafe { std::slice::from_raw_parts(self.lender.map.as_ptr().add(self.offset), self.len) }
+        // SAFETY: `borrow` checked the range, the view keeps it mapped, and the lender does not
+        // write the block until the loan or the socket is closed.
+        unsafe { std::slice::from_raw_parts(self.view.start().as_ptr(), self.len) }
     }
 
     fn pool(&self) -> &Pool {
-        &self.lender.own_pool
+        &self.loans.own_pool
     }
 }
 
 impl Drop for Borrowed {
     fn drop(&mut self) {
-        self.lender.half.close_loan(self.slot);
+        self.loans.half.close_loan(self.slot);
     }
 }
