@@ -81,6 +81,8 @@ fn one_column_that_shows_decimal_commas_needs_a_flag() {
         ("7,05\n9,50\n", "7.05 9.5 / 7.05", "7 50 / 7 5"),
         ("1,25E-01\n", "0.125 / 0.125", "2.5 / 1 2.5"),
         ("value\n1,5\n2,5\n", "1.5 2.5 / 1.5", "5 5 / 1 5"),
+        ("1.234,56\n987,10\n", "1234.56 987.1 / 987.1", "56 987 / 1.234 10"),
+        ("1.234,05\n2.345,5\n", "1234.05 2345.5 / 1234.05", "5 5 / 1.234 5"),
     ];
     let both = "pass --decimal-comma if commas mark decimals, or --decimal-point if they separate";
     assert_refused(&cases.map(|case| (case.0, both)), plain);
@@ -88,6 +90,17 @@ fn one_column_that_shows_decimal_commas_needs_a_flag() {
     assert_refused(&[("7\n9,5\n8\n", "pass --decimal-comma")], plain);
     assert_read(&cases.map(|case| (case.0, case.1)), |input| input.decimal_comma(true));
     assert_read(&cases.map(|case| (case.0, case.2)), |input| input.decimal_point(true));
+}
+
+#[test]
+fn one_column_that_shows_commas_between_thousands_is_refused() {
+    let texts = ["1,034.5\n2,345.75\n", "price\n1,234.5\n2,345.75\n"];
+    assert_refused(&texts.map(|text| (text, "remove the commas if they group thousands")), plain);
+    assert_read(&[(texts[0], "34.5 345.75 / 1 34.5")], |input| input.decimal_point(true));
+    assert_read(
+        &[("1,234.5\n2,0.5\n", "234.5 2 / 1 0.5"), ("1.234,5\n2.345,7\n", "5 7 / 1.234 5")],
+        plain,
+    );
 }
 
 #[test]

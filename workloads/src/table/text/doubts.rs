@@ -111,8 +111,25 @@ pub(super) fn about_decimal_commas(sample: &Sample, at: usize) -> Result<(), Fau
     let text = String::from_utf8_lossy(&sample.text[start..end]);
     let lines = text.split(['\n', '\r']).filter_map(|line| line.split('#').next());
     let lines = lines.map(str::trim).filter(|line| line.contains(|c: char| c.is_ascii_digit()));
-    let Some(decimals) = lines.map(Decimal::read).collect::<Option<Vec<_>>>() else {
-        return Ok(());
+    let fault = |shown: &str, cause: &str| {
+        // The lines are slices of `text`, which keeps the line ends of the sample.
+        let before = &text.as_bytes()[..shown.as_ptr().addr() - text.as_ptr().addr()];
+        let line = sample.line_at(start) + super::lines_in(before);
+        Err(Fault::at(line, 1, format!("{} may be one number or two; {cause}", excerpt(shown))))
+    };
+    let has_one_name = at > 0 && sample.rows[at - 1].cells.len() == 1;
+    let Some(decimals) = lines.clone().map(Decimal::read).collect::<Option<Vec<_>>>() else {
+        // The other way round: commas between thousands, and a decimal point.
+        let whole =
+            |line: &'_ str| line.split_once('.').map_or(line.len(), |(whole, _)| whole.len());
+        let is_number = |line: &str| {
+            !line[whole(line)..].contains(',') && is_grouped(&line[..whole(line)], ',')
+        };
+        let shows_it = |line: &&str| line.contains(",0") || (has_one_name && line.contains(','));
+        let shown = lines.clone().all(is_number).then(|| lines.clone().find(shows_it)).flatten();
+        let cause = "remove the commas if they group thousands, or pass --decimal-point if they \
+                     separate columns";
+        return shown.map_or(Ok(()), |shown| fault(shown, cause));
     };
 
     // Programs pad months, weeks and codes with zeros, but then to one length.
@@ -122,21 +139,30 @@ pub(super) fn about_decimal_commas(sample: &Sample, at: usize) -> Result<(), Fau
     let are_dates = decimals.iter().all(|decimal| {
         is_year(decimal.whole) && decimal.fraction.len() == decimals[0].fraction.len()
     });
-    let has_one_name = at > 0 && sample.rows[at - 1].cells.len() == 1;
+    // A column of decimals has its point in every row, and amounts only from a thousand on.
+    let are_amounts = decimals.iter().all(|decimal| decimal.fraction.len() == 2)
+        && decimals.iter().any(|decimal| !decimal.whole.contains('.'));
     let shows_it = |decimal: &&Decimal| {
         !decimal.fraction.is_empty()
             && (has_one_name
                 || decimal.whole == "-0"
+                || (are_amounts && decimal.whole.contains('.'))
                 || (decimal.has_exponent && decimal.fraction.len() > 1)
                 || (is_padded(decimal.fraction) && !are_dates))
     };
     let Some(shown) = decimals.iter().find(shows_it).filter(|_| !are_codes) else { return Ok(()) };
-    let cause = "may be one number or two; pass --decimal-comma if commas mark decimals, or \
-                 --decimal-point if they separate columns";
-    // The lines are slices of `text`, which keeps the line ends of the sample.
-    let before = &text.as_bytes()[..shown.text.as_ptr().addr() - text.as_ptr().addr()];
-    let line = sample.line_at(start) + super::lines_in(before);
-    Err(Fault::at(line, 1, format!("{} {cause}", excerpt(shown.text))))
+    let cause = "pass --decimal-comma if commas mark decimals, or --decimal-point if they separate \
+                 columns";
+    fault(shown.text, cause)
+}
+
+/// Whether `whole` is an integer with `mark` between all its thousands.
+fn is_grouped(whole: &str, mark: char) -> bool {
+    let mut groups = whole.strip_prefix(['-', '+']).unwrap_or(whole).split(mark);
+    let first = groups.next().unwrap_or_default();
+    (1..=3).contains(&first.len())
+        && all_digits(first)
+        && groups.all(|group| !first.starts_with('0') && group.len() == 3 && all_digits(group))
 }
 
 /// A line that could be one number with a decimal comma, or without decimals.
@@ -152,7 +178,9 @@ impl<'a> Decimal<'a> {
         let is_integer = |text: &str| all_digits(text.strip_prefix(['-', '+']).unwrap_or(text));
         let (mantissa, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
         let (whole, fraction) = mantissa.split_once(',').unwrap_or((mantissa, ""));
-        (is_integer(whole) && (whole == mantissa || all_digits(fraction)) && is_integer(exponent))
-            .then_some(Self { text, whole, fraction, has_exponent: mantissa != text })
+        ((is_integer(whole) || is_grouped(whole, '.'))
+            && (whole == mantissa || all_digits(fraction))
+            && is_integer(exponent))
+        .then_some(Self { text, whole, fraction, has_exponent: mantissa != text })
     }
 }
