@@ -15,6 +15,8 @@ fn furnished() -> Scene {
     scene.script("program", "true");
     scene.write("words.txt", "b\na\nb\n");
     scene.write("table.csv", "1,2\n4,3\n");
+    scene.write("log.tsv.gz", "a\tb\t1\n");
+    scene.write("sales.csv", "city,price\nOslo,7\n");
     scene.write("hosts", "node1\nnode2\n");
     for config in ["cluster.toml", "deploy/cluster8.toml"] {
         scene.write(config, include_str!("../../cluster8.toml"));
