@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use rankwire_runtime::payload::{self, Carried};
-use rankwire_runtime::{Call, Channel, Lane};
+use rankwire_runtime::{Call, Communicator, Lane};
 
 use crate::hosts::Hosts;
 use crate::team::Collective;
@@ -23,7 +23,7 @@ use crate::{
 /// Dropping a communicator is local and never blocks. What was started on it goes on.
 #[doc(alias = "MPI_Comm")]
 pub struct Comm {
-    pub(crate) channel: Channel,
+    pub(crate) inner: Communicator,
     hosts: Arc<Hosts>,
     algorithm: Algorithm,
     pub(crate) key: Option<u64>,
@@ -67,20 +67,20 @@ impl From<Any> for TagMatch {
 }
 
 impl Comm {
-    pub(crate) fn new(channel: Channel) -> Self {
-        let group = channel.group();
+    pub(crate) fn new(inner: Communicator) -> Self {
+        let group = inner.group();
         let hosts = Hosts::new(
             group.rank,
-            group.members.iter().map(|&member| channel.roster().machine(member)),
+            group.members.iter().map(|&member| inner.roster().machine(member)),
         );
-        Self { channel, hosts: Arc::new(hosts), algorithm: Algorithm::Auto, key: None }
+        Self { inner, hosts: Arc::new(hosts), algorithm: Algorithm::Auto, key: None }
     }
 
     /// This rank's place in the communicator, from 0.
     #[inline]
     #[doc(alias = "MPI_Comm_rank")]
     pub fn rank(&self) -> usize {
-        self.channel.group().rank
+        self.inner.group().rank
     }
 
     /// The number of members.
@@ -93,23 +93,23 @@ impl Comm {
     /// Each member's rank in the world.
     #[inline]
     pub fn world_ranks(&self) -> &[usize] {
-        &self.channel.group().members
+        &self.inner.group().members
     }
 
     /// The rank that a member of this communicator has in `other`, if it is in both.
     #[doc(alias = "MPI_Group_translate_ranks")]
     pub fn translate(&self, rank: usize, other: &Self) -> Option<usize> {
         other
-            .channel
+            .inner
             .group()
             .rank_of(*self.world_ranks().get(rank)?)
-            .filter(|_| self.channel.is_of_same_job(&other.channel))
+            .filter(|_| self.inner.is_of_same_job(&other.inner))
     }
 
     /// The name of this rank's host.
     #[doc(alias = "MPI_Get_processor_name")]
     pub fn host(&self) -> &str {
-        self.channel.roster().host(self.world_ranks()[self.rank()])
+        self.inner.roster().host(self.world_ranks()[self.rank()])
     }
 
     /// A pooled buffer of `len` zeroes.
@@ -121,7 +121,7 @@ impl Comm {
     #[inline]
     #[doc(alias = "MPI_Alloc_mem")]
     pub fn buffer<T: Element>(&self, len: usize) -> BufferMut<T> {
-        payload::zeroed(self.channel.pool(), len)
+        payload::zeroed(self.inner.pool(), len)
     }
 
     /// A pooled [buffer](Self::buffer) whose element `i` is `element(i)`. It is written in one pass.
@@ -152,7 +152,7 @@ impl Comm {
     /// If there is no memory for it.
     #[inline]
     pub fn buffer_for_overwrite<T: Element>(&self, len: usize) -> BufferMut<T> {
-        payload::for_overwrite(self.channel.pool(), len)
+        payload::for_overwrite(self.inner.pool(), len)
     }
 
     /// Archives a value into pooled memory, ready to be sent any number of times.
@@ -160,7 +160,7 @@ impl Comm {
     /// # Errors
     /// If there is no memory for the archive, or the value refuses to be serialised.
     pub fn value<V: Archivable>(&self, value: &V) -> Result<Value<V>> {
-        payload::archive(self.channel.pool(), value)
+        payload::archive(self.inner.pool(), value)
     }
 
     /// Sends `data` to rank `to`.
@@ -175,7 +175,7 @@ impl Comm {
     #[track_caller]
     #[doc(alias = "MPI_Send", alias = "MPI_Isend")]
     pub fn send(&self, to: usize, tag: u32, data: impl IntoPayload) -> Request<()> {
-        self.channel.send(to, tag, self.payload(data).into_parcel())
+        self.inner.send(to, tag, self.payload(data).into_parcel())
     }
 
     /// Receives the earliest message that matches. `from` and `tag` are each a number or [`Any`].
@@ -192,7 +192,7 @@ impl Comm {
         from: impl Into<Source>,
         tag: impl Into<TagMatch>,
     ) -> Request<Message<P>> {
-        self.channel.recv(from.into().0, tag.into().0)
+        self.inner.recv(from.into().0, tag.into().0)
     }
 
     /// Waits for a matching message and describes it, without taking it. It fails as
@@ -200,7 +200,7 @@ impl Comm {
     #[track_caller]
     #[doc(alias = "MPI_Probe", alias = "MPI_Iprobe")]
     pub fn probe(&self, from: impl Into<Source>, tag: impl Into<TagMatch>) -> Request<Envelope> {
-        self.channel.probe(from.into().0, tag.into().0)
+        self.inner.probe(from.into().0, tag.into().0)
     }
 
     /// Lets messages to this rank on this communicator go unreceived. Those that are left when it is
@@ -220,7 +220,7 @@ impl Comm {
     /// # Ok(()) }).unwrap();
     /// ```
     pub fn discard_unreceived(&self) {
-        self.channel.discard_unreceived();
+        self.inner.discard_unreceived();
     }
 
     /// Forces an algorithm on the later collectives of this communicator that
@@ -246,7 +246,7 @@ impl Comm {
 
     #[inline]
     pub(crate) fn payload<D: IntoPayload>(&self, data: D) -> D::Payload {
-        data.into_payload(self.channel.pool())
+        data.into_payload(self.inner.pool())
     }
 
     /// Starts a collective as a task.
@@ -264,7 +264,7 @@ impl Comm {
         (call.key, call.algorithm) =
             (self.key.take(), if forced == Algorithm::Auto { "" } else { forced.name() });
         let hosts = self.hosts.clone();
-        self.channel.collective(Lane::Collective, call, move |round| {
+        self.inner.collective(Lane::Collective, call, move |round| {
             body(Collective { round, hosts, forced })
         })
     }
@@ -273,7 +273,7 @@ impl Comm {
 impl fmt::Debug for Comm {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Comm")
-            .field("name", &self.channel.group().name)
+            .field("name", &self.inner.group().name)
             .field("rank", &self.rank())
             .field("size", &self.size())
             .finish()

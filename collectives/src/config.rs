@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use rankwire_runtime::join::{Plan, Rendezvous, Way};
+use rankwire_runtime::bootstrap::{Plan, Rendezvous, Way};
 use rankwire_runtime::settings::{Settings, process_environment};
 
 use crate::{Limits, Result, Transport};

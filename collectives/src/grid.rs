@@ -79,7 +79,7 @@ impl Comm {
         periodic: [bool; D],
     ) -> Request<Grid<D>> {
         const { assert!(0 < D && D <= AXES.len(), "a grid has 1 to 8 dimensions") };
-        let (id, line_ids) = (self.channel.reserve(), [(); D].map(|()| self.channel.reserve()));
+        let (id, line_ids) = (self.inner.reserve(), [(); D].map(|()| self.inner.reserve()));
         self.start(Call::new("grid"), move |collective| async move {
             let (round, shape) = (&collective.round, Shape { dims, periodic });
             if dims.iter().try_fold(1_usize, |product, &len| product.checked_mul(len))

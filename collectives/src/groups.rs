@@ -28,7 +28,7 @@ impl Comm {
     #[track_caller]
     #[doc(alias = "MPI_Comm_split_type")]
     pub fn split_by_host(&mut self) -> Request<Self> {
-        let machine = self.channel.roster().machine(self.world_ranks()[self.rank()]);
+        let machine = self.inner.roster().machine(self.world_ranks()[self.rank()]);
         self.divide(Call::new("split_by_host"), machine, 0)
     }
 
@@ -37,7 +37,7 @@ impl Comm {
     #[track_caller]
     #[doc(alias = "MPI_Comm_create", alias = "MPI_Group_incl")]
     pub fn subset(&mut self, ranks: &[usize]) -> Request<Option<Self>> {
-        let (id, ranks) = (self.channel.reserve(), ranks.to_vec());
+        let (id, ranks) = (self.inner.reserve(), ranks.to_vec());
         self.start(Call::new("subset"), move |collective| async move {
             let mut is_listed = vec![false; collective.round.size()];
             for &rank in &ranks {
@@ -57,7 +57,7 @@ impl Comm {
     }
 
     fn divide(&mut self, call: Call, color: u64, key: i64) -> Request<Self> {
-        let (id, how) = (self.channel.reserve(), call.name);
+        let (id, how) = (self.inner.reserve(), call.name);
         self.start(call, move |collective| async move {
             let told = tell_all(&collective, vec![color, key as u64, id.id()]).await?;
             let mut ranks: Vec<_> =

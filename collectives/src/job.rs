@@ -32,7 +32,7 @@ impl Job {
     /// lists who is missing.
     #[doc(alias = "MPI_Init")]
     pub async fn join(config: Config) -> Result<(Self, Comm)> {
-        let (endpoint, world) = join::join(config.0).await?;
+        let (endpoint, world) = join(config.0).await?;
         Ok((Self(endpoint), Comm::new(world)))
     }
 

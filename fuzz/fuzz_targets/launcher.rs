@@ -18,7 +18,7 @@ fn round_trip<T: serde::Serialize + serde::de::DeserializeOwned>(mut input: &[u8
 fn seed() {
     let wait = Wait { peers: vec![0, 2], near_miss: Some("tag 8".into()), ..Wait::default() };
     let samples = [
-        control::encode(&Order::Roster { secret: "s".into(), cards: vec![7.into()] }),
+        control::encode(&Order::Roster { secret: "s".into(), infos: vec![7.into()] }),
         control::encode(&Order::Gone { rank: 1, cause: "died".into(), exited: true }),
         control::encode(&Notice::Waits(Waits { stalled_ms: Some(1), waits: vec![wait] })),
         control::encode(&Notice::Failed { message: "no".into(), after: Some(2) }),

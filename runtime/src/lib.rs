@@ -1,49 +1,43 @@
 //! The internal message engine of Rankwire. **Depend on `rankwire` instead**: nothing here is
 //! stable, except what that crate re-exports.
 //!
-//! It moves tagged messages between ranks and knows no collective. From the outside in:
+//! It moves tagged messages between ranks and knows no collective. Each module imports only those
+//! that are listed before it:
 //!
-//! - [`join`] forms a job, and gives an [`Endpoint`] and the world's [`Channel`].
-//! - `endpoint` holds the engine behind a lock, and decides which thread drives it.
-//! - `engine` is the actor: operations, communicators, liveness, failure and the goodbye.
-//! - `matching`, `flow` and `wire` are its state machines.
-//! - `link` carries frames: shared memory within a host, QUIC between hosts.
-//! - [`payload`] and [`memory`] are what messages are made of.
-//! - [`trace`] tells what was done.
+//! | Module | Its job |
+//! | --- | --- |
+//! | [`memory`] | The pool, bytes, sources and sinks |
+//! | `wire` | Heads, signals and frames |
+//! | [`trace`] | Spans, and their export |
+//! | [`bootstrap`] | The roster, the rendezvous, keys and the launcher's protocol |
+//! | `link` | Carries frames: shared memory within a host, QUIC between hosts |
+//! | `core` | Decides what goes where, with no I/O and no clock |
+//! | `progress` | The locks, who polls, and the rank's two threads |
+//! | `api` | The job, communicators, requests and payloads |
 
-pub mod control;
-mod cores;
-mod endpoint;
-mod engine;
+mod api;
+pub mod bootstrap;
+mod core;
 pub mod error;
-mod executable;
-mod flow;
-pub mod join;
-mod keys;
-mod launcher;
 mod link;
-mod matching;
 pub mod memory;
-mod op_id;
-pub mod payload;
-mod roster;
+mod progress;
+mod random;
 pub mod settings;
 #[cfg(feature = "sim")]
 pub mod sim;
-pub mod stall;
 mod steps;
 pub mod trace;
 mod wire;
 
-pub use endpoint::{
-    Backlog, Channel, Endpoint, Envelope, IfDropped, Message, Receive, Request, Reservation, Round,
-    ready,
+pub use api::{
+    Backlog, Communicator, Endpoint, Envelope, IfDropped, Message, Receive, Request, Reservation,
+    Round, join, payload, ready,
 };
-pub use engine::{Call, Group, Site, Unreceived};
-pub use keys::random_secret;
-pub use launcher::Launcher;
-pub use roster::{Roster, list_ranks, runs};
+pub use bootstrap::{Launcher, Roster, control, list_ranks, random_secret, runs, stall};
 pub use wire::{Lane, TraceContext};
+
+pub use self::core::engine::{Call, Group, Site, Unreceived};
 
 /// This release of Rankwire.
 pub const RELEASE: &str = env!("CARGO_PKG_VERSION");

@@ -99,7 +99,7 @@ impl Comm {
     ) -> Request<Mailbox<M, R>> {
         let call =
             Call { kind: Value::<(M, R)>::kind(), count: Some(capacity), ..Call::new("mailbox") };
-        let (site, letters, answers) = (call.site, self.channel.reserve(), self.channel.reserve());
+        let (site, letters, answers) = (call.site, self.inner.reserve(), self.inner.reserve());
         self.start(call, move |collective| async move {
             if capacity == 0 {
                 return Err(error::invalid("a mailbox needs a capacity of at least 1"));
@@ -108,7 +108,7 @@ impl Comm {
             let lanes = [(letters, 0, "mailbox"), (answers, 1, "replies to ask")];
             let [letters, answers] = lanes.map(|(id, place, name)| {
                 let members = told.iter().map(|ids| ids[place]).enumerate();
-                let channel = form(&collective.round, name, id, members).channel;
+                let channel = form(&collective.round, name, id, members).inner;
                 // The mailbox knows which of these messages matter, and counts them itself.
                 channel.discard_unreceived();
                 channel

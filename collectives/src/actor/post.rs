@@ -6,7 +6,7 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use rankwire_runtime::payload::{Carried, Parcel};
-use rankwire_runtime::{Channel, Site, error};
+use rankwire_runtime::{Communicator, Site, error};
 
 use crate::{Buffer, Error};
 
@@ -26,8 +26,8 @@ pub(super) const FIRST_ASK: u32 = 8;
 
 /// What one rank's mailbox and addresses share.
 pub(super) struct Post {
-    pub letters: Channel,
-    pub answers: Channel,
+    pub letters: Communicator,
+    pub answers: Communicator,
     pub capacity: usize,
     /// Where the mailbox was opened.
     pub site: Site,

@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use rankwire_runtime::Launcher;
+use rankwire_runtime::bootstrap::{Plan, Way};
 use rankwire_runtime::control::{self, Notice, Order};
-use rankwire_runtime::join::{Plan, Way};
 use rankwire_runtime::stall::Stalls;
 use rankwire_runtime::{error, random_secret};
 use tokio::sync::watch;
@@ -39,7 +39,7 @@ pub(super) struct Rank {
 
 #[derive(Clone, Default)]
 struct Seen {
-    card: Option<serde_json::Value>,
+    info: Option<serde_json::Value>,
 
     has_ended: bool,
 }
@@ -168,10 +168,10 @@ impl Watcher {
             self.stalls.set_ended(Instant::now(), rank, true);
         }
         match notice {
-            Some(Notice::Hello { card, .. }) => {
-                self.ranks[rank].card = Some(card);
-                if let Some(cards) = self.ranks.iter().map(|seen| seen.card.clone()).collect() {
-                    self.tell_all(&Order::Roster { secret: random_secret(), cards });
+            Some(Notice::Hello { info, .. }) => {
+                self.ranks[rank].info = Some(info);
+                if let Some(infos) = self.ranks.iter().map(|seen| seen.info.clone()).collect() {
+                    self.tell_all(&Order::Roster { secret: random_secret(), infos });
                 }
             }
             Some(Notice::Waits(waits)) => self.stalls.waits(Instant::now(), rank, waits),
@@ -181,7 +181,7 @@ impl Watcher {
                 self.failed_at.get_or_insert_with(Instant::now);
             }
             None if !std::mem::replace(&mut self.ranks[rank].has_ended, true) => {
-                self.tell_all(&match self.ranks[rank].card {
+                self.tell_all(&match self.ranks[rank].info {
                     Some(_) => Order::Gone { rank, cause: "failed".into(), exited: true },
                     None => Order::Abandon { reason: format!("rank {rank} could not join") },
                 });

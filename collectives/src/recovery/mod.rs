@@ -15,20 +15,20 @@ impl Comm {
     /// A collective that has already ended here may still end well on the others.
     #[doc(alias = "MPIX_Comm_revoke")]
     pub fn revoke(&self) {
-        self.channel.revoke();
+        self.inner.revoke();
     }
 
     /// Fails the whole job: every operation on every rank ends with an error, and a launcher ends
     /// the ranks and exits with `status`, or with 1 if that is 0. The call itself returns.
     #[doc(alias = "MPI_Abort")]
     pub fn abort(&self, status: u8) {
-        self.channel.abort(status.max(1));
+        self.inner.abort(status.max(1));
     }
 
     /// The members that this rank knows to be lost, in order. Others may know more, or less.
     #[doc(alias = "MPIX_Comm_get_failed")]
     pub fn lost(&self) -> Vec<usize> {
-        self.channel.lost()
+        self.inner.lost()
     }
 
     /// Waits until a member is lost, and gives its rank. With [`Any`](crate::Any) it waits for one
@@ -36,7 +36,7 @@ impl Comm {
     /// Dropping it does nothing.
     #[track_caller]
     pub fn watch(&self, rank: impl Into<Source>) -> Request<usize> {
-        self.channel.watch(rank.into().0.map(|rank| vec![rank]).unwrap_or_else(|| {
+        self.inner.watch(rank.into().0.map(|rank| vec![rank]).unwrap_or_else(|| {
             let lost = self.lost();
             (0..self.size()).filter(|rank| *rank != self.rank() && !lost.contains(rank)).collect()
         }))
@@ -49,7 +49,7 @@ impl Comm {
     #[doc(alias = "MPIX_Comm_agree")]
     pub fn agree(&mut self, flags: u64) -> Request<u64> {
         let purpose = Purpose { is_shrink: false, key: self.key.take() };
-        self.channel.collective(Lane::Recovery, Call::new("agree"), move |round| async move {
+        self.inner.collective(Lane::Recovery, Call::new("agree"), move |round| async move {
             Ok(decide(&round, purpose, flags).await?.iter().fold(!0, |all, (_, flags)| all & flags))
         })
     }
@@ -65,8 +65,8 @@ impl Comm {
     pub fn shrink(&mut self) -> Request<Self> {
         self.revoke();
         let (id, purpose) =
-            (self.channel.reserve(), Purpose { is_shrink: true, key: self.key.take() });
-        self.channel.collective(Lane::Recovery, Call::new("shrink"), move |round| async move {
+            (self.inner.reserve(), Purpose { is_shrink: true, key: self.key.take() });
+        self.inner.collective(Lane::Recovery, Call::new("shrink"), move |round| async move {
             let members = decide(&round, purpose, id.id()).await?;
             Ok(form(&round, "shrink", id, members.into_iter()))
         })

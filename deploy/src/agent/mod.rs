@@ -51,7 +51,7 @@ impl Args {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         writeln!(io::stdout(), "\n{MARK}agent {}", env!("CARGO_PKG_VERSION"))?;
         // By this name a rank whose wrapper has cleared its variables finds out that it is one.
-        rustix::thread::set_name(rankwire_runtime::join::AGENT_NAME)?;
+        rustix::thread::set_name(rankwire_runtime::bootstrap::AGENT_NAME)?;
         crate::process::block_on(serve(Cache::new(from_home(&self.cache))))??;
         Ok(ExitCode::SUCCESS)
     }

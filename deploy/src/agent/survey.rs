@@ -145,7 +145,7 @@ fn bind(port: u16) -> io::Result<UdpSocket> {
 }
 
 fn interfaces(network: &[String]) -> anyhow::Result<Vec<Interface>> {
-    let offered = rankwire_runtime::join::offered(network, "the host")?;
+    let offered = rankwire_runtime::bootstrap::offered(network, "the host")?;
     let described = offered.into_iter().map(|found| {
         let mtu = std::fs::read_to_string(format!("/sys/class/net/{}/mtu", found.name));
         let mtu = mtu.ok().and_then(|mtu| mtu.trim().parse().ok());

@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
 use rankwire_runtime::settings::{Settings, process_environment};
-use rankwire_runtime::{control, join, trace};
+use rankwire_runtime::{bootstrap, control, trace};
 
 use super::config::Config;
 use super::flags::{Flags, Ports, Seconds, Transport};
@@ -68,7 +68,7 @@ pub fn is_srun_task() -> bool {
 
 /// Refuses to be one of several processes that `mpirun` has started with the same command.
 pub fn refuse_mpirun(advice: &str) -> Result<(), Usage> {
-    let variable = join::mpirun_variable(&process_environment).filter(|_| !is_launched());
+    let variable = bootstrap::mpirun_variable(&process_environment).filter(|_| !is_launched());
     variable.map_or(Ok(()), |name| {
         let what = "mpirun has started several processes, and each would launch a job of its own";
         Err(Usage(format!("{name} shows that {what}. For one job, leave out mpirun; {advice}")))

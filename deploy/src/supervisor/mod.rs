@@ -104,7 +104,7 @@ impl Supervisor {
         }
         self.complaints.heard_from(rank);
         match notice {
-            Notice::Hello { speaker: Speaker { version: VERSION, .. }, card } => {
+            Notice::Hello { speaker: Speaker { version: VERSION, .. }, info } => {
                 if self.ranks[rank].is_in_job() && self.roster.formed() && !self.roster.holds(rank)
                 {
                     self.ranks[rank].has_vanished = true;
@@ -117,7 +117,7 @@ impl Supervisor {
                 self.stalls.moving(rank);
                 match self.abandoned.clone() {
                     Some(reason) => self.order(Some(rank), Order::Abandon { reason }),
-                    None => self.roster.add(now, rank, card),
+                    None => self.roster.add(now, rank, info),
                 }
             }
             Notice::Hello { speaker, .. } => {

@@ -1,4 +1,4 @@
-//! Collects the ranks' cards until the job can form, or plainly cannot.
+//! Collects the ranks' infos until the job can form, or plainly cannot.
 
 use std::time::{Duration, Instant};
 
@@ -11,28 +11,28 @@ use super::rank::Rank;
 
 /// A script may run several programs in turn, so after one roster the next can be collected.
 pub struct Roster {
-    cards: Vec<Option<Value>>,
-    /// When the first of the present cards came.
+    infos: Vec<Option<Value>>,
+    /// When the first of the present infos came.
     since: Option<Instant>,
     formed: bool,
 }
 
 impl Roster {
     pub fn new(size: usize) -> Self {
-        Self { cards: vec![None; size], since: None, formed: false }
+        Self { infos: vec![None; size], since: None, formed: false }
     }
 
     pub fn formed(&self) -> bool {
         self.formed
     }
 
-    /// Whether `rank` has handed in its card, and waits for the others to.
+    /// Whether `rank` has handed in its info, and waits for the others to.
     pub fn holds(&self, rank: usize) -> bool {
-        self.cards[rank].is_some()
+        self.infos[rank].is_some()
     }
 
-    pub fn add(&mut self, now: Instant, rank: usize, card: Value) {
-        self.cards[rank] = Some(card);
+    pub fn add(&mut self, now: Instant, rank: usize, info: Value) {
+        self.infos[rank] = Some(info);
         self.since.get_or_insert(now);
     }
 
@@ -44,7 +44,7 @@ impl Roster {
         timeout: Option<Duration>,
     ) -> Option<Result<Order, String>> {
         let waited = now.saturating_duration_since(self.since?);
-        let missing: Vec<usize> = (0..ranks.len()).filter(|&r| self.cards[r].is_none()).collect();
+        let missing: Vec<usize> = (0..ranks.len()).filter(|&r| self.infos[r].is_none()).collect();
         let outcome = if let Some(gone) = ranks.iter().find(|rank| !rank.is_running()) {
             Err(format!("the job cannot start: {} before all had joined", gone.account()))
         } else if let Some(&first) = missing.first() {
@@ -59,8 +59,8 @@ impl Roster {
             ))
         } else {
             self.formed = true;
-            let cards = self.cards.iter_mut().filter_map(Option::take).collect();
-            Ok(Order::Roster { secret: random_secret(), cards })
+            let infos = self.infos.iter_mut().filter_map(Option::take).collect();
+            Ok(Order::Roster { secret: random_secret(), infos })
         };
         self.since = None;
         Some(outcome)

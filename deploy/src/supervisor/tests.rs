@@ -45,7 +45,7 @@ impl Job {
     }
 
     fn hello(&mut self, rank: usize) {
-        self.says(rank, Notice::Hello { speaker: Speaker::this(VERSION), card: rank.into() });
+        self.says(rank, Notice::Hello { speaker: Speaker::this(VERSION), info: rank.into() });
     }
 
     fn fails(&mut self, rank: usize, message: &str, after: Option<usize>) {
@@ -99,10 +99,10 @@ fn each_program_of_a_script_gets_a_roster_and_a_new_secret() {
     let mut job = Job::new(2, Policy::default());
     [1, 0, 0, 1].into_iter().for_each(|rank| job.hello(rank));
     let orders: Vec<_> = job.orders().map(|(_, order)| order).collect();
-    let [Order::Roster { secret, cards }, Order::Roster { secret: next, .. }] = orders[..] else {
+    let [Order::Roster { secret, infos }, Order::Roster { secret: next, .. }] = orders[..] else {
         panic!("{orders:?}");
     };
-    assert!(cards == &[0, 1] && secret != next);
+    assert!(infos == &[0, 1] && secret != next);
 }
 
 #[test]

@@ -10,8 +10,8 @@ use std::time::{Duration, Instant};
 
 pub(crate) use routes::Routes;
 
-use crate::op_id::OpId;
 use crate::wire::Frame;
+use crate::wire::OpId;
 
 /// A link moves at most about this many bytes per peer in one call, so no call takes long.
 const SLICE: usize = 256 << 10;

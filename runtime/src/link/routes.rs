@@ -5,8 +5,8 @@ use std::time::Duration;
 use super::quic::Quic;
 use super::shm::Shm;
 use super::{Due, Effort, Event, Link};
-use crate::op_id::OpId;
 use crate::wire::Frame;
+use crate::wire::OpId;
 
 /// A job of one has neither link, and a closed one has lost both.
 #[derive(Default)]

@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 use super::quic::{Quic, Socket};
 use super::shm::{Listener, Shm};
 use super::{Effort, Event, Link, Routes};
-use crate::keys::Keys;
+use crate::bootstrap::Keys;
+use crate::bootstrap::{PeerInfo, Roster};
 use crate::memory::Pool;
-use crate::roster::{Card, Roster};
 use crate::settings::{Limits, Settings};
 use crate::wire::Frame;
 
@@ -27,7 +27,7 @@ fn honest(rank: usize) -> Claim {
 }
 
 /// The first three claims are the job, and any others know its addresses.
-fn links(claims: &[Claim], with_shm: bool) -> (Vec<Routes>, Vec<Card>) {
+fn links(claims: &[Claim], with_shm: bool) -> (Vec<Routes>, Vec<PeerInfo>) {
     let (limits, addresses) =
         (Limits { max_handshakes: 4, ..Limits::default() }, vec![Ipv4Addr::LOCALHOST.into()]);
     let open = |_| {
@@ -37,15 +37,15 @@ fn links(claims: &[Claim], with_shm: bool) -> (Vec<Routes>, Vec<Card>) {
         )
     };
     let sockets: Vec<_> = claims.iter().map(open).collect();
-    let card = |(udp, listener): &(Socket, Option<Listener>)| Card {
+    let info = |(udp, listener): &(Socket, Option<Listener>)| PeerInfo {
         addresses: addresses.clone(),
         port: udp.address.port(),
         socket: listener.as_ref().map(|listener| listener.name),
-        ..Card::new("here".into(), &Settings::default())
+        ..PeerInfo::new("here".into(), &Settings::default())
     };
-    let cards: Vec<_> = sockets[..3].iter().map(card).collect();
+    let infos: Vec<_> = sockets[..3].iter().map(info).collect();
     let link = |(claim, (udp, listener)): (&Claim, (Socket, Option<Listener>))| {
-        let roster = |rank| Arc::new(Roster::new(rank, cards.clone()).unwrap());
+        let roster = |rank| Arc::new(Roster::new(rank, infos.clone()).unwrap());
         let (keys, pool) = (Keys::new(claim.secret), Pool::new(0));
         let shm = listener.map(|listener| {
             Shm::new(listener, roster(claim.rank), keys.clone(), pool.clone(), limits.clone())
@@ -56,7 +56,7 @@ fn links(claims: &[Claim], with_shm: bool) -> (Vec<Routes>, Vec<Card>) {
             .claiming(roster(claim.rank));
         Routes { shm, quic: Some(quic) }
     };
-    (claims.iter().zip(sockets).map(link).collect(), cards)
+    (claims.iter().zip(sockets).map(link).collect(), infos)
 }
 
 /// Lets the intruders call rank 0 first, and then checks that it hears the real rank 1 alone.
@@ -105,7 +105,7 @@ fn a_rank_cannot_call_as_another() {
 
 #[test]
 fn a_strangers_packets_disturb_nothing() {
-    let (links, cards) = links(&[honest(0), honest(1), honest(2)], false);
+    let (links, infos) = links(&[honest(0), honest(1), honest(2)], false);
     let (socket, rng) = (
         UdpSocket::bind("127.0.0.1:0").unwrap(),
         std::cell::RefCell::new(fastrand::Rng::with_seed(1)),
@@ -116,16 +116,16 @@ fn a_strangers_packets_disturb_nothing() {
         rng.fill(&mut packet);
         // Half of them begin as the first packet of a QUIC connection does.
         let start = if rng.bool() { &b"\xc0\0\0\0\x01\x14"[..] } else { &[] };
-        socket.send_to(&[start, &packet].concat(), (Ipv4Addr::LOCALHOST, cards[0].port)).unwrap();
+        socket.send_to(&[start, &packet].concat(), (Ipv4Addr::LOCALHOST, infos[0].port)).unwrap();
     });
 }
 
 #[test]
 fn another_byte_order_or_archive_format_is_named() {
-    let ours = Card::new("here".into(), &Settings::default());
+    let ours = PeerInfo::new("here".into(), &Settings::default());
     for (theirs, named) in [
-        (Card { is_big_endian: !ours.is_big_endian, ..ours.clone() }, "byte order"),
-        (Card { archive_format: vec![], ..ours.clone() }, "rkyv"),
+        (PeerInfo { is_big_endian: !ours.is_big_endian, ..ours.clone() }, "byte order"),
+        (PeerInfo { archive_format: vec![], ..ours.clone() }, "rkyv"),
     ] {
         let error = Roster::new(0, vec![ours.clone(), theirs]).unwrap_err().to_string();
         assert!(error.starts_with("rank 1 (here)") && error.contains(named), "{error}");

@@ -1,14 +1,14 @@
 //! Feeds a busy engine arbitrary bytes from a peer. It may fail, but must not panic.
 
 use super::Simulation;
-use crate::control::Waits;
-use crate::engine::Call;
+use crate::bootstrap::control::Waits;
+use crate::core::engine::Call;
 use crate::error::Reason;
 use crate::link::Event;
 use crate::memory::{Bytes, Pool};
 use crate::payload::{Buffer, Carried, Raw, Value};
 use crate::settings::Settings;
-use crate::wire::{Account, Assembler, Class, Frame, Head, Lane, MAX_HEAD, Signal, Stamp};
+use crate::wire::{Assembler, Class, Digest, Frame, Head, Lane, MAX_HEAD, Signal, Signature};
 
 /// Divides an input into pieces, after each of which the engine runs.
 const CUT: u8 = 0xfd;
@@ -55,15 +55,19 @@ pub fn feed_hostile(input: &[u8]) {
 
 /// One well-formed piece of each kind, to start from.
 pub fn sample_inputs() -> Vec<Vec<u8>> {
-    let (context, lane, tag, stamp) =
-        (0, Lane::Collective, Some(0), Some(Stamp { what: 1, root: 2, count: 3, key: 4, site: 5 }));
+    let (context, lane, tag, stamp) = (
+        0,
+        Lane::Collective,
+        Some(0),
+        Some(Signature { what: 1, root: 2, count: 3, key: 4, site: 5 }),
+    );
     let signals = [
         Signal::Define { fingerprint: 1, text: "bcast\n\nf64".into() },
         Signal::Want { context, lane: Lane::Direct, seen: 1, tags: vec![None, tag] },
         Signal::Waiting { context, reply_to: 1, lane, tag, stamp },
         Signal::Never { context, lane, tag },
         Signal::Revoke { context, from: 1, reason: Reason::Lost(2, "died".into()) },
-        Signal::Account(Account {
+        Signal::Digest(Digest {
             group: 0,
             calls: 1,
             digest: 2,
@@ -77,8 +81,8 @@ pub fn sample_inputs() -> Vec<Vec<u8>> {
         Signal::Stall(Some(Waits { stalled_ms: Some(1), waits: Vec::new() })),
         Signal::StopSending { context, reply_to: 1 },
         Signal::FinalCount { context, count: 1 },
-        Signal::Goodbye { unsent: Vec::new() },
-        Signal::Farewell { mismatch: None },
+        Signal::Fin { unsent: Vec::new() },
+        Signal::FinAck { mismatch: None },
         Signal::Done { mismatch: None, unmet: None },
         Signal::Release { mismatch: None },
     ];

@@ -12,13 +12,14 @@ use fastrand::Rng;
 pub use hostile::{feed_hostile, sample_inputs};
 use parking_lot::Mutex;
 
-use crate::endpoint::{Channel, Endpoint, Shared};
+use crate::api::{Communicator, Endpoint};
+use crate::bootstrap::{PeerInfo, Roster};
 use crate::error;
 use crate::link::{Due, Effort, Event, Link};
 use crate::memory::Pool;
-use crate::op_id::OpId;
-use crate::roster::{Card, Roster};
+use crate::progress::Shared;
 use crate::settings::Settings;
+use crate::wire::OpId;
 use crate::wire::{Assembler, Frame, MAX_HEAD};
 
 /// The time that one [`Simulation::tick`] lets pass.
@@ -152,7 +153,7 @@ impl Simulation {
     ///
     /// # Panics
     /// If there is none.
-    pub fn new(seed: u64, machines: &[u64], settings: &Settings) -> (Self, Vec<Channel>) {
+    pub fn new(seed: u64, machines: &[u64], settings: &Settings) -> (Self, Vec<Communicator>) {
         let size = machines.len();
         let (wires, inboxes) = (
             (0..size * size).map(|_| Wire::default()).collect(),
@@ -165,11 +166,13 @@ impl Simulation {
             inboxes,
             frozen: vec![0; size],
         }));
-        let card =
-            |&machine: &u64| Card { machine, ..Card::new(format!("host{machine}"), settings) };
-        let cards: Vec<_> = machines.iter().map(card).collect();
+        let info = |&machine: &u64| PeerInfo {
+            machine,
+            ..PeerInfo::new(format!("host{machine}"), settings)
+        };
+        let infos: Vec<_> = machines.iter().map(info).collect();
         let start = |rank| {
-            let roster = Arc::new(Roster::new(rank, cards.clone()).expect("the cards are alike"));
+            let roster = Arc::new(Roster::new(rank, infos.clone()).expect("the infos are alike"));
             let link = Box::new(SimLink { network: network.clone(), rank });
             Endpoint::new(Shared::new(roster, settings.clone(), Pool::new(0), link, None))
         };

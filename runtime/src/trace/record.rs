@@ -148,7 +148,7 @@ impl Span {
 impl Root {
     /// The root of a new trace.
     pub fn random() -> Self {
-        Self::of(crate::keys::random())
+        Self::of(crate::random::bytes())
     }
 
     pub(crate) fn of(context: TraceContext) -> Self {

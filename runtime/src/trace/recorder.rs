@@ -276,7 +276,7 @@ mod tests {
             drop(span);
             let batch = recorder.take();
             assert_eq!(
-                crate::control::decode::<Batch>(&crate::control::encode(&batch)).unwrap(),
+                serde_json::from_slice::<Batch>(&serde_json::to_vec(&batch).unwrap()).unwrap(),
                 batch
             );
             let span = &batch.spans[0];

@@ -12,8 +12,8 @@ use quinn_proto::{
 use rustls::pki_types::{CertificateDer, ServerName};
 use rustls::server::ParsedCertificate;
 
+use crate::bootstrap::Keys;
 use crate::error::Result;
-use crate::keys::{self, Keys};
 
 /// Unacknowledged bytes per peer. quinn ends a connection whose stream has over 1024 gaps, which
 /// this window cannot hold even if every second packet of the smallest size is lost.
@@ -87,7 +87,8 @@ impl Config {
     }
 
     pub(super) fn client(&self, callee: usize) -> ClientConfig {
-        let (mut client, ticket) = (self.client.clone(), self.ticket(&keys::random::<8>(), callee));
+        let (mut client, ticket) =
+            (self.client.clone(), self.ticket(&crate::random::bytes::<8>(), callee));
         client.initial_dst_cid_provider(Arc::new(move || ticket));
         client
     }

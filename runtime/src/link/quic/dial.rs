@@ -28,10 +28,10 @@ const EXPELLED: VarInt = VarInt::from_u32(2);
 impl Quic {
     pub(super) fn dial(&mut self, peer: usize, now: Instant) {
         let (roster, name) = (self.roster.clone(), config::call_name(self.roster.rank, peer));
-        let card = &roster.cards[peer];
-        let tried = if card.machine == roster.machine(roster.rank) { 1 } else { usize::MAX };
-        for &address in card.addresses.iter().take(tried) {
-            let Some(target) = self.socket.target(address, card.port) else { continue };
+        let info = &roster.infos[peer];
+        let tried = if info.machine == roster.machine(roster.rank) { 1 } else { usize::MAX };
+        for &address in info.addresses.iter().take(tried) {
+            let Some(target) = self.socket.target(address, info.port) else { continue };
             if let Ok((handle, connection)) =
                 self.endpoint.connect(now, self.config.client(peer), target, &name)
             {
@@ -200,12 +200,12 @@ impl Quic {
     }
 
     pub(crate) fn diagnose(&self, rank: usize) -> Option<String> {
-        let (peer, card) = (&self.peers[rank], &self.roster.cards[rank]);
+        let (peer, info) = (&self.peers[rank], &self.roster.infos[rank]);
         (peer.was_dialled && peer.chosen.is_none()).then(|| {
-            let addresses: Vec<_> = card.addresses.iter().map(ToString::to_string).collect();
+            let addresses: Vec<_> = info.addresses.iter().map(ToString::to_string).collect();
             format!(
                 " on UDP port {} of {}; is UDP blocked? Try: rankwire check",
-                card.port,
+                info.port,
                 addresses.join(", ")
             )
         })

@@ -2,9 +2,9 @@
 //!
 //! Two ranks share one connection with one stream each way.
 
+mod batch;
 mod config;
 mod dial;
-mod inbox;
 mod outbox;
 mod socket;
 
@@ -21,15 +21,15 @@ use quinn_proto::{
 };
 use quinn_udp::RecvMeta;
 use rustc_hash::FxHashMap;
-pub(crate) use socket::{Socket, bind};
+pub(crate) use socket::Socket;
 
 use super::{Due, Event, SLICE};
+use crate::bootstrap::Keys;
+use crate::bootstrap::Roster;
 use crate::error::Result;
-use crate::keys::Keys;
 use crate::memory::Pool;
-use crate::op_id::OpId;
-use crate::roster::Roster;
 use crate::settings::Limits;
+use crate::wire::OpId;
 use crate::wire::{Assembler, Frame};
 
 /// This many sends between two polls leave at once. Further small ones share packets.

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use bytes::Bytes;
 use quinn_proto::SendStream;
 
-use crate::op_id::OpId;
+use crate::wire::OpId;
 use crate::wire::{Frame, MAX_HEAD};
 
 /// A body up to this size is copied in behind its head. A longer one is shared with QUIC.

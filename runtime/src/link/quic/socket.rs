@@ -1,16 +1,16 @@
 //! A rank's one UDP socket, sending and receiving in batches.
 
 use std::io::{self, IoSliceMut};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, SocketAddr};
 use std::ops::RangeInclusive;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use bytes::BytesMut;
 use quinn_udp::{EcnCodepoint, RecvMeta, UdpSocketState};
-use socket2::{Domain, Type};
 
-use super::inbox::Inbox;
+use super::batch::Batch;
+use crate::bootstrap::bind_udp;
 
 /// The kernel drops a larger batch without an error.
 const MAX_BATCH: usize = 65_507;
@@ -22,26 +22,9 @@ pub(crate) struct Socket {
     socket: Arc<OwnedFd>,
     state: UdpSocketState,
     pub(crate) address: SocketAddr,
-    incoming: [Inbox; BATCHES],
+    incoming: [Batch; BATCHES],
     /// Whether the last look found nothing.
     pub(super) was_quiet: bool,
-}
-
-/// Binds a UDP socket that the `addresses` of this host lead to, and the loopback alone if that
-/// is all of them.
-pub(crate) fn bind(addresses: &[IpAddr], port: u16) -> io::Result<socket2::Socket> {
-    let address = match addresses {
-        [first, ..] if addresses.iter().all(IpAddr::is_loopback) => *first,
-        _ if addresses.iter().any(IpAddr::is_ipv6) => Ipv6Addr::UNSPECIFIED.into(),
-        _ => Ipv4Addr::UNSPECIFIED.into(),
-    };
-    let address = SocketAddr::new(address, port);
-    let socket = socket2::Socket::new(Domain::for_address(address), Type::DGRAM, None)?;
-    if address.is_ipv6() {
-        socket.set_only_v6(false)?;
-    }
-    socket.bind(&address.into())?;
-    Ok(socket)
 }
 
 impl Socket {
@@ -53,7 +36,7 @@ impl Socket {
     ) -> io::Result<Self> {
         let is_taken = |bound: &io::Result<_>| matches!(bound, Err(error) if error.kind() == io::ErrorKind::AddrInUse);
         let socket = ports
-            .map(|port| bind(addresses, port))
+            .map(|port| bind_udp(addresses, port))
             .find(|bound| !is_taken(bound))
             .ok_or(io::ErrorKind::AddrInUse)??;
         let buffer = buffer.min(i32::MAX as usize);
@@ -61,7 +44,7 @@ impl Socket {
         socket.set_send_buffer_size(buffer)?;
         let address = socket.local_addr()?.as_socket().expect("it is an IP socket");
         let state = UdpSocketState::new((&socket).into())?;
-        let incoming = std::array::from_fn(|_| Inbox::new());
+        let incoming = std::array::from_fn(|_| Batch::new());
         Ok(Self { socket: Arc::new(socket.into()), state, address, incoming, was_quiet: false })
     }
 
@@ -104,12 +87,12 @@ impl Socket {
     /// Adds what has come to `batches`. Each holds datagrams of its `stride`.
     pub(super) fn receive(&mut self, batches: &mut Vec<(RecvMeta, BytesMut)>) {
         let mut metas = [RecvMeta::default(); BATCHES];
-        let mut rooms = self.incoming.each_mut().map(|inbox| IoSliceMut::new(inbox.room()));
+        let mut rooms = self.incoming.each_mut().map(|batch| IoSliceMut::new(batch.room()));
         // A datagram that ends a silence is most likely alone, and asking for another delays it.
         let rooms = &mut rooms[..if self.was_quiet { 1 } else { BATCHES }];
         let count = self.state.recv((&*self.socket).into(), rooms, &mut metas).unwrap_or(0);
         self.was_quiet = count == 0;
         let filled = metas[..count].iter().zip(&mut self.incoming);
-        batches.extend(filled.map(|(meta, inbox)| (*meta, inbox.take(meta.len))));
+        batches.extend(filled.map(|(meta, batch)| (*meta, batch.take(meta.len))));
     }
 }

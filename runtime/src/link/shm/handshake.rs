@@ -1,4 +1,4 @@
-//! How two ranks of a host come to share a channel.
+//! How two ranks of a host come to share a connection.
 //!
 //! Either may call the other, and both may at once. Each checks the other's user and its proof of
 //! the job's key before any descriptor moves. The lower rank makes the segment and offers it on
@@ -11,7 +11,7 @@ use std::time::Instant;
 use rustix::event::epoll;
 use rustix::io::Errno;
 
-use super::channel::Channel;
+use super::connection::Connection;
 use super::socket::{Note, Socket};
 use super::{RETRY, Shm, Token, segment};
 use crate::link::Event;
@@ -53,7 +53,7 @@ impl Shm {
         {
             return false;
         }
-        let name = self.roster.cards[peer].socket.filter(|_| self.peers[peer].attempts < ATTEMPTS);
+        let name = self.roster.infos[peer].socket.filter(|_| self.peers[peer].attempts < ATTEMPTS);
         match name.ok_or(Errno::NOTSUP).and_then(Socket::connect) {
             Ok(socket) => {
                 self.peers[peer].attempts += 1;
@@ -140,7 +140,7 @@ impl Shm {
             self.offer(key, peer);
         } else if has_segment {
             match file.map(|file| segment::map(&file)) {
-                Some(Ok([theirs, mine])) if self.peers[peer].channel.is_none() => {
+                Some(Ok([theirs, mine])) if self.peers[peer].connection.is_none() => {
                     self.open(key, peer, mine, theirs).socket.ring()
                 }
                 _ => self.hang_up(key),
@@ -153,7 +153,7 @@ impl Shm {
     }
 
     fn offer(&mut self, key: usize, peer: usize) {
-        let made = (self.peers[peer].channel.is_none())
+        let made = (self.peers[peer].connection.is_none())
             .then(|| segment::create().and_then(|file| Ok((segment::map(&file)?, file))));
         let Some(Ok(([mine, theirs], file))) = made else { return self.hang_up(key) };
         mine.set(segment::Flag::Ready);
@@ -183,12 +183,17 @@ impl Shm {
         peer: usize,
         mine: segment::Half,
         theirs: segment::Half,
-    ) -> &Channel {
+    ) -> &Connection {
         let socket = self.handshakes.remove(key).socket;
-        epoll::modify(&*self.epoll, &socket, Token::Channel(peer).encode(), epoll::EventFlags::IN)
-            .expect("it is in the set");
+        epoll::modify(
+            &*self.epoll,
+            &socket,
+            Token::Connection(peer).encode(),
+            epoll::EventFlags::IN,
+        )
+        .expect("it is in the set");
         self.open.push(peer);
-        self.peers[peer].channel.insert(Box::new(Channel::new(
+        self.peers[peer].connection.insert(Box::new(Connection::new(
             socket,
             mine,
             theirs,

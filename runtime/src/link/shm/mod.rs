@@ -1,6 +1,6 @@
 //! The link between the ranks of one host.
 
-mod channel;
+mod connection;
 mod handshake;
 mod ring;
 mod segment;
@@ -13,7 +13,7 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use channel::{Channel, Outgoing};
+use connection::{Connection, Outgoing};
 use rustix::event::{Timespec, epoll};
 use rustix::io::Errno;
 use segment::Flag;
@@ -22,12 +22,12 @@ pub(crate) use socket::Listener;
 use socket::Note;
 
 use super::{Due, Effort, Event, SLICE};
-use crate::keys::Keys;
+use crate::bootstrap::Keys;
+use crate::bootstrap::Roster;
 use crate::memory::Pool;
-use crate::op_id::OpId;
-use crate::roster::Roster;
 use crate::settings::Limits;
 use crate::wire::Frame;
+use crate::wire::OpId;
 
 /// The pause before a handshake is tried again.
 const RETRY: Duration = Duration::from_millis(2);
@@ -40,7 +40,7 @@ pub(crate) struct Shm {
     listener: Listener,
     epoll: Arc<OwnedFd>,
     peers: Vec<Peer>,
-    /// The peers whose channel is read.
+    /// The peers whose connection is read.
     open: Vec<usize>,
     /// The peers with a backlog.
     behind: Vec<usize>,
@@ -57,8 +57,8 @@ pub(crate) struct Shm {
 
 #[derive(Default)]
 struct Peer {
-    channel: Option<Box<Channel>>,
-    /// Whether the peer has mapped the channel too.
+    connection: Option<Box<Connection>>,
+    /// Whether the peer has mapped the connection too.
     is_ready: bool,
     backlog: VecDeque<Outgoing>,
     attempts: u8,
@@ -71,7 +71,7 @@ struct Peer {
 enum Token {
     Listener,
     Handshake(usize),
-    Channel(usize),
+    Connection(usize),
 }
 
 impl Token {
@@ -79,13 +79,13 @@ impl Token {
         epoll::EventData::new_u64(match self {
             Self::Listener => 0,
             Self::Handshake(key) => (key as u64) << 2 | 1,
-            Self::Channel(peer) => (peer as u64) << 2 | 2,
+            Self::Connection(peer) => (peer as u64) << 2 | 2,
         })
     }
 
     fn decode(data: epoll::EventData) -> Self {
         let index = (data.u64() >> 2) as usize;
-        [Self::Listener, Self::Handshake(index), Self::Channel(index)][data.u64() as usize & 3]
+        [Self::Listener, Self::Handshake(index), Self::Connection(index)][data.u64() as usize & 3]
     }
 }
 
@@ -100,9 +100,9 @@ impl Shm {
         let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)?;
         epoll::add(&epoll, &listener, Token::Listener.encode(), epoll::EventFlags::IN)?;
         let peers = roster
-            .cards
+            .infos
             .iter()
-            .map(|card| Peer { is_declined: card.socket.is_none(), ..Peer::default() })
+            .map(|info| Peer { is_declined: info.socket.is_none(), ..Peer::default() })
             .collect();
         let (open, behind, handshakes, declined) = Default::default();
         Ok(Self {
@@ -139,7 +139,8 @@ impl Shm {
             return false;
         }
         if peer.backlog.is_empty() {
-            if peer.is_ready && peer.channel.as_mut().is_some_and(|channel| channel.try_send(frame))
+            if peer.is_ready
+                && peer.connection.as_mut().is_some_and(|connection| connection.try_send(frame))
             {
                 return true;
             }
@@ -156,7 +157,11 @@ impl Shm {
         let (most, mut worked) = (if self.was_quiet { 1 } else { SLICE }, false);
         for index in (0..self.open.len()).rev() {
             let peer = self.open[index];
-            if self.peers[peer].channel.as_ref().is_some_and(|channel| !channel.reader.is_empty()) {
+            if self.peers[peer]
+                .connection
+                .as_ref()
+                .is_some_and(|connection| !connection.reader.is_empty())
+            {
                 self.receive(peer, most, events);
                 worked = true;
             }
@@ -174,8 +179,10 @@ impl Shm {
 
     #[inline(never)]
     fn receive(&mut self, peer: usize, most: usize, events: &mut Vec<Event>) {
-        if let Some(Err(malformed)) =
-            self.peers[peer].channel.as_mut().map(|channel| channel.receive(peer, most, events))
+        if let Some(Err(malformed)) = self.peers[peer]
+            .connection
+            .as_mut()
+            .map(|connection| connection.receive(peer, most, events))
         {
             events.push(Event::Gone { peer, cause: malformed.to_string(), exited: false });
             self.expel(peer);
@@ -187,11 +194,11 @@ impl Shm {
         let mut worked = false;
         let mut behind = std::mem::take(&mut self.behind);
         behind.retain(|&rank| {
-            let Peer { channel, is_ready, backlog, .. } = &mut self.peers[rank];
-            match channel {
-                Some(channel) => {
-                    *is_ready |= channel.theirs.has(Flag::Ready);
-                    if *is_ready && channel.flush(backlog, events) {
+            let Peer { connection, is_ready, backlog, .. } = &mut self.peers[rank];
+            match connection {
+                Some(connection) => {
+                    *is_ready |= connection.theirs.has(Flag::Ready);
+                    if *is_ready && connection.flush(backlog, events) {
                         // A ping may be far back in the queue, but a queue that moves says as much.
                         events.push(Event::Heard { peer: rank, mid_body: !backlog.is_empty() });
                         worked = true;
@@ -221,21 +228,21 @@ impl Shm {
             match Token::decode(event.data) {
                 Token::Listener => self.accept(),
                 Token::Handshake(key) => self.on_handshake(key, events),
-                Token::Channel(peer) => self.on_channel_socket(peer, events),
+                Token::Connection(peer) => self.on_connection_socket(peer, events),
             }
         }
         !ready.is_empty()
     }
 
-    fn on_channel_socket(&mut self, rank: usize, events: &mut Vec<Event>) {
-        let Some(channel) = &mut self.peers[rank].channel else { return };
-        let received = channel.socket.receive();
-        if channel.theirs.has(Flag::Expelled) {
+    fn on_connection_socket(&mut self, rank: usize, events: &mut Vec<Event>) {
+        let Some(connection) = &mut self.peers[rank].connection else { return };
+        let received = connection.socket.receive();
+        if connection.theirs.has(Flag::Expelled) {
             events.push(Event::Expelled(rank));
         }
-        let has_left = channel.theirs.has(Flag::Left);
+        let has_left = connection.theirs.has(Flag::Left);
         match received {
-            Ok(Some((Note::Pool, file))) => channel.map_pool(file),
+            Ok(Some((Note::Pool, file))) => connection.map_pool(file),
             Err(Errno::PIPE) => return self.on_hang_up(rank, events),
             _ => {}
         }
@@ -250,12 +257,12 @@ impl Shm {
             self.receive(rank, SLICE, events);
         }
         self.open.retain(|&open| open != rank);
-        let Some(channel) = self.peers[rank].channel.take() else { return };
-        self.unwatch(&channel.socket);
+        let Some(connection) = self.peers[rank].connection.take() else { return };
+        self.unwatch(&connection.socket);
         // If the peer could not map it, nothing was written. The next attempt starts afresh.
-        if channel.theirs.has(Flag::Ready) {
-            channel.mine.note_hang_up();
-            self.on_gone(rank, channel.theirs.has(Flag::Left), events);
+        if connection.theirs.has(Flag::Ready) {
+            connection.mine.note_hang_up();
+            self.on_gone(rank, connection.theirs.has(Flag::Left), events);
         }
     }
 
@@ -266,9 +273,9 @@ impl Shm {
     }
 
     pub(crate) fn tick(&mut self, passed: Duration) {
-        let channels = self.peers.iter_mut().filter_map(|peer| peer.channel.as_mut());
-        channels
-            .filter_map(|channel| channel.lender.as_mut())
+        let connections = self.peers.iter_mut().filter_map(|peer| peer.connection.as_mut());
+        connections
+            .filter_map(|connection| connection.lender.as_mut())
             .for_each(|lender| lender.tick(passed));
     }
 
@@ -284,14 +291,15 @@ impl Shm {
 
     pub(crate) fn set_asleep(&mut self, asleep: bool) -> bool {
         self.open.iter().all(|&rank| {
-            let Peer { channel: Some(channel), backlog, .. } = &mut self.peers[rank] else {
+            let Peer { connection: Some(connection), backlog, .. } = &mut self.peers[rank] else {
                 return true;
             };
             if !asleep {
-                channel.reader.wake_up();
+                connection.reader.wake_up();
                 return true;
             }
-            channel.reader.fall_asleep() && (backlog.is_empty() || channel.writer.fall_asleep())
+            connection.reader.fall_asleep()
+                && (backlog.is_empty() || connection.writer.fall_asleep())
         })
     }
 
@@ -301,19 +309,19 @@ impl Shm {
         peer.is_over = true;
         peer.backlog.clear();
         self.open.retain(|&open| open != rank);
-        if let Some(channel) = &peer.channel {
-            channel.mine.set(Flag::Expelled);
-            channel.socket.ring();
+        if let Some(connection) = &peer.connection {
+            connection.mine.set(Flag::Expelled);
+            connection.socket.ring();
         }
     }
 }
 
 impl Drop for Shm {
     fn drop(&mut self) {
-        for channel in self.peers.iter().filter_map(|peer| peer.channel.as_ref()) {
-            channel.mine.set(Flag::Left);
+        for connection in self.peers.iter().filter_map(|peer| peer.connection.as_ref()) {
+            connection.mine.set(Flag::Left);
             // The socket stays open for as long as a borrowed block lives.
-            channel.socket.ring();
+            connection.socket.ring();
         }
     }
 }

@@ -48,7 +48,7 @@ fn open() -> Result<OwnedFd> {
 
 impl Listener {
     pub(crate) fn bind() -> Result<Self> {
-        let (socket, name) = (open()?, u64::from_le_bytes(crate::keys::random()));
+        let (socket, name) = (open()?, u64::from_le_bytes(crate::random::bytes()));
         net::bind(&socket, &address(name)?)?;
         net::listen(&socket, i32::MAX)?;
         Ok(Self { spare: socket.try_clone().ok(), socket, name })

@@ -1,0 +1,200 @@
+//! The spans of collectives and of messages. Ranks in them are ranks of the world.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use tracing::field::Empty;
+
+use crate::core::engine::{Call, Group, Outcome};
+use crate::error::{Error, Result};
+use crate::payload::Parcel;
+use crate::trace::{LOG, Recorder, Roaming, context_of, link};
+
+const MESSAGE: &str = "rankwire::message";
+
+/// A collective's span, and the sums that go into it at the end.
+pub(super) struct Tally {
+    span: Roaming,
+    sums: Mutex<Sums>,
+}
+
+#[derive(Default)]
+struct Sums {
+    algorithms: Vec<&'static str>,
+    sent: usize,
+    received: usize,
+    waits: BTreeMap<usize, Duration>,
+}
+
+impl Tally {
+    /// `None` if no subscriber wants the span. The collective gets its number later.
+    #[cold]
+    pub(super) fn start(call: &Call, group: &Group) -> Option<Box<Self>> {
+        let span = tracing::info_span!(
+            target: "rankwire",
+            "collective",
+            otel.name = call.name,
+            communicator = group.name,
+            communicator_id = %format_args!("{:x}", group.id),
+            size = group.members.len() as i64,
+            root = call.root.and_then(|root| group.members.get(root)).map(|&root| root as i64),
+            key = call.key,
+            number = Empty,
+            algorithm = Empty,
+            bytes_sent = Empty,
+            bytes_received = Empty,
+            waited_us = Empty,
+            waited_for = Empty,
+            otel.status_description = Empty,
+        );
+        (!span.is_disabled())
+            .then(|| Box::new(Self { span: Roaming::new(span), sums: Mutex::default() }))
+    }
+
+    pub(super) fn number(&self, number: u64) {
+        self.span.record("number", number as i64 + 1);
+    }
+
+    pub(super) fn uses(&self, algorithm: &'static str) {
+        let algorithms = &mut self.sums.lock().algorithms;
+        if !algorithms.contains(&algorithm) {
+            algorithms.push(algorithm);
+        }
+    }
+
+    /// Counts a message, and starts its span if messages are traced.
+    #[cold]
+    pub(super) fn send(&self, group: &Group, to: usize, parcel: &mut Parcel) -> Option<Transfer> {
+        self.sums.lock().sent += parcel.bytes.len();
+        are_messages_on().then(|| self.span.within(|| Transfer::send(group, to, None, parcel)))
+    }
+
+    /// Starts a message's span if messages are traced.
+    #[cold]
+    pub(super) fn receive(&self, group: &Arc<Group>, from: usize) -> Option<Transfer> {
+        are_messages_on().then(|| self.span.within(|| Transfer::receive(group, Some(from), None)))
+    }
+
+    /// Awaits an operation that depends on `peer`, and counts what it brings and how long it took.
+    pub(super) async fn wait(
+        &self,
+        peer: usize,
+        operation: impl Future<Output = Result<Outcome>> + Unpin,
+    ) -> Result<Outcome> {
+        let (mut operation, mut since) = (operation, None);
+        let outcome = std::future::poll_fn(|cx| {
+            let poll = std::pin::Pin::new(&mut operation).poll(cx);
+            if poll.is_pending() {
+                since.get_or_insert_with(Instant::now);
+            }
+            poll
+        })
+        .await;
+        let mut sums = self.sums.lock();
+        if let Some(since) = since {
+            *sums.waits.entry(peer).or_default() += since.elapsed();
+        }
+        if let Ok(Outcome::Message(arrival)) = &outcome {
+            sums.received += arrival.label.len;
+        }
+        outcome
+    }
+
+    #[cold]
+    pub(super) fn end(&self, error: Option<&Error>) {
+        let Sums { algorithms, sent, received, waits } = std::mem::take(&mut *self.sums.lock());
+        let longest = waits.iter().max_by_key(|(_, wait)| **wait).map(|(&peer, _)| peer as i64);
+        self.span
+            .record("algorithm", (!algorithms.is_empty()).then(|| algorithms.join("+")))
+            .record("bytes_sent", sent as i64)
+            .record("bytes_received", received as i64)
+            .record("waited_us", waits.values().sum::<Duration>().as_micros() as i64)
+            .record("waited_for", longest);
+        finish(&self.span, error);
+    }
+}
+
+fn are_messages_on() -> bool {
+    tracing::Level::DEBUG <= tracing::level_filters::LevelFilter::current()
+}
+
+fn finish(span: &Roaming, error: Option<&Error>) {
+    error.inspect(|error| span.fail(error));
+    if are_messages_on() && !span.is_disabled() {
+        span.within(|| {
+            tracing::debug!(target: LOG, "{}", if error.is_some() { "failed" } else { "done" });
+        });
+    }
+}
+
+/// One message's send or receive.
+pub(super) struct Transfer {
+    span: Roaming,
+    /// For a receive, whose sender may not be known yet.
+    group: Option<Arc<Group>>,
+    /// Whether the sender, and the tag, are recorded only on arrival.
+    is_any: [bool; 2],
+    awaited_since: Option<Instant>,
+}
+
+impl Transfer {
+    /// Also makes the parcel name the span.
+    #[cold]
+    pub(super) fn send(group: &Group, to: usize, tag: Option<u32>, parcel: &mut Parcel) -> Self {
+        let span = tracing::debug_span!(
+            target: MESSAGE,
+            "send",
+            communicator = group.name,
+            to = group.members.get(to).map(|&to| to as i64),
+            tag = tag.map(i64::from),
+            bytes = parcel.bytes.len() as i64,
+            otel.status_description = Empty,
+        );
+        parcel.trace = context_of(&span).map(Box::new).or(parcel.trace.take());
+        Self { span: Roaming::new(span), group: None, is_any: [false; 2], awaited_since: None }
+    }
+
+    #[cold]
+    pub(super) fn receive(group: &Arc<Group>, from: Option<usize>, tag: Option<u32>) -> Self {
+        let span = tracing::debug_span!(
+            target: MESSAGE,
+            "recv",
+            communicator = group.name,
+            from = from.and_then(|from| group.members.get(from)).map(|&from| from as i64),
+            tag = tag.map(i64::from),
+            bytes = Empty,
+            otel.status_description = Empty,
+        );
+        Self {
+            span: Roaming::new(span),
+            group: Some(group.clone()),
+            is_any: [from.is_none(), tag.is_none()],
+            awaited_since: None,
+        }
+    }
+
+    /// The user has begun to wait. A collective counts its waits itself.
+    pub(super) fn awaited(&mut self) {
+        self.awaited_since.get_or_insert_with(Instant::now);
+    }
+
+    #[cold]
+    pub(super) fn end(&self, outcome: Result<&Outcome, &Error>) {
+        if let (Ok(Outcome::Message(arrival)), Some(group)) = (outcome, &self.group) {
+            let (label, from) = (arrival.label, group.members[arrival.label.source]);
+            if !self.span.is_disabled() {
+                // Inside a collective the tag is only the collective's number.
+                let tag = self.awaited_since.filter(|_| self.is_any[1]).map(|_| label.tag as i64);
+                self.span.record("from", self.is_any[0].then_some(from as i64)).record("tag", tag);
+                self.span.record("bytes", label.len as i64);
+                arrival.trace.as_deref().inspect(|&&send| link(&self.span, send));
+            }
+            if let Some(since) = self.awaited_since {
+                Recorder::with_current(|recorder| recorder.note_wait(from, since.elapsed()));
+            }
+        }
+        finish(&self.span, outcome.err());
+    }
+}

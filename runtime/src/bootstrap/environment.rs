@@ -1,0 +1,184 @@
+//! Reads who this rank is from what its launcher or scheduler has set.
+
+use super::{Plan, Rendezvous, Way, foreign};
+use crate::bootstrap::control;
+use crate::error::{self, Result};
+use crate::settings::{Environment, Settings, variable};
+
+/// Slurm steps meet at one of these ports, which lie below those that Linux hands out by itself.
+const SLURM_PORTS: std::ops::Range<u16> = 20_000..32_000;
+
+impl Plan {
+    /// The plan that the variables describe. With none of them set, it is a job of one.
+    ///
+    /// # Errors
+    /// If they are set only in part, or cannot be read.
+    pub fn from_environment(environment: Environment) -> Result<Self> {
+        let mut settings = Settings::from_environment(environment)?;
+        let number =
+            |name| variable(environment, name, "a whole number", |text| text.parse::<usize>().ok());
+        let missing = |name: &str, because: &str| {
+            error::invalid(format!("{name} is not set, although {because}"))
+        };
+        let ours = [control::DESCRIPTOR, "RANKWIRE_RANK", "RANKWIRE_SIZE"]
+            .into_iter()
+            .find(|name| environment(name).is_some());
+        // A batch script has SLURM_PROCID and SLURM_NTASKS too, but it is no rank.
+        let slurm_size = if ours.is_none() { number("SLURM_STEP_NUM_TASKS")? } else { None };
+        if ours.is_none() {
+            foreign::refuse_mpirun(environment)?;
+            foreign::refuse_cleared_environment()?;
+        }
+        let (because, rank_variable, size) =
+            match (ours, slurm_size, environment("RANKWIRE_RENDEZVOUS")) {
+                (Some(set), ..) => (format!("{set} is"), "RANKWIRE_RANK", number("RANKWIRE_SIZE")?),
+                (_, Some(1), _) | (None, None, None) => {
+                    return Ok(Self { rank: 0, size: 1, way: Way::Alone, settings });
+                }
+                (_, Some(size), _) => {
+                    (format!("srun has started {size} tasks"), "SLURM_PROCID", Some(size))
+                }
+                (.., Some(_)) => ("RANKWIRE_RENDEZVOUS is".to_owned(), "RANKWIRE_RANK", None),
+            };
+        let rank = number(rank_variable)?.ok_or_else(|| missing(rank_variable, &because))?;
+        let size = size.ok_or_else(|| missing("RANKWIRE_SIZE", &because))?;
+
+        if let Some(name) = environment(control::DESCRIPTOR) {
+            // Ranks that are all on one host need no address that another host could reach.
+            if settings.network.is_empty() && number("RANKWIRE_LOCAL_SIZE")? == Some(size) {
+                settings.network.push("lo".into());
+            }
+            return Ok(Self { rank, size, way: Way::Inherited(name), settings });
+        }
+        if (rank, size) == (0, 1) && environment("RANKWIRE_RENDEZVOUS").is_none() {
+            return Ok(Self { rank, size, way: Way::Alone, settings });
+        }
+        let step = environment("SLURM_JOB_ID")
+            .zip(environment("SLURM_STEP_ID"))
+            .filter(|_| slurm_size.is_some());
+        let address = environment("RANKWIRE_RENDEZVOUS")
+            .or_else(|| slurm_address(&environment("SLURM_STEP_NODELIST")?, step.as_ref()?));
+        let address = address.ok_or_else(|| missing("RANKWIRE_RENDEZVOUS", &because))?;
+        let secret = secret(environment)?.ok_or_else(|| {
+            error::invalid(format!("the ranks need a secret, since {because}{}. Put the same random text in RANKWIRE_SECRET on every rank, or in a file named by RANKWIRE_SECRET_FILE: \
+                export RANKWIRE_SECRET=$(head -c 24 /dev/urandom | base64)", if ours.is_some() { " set" } else { "" }))
+        })?;
+        let job = environment("RANKWIRE_JOB").unwrap_or_default();
+        let step = step.map(|(job, step)| format!("slurm {job}.{step}")).unwrap_or_default();
+        let way = Way::Rendezvous(Rendezvous { address, secret, job, step });
+        Ok(Self { rank, size, way, settings })
+    }
+}
+
+fn secret(environment: Environment) -> Result<Option<Vec<u8>>> {
+    Ok(match (environment("RANKWIRE_SECRET"), environment("RANKWIRE_SECRET_FILE")) {
+        (Some(_), Some(_)) => {
+            return Err(error::invalid(
+                "RANKWIRE_SECRET and RANKWIRE_SECRET_FILE are both set; keep one",
+            ));
+        }
+        (None, Some(path)) => Some(std::fs::read(&path).map_err(|cause| {
+            error::invalid(format!("cannot read RANKWIRE_SECRET_FILE {path}: {cause}"))
+        })?),
+        (text, None) => text.map(String::into_bytes),
+    })
+}
+
+/// The first node of a list such as `a[07-09,12],b3`, at a port that depends on the step.
+fn slurm_address(nodes: &str, (job, step): &(String, String)) -> Option<String> {
+    let (mut host, mut rest) = (String::new(), nodes);
+    while let Some((name, range)) = rest.split_once('[').filter(|(name, _)| !name.contains(',')) {
+        let (numbers, after) = range.split_once(']')?;
+        host.extend([name, numbers.split([',', '-']).next()?]);
+        rest = after;
+    }
+    host += rest.split(',').next()?;
+    let step = job.parse::<u64>().ok()?.wrapping_mul(61).wrapping_add(step.parse().ok()?);
+    Some(format!("{host}:{}", u64::from(SLURM_PORTS.start) + step % SLURM_PORTS.len() as u64))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn plan(variables: &str) -> Result<Plan> {
+        Plan::from_environment(&|name| {
+            variables
+                .split(' ')
+                .find_map(|pair| Some(pair.strip_prefix(name)?.strip_prefix('=')?.to_owned()))
+        })
+    }
+
+    #[test]
+    fn no_variables_and_a_batch_script_are_a_job_of_one() {
+        for variables in [
+            "",
+            "SLURM_PROCID=0 SLURM_NTASKS=8",
+            "RANKWIRE_SECRET=only-a-secret",
+            "OMPI_COMM_WORLD_SIZE=1 PMIX_RANK=0",
+            "OMPI_COMM_WORLD_SIZE=4 RANKWIRE_RANK=0 RANKWIRE_SIZE=1",
+        ] {
+            assert!(
+                matches!(plan(variables), Ok(Plan { size: 1, way: Way::Alone, .. })),
+                "{variables}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_half_set_environment_names_what_is_missing() {
+        for (variables, named) in [
+            ("RANKWIRE_RANK=1", "RANKWIRE_SIZE is not set"),
+            ("RANKWIRE_SIZE=2", "RANKWIRE_RANK is not set"),
+            ("RANKWIRE_RENDEZVOUS=a:1", "RANKWIRE_RANK is not set"),
+            ("RANKWIRE_RANK=1 RANKWIRE_SIZE=2", "RANKWIRE_RENDEZVOUS is not set"),
+            ("RANKWIRE_RANK=1 RANKWIRE_SIZE=2 RANKWIRE_RENDEZVOUS=a:1", "RANKWIRE_SECRET"),
+            (
+                "SLURM_STEP_NUM_TASKS=2 SLURM_PROCID=1 SLURM_JOB_ID=5 SLURM_STEP_ID=0 SLURM_STEP_NODELIST=a",
+                "RANKWIRE_SECRET",
+            ),
+            ("RANKWIRE_RANK=one RANKWIRE_SIZE=2", "RANKWIRE_RANK is \"one\""),
+            ("RANKWIRE_BUDGET=lots", "RANKWIRE_BUDGET"),
+            ("OMPI_COMM_WORLD_SIZE=4", "mpirun"),
+            ("PMIX_RANK=3", "mpirun"),
+            ("SLURM_STEP_NUM_TASKS=1 SLURM_PROCID=0 PMI_SIZE=2 PMI_RANK=0", "mpirun"),
+            ("SLURM_STEP_NUM_TASKS=2 SLURM_PROCID=0 PMI_SIZE=2 PMI_RANK=1", "mpirun"),
+            // These are srun's own.
+            ("SLURM_STEP_NUM_TASKS=2 SLURM_PROCID=1 PMI_SIZE=2 PMI_RANK=1", "srun has started"),
+            ("SLURM_STEP_NUM_TASKS=2 SLURM_PROCID=1 PMIX_RANK=1", "srun has started"),
+        ] {
+            let error = plan(variables).unwrap_err().to_string();
+            assert!(error.contains(named), "{variables}: {error}");
+        }
+    }
+
+    #[test]
+    fn a_launchers_socket_is_not_touched_before_it_is_claimed() {
+        let mut plan = plan("RANKWIRE_RANK=0 RANKWIRE_SIZE=2 RANKWIRE_CONTROL=0:1").unwrap();
+        assert!(plan.claim_launcher().unwrap_err().to_string().contains("not inherited"));
+    }
+
+    #[test]
+    fn a_launchers_job_on_one_host_keeps_to_loopback() {
+        let network = |more| {
+            let job = "RANKWIRE_RANK=0 RANKWIRE_SIZE=2 RANKWIRE_CONTROL=0:1 RANKWIRE_LOCAL_SIZE";
+            plan(&format!("{job}={more}")).unwrap().settings.network.concat()
+        };
+        assert_eq!(["2", "1", "2 RANKWIRE_NETWORK=eth1"].map(network), ["lo", "", "eth1"]);
+    }
+
+    #[test]
+    fn a_slurm_step_meets_on_its_first_node() {
+        for (nodes, first) in [
+            ("n1", "n1"),
+            ("n[07-09,12],b3", "n07"),
+            ("a,b[1-2]", "a"),
+            ("r[2,4]n[1-8]-ib", "r2n1-ib"),
+        ] {
+            assert_eq!(
+                slurm_address(nodes, &("1".into(), "2".into())),
+                Some(format!("{first}:20063"))
+            );
+        }
+    }
+}

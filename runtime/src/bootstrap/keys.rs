@@ -1,0 +1,144 @@
+//! Turns a job's secret into proofs and certificates.
+//!
+//! Every rank derives the same certificate authority from the secret, and signs a fresh key of
+//! its own with it. So mutual TLS needs no files and no set-up.
+
+use std::sync::Arc;
+
+use quinn_proto::crypto::rustls::{QuicClientConfig, QuicServerConfig};
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use ring::hmac;
+use rustls::crypto::ring::cipher_suite;
+use rustls::pki_types::{PrivateKeyDer, PrivatePkcs8KeyDer};
+use rustls::server::{ClientHello, ResolvesServerCert, WebPkiClientVerifier};
+use rustls::sign::CertifiedKey;
+
+use crate::error::{self, Result};
+
+/// What comes before the seed in an Ed25519 private key (RFC 8410).
+const ED25519_PKCS8: &[u8] = b"\x30\x2e\x02\x01\x00\x30\x05\x06\x03\x2b\x65\x70\x04\x22\x04\x20";
+
+#[derive(Clone)]
+pub(crate) struct Keys(hmac::Key);
+
+pub(crate) struct Tls {
+    pub client: Arc<QuicClientConfig>,
+    pub server: Arc<QuicServerConfig>,
+}
+
+type Gate = Box<dyn Fn(&str) -> bool + Send + Sync>;
+
+struct Guarded {
+    certificate: Arc<CertifiedKey>,
+    answers_to: Gate,
+}
+
+impl ResolvesServerCert for Guarded {
+    fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
+        (self.answers_to)(hello.server_name()?).then(|| self.certificate.clone())
+    }
+}
+
+impl std::fmt::Debug for Guarded {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Guarded").finish_non_exhaustive()
+    }
+}
+
+/// Text that nobody can guess, for a job's secret.
+pub fn random_secret() -> String {
+    format!("{:032x}", u128::from_le_bytes(crate::random::bytes()))
+}
+
+impl Keys {
+    pub(crate) fn new(secret: &[u8]) -> Self {
+        Self(hmac::Key::new(hmac::HMAC_SHA256, secret))
+    }
+
+    /// Keys from a secret that may be guessable. Each guess then costs 19 MiB and some tens of
+    /// milliseconds, and holds for one `salt` only.
+    pub(crate) fn stretched(secret: &[u8], salt: &[u8]) -> Self {
+        // They are part of the protocol, so they must not follow the crate's defaults.
+        let costs = argon2::Params::new(19 << 10, 2, 1, None).expect("they are in range");
+        let (mut memory, mut key) = (vec![argon2::Block::new(); costs.block_count()], [0; 32]);
+        let [secret, salt] = [secret, salt].map(|text| Self::new(text).derive("stretch", b""));
+        argon2::Argon2::new(argon2::Algorithm::Argon2id, argon2::Version::V0x13, costs)
+            .hash_password_into_with_memory(&secret, &salt, &mut key, &mut memory)
+            .expect("the lengths are in range");
+        Self::new(&key)
+    }
+
+    /// Bytes that only the holders of the secret can make, different for each purpose and subject.
+    pub(crate) fn derive(&self, purpose: &str, subject: &[u8]) -> [u8; 32] {
+        hmac::sign(&self.0, &[purpose.as_bytes(), b"\0", subject].concat())
+            .as_ref()
+            .try_into()
+            .expect("SHA-256")
+    }
+
+    /// Whether `proof` is what [`Self::derive`] gives. It takes the same time either way.
+    pub(crate) fn verify(&self, purpose: &str, subject: &[u8], proof: &[u8]) -> bool {
+        hmac::verify(&self.0, &[purpose.as_bytes(), b"\0", subject].concat(), proof).is_ok()
+    }
+
+    /// Keys for one use of the secret, which prove nothing in another.
+    pub(crate) fn narrow(&self, purpose: &str, subject: &[u8]) -> Self {
+        Self::new(&self.derive(purpose, subject))
+    }
+
+    /// TLS 1.3 for a rank called `name`, which accepts only those with the same keys. It shows its
+    /// certificate only to a caller that asks for a name which it `answers_to`.
+    pub(crate) fn tls(
+        &self,
+        name: &str,
+        answers_to: impl Fn(&str) -> bool + Send + Sync + 'static,
+    ) -> Result<Tls> {
+        self.try_tls(name, Box::new(answers_to))
+            .map_err(|cause| error::join(format!("cannot make the job's keys: {cause}")))
+    }
+
+    fn try_tls(&self, name: &str, answers_to: Gate) -> Result<Tls, Box<dyn std::error::Error>> {
+        let seed =
+            PrivatePkcs8KeyDer::from([ED25519_PKCS8, &self.derive("authority", b"")].concat());
+        // rcgen's default validity spans centuries, so clock skew between hosts does no harm.
+        let mut authority = CertificateParams::default();
+        authority.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+        authority.distinguished_name.push(DnType::CommonName, "rankwire job");
+        let authority = CertifiedIssuer::self_signed(
+            authority,
+            KeyPair::from_pkcs8_der_and_sign_algo(&seed, &rcgen::PKCS_ED25519)?,
+        )?;
+        let key = KeyPair::generate_for(&rcgen::PKCS_ED25519)?;
+        let chain = vec![
+            CertificateParams::new([name.to_owned()])?.signed_by(&key, &authority)?.der().clone(),
+        ];
+        let key = PrivateKeyDer::Pkcs8(key.serialize_der().into());
+        let mut roots = rustls::RootCertStore::empty();
+        roots.add(authority.der().clone())?;
+        let roots = Arc::new(roots);
+
+        #[allow(
+            deprecated,
+            reason = "ring has no post-quantum key exchange, but builds with only a C compiler"
+        )]
+        let mut provider = rustls::crypto::ring::default_provider();
+        provider.cipher_suites = vec![cipher_suite::TLS13_AES_128_GCM_SHA256];
+        let provider = Arc::new(provider);
+        let mut client = rustls::ClientConfig::builder_with_provider(provider.clone())
+            .with_protocol_versions(&[&rustls::version::TLS13])?
+            .with_root_certificates(roots.clone())
+            .with_client_auth_cert(chain.clone(), key.clone_key())?;
+        client.resumption = rustls::client::Resumption::disabled();
+        let certificate = Arc::new(CertifiedKey::from_der(chain, key, &provider)?);
+        let mut server = rustls::ServerConfig::builder_with_provider(provider.clone())
+            .with_protocol_versions(&[&rustls::version::TLS13])?
+            .with_client_cert_verifier(
+                WebPkiClientVerifier::builder_with_provider(roots, provider).build()?,
+            )
+            .with_cert_resolver(Arc::new(Guarded { certificate, answers_to }));
+        server.send_tls13_tickets = 0;
+        (client.alpn_protocols, server.alpn_protocols) =
+            (vec![b"rankwire".to_vec()], vec![b"rankwire".to_vec()]);
+        Ok(Tls { client: Arc::new(client.try_into()?), server: Arc::new(server.try_into()?) })
+    }
+}

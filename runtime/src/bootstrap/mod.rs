@@ -1,0 +1,26 @@
+//! How a process learns who it is and who the others are, before any link exists.
+
+pub mod control;
+mod cores;
+mod environment;
+mod executable;
+mod foreign;
+mod keys;
+mod launcher;
+mod network;
+mod plan;
+mod rendezvous;
+mod roster;
+pub mod stall;
+
+pub(crate) use cores::CoreShare;
+pub use foreign::{AGENT_NAME, mpirun_variable, refuse_cleared_environment};
+pub(crate) use keys::Keys;
+pub use keys::random_secret;
+pub use launcher::Launcher;
+pub(crate) use network::{bind_udp, survey};
+pub use network::{host_name, offered};
+pub use plan::{Plan, Way};
+pub use rendezvous::Rendezvous;
+pub(crate) use roster::PeerInfo;
+pub use roster::{Roster, list_ranks, runs};

@@ -1,0 +1,487 @@
+//! Joining with no launcher: rank 0 collects the infos over QUIC and hands out the roster.
+//!
+//! Ranks may start in any order. Rank 0 adds a random salt to the secret, so two jobs with one
+//! secret have different keys from then on.
+//!
+//! Rank 0's certificate is made from the secret, so a stranger could test guesses against it. A
+//! caller therefore first proves the secret, in the server name that it asks for.
+//!
+//! The keys, the handshake and the first fields of a request must stay as they are in later
+//! releases. That is what lets two releases refuse each other by name.
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use quinn::{ConnectionError, Endpoint, Incoming};
+use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+
+use super::control;
+use super::keys::{Keys, Tls};
+use super::network;
+use crate::RELEASE;
+use crate::bootstrap::roster::PeerInfo;
+use crate::bootstrap::roster::list_ranks;
+use crate::error::{self, Result};
+use crate::settings::Settings;
+
+const NAME: &str = "rendezvous.rankwire";
+/// Whoever can watch a rank call can still test guesses, however slowly.
+const SHORTEST_SECRET: usize = 16;
+/// How long one attempt to reach rank 0 lasts at first. It doubles, in case the handshake is slow.
+const ATTEMPT: Duration = Duration::from_millis(500);
+/// A caller that is silent for this long has gone, and its rank is free again.
+const IDLE: Duration = Duration::from_secs(8);
+
+type Failure = Box<dyn std::error::Error + Send + Sync>;
+
+/// Where the ranks meet, and how they know each other.
+#[derive(Clone)]
+pub struct Rendezvous {
+    /// A host and UDP port of rank 0.
+    pub address: String,
+    /// Shared by the job's ranks.
+    pub secret: Vec<u8>,
+    /// Keeps apart jobs that share a secret and an address.
+    pub job: String,
+    /// Does the same for the steps that a scheduler starts.
+    pub step: String,
+}
+
+impl std::fmt::Debug for Rendezvous {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Rendezvous")
+            .field("address", &self.address)
+            .field("job", &self.job)
+            .finish_non_exhaustive()
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct Request {
+    rank: usize,
+    size: usize,
+    /// It is read only once its version is known.
+    info: serde_json::Value,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+enum Reply {
+    Missing(String),
+    Roster { salt: [u8; 16], infos: Vec<PeerInfo> },
+    Refused(String),
+}
+
+/// Rank 0's view while the job forms.
+struct Lobby {
+    size: usize,
+    infos: BTreeMap<usize, PeerInfo>,
+    verdict: Option<Reply>,
+}
+
+impl Lobby {
+    fn missing(&self) -> String {
+        list_ranks((0..self.size).filter(|rank| !self.infos.contains_key(rank)))
+    }
+
+    /// The caller's info, or why it is refused.
+    fn admit(&self, Request { rank, size, info }: Request) -> Result<PeerInfo, String> {
+        let info = PeerInfo::read(info).map_err(|objection| format!("it {objection}"))?;
+        if size != self.size || rank >= size {
+            return Err(format!(
+                "it is rank {rank} of {size}, but the job has {} ranks",
+                self.size
+            ));
+        }
+        if let Some(PeerInfo { host, .. }) = self.infos.get(&rank) {
+            return Err(format!(
+                "a process on {host} has joined as rank {rank} already; do two jobs share this \
+                 address? Set RANKWIRE_JOB"
+            ));
+        }
+        self.infos[&0]
+            .objection_to(&info)
+            .map_or(Ok(info), |objection| Err(format!("it {objection}")))
+    }
+}
+
+/// The server name by which a caller proves that it has the keys.
+fn proving_name(keys: &Keys, nonce: u64) -> String {
+    let proof = keys.derive("rendezvous call", &nonce.to_le_bytes());
+    let proof = u128::from_le_bytes(*proof.first_chunk().expect("16 of 32"));
+    format!("n{nonce:016x}{proof:032x}.{NAME}")
+}
+
+fn is_proving_name(keys: &Keys, name: &str) -> bool {
+    let nonce = name.get(1..17).and_then(|nonce| u64::from_str_radix(nonce, 16).ok());
+    // Comparing their hashes takes a time that says nothing of where they differ.
+    let hash = |name: &str| keys.derive("comparison", name.as_bytes());
+    nonce.is_some_and(|nonce| hash(&proving_name(keys, nonce)) == hash(name))
+}
+
+impl Rendezvous {
+    pub(crate) fn is_loopback(&self) -> bool {
+        self.address.starts_with("localhost:")
+            || self.address.parse::<SocketAddr>().is_ok_and(|address| address.ip().is_loopback())
+    }
+
+    pub(crate) fn exchange(
+        &self,
+        rank: usize,
+        size: usize,
+        info: PeerInfo,
+        settings: &Settings,
+        abandoned: impl Future<Output = ()>,
+    ) -> Result<(Keys, Vec<PeerInfo>)> {
+        let port = self
+            .address
+            .rsplit_once(':')
+            .and_then(|(_, port)| port.parse().ok())
+            .filter(|&port: &u16| port != 0);
+        let port = port.ok_or_else(|| {
+            error::invalid(format!("the rendezvous address {:?} is not HOST:PORT", self.address))
+        })?;
+        // A text means the same with the line end that a file gives it.
+        let secret =
+            str::from_utf8(&self.secret).map_or(&*self.secret, |text| text.trim_ascii().as_bytes());
+        if secret.len() < SHORTEST_SECRET {
+            return Err(error::invalid(format!(
+                "the job's secret has {} bytes and needs at least {SHORTEST_SECRET}",
+                secret.len()
+            )));
+        }
+        let keys = Keys::stretched(secret, [&*self.job, &self.step].join("\0").as_bytes());
+        let (own_keys, first_release_called) = (keys.clone(), Arc::new(AtomicBool::new(false)));
+        let noted = first_release_called.clone();
+        let tls = keys.tls(&format!("*.{NAME}"), move |name| {
+            noted.fetch_or(name == NAME, Relaxed);
+            is_proving_name(&own_keys, name)
+        })?;
+        let meet = async {
+            if rank > 0 {
+                let request = Request { rank, size, info: serde_json::to_value(info)? };
+                let name = proving_name(&keys, u64::from_le_bytes(crate::random::bytes()));
+                return self.visit(request, tls, &name, settings.join_timeout).await;
+            }
+            Ok(match self.host(port, size, info, tls, settings).await? {
+                Reply::Refused(late) if first_release_called.load(Relaxed) => {
+                    Reply::Refused(format!(
+                        "{late}; a process built with Rankwire 0.1 was refused, since this is {RELEASE}"
+                    ))
+                }
+                reply => reply,
+            })
+        };
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        let runtime = runtime
+            .map_err(|cause| error::join(format!("rank {rank} cannot start a runtime: {cause}")))?;
+        let reply = runtime.block_on(async {
+            tokio::select! {
+                reply = meet => reply,
+                () = abandoned => Err("the join was dropped".into()),
+            }
+        });
+        // A name lookup that hangs must not hold up the answer.
+        runtime.shutdown_background();
+        match reply.unwrap_or_else(|cause| Reply::Refused(cause.to_string())) {
+            Reply::Roster { salt, infos } => Ok((keys.narrow("run", &salt), infos)),
+            Reply::Refused(cause) | Reply::Missing(cause) => {
+                Err(error::join(format!("rank {rank} could not join at {}: {cause}", self.address)))
+            }
+        }
+    }
+
+    async fn host(
+        &self,
+        port: u16,
+        size: usize,
+        info: PeerInfo,
+        tls: Tls,
+        settings: &Settings,
+    ) -> Result<Reply, Failure> {
+        // Its own name may lead rank 0 to a loopback address, so it listens on all of them.
+        let addresses: Vec<IpAddr> = match self.address.parse::<SocketAddr>() {
+            Ok(address) if self.is_loopback() => vec![address.ip()],
+            _ if self.is_loopback() => vec![Ipv4Addr::LOCALHOST.into()],
+            _ => network::interfaces()?
+                .iter()
+                .map(|interface| interface.ip())
+                .chain([Ipv4Addr::UNSPECIFIED.into()])
+                .collect(),
+        };
+        let socket = network::bind_udp(&addresses, port)
+            .map_err(|cause| format!("cannot listen on UDP port {port}: {cause}"))?;
+        let mut server = quinn::ServerConfig::with_crypto(tls.server);
+        server.transport_config(transport()).max_incoming(settings.limits.max_handshakes);
+        let endpoint = Endpoint::new(
+            quinn::EndpointConfig::default(),
+            Some(server),
+            socket.into(),
+            Arc::new(quinn::TokioRuntime),
+        )?;
+
+        let (lobby, mut changes) =
+            watch::channel(Lobby { size, infos: BTreeMap::from([(0, info)]), verdict: None });
+        let mut guests = JoinSet::new();
+        let admit = async {
+            while let Some(incoming) = endpoint.accept().await {
+                while guests.try_join_next().is_some() {}
+                if !incoming.remote_address_validated() {
+                    // Asking the caller to come again keeps no state, so forged addresses cost nothing.
+                    let _ = incoming.retry();
+                } else if guests.len() < lobby.borrow().infos.len() + settings.limits.max_handshakes
+                {
+                    guests.spawn(serve(incoming, lobby.clone()));
+                } else {
+                    incoming.ignore();
+                }
+            }
+        };
+        tokio::select! {
+            () = admit => {}
+            _ = timeout(settings.join_timeout, changes.wait_for(|lobby| lobby.infos.len() == size)) => {}
+        }
+        let verdict = match &*lobby.borrow() {
+            lobby if lobby.infos.len() == size => Reply::Roster {
+                salt: crate::random::bytes(),
+                infos: lobby.infos.values().cloned().collect(),
+            },
+            lobby => Reply::Refused(late(&lobby.missing(), settings.join_timeout)),
+        };
+        lobby.send_modify(|lobby| lobby.verdict = Some(verdict.clone()));
+        // Each guest takes its info along when it leaves with the answer.
+        // Those that have it are already counting this rank's silence.
+        let patience = settings.peer_timeout.map_or(IDLE, |timeout| IDLE.min(timeout / 2));
+        let _ = timeout(patience, changes.wait_for(|lobby| lobby.infos.len() == 1)).await;
+        Ok(verdict)
+    }
+
+    async fn visit(
+        &self,
+        request: Request,
+        tls: Tls,
+        name: &str,
+        patience: Duration,
+    ) -> Result<Reply, Failure> {
+        let mut client = quinn::ClientConfig::new(tls.client);
+        client.transport_config(transport());
+        let mut trouble = format!(
+            "rank 0 did not answer within {} s; is it running, and is UDP blocked?",
+            patience.as_secs_f64()
+        );
+        let mut attempt = ATTEMPT;
+        let visits = async {
+            loop {
+                let next = Instant::now() + ATTEMPT / 5;
+                match tokio::net::lookup_host(&self.address).await {
+                    Err(cause) => {
+                        trouble = format!(
+                            "rank 0's name did not resolve within {} s: {cause}",
+                            patience.as_secs_f64()
+                        )
+                    }
+                    Ok(addresses) => {
+                        let mut calls: JoinSet<_> = addresses
+                            .map(|address| {
+                                timeout(attempt, call(address, name.to_owned(), client.clone()))
+                            })
+                            .collect();
+                        while let Some(called) = calls.join_next().await {
+                            let reply = match called {
+                                Ok(Ok(Ok(connection))) => listen(connection, &request, |missing| {
+                                    trouble = late(missing, patience)
+                                })
+                                .await
+                                .ok(),
+                                Ok(Ok(Err(cause))) => refusal(&cause).map(Reply::Refused),
+                                _ => None,
+                            };
+                            if let Some(reply) = reply {
+                                return reply;
+                            }
+                        }
+                        attempt = (IDLE / 4).min(attempt * 2);
+                    }
+                }
+                tokio::time::sleep_until(next).await;
+            }
+        };
+        let reply = timeout(patience, visits).await;
+        Ok(reply.unwrap_or(Reply::Refused(trouble)))
+    }
+}
+
+fn late(missing: &str, patience: Duration) -> String {
+    format!("{missing} did not join within {} s", patience.as_secs_f64())
+}
+
+fn transport() -> Arc<quinn::TransportConfig> {
+    let mut transport = quinn::TransportConfig::default();
+    transport
+        .initial_rtt(Duration::from_millis(10))
+        .keep_alive_interval(Some(IDLE / 8))
+        .max_idle_timeout(IDLE.try_into().ok());
+    Arc::new(transport)
+}
+
+/// Why TLS failed, if it did. That happens only between those with different keys.
+fn refusal(cause: &Failure) -> Option<String> {
+    let (code, why) = match cause.downcast_ref()? {
+        ConnectionError::ConnectionClosed(close) => (
+            close.error_code,
+            "it belongs to another job: the secret or the job's name differs".into(),
+        ),
+        // Only the first release shows its certificate to a caller with other keys.
+        ConnectionError::TransportError(error) => (
+            error.code,
+            format!(
+                "rank 0 was built with Rankwire 0.1, and this rank with {RELEASE}; build all with \
+                 one release"
+            ),
+        ),
+        _ => return None,
+    };
+    (0x100..0x200).contains(&u64::from(code)).then_some(why)
+}
+
+async fn call(
+    address: SocketAddr,
+    name: String,
+    client: quinn::ClientConfig,
+) -> Result<quinn::Connection, Failure> {
+    let local: IpAddr = match address.ip() {
+        IpAddr::V6(ip) if ip.is_loopback() => ip.into(),
+        IpAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
+        IpAddr::V4(ip) if ip.is_loopback() => Ipv4Addr::LOCALHOST.into(),
+        IpAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
+    };
+    Ok(Endpoint::client((local, 0).into())?.connect_with(client, address, &name)?.await?)
+}
+
+/// Hands in the request, and waits for the last reply.
+async fn listen(
+    connection: quinn::Connection,
+    request: &Request,
+    mut on_missing: impl FnMut(&str),
+) -> Result<Reply, Failure> {
+    let (mut sending, receiving) = connection.open_bi().await?;
+    sending.write_all(&control::encode(request)).await?;
+    sending.finish()?;
+    let mut lines = BufReader::new(receiving).lines();
+    loop {
+        match control::decode(lines.next_line().await?.ok_or("rank 0 hung up")?.as_bytes())? {
+            Reply::Missing(missing) => on_missing(&missing),
+            reply => {
+                connection.close(0_u32.into(), b"");
+                // The close leaves only while the runtime runs.
+                sleep(Duration::from_millis(1)).await;
+                return Ok(reply);
+            }
+        }
+    }
+}
+
+/// Looks after one caller until it has the verdict, or has gone.
+async fn serve(incoming: Incoming, lobby: watch::Sender<Lobby>) -> Result<(), Failure> {
+    let deadline = Instant::now() + IDLE;
+    let connection = timeout_at(deadline, incoming).await??;
+    let (mut sending, mut receiving) = timeout_at(deadline, connection.accept_bi()).await??;
+    let request: Request =
+        control::decode(&timeout_at(deadline, receiving.read_to_end(1 << 16)).await??)?;
+    let rank = request.rank;
+    let admitted = lobby.borrow().admit(request);
+    let info = match admitted {
+        Ok(info) => info,
+        Err(objection) => {
+            sending.write_all(&control::encode(&Reply::Refused(objection))).await?;
+            connection.closed().await;
+            return Ok(());
+        }
+    };
+    let mut changes = lobby.subscribe();
+    lobby.send_modify(|lobby| _ = lobby.infos.insert(rank, info));
+    let inform = async {
+        loop {
+            let _ = timeout(ATTEMPT / 5, changes.wait_for(|lobby| lobby.verdict.is_some())).await;
+            let reply = changes
+                .borrow()
+                .verdict
+                .clone()
+                .unwrap_or_else(|| Reply::Missing(changes.borrow().missing()));
+            if sending.write_all(&control::encode(&reply)).await.is_err()
+                || !matches!(reply, Reply::Missing(_))
+            {
+                return std::future::pending().await;
+            }
+        }
+    };
+    tokio::select! {
+        () = inform => {}
+        _ = connection.closed() => {}
+    }
+    lobby.send_modify(|lobby| _ = lobby.infos.remove(&rank));
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SECRET: &[u8] = b"correct horse battery";
+
+    /// Calls a rank 0 that has [`SECRET`], and tells how the call went.
+    fn call_rank_0<T>(caller: impl AsyncFnOnce(SocketAddr, Keys) -> T) -> T {
+        let address = std::net::UdpSocket::bind("127.0.0.78:0").unwrap().local_addr().unwrap();
+        let (job, step) = Default::default();
+        let rendezvous =
+            Rendezvous { address: address.to_string(), secret: SECRET.into(), job, step };
+        let (settings, (stop, stopped)) =
+            (Settings::default(), tokio::sync::oneshot::channel::<()>());
+        std::thread::scope(|scope| {
+            let info = PeerInfo::new("here".into(), &settings);
+            scope.spawn(|| rendezvous.exchange(0, 2, info, &settings, async { _ = stopped.await }));
+            let _stop = stop;
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+            runtime.unwrap().block_on(caller(address, Keys::stretched(SECRET, b"\0")))
+        })
+    }
+
+    fn client(keys: &Keys) -> quinn::ClientConfig {
+        quinn::ClientConfig::new(keys.tls("caller", |_| false).unwrap().client)
+    }
+
+    #[test]
+    fn rank_0_shows_its_certificate_only_after_the_proof() {
+        call_rank_0(async |address, keys| {
+            // This caller would accept the certificate, so only rank 0 can be the one to refuse.
+            for name in [NAME.into(), proving_name(&Keys::new(b"a guess"), 7)] {
+                let refused = call(address, name, client(&keys)).await.unwrap_err();
+                let close = refused.downcast_ref();
+                let denied =
+                    |close: &quinn::ConnectionClose| u64::from(close.error_code) == 0x100 + 49;
+                assert!(
+                    matches!(close, Some(ConnectionError::ConnectionClosed(close)) if denied(close)),
+                    "{refused}"
+                );
+            }
+            call(address, proving_name(&keys, 7), client(&keys)).await.unwrap();
+        });
+    }
+
+    #[test]
+    fn a_rank_of_another_release_is_refused_with_both_named() {
+        let reply = call_rank_0(async |address, keys| {
+            let connection = call(address, proving_name(&keys, 7), client(&keys)).await.unwrap();
+            let info = serde_json::json!({ "version": 99, "release": "7.0.0", "novelty": [] });
+            listen(connection, &Request { rank: 1, size: 2, info }, |_| ()).await.unwrap()
+        });
+        let Reply::Refused(why) = reply else { panic!("it was let in") };
+        assert!(why.contains("Rankwire 7.0.0") && why.contains(RELEASE), "{why}");
+    }
+}

@@ -1,0 +1,169 @@
+//! Who is in the job, and where.
+
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+
+use super::executable;
+use crate::bootstrap::control::Speaker;
+use crate::bootstrap::cores::{CoreShare, Cores};
+use crate::error::{self, Result};
+use crate::settings::Settings;
+use crate::wire;
+
+/// What a rank tells the others when it joins.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct PeerInfo {
+    #[serde(flatten)]
+    pub speaker: Speaker,
+    pub archive_format: Vec<u8>,
+    pub is_big_endian: bool,
+    pub executable: u64,
+    pub schema: Option<String>,
+    pub host: String,
+    /// Equal for ranks that share a kernel and a network.
+    pub machine: u64,
+    pub addresses: Vec<IpAddr>,
+    pub port: u16,
+    /// The name of its Unix socket, if it allows shared memory.
+    pub socket: Option<u64>,
+    pub budget: u64,
+    pub max_message: usize,
+    pub cores: Cores,
+}
+
+impl PeerInfo {
+    /// The info of a rank that has no address yet.
+    pub(crate) fn new(host: String, settings: &Settings) -> Self {
+        Self {
+            speaker: Speaker::this(wire::VERSION),
+            archive_format: archive_format(),
+            is_big_endian: cfg!(target_endian = "big"),
+            executable: executable::identity(),
+            schema: settings.schema.clone(),
+            host,
+            machine: 0,
+            addresses: Vec::new(),
+            port: 0,
+            socket: None,
+            budget: settings.limits.budget as u64,
+            max_message: settings.limits.max_message.min(wire::MAX_BODY),
+            cores: Cores::of_this_thread(),
+        }
+    }
+
+    /// Reads another rank's info. The error is to follow that rank's name.
+    pub(crate) fn read(info: serde_json::Value) -> Result<Self, String> {
+        let unreadable = |cause| format!("sent peer info that cannot be read ({cause})");
+        let theirs = Speaker::deserialize(&info).map_err(unreadable)?;
+        if theirs.version != wire::VERSION {
+            let ours = Speaker::this(wire::VERSION);
+            return Err(format!(
+                "was built with {theirs}, and another rank with {ours}; build all with one release"
+            ));
+        }
+        Self::deserialize(info).map_err(unreadable)
+    }
+
+    /// What keeps the holder of `other` from being in a job with this one.
+    pub(crate) fn objection_to(&self, other: &Self) -> Option<&'static str> {
+        if other.is_big_endian != self.is_big_endian {
+            Some("runs on a processor of another byte order, so its numbers would be misread")
+        } else if other.archive_format != self.archive_format {
+            Some("was built with other rkyv format features, such as pointer_width_64")
+        } else {
+            None
+        }
+    }
+}
+
+/// What rkyv's format features make of a sample, so that ranks can compare their builds.
+fn archive_format() -> Vec<u8> {
+    let sample = (1_u8, 0x0102_0304_u32, 5_usize);
+    rkyv::to_bytes::<rkyv::rancor::Failure>(&sample).expect("numbers serialise").to_vec()
+}
+
+/// The members of a job, as one of them sees it.
+#[derive(Debug)]
+pub struct Roster {
+    /// This rank in the world.
+    pub rank: usize,
+    pub(crate) infos: Vec<PeerInfo>,
+}
+
+impl Roster {
+    pub(crate) fn new(rank: usize, infos: Vec<PeerInfo>) -> Result<Self> {
+        let roster = Self { rank, infos };
+        let mine = roster.infos.get(rank).ok_or_else(|| {
+            error::join(format!("rank {rank} is not in a job of {}", roster.size()))
+        })?;
+        for (other, info) in roster.infos.iter().enumerate() {
+            if let Some(objection) = mine.objection_to(info) {
+                return Err(error::join(format!("{} {objection}", roster.name(other))));
+            }
+        }
+        Ok(roster)
+    }
+
+    /// The number of ranks.
+    pub fn size(&self) -> usize {
+        self.infos.len()
+    }
+
+    /// A rank as messages name it: `rank 3 (node4)`.
+    pub fn name(&self, rank: usize) -> String {
+        format!("rank {rank} ({})", self.host(rank))
+    }
+
+    /// The name of a rank's host.
+    pub fn host(&self, rank: usize) -> &str {
+        &self.infos[rank].host
+    }
+
+    /// A number that the ranks of one host share.
+    pub fn machine(&self, rank: usize) -> u64 {
+        self.infos[rank].machine
+    }
+
+    /// How many threads this rank can run without taking a core from another: one at least.
+    pub fn own_cores(&self) -> usize {
+        self.core_share().cores_per_rank.max(1)
+    }
+
+    pub(crate) fn core_share(&self) -> CoreShare {
+        let host = (0..self.size()).filter(|&other| self.machine(other) == self.machine(self.rank));
+        let cores: Vec<_> = host.clone().map(|rank| self.infos[rank].cores).collect();
+        CoreShare::new(&cores, host.take_while(|&other| other != self.rank).count())
+    }
+
+    pub(crate) fn shares_memory_with(&self, peer: usize) -> bool {
+        let place = |rank: usize| self.infos[rank].socket.map(|_| self.machine(rank));
+        peer != self.rank && place(peer).is_some() && place(peer) == place(self.rank)
+    }
+
+    /// Whether a type of the user's own may be defined differently on a peer.
+    pub(crate) fn is_foreign(&self, peer: usize) -> bool {
+        let (mine, theirs) = (&self.infos[self.rank], &self.infos[peer]);
+        mine.executable != theirs.executable
+            && (mine.schema.is_none() || mine.schema != theirs.schema)
+    }
+
+    /// The part of a rank's budget that each sender has.
+    pub(crate) fn share(&self, receiver: usize) -> u64 {
+        self.infos[receiver].budget / (self.size() as u64 - 1).max(1)
+    }
+}
+
+/// Ranks in ascending order as `rank 3` or `ranks 0-2, 5`.
+pub fn list_ranks(ranks: impl IntoIterator<Item = usize>) -> String {
+    let ranks: Vec<_> = ranks.into_iter().collect();
+    format!("{} {}", if ranks.len() == 1 { "rank" } else { "ranks" }, runs(&ranks, ", "))
+}
+
+/// Ranks in ascending order as `0-2` and `5`, with `separator` between.
+pub fn runs(ranks: &[usize], separator: &str) -> String {
+    let run = |run: &[usize]| {
+        if let [first, .., last] = run { format!("{first}-{last}") } else { run[0].to_string() }
+    };
+    Vec::from_iter(ranks.chunk_by(|before, after| before + 1 == *after).map(run)).join(separator)
+}

@@ -1,0 +1,4 @@
+//! Decides what goes where.
+
+pub(crate) mod engine;
+pub(crate) mod transfer;

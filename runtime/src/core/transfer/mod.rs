@@ -1,0 +1,4 @@
+//! Matching and credit.
+
+pub(crate) mod credit;
+pub(crate) mod matcher;
