@@ -1,16 +1,17 @@
 //! The communicator, and messages from one rank to another. Each collective adds its own method.
 
 use std::fmt;
+use std::panic::Location;
 use std::sync::Arc;
 
 use rankwire_runtime::payload::{self, Carried};
-use rankwire_runtime::{Call, Communicator, Lane};
+use rankwire_runtime::{Call, Communicator, Lane, Runs, SendMode};
 
 use crate::hosts::Hosts;
 use crate::team::Collective;
 use crate::{
     Algorithm, Archivable, BufferMut, Element, Envelope, IntoPayload, Message, Payload, Request,
-    Result, Value,
+    Result, Stride, Value,
 };
 
 /// A group of ranks with messages of its own.
@@ -40,7 +41,7 @@ pub struct Source(pub(crate) Option<usize>);
 
 /// Which tag to receive: made from a `u32` or from [`Any`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct TagMatch(Option<u32>);
+pub struct TagMatch(pub(crate) Option<u32>);
 
 impl From<usize> for Source {
     fn from(rank: usize) -> Self {
@@ -175,7 +176,55 @@ impl Comm {
     #[track_caller]
     #[doc(alias = "MPI_Send", alias = "MPI_Isend")]
     pub fn send(&self, to: usize, tag: u32, data: impl IntoPayload) -> Request<()> {
-        self.inner.send(to, tag, self.payload(data).into_parcel())
+        self.inner.send(to, tag, self.payload(data).into_parcel(), SendMode::Standard)
+    }
+
+    /// A [`send`](Self::send) that ends only once a receive has matched the message. It also fails if
+    /// the receiver finishes or drops the communicator first.
+    ///
+    /// A receive that is dropped after its match puts the message back, but the send has ended by then.
+    ///
+    /// ```
+    /// # rankwire::Local::new(2).run(async |world| {
+    /// if world.rank() == 0 {
+    ///     world.send_synchronous(1, 0, [7_u8]).await?;
+    ///     // Rank 1 has got as far as its receive.
+    /// } else {
+    ///     world.recv::<rankwire::Buffer<u8>>(0, 0).await?;
+    /// }
+    /// # Ok(()) }).unwrap();
+    /// ```
+    #[track_caller]
+    #[doc(alias = "MPI_Issend")]
+    pub fn send_synchronous(&self, to: usize, tag: u32, data: impl IntoPayload) -> Request<()> {
+        self.inner.send(to, tag, self.payload(data).into_parcel(), SendMode::Synchronous)
+    }
+
+    /// A [`send`](Self::send) of the elements of `data` that `stride` selects, which are copied at the
+    /// call. The receiver gets them as one [`Buffer`](crate::Buffer).
+    ///
+    /// ```
+    /// # use rankwire::{Buffer, Stride};
+    /// # rankwire::Local::new(1).run(async |world| {
+    /// let matrix = [1, 2, 3, 4, 5, 6];
+    /// world.send_strided(0, 0, &matrix[1..], Stride::every(3)).await?;
+    /// assert_eq!(world.recv::<Buffer<i32>>(0, 0).await?.data, [2, 5]);
+    /// # Ok(()) }).unwrap();
+    /// ```
+    #[track_caller]
+    pub fn send_strided<T: Element>(
+        &self,
+        to: usize,
+        tag: u32,
+        data: &[T],
+        stride: Stride,
+    ) -> Request<()> {
+        self.inner.send_copy(
+            (to, tag),
+            Runs::of(data, stride.in_bytes::<T>()),
+            SendMode::Standard,
+            Location::caller(),
+        )
     }
 
     /// Receives the earliest message that matches. `from` and `tag` are each a number or [`Any`].
@@ -198,9 +247,24 @@ impl Comm {
     /// Waits for a matching message and describes it, without taking it. It fails as
     /// [`recv`](Self::recv) does, and dropping it does nothing.
     #[track_caller]
-    #[doc(alias = "MPI_Probe", alias = "MPI_Iprobe")]
+    #[doc(alias = "MPI_Probe")]
     pub fn probe(&self, from: impl Into<Source>, tag: impl Into<TagMatch>) -> Request<Envelope> {
         self.inner.probe(from.into().0, tag.into().0)
+    }
+
+    /// A [`probe`](Self::probe) that does not wait: it gives `None` if no matching message has come.
+    /// Calling it in a loop sees every message in the end.
+    ///
+    /// # Errors
+    /// As for [`recv`](Self::recv).
+    #[track_caller]
+    #[doc(alias = "MPI_Iprobe")]
+    pub fn try_probe(
+        &self,
+        from: impl Into<Source>,
+        tag: impl Into<TagMatch>,
+    ) -> Result<Option<Envelope>> {
+        self.inner.try_probe(from.into().0, tag.into().0)
     }
 
     /// Lets messages to this rank on this communicator go unreceived. Those that are left when it is

@@ -5,12 +5,14 @@
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, OnceLock, mpsc};
 use std::time::{Duration, Instant};
 use std::{fs, io, thread};
 
 use parking_lot::Mutex;
 use tokio::runtime::{Builder, Runtime};
+
+use crate::Job;
 
 /// How often the threads that are left are looked at.
 const LOOK: Duration = Duration::from_millis(20);
@@ -19,6 +21,8 @@ pub(crate) struct Executor {
     runtime: Runtime,
     /// The folders in /proc of its living threads.
     threads: Arc<Mutex<BTreeSet<PathBuf>>>,
+    /// What a worker does when it has nothing to run, once the rank has joined.
+    before_park: Arc<OnceLock<Box<dyn Fn() + Send + Sync>>>,
 }
 
 /// A runtime that runs no tasks any more, and whose blocking work may still go on.
@@ -39,21 +43,30 @@ impl Executor {
     pub(crate) fn new(workers: usize) -> io::Result<Self> {
         let threads = Arc::new(Mutex::new(BTreeSet::new()));
         let (started, stopped) = (threads.clone(), threads.clone());
+        let before_park = Arc::new(OnceLock::<Box<dyn Fn() + Send + Sync>>::new());
+        let hook = before_park.clone();
         let runtime = Builder::new_multi_thread()
             .worker_threads(workers)
             .on_thread_start(move || _ = started.lock().insert(this_thread()))
             .on_thread_stop(move || _ = stopped.lock().remove(&this_thread()))
+            .on_thread_park(move || hook.get().into_iter().for_each(|hook| hook()))
             .enable_all()
             .build()?;
-        Ok(Self { runtime, threads })
+        Ok(Self { runtime, threads, before_park })
     }
 
     pub(crate) fn block_on<T>(&self, body: impl Future<Output = T>) -> T {
         self.runtime.block_on(body)
     }
 
+    /// Lets its idle workers poll for a rank, and that rank see whether they run anything.
+    pub(crate) fn serve(&self, job: &Job) {
+        self.before_park.get_or_init(|| Box::new(job.0.before_park()));
+        job.0.watch_tasks(self.has_running_task());
+    }
+
     /// A test for whether a task is being polled, or blocking work computes.
-    pub(crate) fn has_running_task(&self) -> impl Fn() -> bool + Send + Sync + use<> {
+    fn has_running_task(&self) -> impl Fn() -> bool + Send + Sync + use<> {
         let (metrics, threads) = (self.runtime.metrics(), self.threads.clone());
         move || {
             let is_awake = |worker| metrics.worker_park_unpark_count(worker) % 2 == 0;
@@ -65,7 +78,7 @@ impl Executor {
     }
 
     pub(crate) fn stop(self) -> Stopping {
-        let (Self { runtime, threads }, (ending, ended)) = (self, mpsc::channel());
+        let (Self { runtime, threads, .. }, (ending, ended)) = (self, mpsc::channel());
         // If no thread can be started, the runtime is dropped here, which also waits for it.
         let _ = thread::Builder::new().spawn(move || drop((runtime, ending)));
         Stopping { ended, threads, probe: None }

@@ -50,6 +50,34 @@ impl Job {
         self.part().await
     }
 
+    /// A [`join`](Self::join) that blocks the thread, for a program with no executor.
+    ///
+    /// ```
+    /// use rankwire::{Config, Job, op::Sum};
+    ///
+    /// fn main() -> rankwire::Result<()> {
+    ///     let (job, mut world) = Job::blocking_join(Config::from_env()?)?;
+    ///     let mut sums = [1.0, 2.0];
+    ///     world.blocking_allreduce(&mut sums, Sum)?;
+    ///     job.blocking_finish()
+    /// }
+    /// ```
+    ///
+    /// # Errors
+    /// As for [`join`](Self::join).
+    pub fn blocking_join(config: Config) -> Result<(Self, Comm)> {
+        let joined = futures_lite::future::block_on(Self::join(config));
+        joined.inspect(|(job, _)| job.0.adopt_thread())
+    }
+
+    /// A [`finish`](Self::finish) that blocks the thread.
+    ///
+    /// # Errors
+    /// As for [`finish`](Self::finish).
+    pub fn blocking_finish(self) -> Result<()> {
+        self.0.block_on(self.part())
+    }
+
     pub(crate) async fn part(&self) -> Result<()> {
         self.0.settle_backlogs().await;
         let parted = self.0.finish().await;

@@ -20,6 +20,7 @@
 //! - [`run`] is the `main` of a program that `rankwire run` or a scheduler starts. [`Local`] runs
 //!   ranks as threads, for tests. [`Job::join`] adds a rank to a service.
 //! - [`Comm`] has the operations. Each starts at the call and returns a [`Request`] to await.
+//!   The `blocking_` calls, such as [`Comm::blocking_send`], work on plain threads and their own slices.
 //! - Messages carry a [`Buffer`] of plain data, a [`Value`] read in place, or [`Raw`] bytes.
 //! - [`actor`] adds typed mailboxes, with `tell` and `ask`.
 #![forbid(unsafe_code)]
@@ -31,6 +32,7 @@ mod allreduce;
 mod alltoallv;
 mod barrier;
 mod bcast;
+mod blocking;
 mod comm;
 mod config;
 mod executor;
@@ -53,6 +55,7 @@ mod scan;
 mod scatter;
 #[cfg(test)]
 mod simulation;
+mod stride;
 mod team;
 mod trace;
 mod tree;
@@ -70,6 +73,7 @@ pub use rankwire_runtime::payload::{
 pub use rankwire_runtime::settings::{Limits, Transport};
 pub use rankwire_runtime::{Envelope, Message, Request};
 pub use run::run;
+pub use stride::Stride;
 pub use trace::trace_layer;
 pub use {bytemuck, rkyv};
 

@@ -2,17 +2,14 @@
 
 use std::io::Write;
 use std::panic::AssertUnwindSafe;
-use std::pin::pin;
 use std::time::Duration;
 
 use futures_lite::FutureExt;
 use rankwire_runtime::error;
 use tracing::Instrument;
 
+use crate::executor::Executor;
 use crate::{BoxError, Comm, Error, Job};
-
-/// How long a thread that is the rank's own polls before it sleeps.
-pub(crate) const SPIN: Duration = Duration::from_micros(100);
 
 /// How long a rank that has failed waits for its blocking work. It is less than the second after which
 /// the launcher ends it, so that its own exit status counts.
@@ -58,9 +55,11 @@ impl Failure {
 }
 
 /// Joins, runs `body` and finishes. A failure goes to `on_failure` before the rank leaves, so that
-/// it is known as the first cause before the others notice anything.
+/// it is known as the first cause before the others notice anything. With an `executor`, the
+/// rank has that and the awaiting thread to itself.
 pub(crate) async fn live<T, R>(
     join: impl Future<Output = crate::Result<(Job, Comm)>>,
+    executor: Option<&Executor>,
     on_joined: impl FnOnce(&Job),
     body: impl AsyncFnOnce(Comm) -> Result<T, BoxError>,
     on_failure: impl FnOnce(Failure) -> R,
@@ -70,6 +69,7 @@ pub(crate) async fn live<T, R>(
         Err(error) => return Err(on_failure(Failure::Error(error.into()))),
     };
     job.0.adopt_thread();
+    executor.inspect(|executor| executor.serve(&job));
     on_joined(&job);
     let (rank, size) = (world.rank(), world.size());
     let span = tracing::info_span!(
@@ -86,15 +86,10 @@ pub(crate) async fn live<T, R>(
         job.part().instrument(tracing::info_span!(target: "rankwire", "finish")).await?;
         Ok(value)
     };
-    let mut work = pin!(AssertUnwindSafe(work.instrument(span.clone())).catch_unwind());
-    let ended = std::future::poll_fn(|cx| {
-        let poll = work.as_mut().poll(cx);
-        if poll.is_pending() {
-            job.0.rest();
-        }
-        poll
-    });
-    let failure = match ended.await {
+    let work = AssertUnwindSafe(work.instrument(span.clone())).catch_unwind();
+    // On the heap, since a body can be large and each layer around it would hold a copy.
+    let work = Box::pin(work);
+    let failure = match if executor.is_some() { job.0.run_alone(work).await } else { work.await } {
         Ok(Ok(value)) => return Ok(value),
         Ok(Err(error)) => Failure::Error(error),
         Err(panic) => Failure::Panic(rankwire_runtime::panic_message(&*panic).to_owned()),

@@ -36,7 +36,7 @@ pub fn run(body: impl AsyncFnOnce(Comm) -> Result<(), BoxError>) -> ExitCode {
     let claimed =
         Config::from_env().and_then(|mut config| Ok((config.0.claim_launcher()?, config)));
     let (launcher, mut config) = match claimed {
-        Ok((launcher, config)) => (launcher, config.spin(life::SPIN)),
+        Ok(claimed) => claimed,
         Err(error) => return report(None, None, &Failure::Error(error.into())),
     };
     config.0.settings.on_stall = Some(complain);
@@ -50,11 +50,8 @@ pub fn run(body: impl AsyncFnOnce(Comm) -> Result<(), BoxError>) -> ExitCode {
     };
     let who = rank.clone().unwrap_or("the program".into());
     let on_failure = |failure| report(launcher, rank, &failure);
-    let on_joined = |job: &Job| {
-        job.0.watch_tasks(runtime.has_running_task());
-        tracing.start(job);
-    };
-    let life = life::live(async { joined }, on_joined, body, on_failure);
+    let life =
+        life::live(async { joined }, Some(&runtime), |job| tracing.start(job), body, on_failure);
     let ended = runtime.block_on(life);
     let mut stopping = runtime.stop();
     if ended.is_err() {

@@ -6,7 +6,7 @@
 use rankwire_runtime::Call;
 use rankwire_runtime::payload::Parcel;
 
-use crate::fold::{Kernel, fold};
+use crate::fold::{Kernel, Side, fold_from};
 use crate::op::Op;
 use crate::team::Team;
 use crate::{Algorithm, Buffer, Comm, Element, IntoPayload, Request, Result};
@@ -59,7 +59,7 @@ async fn scan(team: Team<'_>, mut mine: Parcel, kernel: &dyn Kernel) -> Result<P
             team.send(team.rank + distance, mine.clone())?;
         }
         if let Some(before) = team.rank.checked_sub(distance) {
-            mine = fold(team.pool(), kernel, &mut [team.recv(before).await?, mine]).await?;
+            mine = fold_from(team, before, Side::Left, mine, kernel).await?;
         }
     }
     Ok(mine)

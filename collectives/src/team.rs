@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use rankwire_runtime::memory::Pool;
+use rankwire_runtime::memory::{Bytes, Pool, Sink};
 use rankwire_runtime::payload::Parcel;
 use rankwire_runtime::{Receive, Round, error};
 
@@ -105,6 +105,16 @@ impl<'a> Team<'a> {
     /// Starts a receive.
     pub(crate) fn recv(&self, from: usize) -> Receive<'a> {
         self.round.recv(self.member(from))
+    }
+
+    /// Receives `len` bytes into a sink. They are given instead if they came whole.
+    pub(crate) async fn recv_into(
+        &self,
+        from: usize,
+        sink: Arc<dyn Sink>,
+        len: usize,
+    ) -> Result<Option<Bytes>> {
+        self.round.recv_into(self.member(from), sink, len).await
     }
 
     /// Receives from all the others at once, and puts `mine` in its place among their messages.

@@ -3,8 +3,6 @@
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
 /// The result of a Rankwire operation.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -220,25 +218,5 @@ pub fn follows(error: &Error) -> Option<usize> {
         | Error::Revoked { rank, .. }
         | Error::Aborted { rank, .. } => Some(*rank),
         _ => None,
-    }
-}
-
-/// Why a communicator failed, as it is told to the other members.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) enum Reason {
-    Lost(usize, String),
-    Finished(usize, String),
-    Revoked(usize, String),
-    Mismatch(String),
-}
-
-impl From<Reason> for Error {
-    fn from(reason: Reason) -> Self {
-        match reason {
-            Reason::Lost(rank, message) => lost(rank, message),
-            Reason::Finished(rank, message) => finished(rank, message),
-            Reason::Revoked(rank, message) => revoked(rank, message),
-            Reason::Mismatch(message) => mismatch(message),
-        }
     }
 }

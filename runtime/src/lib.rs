@@ -32,12 +32,12 @@ mod wire;
 
 pub use api::{
     Backlog, Communicator, Endpoint, Envelope, IfDropped, Message, Receive, Request, Reservation,
-    Round, join, payload, ready,
+    Round, Runs, SendMode, join, payload, ready,
 };
 pub use bootstrap::{Launcher, Roster, control, list_ranks, random_secret, runs, stall};
-pub use wire::{Lane, TraceContext};
+pub use wire::{Lane, TraceContext, Unreceived};
 
-pub use self::core::engine::{Call, Group, Site, Unreceived};
+pub use self::core::{Call, Group, Site};
 
 /// This release of Rankwire.
 pub const RELEASE: &str = env!("CARGO_PKG_VERSION");

@@ -1,18 +1,21 @@
-//! Counts the elementary steps of the pool, for the tests of its costs.
+//! Counts the elementary steps of the core and the pool, for the tests of their costs.
+//!
+//! Every look at an operation, a communicator, a queued item or a pooled block is a step, so a scan
+//! shows in the count wherever it is written.
 
-#[cfg(test)]
+#[cfg(any(test, feature = "sim"))]
 thread_local! {
     static STEPS: std::cell::Cell<u64> = const { std::cell::Cell::new(0) };
 }
 
 #[inline(always)]
 pub(crate) fn step() {
-    #[cfg(test)]
+    #[cfg(any(test, feature = "sim"))]
     STEPS.set(STEPS.get() + 1);
 }
 
 /// How many steps this thread has taken.
-#[cfg(test)]
-pub(crate) fn taken() -> u64 {
+#[cfg(any(test, feature = "sim"))]
+pub fn taken() -> u64 {
     STEPS.get()
 }

@@ -5,7 +5,7 @@
 
 use rankwire_runtime::payload::Parcel;
 
-use crate::fold::{Kernel, fold};
+use crate::fold::{Kernel, Side, fold_from};
 use crate::team::Team;
 use crate::{Algorithm, Result};
 
@@ -23,20 +23,15 @@ pub(super) async fn allreduce(
         return team.recv(team.rank - 1).await;
     }
     if is_paired {
-        mine = fold(team.pool(), kernel, &mut [mine, team.recv(team.rank + 1).await?]).await?;
+        mine = fold_from(team, team.rank + 1, Side::Right, mine, kernel).await?;
     }
 
     let player = if is_paired { team.rank / 2 } else { team.rank - pairs };
     for distance in (0..team.size.ilog2()).map(|round| 1 << round) {
         let partner = (player ^ distance) + pairs.min(player ^ distance);
         team.send(partner, mine.clone())?;
-        let theirs = team.recv(partner).await?;
-        mine = fold(
-            team.pool(),
-            kernel,
-            &mut if partner < team.rank { [theirs, mine] } else { [mine, theirs] },
-        )
-        .await?;
+        let theirs = if partner < team.rank { Side::Left } else { Side::Right };
+        mine = fold_from(team, partner, theirs, mine, kernel).await?;
     }
 
     if is_paired {

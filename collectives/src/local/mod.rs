@@ -128,8 +128,7 @@ fn on_threads<T: Send>(
         (&tracing::dispatcher::get_default(Clone::clone), &tracing::Span::current());
     let cannot_start = |cause| error::join(format!("cannot start a rank's threads: {cause}"));
     std::thread::scope(|scope| {
-        let start = |mut rank: Rank| {
-            rank.config = rank.config.spin(life::SPIN);
+        let start = |rank: Rank| {
             let thread = std::thread::Builder::new()
                 .name(format!("rank {}", rank.config.0.rank))
                 .stack_size(STACK);
@@ -184,9 +183,7 @@ async fn live<T>(
         rank.report(&error, message, after);
         error
     };
-    let on_joined =
-        |job: &Job| executor.iter().for_each(|it| job.0.watch_tasks(it.has_running_task()));
-    life::live(Job::join(rank.config.clone()), on_joined, body, on_failure)
+    life::live(Job::join(rank.config.clone()), executor, |_| {}, body, on_failure)
         .or(async { Err(rank.stopped().await) })
         .await
 }

@@ -47,6 +47,10 @@ macro_rules! combine {
         impl Combine<$number> for $operator {
             const NAME: &'static str = $operator::NAME;
 
+            fn built_in() -> Option<Self> {
+                Some(Self)
+            }
+
             #[inline(always)]
             fn combine(&self, $left: $number, $right: $number) -> $number {
                 $result

@@ -27,6 +27,10 @@ impl<T: Element, O: Op<T>> Kernel for Typed<T, O> {
         O::COMMUTES
     }
 
+    fn for_link(&self) -> Option<Box<dyn Kernel>> {
+        Some(Box::new(Self::new(O::built_in()?)))
+    }
+
     fn combine(&self, out: &mut [u8], left: &[u8], right: &[u8]) {
         combine::<T, O>(&self.0, cast_slice_mut(out), cast_slice(left), cast_slice(right));
     }

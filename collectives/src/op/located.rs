@@ -44,6 +44,10 @@ macro_rules! operators {
         {
             const NAME: &'static str = $name;
 
+            fn built_in() -> Option<Self> {
+                Some(Self)
+            }
+
             #[inline(always)]
             fn combine(&self, left: Located<T>, right: Located<T>) -> Located<T> {
                 pick($order.combine(left.value, right.value), left, right)

@@ -13,6 +13,10 @@ macro_rules! on_arrays {
         {
             const NAME: &'static str = <Self as Combine<T>>::NAME;
 
+            fn built_in() -> Option<Self> {
+                Some(Self)
+            }
+
             #[inline(always)]
             fn combine(&self, left: [T; N], right: [T; N]) -> [T; N] {
                 std::array::from_fn(|index| self.combine(left[index], right[index]))
@@ -43,8 +47,12 @@ pub(crate) mod sealed {
         const NAME: &'static str;
         #[doc(hidden)]
         const COMMUTES: bool = true;
+
+        /// Another of this operator, if it is a built-in one.
         #[doc(hidden)]
-        const IS_USERS: bool = false;
+        fn built_in() -> Option<Self>
+        where
+            Self: Sized;
 
         #[doc(hidden)]
         fn combine(&self, left: T, right: T) -> T;
@@ -76,7 +84,10 @@ pub fn from_fn<T: Element, F: Fn(T, T) -> T + Send + Sync + 'static>(combine: F)
 impl<T, F: Fn(T, T) -> T + Send + Sync + 'static> sealed::Combine<T> for FromFn<F> {
     const NAME: &'static str = "user operator";
     const COMMUTES: bool = false;
-    const IS_USERS: bool = true;
+
+    fn built_in() -> Option<Self> {
+        None
+    }
 
     #[inline(always)]
     fn combine(&self, left: T, right: T) -> T {

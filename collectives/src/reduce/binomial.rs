@@ -4,9 +4,9 @@
 
 use rankwire_runtime::payload::Parcel;
 
-use crate::fold::{Kernel, fold};
+use crate::fold::{Kernel, Side, fold, fold_from};
 use crate::team::Team;
-use crate::tree::Tree;
+use crate::tree::{BINOMIAL, Tree};
 use crate::{Algorithm, Result};
 
 pub(crate) async fn reduce(
@@ -20,7 +20,12 @@ pub(crate) async fn reduce(
     // Only a tree under rank 0 keeps rank order. Its top then hands the result to the root.
     let top = if kernel.commutes() { root } else { 0 };
     let (tree, mut folded) = (Tree::new(radix, team.size, top, team.rank), mine);
-    if tree.children().next().is_some() {
+    if radix == BINOMIAL {
+        for child in tree.children() {
+            folded = fold_from(team, tree.rank(child.start), Side::Right, folded, kernel).await?;
+        }
+    } else if tree.children().next().is_some() {
+        // A wide tree is within a host, where all arrays are read in place in one pass.
         let mut arrays = Vec::with_capacity(radix);
         arrays.push(folded);
         for child in tree.children() {

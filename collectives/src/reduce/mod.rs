@@ -51,7 +51,7 @@ impl Comm {
                 operator: O::NAME,
                 kind: Some(mine.kind.clone()),
                 count,
-                runs_user_code: O::IS_USERS,
+                runs_user_code: O::built_in().is_none(),
                 ..call
             },
             mine,

@@ -5,7 +5,7 @@
 
 use rankwire_runtime::payload::Parcel;
 
-use crate::fold::{Kernel, fold, part};
+use crate::fold::{Kernel, Side, fold_from, part};
 use crate::team::Team;
 use crate::{Algorithm, Result};
 
@@ -19,9 +19,7 @@ pub(crate) async fn reduce_scatter(
     let mut partial = my_share(1);
     for behind in 2..=team.size {
         team.send(team.after(1), partial)?;
-        partial =
-            fold(team.pool(), kernel, &mut [team.recv(team.before(1)).await?, my_share(behind)])
-                .await?;
+        partial = fold_from(team, team.before(1), Side::Left, my_share(behind), kernel).await?;
     }
     Ok(partial)
 }

@@ -1,16 +1,16 @@
 //! Work on a communicator that goes on while nobody awaits it: tasks, and what they send and receive.
 
 use std::pin::Pin;
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
-use super::communicator::{Communicator, Message, unpack};
+use super::Communicator;
+use super::messages::{Message, SendMode, arrival, outgoing, unpack};
+use super::payload::{Parcel, Raw};
 use super::request::{Operation, Request};
-use super::spans::Transfer;
+use super::spans::MessageSpan;
 use super::unseen::{IfDropped, Unseen};
-use crate::core::engine::{Selector, Site};
+use crate::core::{Selector, Site};
 use crate::error::{Error, Result};
-use crate::payload::{Parcel, Raw};
 use crate::trace;
 
 /// Messages that a layer above holds, and that must not be lost when the rank finishes.
@@ -30,40 +30,43 @@ impl Communicator {
     /// # Errors
     /// If it cannot be started.
     pub fn post(&self, to: usize, tag: u32, mut parcel: Parcel, site: Site) -> Result<()> {
-        let _span = trace::is_on().then(|| Transfer::send(&self.group, to, Some(tag), &mut parcel));
-        let started =
-            self.id.shared.lock().engine.send(self.route_at(site), to, tag.into(), parcel);
-        started.map(|id| drop(id.map(|id| Operation::new(&self.id.shared, id))))
+        let len = parcel.bytes.len();
+        let _span = trace::is_on()
+            .then(|| MessageSpan::send(&self.group, to, Some(tag), len, &mut parcel.trace));
+        let (message, body) =
+            outgoing(self.route_at(site), to, tag.into(), parcel, SendMode::Standard);
+        let started = self.id.rank.send(&message, body);
+        started.map(|id| drop(id.map(|id| Operation::new(&self.id.rank, id))))
     }
 
     /// Makes this rank's finish fail, unless it has an earlier reason to.
     pub fn fail_finish(&self, error: Error) {
-        self.id.shared.unseen.lock().get_or_insert(error);
+        self.id.rank.unseen.lock().get_or_insert(error);
     }
 
     /// Has `backlog` flushed before the rank finishes, if it is still there.
     pub fn flush_at_finish(&self, backlog: Weak<dyn Backlog>) {
-        let mut backlogs = self.id.shared.backlogs.lock();
+        let mut backlogs = self.id.rank.backlogs.lock();
         if backlogs.len() == backlogs.capacity() {
             backlogs.retain(|backlog| backlog.strong_count() > 0);
         }
         backlogs.push(backlog);
     }
 
-    /// Starts a receive of the next message, from one member or any. Unlike a request, it never drives the engine,
+    /// Starts a receive of the next message, from one member or any. Unlike a request, it never polls the links,
     /// so it can be polled under a lock or in a [task](Self::spawn).
     pub fn listen(
         &self,
         from: Option<usize>,
         site: Site,
     ) -> impl Future<Output = Result<Message<Raw>>> + Send + use<> {
-        let shared = self.id.shared.clone();
-        let selector = Selector { from, tag: None, kind: None, probe: false };
-        let started = shared.lock().engine.receive(self.route_at(site), selector);
-        let operation = started.map(|id| Operation::new(&shared, id));
+        let rank = self.id.rank.clone();
+        let selector = Selector::new(from, None);
+        let started = rank.lock().receive(self.route_at(site), selector);
+        let operation = started.map(|id| Operation::new(&rank, id));
         async move {
-            let Message { source, tag, data } = unpack(&mut operation?.await?);
-            Ok(Message { source, tag, data: shared.open(data)? })
+            let Message { source, tag, data } = unpack(arrival(&mut operation?.await?));
+            Ok(Message { source, tag, data: rank.open(data)? })
         }
     }
 
@@ -73,13 +76,13 @@ impl Communicator {
         if_dropped: IfDropped,
         work: impl Future<Output = Result<T>> + Send + 'static,
     ) -> Request<T> {
-        let shared = self.id.shared.clone();
+        let rank = self.id.rank.clone();
         self.start_task(true, async move {
             // It is polled inside whatever task is waiting. If that task's tokio budget counted, it
             // would wake itself for ever once the budget was spent.
             let result = tokio::task::coop::unconstrained(work).await;
-            shared.tasks_ended.fetch_add(1, Relaxed);
-            result.map_err(|error| Unseen::new(&shared, error, if_dropped))
+            rank.note_ending();
+            result.map_err(|error| Unseen::new(&rank, error, if_dropped))
         })
     }
 
@@ -89,13 +92,13 @@ impl Communicator {
         starts_here: bool,
         task: impl Future<Output = Result<T, Unseen>> + Send + 'static,
     ) -> Request<T> {
-        let scheduler = self.id.shared.clone();
+        let scheduler = self.id.rank.clone();
         let (runnable, task) = async_task::spawn(task, move |task| scheduler.schedule(task));
         if starts_here {
             runnable.run();
         } else {
             runnable.schedule();
         }
-        Request::task(self.id.shared.clone(), task.fallible())
+        Request::task(self.id.rank.clone(), task.fallible())
     }
 }

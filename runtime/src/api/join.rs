@@ -8,11 +8,10 @@ use tokio::sync::oneshot;
 use super::{Communicator, Endpoint};
 use crate::bootstrap::{self, Keys, Launcher, PeerInfo, Plan, Roster, Way};
 use crate::error::{self, Result};
-use crate::link::Routes;
 use crate::link::quic::{self, Quic};
 use crate::link::shm::{Listener, Shm};
 use crate::memory::Pool;
-use crate::progress::Shared;
+use crate::progress::{Links, Shared};
 use crate::settings::Transport;
 use crate::trace::record::Root;
 
@@ -114,7 +113,7 @@ fn join_blocking(
 
     let has_local_peers = (0..size).any(|peer| roster.shares_memory_with(peer));
     let pool = Pool::new(if has_local_peers { settings.limits.shared_pool } else { 0 });
-    let (mut routes, mut descriptors) = (Routes::default(), Vec::new());
+    let (mut links, mut descriptors) = (Links::new(None, None), Vec::new());
     if let Some((udp, listener)) = sockets {
         let shm = listener.map(|listener| {
             Shm::new(listener, roster.clone(), keys.clone(), pool.clone(), settings.limits.clone())
@@ -122,11 +121,10 @@ fn join_blocking(
         let shm = shm.transpose().map_err(|cause| cannot("watch its sockets", cause))?;
         let quic = Quic::new(udp, roster.clone(), keys, &pool, &settings.limits)?;
         descriptors.extend(shm.iter().map(Shm::descriptor).chain([quic.descriptor()]));
-        routes = Routes { shm, quic: Some(quic) };
+        links = Links::new(shm.map(|shm| Box::new(shm) as _), Some(Box::new(quic)));
     }
     let launcher = if let Way::Launcher(launcher) = way { Some(launcher) } else { None };
-    let (mut endpoint, world) =
-        Endpoint::new(Shared::new(roster, settings, pool, Box::new(routes), launcher));
+    let (mut endpoint, world) = Endpoint::new(Shared::new(roster, settings, pool, links, launcher));
     if size > 1 {
         endpoint.trace_root = Root::of(trace);
     }

@@ -1,19 +1,24 @@
 //! What the layers above call: the job, communicators, requests and payloads.
 
 mod background;
+mod blocking;
 mod communicator;
 mod endpoint;
 mod join;
+mod messages;
 pub mod payload;
+mod rank;
 mod request;
 mod round;
 mod spans;
 mod unseen;
 
 pub use background::Backlog;
-pub use communicator::{Communicator, Envelope, Message, Reservation};
+pub use blocking::Runs;
+pub use communicator::{Communicator, Reservation};
 pub use endpoint::Endpoint;
 pub use join::join;
+pub use messages::{Envelope, Message, SendMode};
 pub use request::{Request, ready};
 pub use round::{Receive, Round};
 pub use unseen::IfDropped;

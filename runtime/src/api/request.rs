@@ -2,16 +2,15 @@
 
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
 
 use async_task::FallibleTask;
 
-use super::spans::Transfer;
+use super::rank::Rank;
+use super::spans::MessageSpan;
 use super::unseen::{IfDropped, Unseen};
-use crate::core::engine::Outcome;
+use crate::core::Outcome;
 use crate::error::{self, Error, Result};
-use crate::progress::Shared;
 use crate::wire::OpId;
 
 /// An operation that has been started. Awaiting it collects the result.
@@ -24,12 +23,12 @@ use crate::wire::OpId;
 #[doc(alias = "MPI_Request")]
 pub struct Request<T> {
     state: State<T>,
-    /// Whether it counts among the rank's sleepers.
-    is_sleeper: bool,
+    /// Whether it counts among the rank's waiting requests.
+    is_waiting: bool,
 }
 
 /// An outcome is large, so it is lent rather than moved.
-type Convert<T> = fn(&Shared, &mut Outcome) -> Result<T>;
+pub(super) type Convert<T> = fn(&Rank, &mut Outcome) -> Result<T>;
 
 const POLLED_AGAIN: &str = "a request was polled after it had ended";
 
@@ -38,13 +37,13 @@ enum State<T> {
     /// A send or a collective that could not start.
     Refused(Option<Box<Unseen>>),
     /// With its span, if it is traced.
-    Operation(Operation, Convert<T>, Option<Box<Transfer>>),
-    Task(Arc<Shared>, Option<FallibleTask<Result<T, Unseen>>>),
+    Operation(Operation, Convert<T>, Option<Box<MessageSpan>>),
+    Task(Arc<Rank>, Option<FallibleTask<Result<T, Unseen>>>),
 }
 
-/// An operation of the engine. As a future it only waits, and drives nothing.
+/// An operation of the core. As a future it only waits, and polls no link.
 pub(super) struct Operation {
-    shared: Arc<Shared>,
+    rank: Arc<Rank>,
     /// `None` once it has been collected.
     id: Option<OpId>,
 }
@@ -52,46 +51,59 @@ pub(super) struct Operation {
 /// A request that has ended before it began.
 #[inline(always)]
 pub fn ready<T>(result: Result<T>) -> Request<T> {
-    Request { state: State::Ready(Some(result)), is_sleeper: false }
+    Request { state: State::Ready(Some(result)), is_waiting: false }
 }
 
 impl<T> Request<T> {
+    /// Blocks the calling thread until the operation has ended. It needs no executor. The thread polls
+    /// for a moment before it sleeps, so in a service call it only where blocking is allowed.
+    ///
+    /// # Errors
+    /// As awaiting it does.
+    #[inline]
+    #[doc(alias = "MPI_Wait")]
+    pub fn wait(mut self) -> Result<T> {
+        match &mut self.state {
+            State::Ready(result) => result.take().expect(POLLED_AGAIN),
+            State::Refused(unseen) => Err(unseen.take().expect(POLLED_AGAIN).see()),
+            State::Operation(Operation { rank, .. }, ..) | State::Task(rank, _) => {
+                rank.clone().block_on(self)
+            }
+        }
+    }
+
     #[inline(always)]
-    pub(super) fn operation(
-        shared: &Arc<Shared>,
-        started: Result<OpId>,
-        convert: Convert<T>,
-    ) -> Self {
+    pub(super) fn operation(rank: &Arc<Rank>, started: Result<OpId>, convert: Convert<T>) -> Self {
         match started {
             Ok(id) => Self {
-                state: State::Operation(Operation::new(shared, id), convert, None),
-                is_sleeper: false,
+                state: State::Operation(Operation::new(rank, id), convert, None),
+                is_waiting: false,
             },
             Err(error) => ready(Err(error)),
         }
     }
 
     #[cold]
-    pub(super) fn refused(shared: &Arc<Shared>, error: Error) -> Self {
+    pub(super) fn refused(rank: &Arc<Rank>, error: Error) -> Self {
         let state =
-            State::Refused(Some(Box::new(Unseen::new(shared, error, IfDropped::KeepMistake))));
-        Self { state, is_sleeper: false }
+            State::Refused(Some(Box::new(Unseen::new(rank, error, IfDropped::KeepMistake))));
+        Self { state, is_waiting: false }
     }
 
     /// Ends a message's span when the request ends.
     #[cold]
-    pub(super) fn traced(mut self, transfer: Transfer) -> Self {
+    pub(super) fn traced(mut self, span: MessageSpan) -> Self {
         match &mut self.state {
-            State::Operation(.., span) => *span = Some(Box::new(transfer)),
-            State::Ready(Some(result)) => transfer.end(result.as_ref().map(|_| &Outcome::Done)),
-            State::Refused(Some(unseen)) => transfer.end(Err(unseen.peek())),
+            State::Operation(.., slot) => *slot = Some(Box::new(span)),
+            State::Ready(Some(result)) => span.end(result.as_ref().map(|_| &Outcome::Done)),
+            State::Refused(Some(unseen)) => span.end(Err(unseen.peek())),
             State::Ready(None) | State::Refused(None) | State::Task(..) => {}
         }
         self
     }
 
-    pub(super) fn task(shared: Arc<Shared>, task: FallibleTask<Result<T, Unseen>>) -> Self {
-        Self { state: State::Task(shared, Some(task)), is_sleeper: false }
+    pub(super) fn task(rank: Arc<Rank>, task: FallibleTask<Result<T, Unseen>>) -> Self {
+        Self { state: State::Task(rank, Some(task)), is_waiting: false }
     }
 }
 
@@ -106,27 +118,26 @@ impl<T> Future for Request<T> {
         match &mut this.state {
             State::Ready(result) => Poll::Ready(result.take().expect(POLLED_AGAIN)),
             State::Refused(unseen) => Poll::Ready(Err(unseen.take().expect(POLLED_AGAIN).see())),
-            State::Operation(operation, convert, transfer) => {
-                let mut poll = match transfer {
-                    None => operation.drive(cx),
-                    Some(transfer) => operation.drive_traced(cx, transfer),
+            State::Operation(operation, convert, span) => {
+                let mut poll = match span {
+                    None => operation.drive(cx, this.is_waiting),
+                    Some(span) => operation.drive_traced(cx, this.is_waiting, span),
                 };
-                set_sleeper(&operation.shared, &mut this.is_sleeper, poll.is_pending());
+                operation.rank.user_threads.set_waiting(&mut this.is_waiting, poll.is_pending());
                 match &mut poll {
-                    Poll::Ready(Ok(outcome)) => Poll::Ready(convert(&operation.shared, outcome)),
+                    Poll::Ready(Ok(outcome)) => Poll::Ready(convert(&operation.rank, outcome)),
                     Poll::Ready(Err(error)) => Poll::Ready(Err(error.clone())),
                     Poll::Pending => Poll::Pending,
                 }
             }
-            State::Task(shared, slot) => {
+            State::Task(rank, slot) => {
                 let task = slot.as_mut().expect(POLLED_AGAIN);
-                // A thread that does not drive must not queue for the engine's lock either.
-                if !task.is_finished() && !shared.settings.spin.is_zero() {
-                    shared.drive(cx.waker(), &|_| task.is_finished());
-                }
-                let poll = Pin::new(task).poll(cx);
+                let waker = cx.waker();
+                let poll = rank.poll_request(waker, this.is_waiting, || {
+                    Pin::new(&mut *task).poll(&mut Context::from_waker(waker))
+                });
                 slot.take_if(|_| poll.is_ready());
-                set_sleeper(shared, &mut this.is_sleeper, poll.is_pending());
+                rank.user_threads.set_waiting(&mut this.is_waiting, poll.is_pending());
                 poll.map(|ended| match ended {
                     Some(result) => result.map_err(Unseen::see),
                     None => Err(error::closed("this rank has left the job")),
@@ -139,24 +150,14 @@ impl<T> Future for Request<T> {
 impl<T> Drop for Request<T> {
     #[inline(always)]
     fn drop(&mut self) {
-        if let State::Operation(Operation { shared, .. }, ..) | State::Task(shared, _) = &self.state
-        {
-            set_sleeper(shared, &mut self.is_sleeper, false);
+        if let State::Operation(Operation { rank, .. }, ..) | State::Task(rank, _) = &self.state {
+            rank.user_threads.set_waiting(&mut self.is_waiting, false);
         }
         if let State::Task(_, task) = &mut self.state
             && let Some(task) = task.take()
         {
             task.detach();
         }
-    }
-}
-
-#[inline(always)]
-fn set_sleeper(shared: &Shared, is_sleeper: &mut bool, now: bool) {
-    match (std::mem::replace(is_sleeper, now), now) {
-        (false, true) => _ = shared.sleepers.fetch_add(1, Relaxed),
-        (true, false) => _ = shared.sleepers.fetch_sub(1, Relaxed),
-        _ => {}
     }
 }
 
@@ -168,27 +169,29 @@ impl<T> std::fmt::Debug for Request<T> {
 
 impl Operation {
     #[inline]
-    pub(super) fn new(shared: &Arc<Shared>, id: OpId) -> Self {
-        Self { shared: shared.clone(), id: Some(id) }
+    pub(super) fn new(rank: &Arc<Rank>, id: OpId) -> Self {
+        Self { rank: rank.clone(), id: Some(id) }
     }
 
     #[inline]
-    fn drive(&mut self, cx: &mut Context<'_>) -> Poll<Result<Outcome>> {
-        let id = self.id.expect(POLLED_AGAIN);
-        let mut core = self.shared.drive(cx.waker(), &|engine| engine.has_ended(id));
-        self.id.take_if(|_| core.engine.has_ended(id));
-        core.engine.collect(id, cx.waker())
+    fn drive(&mut self, cx: &mut Context<'_>, has_waited: bool) -> Poll<Result<Outcome>> {
+        let (id, waker) = (self.id.expect(POLLED_AGAIN), cx.waker());
+        let poll =
+            self.rank.poll_request(waker, has_waited, || self.rank.lock().collect(id, waker));
+        self.id.take_if(|_| poll.is_ready());
+        poll
     }
 
     #[cold]
     fn drive_traced(
         &mut self,
         cx: &mut Context<'_>,
-        transfer: &mut Transfer,
+        has_waited: bool,
+        span: &mut MessageSpan,
     ) -> Poll<Result<Outcome>> {
-        transfer.awaited();
-        let outcome = std::task::ready!(self.drive(cx));
-        transfer.end(outcome.as_ref());
+        span.awaited();
+        let outcome = std::task::ready!(self.drive(cx, has_waited));
+        span.end(outcome.as_ref());
         Poll::Ready(outcome)
     }
 }
@@ -198,7 +201,7 @@ impl Future for Operation {
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<Outcome>> {
         let id = self.id.expect(POLLED_AGAIN);
-        let poll = self.shared.lock().engine.collect(id, cx.waker());
+        let poll = self.rank.lock().collect(id, cx.waker());
         self.id.take_if(|_| poll.is_ready());
         poll
     }
@@ -208,7 +211,7 @@ impl Drop for Operation {
     #[inline]
     fn drop(&mut self) {
         if let Some(id) = self.id {
-            self.shared.lock().engine.abandon(id);
+            self.rank.lock().abandon(id);
         }
     }
 }

@@ -5,21 +5,21 @@ use std::future::poll_fn;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::{Pin, pin};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
 
 use parking_lot::Mutex;
 
-use super::communicator::{Communicator, parcel, unpack};
+use super::Communicator;
+use super::messages::{SendMode, arrival, body, outgoing, unpack};
+use super::payload::{Parcel, Payload};
+use super::rank::Rank;
 use super::request::{Operation, Request};
-use super::spans::Tally;
+use super::spans::CollectiveSpan;
 use super::unseen::{IfDropped, Unseen};
 use crate::bootstrap::Roster;
-use crate::core::engine::{Call, Engine, Group, Outcome, Route, Selector, place};
+use crate::core::{Call, Engine, Group, Outcome, Route, Selector, place};
 use crate::error::{self, Error, Result};
-use crate::memory::Pool;
-use crate::payload::{Parcel, Payload};
-use crate::progress::Shared;
+use crate::memory::{Bytes, Pool, Sink};
 use crate::trace;
 use crate::wire::Lane;
 
@@ -28,12 +28,12 @@ use crate::wire::Lane;
 pub struct Round(Arc<Inner>);
 
 struct Inner {
-    shared: Arc<Shared>,
+    rank: Arc<Rank>,
     group: Arc<Group>,
     route: Route,
     number: u64,
     /// `None` unless the collective is traced.
-    tally: Option<Box<Tally>>,
+    span: Option<Box<CollectiveSpan>>,
     /// Sends that have not ended. They are awaited last, so that no collective waits for room
     /// while its peers wait for it to receive.
     sends: Mutex<Vec<(usize, Operation)>>,
@@ -51,18 +51,18 @@ impl Communicator {
         T: Send + 'static,
         F: Future<Output = Result<T>> + Send + 'static,
     {
-        let (shared, name) = (&self.id.shared, call.name);
-        let route = Route { context: self.id.context, lane, site: call.site };
-        let tally = if trace::is_on() { Tally::start(&call, &self.group) } else { None };
-        // A thread that does not spin is a service's, and must stay free.
-        let starts_here = !call.runs_user_code || !shared.settings.spin.is_zero();
-        let begun = shared.lock().engine.begin(route.context, lane, call);
+        let (rank, name) = (&self.id.rank, call.name);
+        let route = Route { comm: self.id.comm, lane, site: call.site };
+        let span = if trace::is_on() { CollectiveSpan::start(&call, &self.group) } else { None };
+        // A service's thread must stay free.
+        let starts_here = !call.runs_user_code || rank.may_use_thread();
+        let begun = rank.lock().begin(route.comm, lane, call);
         let number = match begun {
             Ok(number) => number,
             Err(error) => {
-                tally.inspect(|tally| tally.end(Some(&error)));
+                span.inspect(|span| span.end(Some(&error)));
                 return Request::refused(
-                    shared,
+                    rank,
                     error::during(
                         error,
                         format_args!("{name} on {} at {}", self.group.name, place(route.site)),
@@ -70,13 +70,13 @@ impl Communicator {
                 );
             }
         };
-        tally.as_ref().inspect(|tally| tally.number(number));
+        span.as_ref().inspect(|span| span.number(number));
         let round = Arc::new(Inner {
-            shared: shared.clone(),
+            rank: rank.clone(),
             group: self.group.clone(),
             route,
             number,
-            tally,
+            span,
             sends: Mutex::default(),
         });
         // The body is made inside the task, which would otherwise have room for it twice.
@@ -96,7 +96,7 @@ impl Communicator {
                 result = Err(error);
             }
             let result = round.end(result.as_ref().err().cloned()).and(result);
-            result.map_err(|error| Unseen::new(&round.shared, error, IfDropped::KeepMistake))
+            result.map_err(|error| Unseen::new(&round.rank, error, IfDropped::KeepMistake))
         })
     }
 }
@@ -104,16 +104,16 @@ impl Communicator {
 impl Inner {
     #[cold]
     fn panicked(&self, panic: &(dyn Any + Send)) -> Error {
-        let (rank, message) = (self.shared.roster.rank, crate::panic_message(panic));
+        let (rank, message) = (self.rank.roster.rank, crate::panic_message(panic));
         error::failed(rank, format!("the operator panicked on rank {rank}: {message}"))
     }
 
     /// Awaits an operation that depends on a member.
     #[inline]
     async fn wait(&self, member: usize, operation: Operation) -> Result<Outcome> {
-        match &self.tally {
+        match &self.span {
             None => operation.await,
-            Some(tally) => tally.wait(self.group.members[member], operation).await,
+            Some(span) => span.wait(self.group.members[member], operation).await,
         }
     }
 
@@ -129,28 +129,43 @@ impl Inner {
     }
 
     fn end(&self, error: Option<Error>) -> Result<()> {
-        let Route { context, lane, .. } = self.route;
-        let ended = self.shared.lock().engine.end(context, lane, self.number, error);
-        self.tally.as_ref().inspect(|tally| tally.end(ended.as_ref().err()));
-        self.shared.tasks_ended.fetch_add(1, Relaxed);
+        let Route { comm, lane, .. } = self.route;
+        let ended = self.rank.lock().end(comm, lane, self.number, error);
+        self.span.as_ref().inspect(|span| span.end(ended.as_ref().err()));
+        self.rank.note_ending();
         ended
     }
 
-    fn post(&self, engine: &mut Engine, from: usize) -> Result<Operation> {
-        let selector =
-            Selector { from: Some(from), tag: Some(self.number), kind: None, probe: false };
-        engine.receive(self.route, selector).map(|id| Operation::new(&self.shared, id))
+    fn selector(&self, from: usize) -> Selector {
+        Selector::new(Some(from), Some(self.number))
+    }
+
+    #[inline]
+    fn post(&self, core: &mut Engine, selector: Selector) -> Result<Operation> {
+        core.receive(self.route, selector).map(|id| Operation::new(&self.rank, id))
+    }
+
+    /// Starts a receive, with its span if the collective is traced.
+    fn receive(
+        &self,
+        from: usize,
+        selector: Selector,
+    ) -> impl Future<Output = Result<Outcome>> + Send {
+        let operation = self.post(&mut self.rank.lock(), selector);
+        let message = self.span.as_ref().and_then(|span| span.receive(&self.group, from));
+        async move {
+            let outcome = self.wait(from, operation?).await;
+            message.inspect(|message| message.end(outcome.as_ref()));
+            outcome
+        }
     }
 
     #[cold]
-    fn receive_traced(&self, tally: &Tally, from: usize) -> Receive<'_> {
-        let operation = self.post(&mut self.shared.lock().engine, from);
-        let transfer = tally.receive(&self.group, from);
-        Receive(State::Traced(Box::pin(async move {
-            let outcome = self.wait(from, operation?).await;
-            transfer.inspect(|transfer| transfer.end(outcome.as_ref()));
-            Ok(unpack(&mut outcome?).data)
-        })))
+    fn receive_traced(&self, from: usize) -> Receive<'_> {
+        let receive = self.receive(from, self.selector(from));
+        Receive(State::Traced(Box::pin(
+            async move { Ok(unpack(arrival(&mut receive.await?)).data) },
+        )))
     }
 }
 
@@ -170,9 +185,9 @@ impl Future for Receive<'_> {
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<Parcel>> {
         match &mut self.0 {
             State::Ended(result) => Poll::Ready(result.take().expect("it is awaited once")),
-            State::Posted(operation) => {
-                Pin::new(operation).poll(cx).map_ok(|mut outcome| unpack(&mut outcome).data)
-            }
+            State::Posted(operation) => Pin::new(operation)
+                .poll(cx)
+                .map_ok(|mut outcome| unpack(arrival(&mut outcome)).data),
             State::Traced(receive) => receive.as_mut().poll(cx),
         }
     }
@@ -198,12 +213,12 @@ impl Round {
 
     /// The whole job's members.
     pub fn roster(&self) -> &Roster {
-        &self.0.shared.roster
+        &self.0.rank.roster
     }
 
     /// The rank's memory.
     pub fn pool(&self) -> &Pool {
-        &self.0.shared.pool
+        &self.0.rank.pool
     }
 
     /// The collective's place in its lane, from 0.
@@ -214,7 +229,7 @@ impl Round {
     /// Names the algorithm in the collective's span.
     #[inline]
     pub fn note_algorithm(&self, name: &'static str) {
-        self.0.tally.as_ref().inspect(|tally| tally.uses(name));
+        self.0.span.as_ref().inspect(|span| span.uses(name));
     }
 
     /// Starts a send. The collective does not end before the send has.
@@ -222,13 +237,13 @@ impl Round {
     /// # Errors
     /// If it cannot be started.
     pub fn send(&self, to: usize, mut parcel: Parcel) -> Result<()> {
-        let Inner { shared, route, number, sends, tally, group } = &*self.0;
-        let transfer = tally.as_ref().and_then(|tally| tally.send(group, to, &mut parcel));
-        let started = shared.lock().engine.send(*route, to, *number, parcel)?;
-        if let Some(id) = started {
-            sends.lock().push((to, Operation::new(shared, id)));
+        let Inner { rank, route, number, sends, span, group } = &*self.0;
+        let message = span.as_ref().and_then(|span| span.send(group, to, &mut parcel));
+        let (outgoing, body) = outgoing(*route, to, *number, parcel, SendMode::Standard);
+        if let Some(id) = rank.send(&outgoing, body)? {
+            sends.lock().push((to, Operation::new(rank, id)));
         }
-        transfer.inspect(|transfer| transfer.end(Ok(&Outcome::Done)));
+        message.inspect(|message| message.end(Ok(&Outcome::Done)));
         Ok(())
     }
 
@@ -243,16 +258,39 @@ impl Round {
     /// Starts a receive of the next message from a member. The signature vouches for its type.
     pub fn recv(&self, from: usize) -> Receive<'_> {
         let round = &*self.0;
-        if let Some(tally) = &round.tally {
-            return round.receive_traced(tally, from);
+        if round.span.is_some() {
+            return round.receive_traced(from);
         }
-        let engine = &mut round.shared.lock().engine;
-        Receive(match engine.take(round.route, from, round.number) {
-            Some(mut arrival) => State::Ended(Some(Ok(parcel(&mut arrival)))),
+        let core = &mut round.rank.lock();
+        Receive(match core.take(round.route, from, round.number) {
+            Some(mut arrival) => State::Ended(Some(Ok(unpack(&mut arrival).data))),
             None => round
-                .post(engine, from)
+                .post(core, round.selector(from))
                 .map_or_else(|error| State::Ended(Some(Err(error))), State::Posted),
         })
+    }
+
+    /// Receives the next message from a member, which must have `len` bytes. A body that comes in chunks
+    /// after the match goes into the sink. Any other is given as bytes, for the caller to put there.
+    ///
+    /// # Errors
+    /// If the receive fails, or the message has another length.
+    pub async fn recv_into(
+        &self,
+        from: usize,
+        sink: Arc<dyn Sink>,
+        len: usize,
+    ) -> Result<Option<Bytes>> {
+        let selector = Selector { capacity: len, sink: Some(sink), ..self.0.selector(from) };
+        let mut outcome = self.0.receive(from, selector).await?;
+        let arrival = arrival(&mut outcome);
+        if arrival.label.len != len {
+            return Err(error::invalid(format!(
+                "a rank sent {} bytes instead of {len}",
+                arrival.label.len
+            )));
+        }
+        Ok(body(arrival))
     }
 
     /// Gives a parcel its type back.
@@ -260,11 +298,11 @@ impl Round {
     /// # Errors
     /// If its bytes are not valid for the type.
     pub fn open<P: Payload>(&self, parcel: Parcel) -> Result<P> {
-        self.0.shared.open(parcel)
+        self.0.rank.open(parcel)
     }
 
     /// Whether a member is known to have exited, rather than being out of reach.
     pub fn has_exited(&self, member: usize) -> bool {
-        self.0.shared.lock().engine.losses().contains(&(self.0.group.members[member], true))
+        self.0.rank.lock().has_exited(self.0.group.members[member])
     }
 }

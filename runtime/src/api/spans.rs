@@ -7,15 +7,16 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use tracing::field::Empty;
 
-use crate::core::engine::{Call, Group, Outcome};
+use super::payload::Parcel;
+use crate::core::{Call, Group, Outcome};
 use crate::error::{Error, Result};
-use crate::payload::Parcel;
 use crate::trace::{LOG, Recorder, Roaming, context_of, link};
+use crate::wire::TraceContext;
 
 const MESSAGE: &str = "rankwire::message";
 
 /// A collective's span, and the sums that go into it at the end.
-pub(super) struct Tally {
+pub(super) struct CollectiveSpan {
     span: Roaming,
     sums: Mutex<Sums>,
 }
@@ -28,7 +29,7 @@ struct Sums {
     waits: BTreeMap<usize, Duration>,
 }
 
-impl Tally {
+impl CollectiveSpan {
     /// `None` if no subscriber wants the span. The collective gets its number later.
     #[cold]
     pub(super) fn start(call: &Call, group: &Group) -> Option<Box<Self>> {
@@ -66,15 +67,25 @@ impl Tally {
 
     /// Counts a message, and starts its span if messages are traced.
     #[cold]
-    pub(super) fn send(&self, group: &Group, to: usize, parcel: &mut Parcel) -> Option<Transfer> {
+    pub(super) fn send(
+        &self,
+        group: &Group,
+        to: usize,
+        parcel: &mut Parcel,
+    ) -> Option<MessageSpan> {
         self.sums.lock().sent += parcel.bytes.len();
-        are_messages_on().then(|| self.span.within(|| Transfer::send(group, to, None, parcel)))
+        are_messages_on().then(|| {
+            self.span.within(|| {
+                MessageSpan::send(group, to, None, parcel.bytes.len(), &mut parcel.trace)
+            })
+        })
     }
 
     /// Starts a message's span if messages are traced.
     #[cold]
-    pub(super) fn receive(&self, group: &Arc<Group>, from: usize) -> Option<Transfer> {
-        are_messages_on().then(|| self.span.within(|| Transfer::receive(group, Some(from), None)))
+    pub(super) fn receive(&self, group: &Arc<Group>, from: usize) -> Option<MessageSpan> {
+        are_messages_on()
+            .then(|| self.span.within(|| MessageSpan::receive(group, Some(from), None)))
     }
 
     /// Awaits an operation that depends on `peer`, and counts what it brings and how long it took.
@@ -130,7 +141,7 @@ fn finish(span: &Roaming, error: Option<&Error>) {
 }
 
 /// One message's send or receive.
-pub(super) struct Transfer {
+pub(super) struct MessageSpan {
     span: Roaming,
     /// For a receive, whose sender may not be known yet.
     group: Option<Arc<Group>>,
@@ -139,20 +150,26 @@ pub(super) struct Transfer {
     awaited_since: Option<Instant>,
 }
 
-impl Transfer {
-    /// Also makes the parcel name the span.
+impl MessageSpan {
+    /// Also makes the message's `trace` name the span.
     #[cold]
-    pub(super) fn send(group: &Group, to: usize, tag: Option<u32>, parcel: &mut Parcel) -> Self {
+    pub(super) fn send(
+        group: &Group,
+        to: usize,
+        tag: Option<u32>,
+        len: usize,
+        trace: &mut Option<Box<TraceContext>>,
+    ) -> Self {
         let span = tracing::debug_span!(
             target: MESSAGE,
             "send",
             communicator = group.name,
             to = group.members.get(to).map(|&to| to as i64),
             tag = tag.map(i64::from),
-            bytes = parcel.bytes.len() as i64,
+            bytes = len as i64,
             otel.status_description = Empty,
         );
-        parcel.trace = context_of(&span).map(Box::new).or(parcel.trace.take());
+        *trace = context_of(&span).map(Box::new).or(trace.take());
         Self { span: Roaming::new(span), group: None, is_any: [false; 2], awaited_since: None }
     }
 

@@ -3,8 +3,8 @@
 
 use std::sync::Arc;
 
+use super::rank::Rank;
 use crate::error::{self, Error};
-use crate::progress::Shared;
 
 /// Which errors of a dropped request fail the finish.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,12 +16,12 @@ pub enum IfDropped {
 }
 
 /// An error on its way to a request's owner.
-pub(super) struct Unseen(Option<(Arc<Shared>, Error)>, IfDropped);
+pub(super) struct Unseen(Option<(Arc<Rank>, Error)>, IfDropped);
 
 impl Unseen {
     #[cold]
-    pub(super) fn new(shared: &Arc<Shared>, error: Error, if_dropped: IfDropped) -> Self {
-        Self(Some((shared.clone(), error)), if_dropped)
+    pub(super) fn new(rank: &Arc<Rank>, error: Error, if_dropped: IfDropped) -> Self {
+        Self(Some((rank.clone(), error)), if_dropped)
     }
 
     pub(super) fn peek(&self) -> &Error {
@@ -35,7 +35,7 @@ impl Unseen {
 
 impl Drop for Unseen {
     fn drop(&mut self) {
-        let Some((shared, error)) = self.0.take() else { return };
+        let Some((rank, error)) = self.0.take() else { return };
         let error = match error {
             Error::Invalid { .. } | Error::Limit { .. } => error,
             Error::Finished { .. } | Error::Failed { .. } | Error::Closed { .. }
@@ -45,6 +45,6 @@ impl Drop for Unseen {
             }
             _ => return,
         };
-        shared.unseen.lock().get_or_insert(error::during(error, "a request that was dropped"));
+        rank.unseen.lock().get_or_insert(error::during(error, "a request that was dropped"));
     }
 }

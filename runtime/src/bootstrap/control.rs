@@ -7,6 +7,8 @@
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+pub use crate::wire::{Wait, Waits};
+
 /// The version of this protocol. Any change to a record needs a new one.
 pub const VERSION: u32 = 2;
 
@@ -121,30 +123,6 @@ pub enum Notice {
     },
     /// Part of the job's trace, if the launcher has [asked](crate::trace::record::ROOT) for it.
     Spans(crate::trace::record::Batch),
-}
-
-/// What one rank is waiting for.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Waits {
-    /// For how long the rank has waited with nothing moving, or `None` if it is not stalled.
-    pub stalled_ms: Option<u64>,
-    /// Its unfinished operations, oldest first. A long list is cut short.
-    pub waits: Vec<Wait>,
-}
-
-/// One unfinished operation.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Wait {
-    /// The call: `recv(from 1, tag 7) on world`.
-    pub call: String,
-    /// Where it was made, as `file:line`, or empty.
-    pub site: String,
-    /// The world ranks that it waits for.
-    pub peers: Vec<usize>,
-    /// A queued message that almost matches: `a message from rank 1 with tag 8 is queued`.
-    pub near_miss: Option<String>,
-    /// That one of `peers` does not answer, so that the wait is no part of a deadlock.
-    pub silence: Option<String>,
 }
 
 /// Writes a record as a line.

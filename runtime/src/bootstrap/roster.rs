@@ -141,6 +141,11 @@ impl Roster {
         peer != self.rank && place(peer).is_some() && place(peer) == place(self.rank)
     }
 
+    /// Whether a peer is on another host.
+    pub(crate) fn is_remote(&self, peer: usize) -> bool {
+        self.machine(peer) != self.machine(self.rank)
+    }
+
     /// Whether a type of the user's own may be defined differently on a peer.
     pub(crate) fn is_foreign(&self, peer: usize) -> bool {
         let (mine, theirs) = (&self.infos[self.rank], &self.infos[peer]);

@@ -1,40 +1,27 @@
 //! Links carry frames between ranks, reliably and in order.
+//!
+//! A link knows peers and frames, and nothing of communicators or operations. Each has a lock of its
+//! own, under which it copies and encrypts. All share the [`SendQueue`], which cuts large bodies into
+//! chunks, and the [`Assembler`], which puts each chunk where the core wants it.
 
+mod assembler;
 pub(crate) mod quic;
-mod routes;
+mod send_queue;
 pub(crate) mod shm;
+#[cfg(feature = "sim")]
+pub(crate) mod sim;
 #[cfg(test)]
 mod tests;
 
 use std::time::{Duration, Instant};
 
-pub(crate) use routes::Routes;
+use assembler::Assembler;
+use send_queue::{Carrier, Offer, SendQueue, Transfer};
 
-use crate::wire::Frame;
-use crate::wire::OpId;
+use crate::wire::{Event, Frame, Head, OpId, Target};
 
 /// A link moves at most about this many bytes per peer in one call, so no call takes long.
 const SLICE: usize = 256 << 10;
-
-/// What happened on a link.
-#[derive(Debug)]
-pub(crate) enum Event {
-    Frame(usize, Frame),
-    /// The link has taken the whole frame that was sent with this receipt.
-    Sent(OpId),
-    /// The peer is alive. `mid_body` says that a long message is getting on, in either direction.
-    Heard {
-        peer: usize,
-        mid_body: bool,
-    },
-    Gone {
-        peer: usize,
-        cause: String,
-        exited: bool,
-    },
-    /// The peer has given this rank up.
-    Expelled(usize),
-}
 
 /// Whether a poll may spend system calls on things that rarely happen, such as a new peer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,33 +38,43 @@ pub(crate) enum Due {
     Never,
 }
 
+/// Given the events so far, a peer, the number of its transfer and the head: where the chunks go.
+pub(crate) type Placer<'a> = dyn FnMut(&mut Vec<Event>, usize, u64, Head) -> Target + 'a;
+
+/// Where a poll puts what it finds.
+pub(crate) struct Inbound<'a> {
+    pub events: &'a mut Vec<Event>,
+    pub place: &'a mut Placer<'a>,
+}
+
+/// Dropping a link leaves the job.
 pub(crate) trait Link: Send {
-    /// Sends a frame, connecting first if need be. Returns whether the link has taken all of it;
-    /// if not, [`Event::Sent`] brings `receipt` back later.
-    fn send(&mut self, peer: usize, frame: &Frame, receipt: Option<OpId>) -> bool;
+    /// Sends a frame if all of it can be taken at once, and returns whether it was.
+    fn try_send(&mut self, peer: usize, frame: &Frame) -> bool;
+
+    /// Sends a frame when it can, connecting first if need be. [`Event::Sent`] brings `receipt` back.
+    fn queue(&mut self, peer: usize, frame: Frame, receipt: Option<OpId>, events: &mut Vec<Event>);
 
     /// Does a bounded amount of work, and returns whether there was any.
-    fn poll(&mut self, effort: Effort, events: &mut Vec<Event>) -> bool;
+    fn poll(&mut self, effort: Effort, inbound: &mut Inbound) -> bool;
 
-    /// Whether a quick poll makes no system call.
-    fn is_cheap_to_poll(&self) -> bool;
+    /// Ends all traffic with a peer for good, and lets it know if it ever listens again.
+    fn expel(&mut self, peer: usize);
+
+    /// Whether a quick poll could find anything.
+    fn is_in_use(&self) -> bool {
+        true
+    }
 
     /// Lets time pass, so that the link can give back what has been idle.
-    fn tick(&mut self, passed: Duration);
+    fn tick(&mut self, _passed: Duration) {}
 
     /// When to poll next.
     fn due(&self) -> Due;
 
     /// Asks peers to wake this rank through its descriptors, or to stop doing so. Returns whether
     /// it is safe to sleep.
-    fn set_asleep(&mut self, asleep: bool) -> bool;
-
-    /// Ends all traffic with a peer for good, and lets it know if it ever listens again.
-    fn expel(&mut self, peer: usize);
-
-    /// What to add to the news that a peer was silent.
-    fn diagnose(&self, peer: usize) -> Option<String>;
-
-    /// Leaves the job. Later calls do nothing.
-    fn close(&mut self);
+    fn set_asleep(&mut self, _asleep: bool) -> bool {
+        true
+    }
 }

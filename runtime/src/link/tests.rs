@@ -6,12 +6,12 @@ use std::time::{Duration, Instant};
 
 use super::quic::{Quic, Socket};
 use super::shm::{Listener, Shm};
-use super::{Effort, Event, Link, Routes};
+use super::{Effort, Inbound, Link};
 use crate::bootstrap::Keys;
 use crate::bootstrap::{PeerInfo, Roster};
 use crate::memory::Pool;
 use crate::settings::{Limits, Settings};
-use crate::wire::Frame;
+use crate::wire::{Event, Frame, Target};
 
 const SECRET: &[u8] = b"the secret";
 
@@ -27,7 +27,7 @@ fn honest(rank: usize) -> Claim {
 }
 
 /// The first three claims are the job, and any others know its addresses.
-fn links(claims: &[Claim], with_shm: bool) -> (Vec<Routes>, Vec<PeerInfo>) {
+fn links(claims: &[Claim], with_shm: bool) -> (Vec<Box<dyn Link>>, Vec<PeerInfo>) {
     let (limits, addresses) =
         (Limits { max_handshakes: 4, ..Limits::default() }, vec![Ipv4Addr::LOCALHOST.into()]);
     let open = |_| {
@@ -47,43 +47,46 @@ fn links(claims: &[Claim], with_shm: bool) -> (Vec<Routes>, Vec<PeerInfo>) {
     let link = |(claim, (udp, listener)): (&Claim, (Socket, Option<Listener>))| {
         let roster = |rank| Arc::new(Roster::new(rank, infos.clone()).unwrap());
         let (keys, pool) = (Keys::new(claim.secret), Pool::new(0));
-        let shm = listener.map(|listener| {
-            Shm::new(listener, roster(claim.rank), keys.clone(), pool.clone(), limits.clone())
+        if let Some(listener) = listener {
+            return Box::new(
+                Shm::new(listener, roster(claim.rank), keys, pool, limits.clone()).unwrap(),
+            ) as Box<dyn Link>;
+        }
+        Box::new(
+            Quic::new(udp, roster(claim.certified), keys, &pool, &limits)
                 .unwrap()
-        });
-        let quic = Quic::new(udp, roster(claim.certified), keys, &pool, &limits)
-            .unwrap()
-            .claiming(roster(claim.rank));
-        Routes { shm, quic: Some(quic) }
+                .claiming(roster(claim.rank)),
+        )
     };
     (claims.iter().zip(sockets).map(link).collect(), infos)
 }
 
 /// Lets the intruders call rank 0 first, and then checks that it hears the real rank 1 alone.
-fn only_rank_1_is_heard(mut links: Vec<Routes>, meddle: impl Fn()) {
+fn only_rank_1_is_heard(mut links: Vec<Box<dyn Link>>, meddle: impl Fn()) {
     for intruder in &mut links[3..] {
-        intruder.send(0, &Frame::credit(666), None);
+        intruder.queue(0, Frame::credit(666), None, &mut Vec::new());
     }
     let (mut heard, deadline) = (Vec::new(), Instant::now() + Duration::from_secs(60));
     for round in 0.. {
         meddle();
         if round == 200 {
-            links[1].send(0, &Frame::credit(1), None);
+            links[1].queue(0, Frame::credit(1), None, &mut Vec::new());
         }
         for (index, link) in links.iter_mut().enumerate() {
             let mut events = Vec::new();
-            link.poll(Effort::Thorough, &mut events);
-            heard.extend(
-                events
-                    .into_iter()
-                    .filter(|event| index == 0 && !matches!(event, Event::Heard { .. })),
+            link.poll(
+                Effort::Thorough,
+                &mut Inbound { events: &mut events, place: &mut |_, _, _, _| Target::Pool },
             );
+            heard.extend(events.into_iter().filter(|event| {
+                index == 0 && !matches!(event, Event::Heard { .. } | Event::Calling(..))
+            }));
         }
         if !heard.is_empty() || Instant::now() > deadline {
             break;
         }
     }
-    assert!(matches!(&heard[..], [Event::Frame(1, frame)] if frame.head.tag == 1), "{heard:?}");
+    assert!(matches!(&heard[..], [Event::Frame(1, head, _)] if head.tag == 1));
 }
 
 #[test]

@@ -20,7 +20,7 @@ use crate::error::{self, Result};
 use crate::steps::step;
 
 /// Blocks of this size and more come from the pool, and pass by reference on one host.
-pub(crate) const POOLED: usize = 16 << 10;
+pub const POOLED: usize = 16 << 10;
 /// Blocks are multiples of this, so that they can be given back to the kernel one by one.
 fn page() -> usize {
     rustix::param::page_size()

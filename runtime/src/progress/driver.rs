@@ -1,70 +1,57 @@
-//! The thread that moves the engine when no waiter does, so that sends, acknowledgements and
-//! collectives go on while the program computes or sleeps.
+//! The thread that polls when no waiter does, so that sends, acknowledgements and collectives go on
+//! while the program computes or sleeps.
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::{Duration, Instant};
 
-use super::shared::Shared;
+use super::Shared;
+use super::bell::Woken;
+use super::poller::Duties;
 use crate::link::{Due, Effort};
 
-/// While waiters drive, the driver looks this often whether they have stopped. It is not woken by
-/// the link then, which would cost the sender a system call and the waiter its core.
-const STANDBY: [Duration; 2] = [Duration::from_millis(1), Duration::from_millis(4)];
+/// While waiters poll, the driver looks after this long whether they have stopped. The time doubles twice.
+const STANDBY: Duration = Duration::from_millis(1);
+/// On an oversubscribed host it waits up to this many times as long.
+const LONGEST_FACTOR: usize = 25;
 
-/// In a crowd it waits up to this many times as long.
-const LONGEST_CROWD: usize = 25;
+struct Driver<'a> {
+    shared: &'a Shared,
+    /// They become readable when a link has news.
+    descriptors: &'a [Arc<OwnedFd>],
+}
 
-pub(crate) fn run(shared: &Shared, descriptors: &[Arc<OwnedFd>]) {
-    // In a crowd a waiter may only be awaiting its turn at the core. A driver that took over then
-    // would be woken for each message, and delay the other ranks' waiters until their drivers did.
-    let crowd = shared.cores.ranks_per_core.saturating_sub(3).clamp(1, LONGEST_CROWD);
-    let [shortest, longest] = STANDBY.map(|standby| standby * crowd as u32);
-    let (mut seen_turns, mut standby) = (0, shortest);
-    loop {
-        let mut core = shared.lock();
-        if core.is_closed {
-            return;
-        }
-        if shared.driver_is_asleep.swap(false, Relaxed) {
-            core.engine.link.set_asleep(false);
-        }
-        if std::mem::replace(&mut seen_turns, core.waiter_turns) != seen_turns && !core.is_resting {
-            // A waiter that is never idle would not look for new peers and deaths.
-            core.next_effort = Effort::Thorough;
-            drop(core);
-            shared.driver_bell.wait([], Some(standby));
-            standby = longest.min(standby * 2);
-            continue;
-        }
-        standby = shortest;
-        core.driver_turns += 1;
-        let endings = shared.endings(&core);
-        let worked = core.engine.progress(Effort::Thorough);
-        drop(core);
-        let worked = shared.run_task() | worked;
+pub(super) fn run(shared: &Shared, descriptors: &[Arc<OwnedFd>]) {
+    shared.poller.drive(&Driver { shared, descriptors });
+}
 
-        let mut core = shared.lock();
-        if shared.endings(&core) != endings && !shared.settings.spin.is_zero() {
-            // The waiter that has just been woken is about to drive again.
-            core.waiter_turns += 1;
-            core.is_resting = false;
-        }
-        let due = core.engine.link.due();
-        if worked || due == Due::Now || core.waiter_turns != seen_turns || core.is_closed {
-            continue;
-        }
-        core.driver_due = due;
-        shared.driver_is_asleep.store(true, SeqCst);
-        if core.engine.link.set_asleep(true) && !shared.has_ready_task() {
-            drop(core);
-            let timeout = if let Due::At(due) = due {
-                Some(due.saturating_duration_since(Instant::now()))
-            } else {
-                None
-            };
-            shared.driver_bell.wait(descriptors.iter().map(AsFd::as_fd), timeout);
-        }
+impl Duties for Driver<'_> {
+    fn is_over(&self) -> bool {
+        self.shared.is_closed()
+    }
+
+    fn work(&self) -> bool {
+        self.shared.work(Effort::Thorough)
+    }
+
+    fn sleep(&self) {
+        let timeout = match self.shared.arm_links() {
+            _ if self.shared.tasks.has_ready_under_lock() || self.shared.lock().has_chores() => {
+                return;
+            }
+            Due::Now => return,
+            Due::At(due) => Some(due.saturating_duration_since(Instant::now())),
+            Due::Never => None,
+        };
+        self.shared.poller.0.bell.wait(self.descriptors.iter().map(AsFd::as_fd), timeout);
+    }
+
+    fn stand_by(&self, nth: u32) -> bool {
+        // With many ranks on a core, a waiter may only be awaiting its turn. A driver that took over then
+        // would be woken for each message, and delay the other ranks' waiters until their drivers did.
+        let factor =
+            self.shared.cores.ranks_per_core.saturating_sub(3).clamp(1, LONGEST_FACTOR) as u32;
+        self.shared.poller.0.bell.wait([], Some(STANDBY * (factor << nth.min(2))))
+            == Woken::TimedOut
     }
 }

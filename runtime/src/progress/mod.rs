@@ -1,11 +1,25 @@
-//! The engine behind its lock, and the threads that move it.
+//! The locks, and the threads that move the core and the links.
+//!
+//! | Thread | Runs |
+//! | --- | --- |
+//! | a waiter: `run`'s own threads, or one in a blocking call | the links and ready collectives, while it has nothing else to do |
+//! | the driver | the same, whenever no waiter does |
+//! | the timer thread | the clock and the launcher's orders, but never user code |
+//!
+//! A link's lock comes before the core's. Wakers and collectives run with no lock held.
 
-pub(crate) mod body;
-pub(crate) mod driver;
+mod bell;
+mod driver;
+mod links;
+mod own_loop;
+mod poller;
 mod shared;
 mod spin;
 mod stall_collector;
-pub(crate) mod timer;
+mod tasks;
+mod timer;
+mod user_threads;
 mod waiter;
 
+pub(crate) use links::Links;
 pub(crate) use shared::Shared;

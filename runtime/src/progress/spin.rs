@@ -14,7 +14,7 @@ const LOOK: Duration = Duration::from_micros(15);
 const SLICE: Duration = Duration::from_micros(500);
 
 #[derive(Debug, PartialEq)]
-pub(crate) enum Next {
+pub(super) enum Next {
     Poll,
     PollThoroughly,
     /// Return to the executor, and come back at once.
@@ -23,7 +23,7 @@ pub(crate) enum Next {
 }
 
 /// The state of one wait.
-pub(crate) struct SpinPolicy {
+pub(super) struct SpinPolicy {
     spin: Duration,
     ranks_per_core: u32,
     turns: u32,
@@ -34,13 +34,13 @@ pub(crate) struct SpinPolicy {
 
 impl SpinPolicy {
     #[inline]
-    pub(crate) fn new(spin: Duration, ranks_per_core: usize) -> Self {
+    pub(super) fn new(spin: Duration, ranks_per_core: usize) -> Self {
         Self { spin, ranks_per_core: ranks_per_core as u32, turns: 0, idle_turns: 0, times: None }
     }
 
     /// What to do after a turn.
     #[inline]
-    pub(crate) fn after(&mut self, worked: bool, clock: impl FnOnce() -> Instant) -> Next {
+    pub(super) fn after(&mut self, worked: bool, clock: impl FnOnce() -> Instant) -> Next {
         self.turns = (self.turns + 1) % UNTIMED;
         self.idle_turns = if worked { 0 } else { self.idle_turns.saturating_add(1) };
         if self.turns == 0 { self.judge(clock()) } else { Next::Poll }
@@ -73,11 +73,11 @@ mod tests {
 
     /// How a wait ends, and after how many microseconds, if each turn takes `micros`.
     fn end(ranks_per_core: usize, micros: u64, works: impl Fn(u64) -> bool) -> (Next, u64) {
-        let (mut patience, start) =
+        let (mut policy, start) =
             (SpinPolicy::new(Duration::from_micros(100), ranks_per_core), Instant::now());
         let mut turns = (1..).map(|turn| {
             let clock = || start + Duration::from_micros(turn * micros);
-            (patience.after(works(turn), clock), turn * micros)
+            (policy.after(works(turn), clock), turn * micros)
         });
         turns.find(|(next, _)| matches!(next, Next::GiveWay | Next::Sleep)).unwrap()
     }

@@ -3,21 +3,22 @@
 use futures_lite::future::{block_on, poll_once};
 
 use super::Simulation;
-use crate::IfDropped;
 use crate::error::Error;
-use crate::link::Event;
+use crate::link::sim::Packet;
 use crate::payload::{Buffer, Carried};
 use crate::settings::Settings;
-use crate::wire::{Frame, Signal};
+use crate::wire::{Body, Frame, Signal};
+use crate::{IfDropped, SendMode};
 
 #[test]
 fn the_news_of_an_exit_does_not_overtake_messages_that_have_arrived() {
     let (simulation, worlds) = Simulation::new(0, &[0, 0, 0], &Settings::default());
     let received = worlds[0].recv::<Buffer<u8>>(Some(1), None);
-    let _sent = worlds[1].send(0, 7, Buffer::from([9_u8]).into_parcel());
-    while simulation.carry() {}
+    let _sent = worlds[1].send(0, 7, Buffer::from([9_u8]).into_parcel(), SendMode::Standard);
+    while simulation.step(1) || simulation.carry() {}
     let news = Signal::Lost { rank: 1, cause: "died".into(), exited: true };
-    simulation.network.lock().inboxes[0].insert(0, Event::Frame(2, Frame::signal(&news)));
+    let Frame { head, body: Body::Bytes(body) } = Frame::signal(&news) else { unreachable!() };
+    simulation.network.lock().inboxes[0].insert(0, (2, Packet::Loan(head, body)));
     while simulation.step(0) {}
     assert_eq!(block_on(received).unwrap().data, [9]);
     assert_eq!(worlds[0].lost(), [1]);

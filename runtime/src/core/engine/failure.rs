@@ -1,328 +1,215 @@
-//! Spreads bad news, and ends every wait that it makes hopeless.
+//! Losses and aborts, and the end of every wait that bad news makes hopeless.
 
-use super::ops::Purpose;
-use super::{Engine, OpId, Outcome, Peer, Route};
-use crate::bootstrap::control::Notice;
-use crate::error::{self, Error, Reason, Result};
-use crate::wire::{Lane, Signal};
-
-/// A lost peer stays lost: nothing from it is accepted again.
-pub(super) struct Loss {
-    cause: String,
-    /// Whether it is known to have ended, rather than being out of reach.
-    exited: bool,
-}
-
-impl Peer {
-    /// Whether no more data will come from the peer.
-    #[inline]
-    pub(super) fn is_gone(&self) -> bool {
-        self.lost.is_some() || self.parting.said_goodbye
-    }
-}
+use super::Engine;
+use crate::core::operations::{List, Outcome, Purpose, Route, Stage};
+use crate::core::transfer::End;
+use crate::error::{self, Error, Result};
+use crate::wire::{Arrived, Lane, OpId, Signal};
 
 impl Engine {
-    /// The error for needing a peer that is gone.
-    #[cold]
-    pub(super) fn absence(&self, peer: usize) -> Error {
-        let name = self.roster.name(peer);
-        match &self.peers[peer].lost {
-            Some(loss) => error::lost(peer, format!("{name} {}", loss.cause)),
-            None => error::finished(peer, format!("{name} has finished")),
-        }
+    /// The lost ranks of the world.
+    pub(crate) fn lost(&self) -> &[usize] {
+        self.membership.lost()
     }
 
-    /// The lost ranks of the world, each with whether it is known to have exited.
-    pub(crate) fn losses(&self) -> Vec<(usize, bool)> {
-        self.peers
-            .iter()
-            .enumerate()
-            .filter_map(|(rank, peer)| Some((rank, peer.lost.as_ref()?.exited)))
-            .collect()
+    /// Whether a rank is known to have ended, rather than being out of reach.
+    pub(crate) fn has_exited(&self, rank: usize) -> bool {
+        self.membership.has_exited(rank)
     }
 
     /// Starts a wait for the loss of one of these members.
     pub(crate) fn watch(&mut self, route: Route, members: Vec<usize>) -> Result<OpId> {
-        let checked = self.check_running().and_then(|()| {
-            let group = &self.contexts.usable(route.context)?.group;
+        let checked = self.membership.check_running().and_then(|()| {
+            let group = self.comms.usable(route.comm)?.group();
             members.iter().try_for_each(|&member| group.check(member))?;
-            let has_others = members.iter().any(|&member| member != group.rank);
-            if has_others {
-                Ok(())
-            } else {
-                Err(error::invalid("there is no other rank left to watch"))
+            match members[..] {
+                _ if members.iter().all(|&member| member == group.rank) => {
+                    Err(error::invalid("there is no other rank left to watch"))
+                }
+                [only] => Ok(Some(group.members[only])),
+                _ => Ok(None),
             }
         });
         let purpose = Purpose::Watch(members);
-        checked.map_err(|error| self.explain(error, route, &purpose))?;
-        let op = self.start(route, purpose);
-        self.fail_if_hopeless(op);
-        Ok(op)
+        let peer = checked.map_err(|error| self.view().explain(error, route, &purpose))?;
+        let id = self.start(route, purpose, peer);
+        self.review(id);
+        Ok(id)
     }
 
     /// This rank has seen for itself that a peer is gone.
+    #[cold]
     pub(super) fn notice_loss(&mut self, rank: usize, cause: String, exited: bool) {
-        if !exited && self.peers[rank].lost.is_none() {
-            // The fault may be this rank's own link. Find out about all the others at once.
-            self.peers.iter_mut().for_each(|peer| peer.pulse.doubt());
+        if !exited && !self.membership.is_lost(rank) {
+            self.membership.doubt_all();
         }
         self.hear_of_loss(rank, cause, exited);
     }
 
-    /// Gives a peer up, and passes the news on, so that it reaches those who never met the peer.
-    pub(super) fn hear_of_loss(&mut self, rank: usize, cause: String, exited: bool) {
-        if !self.lose(rank, cause.clone(), exited) || exited && self.is_done() {
-            return;
-        }
-        if !exited {
-            self.notices.push(Notice::Lost { rank, cause: cause.clone() });
-        }
-        let news = Signal::Lost { rank, cause, exited };
-        // A host that can send but not receive would condemn one healthy rank after another.
-        let is_credible = exited || !self.is_remote(rank) || self.hears_other_hosts();
-        self.gossip(&news, is_credible);
-        if !is_credible {
-            self.unconfirmed.push(news);
-        }
+    /// The exits that others have told of. The caller reads the links, and then has each [heard](Self::hear_of_loss).
+    pub(crate) fn take_exit_news(&mut self) -> Vec<(usize, String)> {
+        self.membership.take_exit_news()
     }
 
-    pub(super) fn gossip(&mut self, news: &Signal, beyond_this_host: bool) {
-        let next = self.next_living();
-        for peer in self.others() {
-            if (self.peers[peer].met || Some(peer) == next)
-                && (beyond_this_host || !self.is_remote(peer))
-            {
-                self.signal(peer, news);
-            }
+    /// Gives a peer up, and passes the news on.
+    pub(crate) fn hear_of_loss(&mut self, rank: usize, cause: String, exited: bool) {
+        if !self.membership.is_halted()
+            && self.lose(rank, cause.clone(), exited)
+            && !(exited && self.shutdown.is_done())
+        {
+            self.membership.announce(rank, cause, exited, &mut self.outbox);
         }
     }
 
     /// Gives a peer up, and returns whether that is news.
     pub(crate) fn lose(&mut self, rank: usize, cause: String, exited: bool) -> bool {
-        if rank == self.rank || self.peers.get(rank).is_none_or(|peer| peer.lost.is_some()) {
-            return false;
+        let is_news = self.membership.lose(rank, cause, exited, &mut self.outbox);
+        if is_news {
+            self.receiver.forget(rank);
+            for number in self.bodies.coming_from(rank) {
+                self.on_transfer_end(rank, number, Arrived::Aborted);
+            }
+            self.on_gone(rank);
         }
-        self.peers[rank].lost = Some(Loss { cause, exited });
-        self.link.expel(rank);
-        self.fail_all_hopeless();
-        true
+        is_news
     }
 
-    pub(super) fn fail_all_hopeless(&mut self) {
-        for op in self.ops.pending(|_| true) {
-            self.fail_if_hopeless(op);
+    /// Has every operation reviewed that may have depended on a peer.
+    pub(super) fn on_gone(&mut self, peer: usize) {
+        let lists = [List::Sends, List::Receives, List::Collectives, List::Others];
+        let named = lists.into_iter().flat_map(|list| self.ops.with_peer(Some(peer), list));
+        self.ops.doubt(named.chain(self.ops.with_peer(None, List::Others)).collect());
+        self.comms.with_wildcards_for(peer).into_iter().for_each(|comm| self.doubt_wildcards(comm));
+    }
+
+    /// Ends an operation if it cannot end in any other way.
+    pub(super) fn review(&mut self, id: OpId) {
+        match self.verdict(id) {
+            Some(Ok(outcome)) => self.complete(id, Ok(outcome)),
+            Some(Err(error)) => self.fail(id, error),
+            None => {}
         }
     }
 
-    /// Ends an operation if those it waits for are gone.
-    #[inline]
-    pub(super) fn fail_if_hopeless(&mut self, id: OpId) {
-        let Some(op) = self.ops.get(id) else { return };
-        let Some(context) = self.contexts.open.get(op.route.context) else { return };
-        let members = &context.group.members;
-        let mailbox = &context.lane(op.route.lane).mailbox;
-        let error = match (&op.purpose, op.purpose.partner()) {
-            // What the link has been given still reaches a rank that has finished.
-            (Purpose::Send { .. }, Some(to))
-                if self.peers[members[to]].lost.is_none()
-                    && self.held_at(members[to], id).is_none() =>
-            {
-                None
-            }
-            (Purpose::Receive(_), Some(from)) if mailbox.is_exhausted(from) => {
-                Some(self.absence(members[from]))
-            }
-            (_, Some(partner)) => {
-                self.peers[members[partner]].is_gone().then(|| self.absence(members[partner]))
-            }
-            (Purpose::Watch(watched), _) => {
-                if let Some(&lost) =
-                    watched.iter().find(|&&member| self.peers[members[member]].lost.is_some())
+    fn verdict(&mut self, id: OpId) -> Option<Result<Outcome>> {
+        let op = self.ops.pending(id)?;
+        if let Err(error) = self.membership.check_running() {
+            return Some(Err(error));
+        }
+        let Route { comm, lane, .. } = op.route;
+        let is_send = matches!(op.purpose, Purpose::Send { .. });
+        if lane == Lane::Direct && !is_send && self.finish.is_some_and(|finish| id < finish) {
+            return Some(Err(error::closed("this rank has finished the job")));
+        }
+        let (membership, comm) = (&self.membership, self.comms.get_mut(comm)?);
+        let error = match (&op.purpose, op.peer(), comm.failure_for(lane, op.purpose.tag())) {
+            (Purpose::Finish, ..) => return None,
+            (Purpose::Watch(watched), ..) => {
+                let peer = |&member: &usize| comm.group().members[member];
+                if let Some(&lost) = watched.iter().find(|member| membership.is_lost(peer(member)))
                 {
-                    return self.complete(id, Ok(Outcome::Lost(lost)));
+                    return Some(Ok(Outcome::Lost(lost)));
                 }
-                self.if_all_gone(watched.iter().map(|&member| members[member]))
+                let are_all_gone = watched.iter().all(|member| membership.is_gone(peer(member)));
+                are_all_gone.then(|| membership.absence(peer(&watched[0])))?
             }
-            (Purpose::Receive(_), _) => {
-                let senders = (0..members.len()).filter(|&member| member != context.group.rank);
-                let is_over = |member: usize| {
-                    self.peers[members[member]].is_gone() || mailbox.is_exhausted(member)
+            (.., Some((reason, _))) => reason.clone().into(),
+            // What the link has been given still reaches a rank that has finished.
+            (Purpose::Send { .. }, peer, _) => {
+                let is_hopeless = |&peer: &usize| {
+                    membership.is_lost(peer)
+                        || membership.is_gone(peer) && self.sender.is_held(peer, id)
                 };
-                let blamed = senders.clone().all(is_over).then(|| {
-                    senders.min_by_key(|&member| self.peers[members[member]].lost.is_none())
-                });
-                blamed
-                    .flatten()
-                    .map(|member| error::during(self.absence(members[member]), "no sender is left"))
+                membership.absence(peer.filter(is_hopeless)?)
             }
-            _ => None,
-        };
-        if let Some(error) = error {
-            let sender = op.purpose.partner().filter(|_| matches!(error, Error::Finished { .. }));
-            let near_miss = sender.and_then(|_| self.near_miss(op.route, &op.purpose, false));
-            self.fail(id, near_miss.into_iter().fold(error, error::noting));
-        }
-    }
-
-    /// If all of these are gone, the error for a lost one, or else for a finished one.
-    fn if_all_gone(&self, peers: impl Iterator<Item = usize> + Clone) -> Option<Error> {
-        let all_gone = peers.clone().all(|peer| self.peers[peer].is_gone());
-        all_gone
-            .then(|| peers.min_by_key(|&peer| self.peers[peer].lost.is_none()))?
-            .map(|peer| self.absence(peer))
-    }
-
-    /// Fails a communicator everywhere at the user's wish.
-    pub(crate) fn revoke(&mut self, id: u64) {
-        let Some(context) = self.contexts.open.get(id) else { return };
-        // Those who are interrupted need the cause more than the name of who noticed it.
-        let reason =
-            match context.group.members.iter().find(|&&member| self.peers[member].lost.is_some()) {
-                Some(&lost) => Reason::Revoked(
-                    self.rank,
-                    format!(
-                        "{} revoked the communicator, and {}",
-                        self.roster.name(self.rank),
-                        self.absence(lost)
-                    ),
-                ),
-                None => Reason::Revoked(
-                    self.rank,
-                    format!("{} revoked the communicator", self.roster.name(self.rank)),
-                ),
-            };
-        self.revoke_from(id, context.lane(Lane::Collective).calls.first_unfinished(), reason);
-    }
-
-    pub(super) fn collective_failed(&mut self, id: u64, number: u64, error: &Error) {
-        let reason = match error.clone() {
-            _ if self.halted.is_some() => return,
-            Error::Lost { rank, message } => Reason::Lost(rank, message.to_string()),
-            Error::Finished { rank, message } => Reason::Finished(rank, message.to_string()),
-            Error::Mismatch { message } => Reason::Mismatch(message.to_string()),
-            error => {
-                let (number, name) = (number + 1, self.roster.name(self.rank));
-                Reason::Revoked(self.rank, format!("collective {number} failed on {name}: {error}"))
+            // The end of its transfer ends it.
+            _ if op.stage != Stage::Posted => return None,
+            (Purpose::Receive(selector), Some(peer), _) => {
+                let error = match comm.matcher(lane).end(selector.from?) {
+                    Some(End::Dropped) if !membership.is_gone(peer) => self.has_dropped(peer),
+                    None if !membership.is_gone(peer) => return None,
+                    _ => membership.absence(peer),
+                };
+                let near_miss = matches!(error, Error::Finished { .. })
+                    .then(|| self.view().near_miss_for_error(op));
+                near_miss.flatten().into_iter().fold(error, error::noting)
+            }
+            (Purpose::Receive(_), None, _) => {
+                if comm.next_sender(|peer| membership.is_gone(peer)).is_some() {
+                    return None;
+                }
+                let group = comm.group();
+                let lost = membership.lost().iter().find_map(|&peer| group.rank_of(peer));
+                let member =
+                    lost.or((0..group.members.len()).find(|&member| member != group.rank))?;
+                let (peer, end) = (group.members[member], comm.matcher(lane).end(member));
+                let has_dropped = end == Some(End::Dropped) && !membership.is_gone(peer);
+                error::during(
+                    if has_dropped { self.has_dropped(peer) } else { membership.absence(peer) },
+                    "no sender is left",
+                )
             }
         };
-        self.revoke_from(id, number, reason);
+        Some(Err(error))
     }
 
-    /// Fails a communicator here and tells every other member.
-    pub(super) fn revoke_from(&mut self, id: u64, from: u64, reason: Reason) {
-        self.spread_failure(id, from, reason, |_| true);
-    }
-
-    /// The first rank may have died while telling the others, so each tells a few more.
-    pub(super) fn on_revoke(&mut self, id: u64, from: u64, reason: Reason) {
-        self.spread_failure(id, from, reason, usize::is_power_of_two);
-    }
-
-    /// Collectives before `from` were started by the rank that failed, so they can still finish.
-    fn spread_failure(
-        &mut self,
-        id: u64,
-        from: u64,
-        reason: Reason,
-        tells: impl Fn(usize) -> bool,
-    ) {
-        self.finish.has_recovered |= matches!(reason, Reason::Revoked(..));
-        if let Reason::Mismatch(message) = &reason {
-            self.finish.note_mismatch(Some(message.clone()));
-        }
-        self.unreceived.excuse(id);
-        let Some(context) = self.contexts.open.get_mut(id) else { return };
-        let reason = match &context.failure {
-            Some((_, known)) if *known <= from => return,
-            Some((first, _)) => first.clone(),
-            None => reason,
-        };
-        context.failure = Some((reason.clone(), from));
-        let group = context.group.clone();
-        for distance in (1..group.members.len()).filter(|&distance| tells(distance)) {
-            let (peer, context) = group.address((group.rank + distance) % group.members.len());
-            self.signal(peer, &Signal::Revoke { context, from, reason: reason.clone() });
-        }
-        let context = &self.contexts.open[id];
-        let doomed = self.ops.pending(|op| {
-            let moves_data = matches!(op.purpose, Purpose::Send { .. } | Purpose::Receive(_));
-            moves_data
-                && op.route.context == id
-                && context.failure_for(op.route.lane, op.purpose.tag()).is_some()
-        });
-        for op in doomed {
-            self.fail(op, reason.clone().into());
-        }
-        self.discard(id, Lane::Direct, |_| true);
-        self.discard(id, Lane::Collective, |number| number >= from);
+    pub(super) fn has_dropped(&self, peer: usize) -> Error {
+        error::finished(peer, format!("{} has dropped the communicator", self.roster.name(peer)))
     }
 
     /// Fails the whole job.
     pub(crate) fn abort(&mut self, status: u8) {
-        self.on_abort(self.rank, status);
+        self.on_abort(self.roster.rank, status);
     }
 
     /// Passes the news on first, so that peers hear why this rank leaves before they see it go.
     pub(super) fn on_abort(&mut self, rank: usize, status: u8) {
-        if self.halted.is_some() || rank >= self.peers.len() {
+        if self.membership.is_halted() || rank >= self.roster.size() {
             return;
         }
-        for peer in self.others() {
-            if rank == self.rank || self.peers[peer].met {
-                self.signal(peer, &Signal::Abort { rank, status });
+        for peer in self.membership.others() {
+            if rank == self.roster.rank || self.outbox.has_met(peer) {
+                self.outbox.signal(peer, &Signal::Abort { rank, status });
             }
         }
-        self.halt(error::aborted(
-            rank,
-            status,
-            format!("{} aborted the job with status {status}", self.roster.name(rank)),
-        ));
+        let message = format!("{} aborted the job with status {status}", self.roster.name(rank));
+        self.halt(error::aborted(rank, status, message));
     }
 
     /// The others have given this rank up. It leaves, so that none of them still waits for it.
     pub(crate) fn expelled(&mut self, by: Option<usize>) {
-        if by.is_none_or(|by| self.peers[by].lost.is_none()) && !self.is_released() {
+        if by.is_none_or(|by| !self.membership.is_lost(by)) && !self.shutdown.is_released() {
             let by = by.map_or_else(|| "the others".to_owned(), |by| self.roster.name(by));
-            self.halt(error::left_out(format!(
-                "{} was silent for too long, so {by} gave it up",
-                self.roster.name(self.rank)
+            let name = self.roster.name(self.roster.rank);
+            self.leave(error::left_out(format!(
+                "{name} was silent for too long, so {by} gave it up"
             )));
-            self.link.close();
         }
     }
 
-    /// Asks the peers that were told of a failure to answer once they have read it. Were this rank
-    /// to leave before, they would know only that it has left, and not why.
+    /// Asks the peers that were told of a failure to answer once they have read it.
     pub(crate) fn ask_if_heard(&mut self) {
-        for peer in self.others() {
-            if self.peers[peer].has_bad_news {
-                self.signal(peer, &Signal::Ping);
-            }
-        }
+        self.outbox.ask_if_heard();
     }
 
     pub(crate) fn was_heard(&self) -> bool {
-        let is_pending =
-            |peer: &Peer| peer.has_bad_news && peer.pongs_due > 0 && peer.lost.is_none();
-        self.is_released() || !self.peers.iter().any(is_pending)
+        self.shutdown.is_released() || self.outbox.was_heard()
     }
 
     /// Fails every operation, now and later.
     pub(crate) fn halt(&mut self, error: Error) {
-        if self.halted.is_none() {
-            self.halted = Some(error.clone());
-            for op in self.ops.pending(|_| true) {
-                self.fail(op, error.clone());
+        if self.membership.halt(error) {
+            // No thread may be left to review them later.
+            self.ops.doubt(self.ops.all_pending());
+            while let Some(id) = self.ops.next_doubtful() {
+                self.review(id);
             }
         }
     }
 
-    pub(super) fn others(&self) -> impl Iterator<Item = usize> + use<> {
-        let (rank, size) = (self.rank, self.peers.len());
-        (1..size).map(move |distance| (rank + distance) % size)
-    }
-
-    pub(super) fn next_living(&self) -> Option<usize> {
-        self.others().find(|&peer| self.peers[peer].lost.is_none())
+    /// Halts, and has the links close.
+    pub(crate) fn leave(&mut self, error: Error) {
+        self.halt(error);
+        self.outbox.close();
     }
 }

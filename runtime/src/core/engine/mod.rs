@@ -1,295 +1,235 @@
-//! The actor at the heart of a rank. It owns the mailboxes and the link, runs no user code and
-//! reads no clock: it moves only when it is called.
+//! Holds the parts of the core, and passes each call and each event to those that it concerns.
+//!
+//! Handlers do not call each other in circles. What one sets off, such as a frame to this rank
+//! itself or the review of an operation, is queued and done by [`Engine::settle`].
 
-mod calls;
-mod context;
+mod collectives;
+mod comms;
+mod events;
 mod failure;
 mod finish;
-mod liveness;
-mod ops;
-mod receiving;
-mod sending;
-mod signals;
-mod table;
-mod unreceived;
-mod waits;
+mod receive;
+mod send;
+mod tick;
 
-use std::collections::VecDeque;
 use std::sync::Arc;
-use std::task::Waker;
+use std::task::{Poll, Waker};
 use std::time::Duration;
 
-pub(crate) use calls::place;
-pub use calls::{Call, Site};
-pub use context::Group;
-pub(crate) use context::WORLD;
-pub(crate) use ops::{Outcome, Route, Selector};
-use rustc_hash::{FxHashMap, FxHashSet};
-pub use unreceived::Unreceived;
+pub(crate) use send::Outgoing;
 
+use super::comm::{Comms, Digests};
+use super::diagnose::View;
+use super::membership::{Membership, Shutdown};
+use super::names::Names;
+use super::operations::{Operations, Outcome, Purpose, Route, Wakers};
+use super::outbox::{LINKS, Outbox};
+use super::transfer::{Bodies, Counts, Matches, Receiver, Sender};
 use crate::bootstrap::Roster;
-use crate::bootstrap::control::{Notice, Waits};
-use crate::core::transfer::credit::{Credit, Debt};
-use crate::core::transfer::matcher::Matches;
 use crate::error::{Error, Result};
-use crate::link::{Effort, Event, Link};
 use crate::settings::Settings;
-use crate::wire::OpId;
-use crate::wire::{Class, Frame, Signal, SignatureCache};
+use crate::wire::{Command, Kind, OpId, Wait};
 
-const RECENT: usize = 16;
+/// One call reviews at most this many operations, so that bad news for very many holds no lock for long.
+const REVIEWS: usize = 256;
 
 pub(crate) struct Engine {
-    pub link: Box<dyn Link>,
-    /// To be woken once the engine's lock is released.
-    pub wakers: Vec<Waker>,
-    /// Counts the operations that ended while a user's task was waiting for them.
-    pub users_woken: u64,
-    /// Counts what shows that the program is getting on. Pings do not.
-    pub moves: u64,
-    /// For the launcher.
-    pub notices: Vec<Notice>,
-    /// What ranks have last said of their stalls, if this one stands in for a launcher.
-    pub stalls: FxHashMap<usize, Option<Waits>>,
-    /// Why nothing works any more.
-    halted: Option<Error>,
-    rank: usize,
     roster: Arc<Roster>,
-    peer_timeout: Option<Duration>,
+    names: Names,
+    outbox: Outbox,
+    sender: Sender,
+    receiver: Receiver,
+    bodies: Bodies,
+    /// The user's messages that have been thrown away.
+    unreceived: Counts,
+    comms: Comms,
+    digests: Digests,
+    ops: Operations,
+    membership: Membership,
+    shutdown: Shutdown,
+    /// The limit on sends that wait for room.
     send_queue: u64,
-    peers: Vec<Peer>,
-    contexts: context::Contexts,
-    ops: ops::Ops,
-    /// The text behind each fingerprint that has been sent or received.
-    texts: FxHashMap<u64, Arc<String>>,
-    /// The cost of all sends that wait for room.
-    held: u64,
-    running_calls: usize,
-    /// For how long nothing has come from another host.
-    remote_silence: Duration,
-    /// How many peers were long silent at the last tick.
-    suspects: usize,
-    /// Losses to tell other hosts of, once it is clear that this one can hear.
-    unconfirmed: Vec<Signal>,
-    finish: finish::Finish,
-    unreceived: unreceived::Counts,
-    /// Sends that nobody awaited, and that failed because their receiver had finished. It is told.
-    unsent: unreceived::Counts,
-    events: Vec<Event>,
+    /// The sum of all ticks.
+    now: Duration,
+    /// Counts what shows that the program is getting on. Pings do not.
+    progress: u64,
+    running_collectives: usize,
+    finish: Option<OpId>,
+    /// Empty between calls. It is kept for its memory.
     matches: Matches,
-    /// Frames from this rank to itself.
-    loopback: VecDeque<Frame>,
-}
-
-struct Peer {
-    credit: Credit,
-    held: VecDeque<sending::Held>,
-    debt: Debt,
-    /// Whether the peer has been told what this rank's receives wait for.
-    told_wants: bool,
-    /// The fingerprints whose text the peer has.
-    defined: FxHashSet<u64>,
-    /// Some of those, each at the place that its last bits give.
-    recent: [u64; RECENT],
-    stamps_sent: SignatureCache,
-    stamps_received: SignatureCache,
-    /// Whether it may define the user's types differently.
-    is_foreign: bool,
-    /// Whether a frame has gone either way.
-    met: bool,
-    /// Whether it has been sent news of a failure.
-    has_bad_news: bool,
-    pongs_due: u32,
-    lost: Option<failure::Loss>,
-    pulse: liveness::Heartbeat,
-    parting: finish::Closing,
-}
-
-impl Peer {
-    /// Notes that a frame has come, and returns whether it counts.
-    #[inline]
-    fn hear(&mut self) -> bool {
-        if self.lost.is_none() {
-            self.met = true;
-            self.pulse.heard();
-        }
-        self.lost.is_none()
-    }
 }
 
 impl Engine {
-    pub(crate) fn new(roster: Arc<Roster>, settings: &Settings, link: Box<dyn Link>) -> Self {
-        let peer = |peer| Peer {
-            credit: Credit::new(roster.share(peer)),
-            held: VecDeque::new(),
-            debt: Debt::new(roster.share(roster.rank)),
-            told_wants: false,
-            defined: FxHashSet::default(),
-            // No fingerprint belongs where these stand.
-            recent: std::array::from_fn(|place| place as u64 + 1),
-            stamps_sent: SignatureCache::default(),
-            stamps_received: SignatureCache::default(),
-            is_foreign: roster.is_foreign(peer),
-            met: false,
-            has_bad_news: false,
-            pongs_due: 0,
-            lost: None,
-            pulse: liveness::Heartbeat::default(),
-            parting: finish::Closing::default(),
-        };
+    pub(crate) fn new(roster: Arc<Roster>, settings: &Settings) -> Self {
         Self {
-            link,
-            wakers: Vec::new(),
-            users_woken: 0,
-            moves: 0,
-            notices: Vec::new(),
-            stalls: FxHashMap::default(),
-            halted: None,
-            rank: roster.rank,
-            peer_timeout: settings.peer_timeout,
+            names: Names::default(),
+            outbox: Outbox::new(&roster),
+            sender: Sender::new(&roster),
+            receiver: Receiver::new(&roster),
+            bodies: Bodies::default(),
+            unreceived: Counts::default(),
+            comms: Comms::default(),
+            digests: Digests::default(),
+            ops: Operations::new(roster.size()),
+            membership: Membership::new(roster.clone(), settings.peer_timeout),
+            shutdown: Shutdown::default(),
             send_queue: settings.limits.send_queue as u64,
-            peers: (0..roster.size()).map(peer).collect(),
-            roster,
-            contexts: context::Contexts::default(),
-            ops: ops::Ops::default(),
-            texts: FxHashMap::default(),
-            held: 0,
-            running_calls: 0,
-            remote_silence: Duration::ZERO,
-            suspects: 0,
-            unconfirmed: Vec::new(),
-            finish: finish::Finish::default(),
-            unreceived: unreceived::Counts::default(),
-            unsent: unreceived::Counts::default(),
-            events: Vec::new(),
+            now: Duration::ZERO,
+            progress: 0,
+            running_collectives: 0,
+            finish: None,
             matches: Vec::new(),
-            loopback: VecDeque::new(),
+            roster,
         }
     }
 
-    /// Polls the link once and acts on what it brings. Returns whether anything happened.
-    #[inline]
-    pub(crate) fn progress(&mut self, effort: Effort) -> bool {
-        let worked = self.link.poll(effort, &mut self.events);
-        if self.events.is_empty() { worked } else { self.on_events() }
-    }
-
-    fn on_events(&mut self) -> bool {
-        let mut events = std::mem::take(&mut self.events);
-        let mut index = 0;
-        while let Some(event) = events.get_mut(index) {
-            match event {
-                Event::Frame(_, frame) if frame.head.class == Class::Signal => {
-                    self.on_signal_among(&mut events, index)
-                }
-                event => self.on_event(event),
-            }
-            index += 1;
+    fn view(&self) -> View<'_> {
+        View {
+            ops: &self.ops,
+            comms: &self.comms,
+            sender: &self.sender,
+            membership: &self.membership,
+            shutdown: &self.shutdown,
         }
-        events.clear();
-        self.events = events;
-        self.settle();
-        true
     }
 
-    /// Does what the last call left over. Handlers queue work here rather than call each other.
+    /// Does what the last call left over. Returns whether there is [output](Self::take_wakers) or a
+    /// [chore](Self::has_chores).
     #[inline(always)]
-    pub(crate) fn settle(&mut self) {
-        if !self.loopback.is_empty() || !self.contexts.unused.is_empty() || self.is_finishing() {
+    pub(crate) fn settle(&mut self) -> bool {
+        if self.outbox.has_loopback()
+            | self.receiver.has_changes()
+            | self.ops.has_doubtful()
+            | self.comms.has_unused()
+            | self.shutdown.has_started()
+        {
             self.work_off();
         }
+        self.ops.has_wakers() | self.outbox.has_commands().contains(&true) | self.has_chores()
     }
 
     #[cold]
     fn work_off(&mut self) {
+        let mut reviews = 0..REVIEWS;
         loop {
-            if let Some(mut frame) = self.loopback.pop_front() {
-                self.on_frame(self.rank, &mut frame);
-            } else if let Some(context) = self.contexts.unused.pop() {
-                self.close_context(context);
+            if let Some((frame, receipt)) = self.outbox.next_loopback() {
+                self.on_loopback(frame, receipt);
+            } else if self.receiver.has_changes() {
+                self.receiver.tell_changes(&mut self.outbox);
+            } else if self.ops.has_doubtful() {
+                let Some(op) = reviews.next().and_then(|_| self.ops.next_doubtful()) else {
+                    return;
+                };
+                self.review(op);
+            } else if let Some(comm) = self.comms.next_unused() {
+                self.close_comm(comm);
             } else if !self.advance_finish() {
                 return;
             }
         }
     }
 
-    /// Frames are large, so they stay where they are and only their body is taken.
+    /// Whether work is left that nothing from outside will set off.
     #[inline]
-    fn on_event(&mut self, event: &mut Event) {
-        match *event {
-            Event::Gone { peer, .. } if self.halted.is_some() => self.peers[peer].pongs_due = 0,
-            _ if self.halted.is_some() => {}
-            Event::Frame(peer, ref mut frame) => self.on_frame(peer, frame),
-            Event::Sent(op) => self.complete(op, Ok(Outcome::Done)),
-            Event::Heard { peer, mid_body } => {
-                self.peers[peer].pulse.heard();
-                self.moves += u64::from(mid_body);
+    pub(crate) fn has_chores(&self) -> bool {
+        self.ops.has_doubtful() | self.membership.has_exit_news()
+    }
+
+    /// Moves the wakers to the end of `list`, and returns whether one is for a request of the user's.
+    #[inline]
+    pub(crate) fn take_wakers(&mut self, list: &mut Wakers) -> bool {
+        self.ops.take_wakers(list)
+    }
+
+    #[inline]
+    pub(crate) fn has_commands(&self) -> [bool; LINKS] {
+        self.outbox.has_commands()
+    }
+
+    /// Trades a link's commands for an `empty` list. The caller must hold that link's lock until it
+    /// has carried them out.
+    #[inline]
+    pub(crate) fn take_commands(&mut self, link: usize, empty: &mut Vec<Command>) {
+        self.outbox.take_commands(link, empty);
+    }
+
+    #[inline(always)]
+    fn start(&mut self, route: Route, purpose: Purpose, peer: Option<usize>) -> OpId {
+        self.progress += 1;
+        self.comms.hold(route.comm);
+        self.ops.start(route, purpose, peer, self.now)
+    }
+
+    #[inline(always)]
+    fn complete(&mut self, id: OpId, outcome: Result<Outcome>) {
+        self.progress += 1;
+        if self.ops.complete(id, outcome) {
+            self.abandon(id);
+        }
+    }
+
+    /// Ends an operation with an error, and takes it out of the queue that it is in.
+    fn fail(&mut self, id: OpId, error: Error) {
+        let Some(op) = self.ops.pending(id) else { return };
+        let error = self.view().explain(error, op.route, &op.purpose);
+        match op.purpose {
+            Purpose::Send { .. } => self.withdraw(id),
+            Purpose::Receive(_) => self.cancel(id, false),
+            Purpose::Watch(_) | Purpose::Finish => {}
+        }
+        self.complete(id, Err(error));
+    }
+
+    /// Takes an operation's outcome, or arranges for `waker` to hear of it.
+    #[inline(always)]
+    pub(crate) fn collect(&mut self, id: OpId, waker: &Waker) -> Poll<Result<Outcome>> {
+        if self.ops.pending(id).is_some() {
+            self.ops.set_waker(id, Some(waker));
+            return Poll::Pending;
+        }
+        self.comms.release(self.ops.get(id).expect("an operation is collected once").route.comm);
+        self.ops.remove(id).map_or(Poll::Pending, Poll::Ready)
+    }
+
+    /// Nobody will collect the operation: a send goes on, and a receive gives its message back.
+    pub(crate) fn abandon(&mut self, id: OpId) {
+        let Some(op) = self.ops.get(id) else { return };
+        let (route, send) = (
+            op.route,
+            if let Purpose::Send { to, tag } = op.purpose { Some((to, tag)) } else { None },
+        );
+        if let Some(op) = self.ops.pending_mut(id) {
+            op.is_abandoned = true;
+            let is_receive = matches!(op.purpose, Purpose::Receive(_));
+            self.ops.set_waker(id, None);
+            if is_receive {
+                self.cancel(id, true);
+            } else if send.is_some() {
+                return;
             }
-            Event::Gone { peer, ref cause, exited } => {
-                self.notice_loss(peer, cause.clone(), exited)
+        }
+        match (self.ops.remove(id), send) {
+            (Some(Ok(Outcome::Message(arrival))), _) => self.put_back(route, arrival),
+            (Some(Err(Error::Finished { .. })), Some((to, tag))) => {
+                self.note_unsent(route, to, tag)
             }
-            Event::Expelled(by) => self.expelled(Some(by)),
+            _ => {}
         }
+        self.comms.release(route.comm);
     }
 
-    #[inline]
-    fn on_frame(&mut self, from: usize, frame: &mut Frame) {
-        let peer = &mut self.peers[from];
-        if !peer.hear() {
-            return;
-        }
-        match frame.head.class {
-            Class::Data => match peer.stamps_received.unpack(&mut frame.head) {
-                Ok(()) => self.on_data(from, frame),
-                Err(malformed) => self.notice_loss(from, malformed.to_string(), false),
-            },
-            Class::Credit => self.on_credit(from, frame.head.tag),
-            Class::Signal => self.on_signal_bytes(from, &frame.body),
-        }
+    /// The type that a peer has told under this fingerprint.
+    pub(crate) fn kind(&self, fingerprint: u64) -> Kind {
+        self.names.kind(fingerprint)
     }
 
-    /// Hands a frame to the link, and returns whether it was taken whole.
-    #[inline]
-    fn emit(&mut self, to: usize, frame: &mut Frame, receipt: Option<OpId>) -> bool {
-        if to == self.rank {
-            self.loopback.push_back(frame.clone());
-            return true;
-        }
-        let peer = &mut self.peers[to];
-        peer.met = true;
-        peer.stamps_sent.pack(&mut frame.head);
-        peer.lost.is_none() && self.link.send(to, frame, receipt)
+    /// It changes whenever the program gets on.
+    pub(crate) fn progress(&self) -> u64 {
+        self.progress
     }
 
-    fn signal(&mut self, to: usize, signal: &Signal) {
-        let peer = &mut self.peers[to];
-        peer.pongs_due += u32::from(matches!(signal, Signal::Ping));
-        peer.has_bad_news |= matches!(signal, Signal::Revoke { .. } | Signal::Abort { .. });
-        self.emit(to, &mut Frame::signal(signal), None);
-    }
-
-    /// Makes sure that a peer has the text behind a fingerprint before it meets the fingerprint.
-    #[inline]
-    fn define(&mut self, to: usize, fingerprint: u64, text: impl FnOnce(&Self) -> String) {
-        if self.peers[to].recent[fingerprint as usize % RECENT] != fingerprint {
-            self.define_anew(to, fingerprint, text);
-        }
-    }
-
-    #[cold]
-    fn define_anew(&mut self, to: usize, fingerprint: u64, text: impl FnOnce(&Self) -> String) {
-        self.peers[to].recent[fingerprint as usize % RECENT] = fingerprint;
-        if self.peers[to].defined.insert(fingerprint) {
-            self.signal(to, &Signal::Define { fingerprint, text: text(self) });
-        }
-    }
-
-    fn text(&self, fingerprint: u64) -> Arc<String> {
-        self.texts.get(&fingerprint).cloned().unwrap_or_else(|| Arc::new("unknown".into()))
-    }
-
-    #[inline]
-    fn check_running(&self) -> Result<()> {
-        self.halted.as_ref().map_or(Ok(()), |error| Err(error.clone()))
+    /// What the rank waits for, oldest first.
+    pub(crate) fn waits(&self) -> Vec<Wait> {
+        self.view().waits()
     }
 }

@@ -4,327 +4,418 @@
 //! waits for may overtake those held back at the sender. It is still the first with its tag, but
 //! it is *early*: a receive of any tag must leave it until the gap before it has closed.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
 
-use crate::memory::Bytes;
-use crate::wire::OpId;
-use crate::wire::TraceContext;
+use super::{Arrival, Content, Label};
+use crate::core::queue::{Queue, Queued};
+use crate::steps::step;
+use crate::wire::{Malformed, OpId};
 
-/// How many receives a sender is told of at once. The others ask by themselves when they have
-/// waited long.
-const LISTED: usize = 64;
+/// The tag of a receive that takes any.
+pub(crate) const ANY: u64 = u64::MAX;
 
-/// What is known of a message without taking it.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Label {
-    pub source: usize,
-    pub tag: u64,
-    pub kind: u64,
-    pub len: usize,
-}
-
-#[derive(Debug)]
-pub(crate) struct Arrival {
-    pub label: Label,
-    pub seq: u64,
-    /// Its place among the arrivals from all senders.
-    pub order: u64,
-    /// Whether it still counts against the budget.
-    pub is_charged: bool,
-    pub body: Bytes,
-    pub trace: Option<Box<TraceContext>>,
-}
-
+/// A receive or a probe.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Posted {
     pub op: OpId,
-    pub tag: Option<u64>,
+    pub tag: u64,
     pub kind: Option<u64>,
-    pub probe: bool,
+    /// The longest body that it takes.
+    pub capacity: usize,
+    pub is_probe: bool,
 }
 
+/// How a receive ends. Only the first takes the message.
 #[derive(Debug)]
 pub(crate) enum Match {
     Taken(Arrival),
     Seen(Label),
     WrongType(Label),
+    TooLong(Label),
 }
 
 pub(crate) type Matches = Vec<(OpId, Match)>;
 
+/// A member's word that it will send no more.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum End {
+    /// It was told to stop, and had started this many messages by then.
+    After(u64),
+    /// It has dropped the communicator.
+    Dropped,
+}
+
+/// No queued message that has come in order is one that a posted receive admits.
 #[derive(Default)]
 pub(crate) struct Matcher {
-    senders: Vec<Sender>,
-    from_any: VecDeque<Posted>,
-    /// How many senders have a gap.
-    gaps: usize,
+    members: Vec<Member>,
+    from_any: Queue<Posted>,
+    /// The queued messages of all members that have come in order. It is made by the first receive from any.
+    arrivals: Option<Queue<Entry>>,
+    arrived: u64,
+    /// The members that have a gap, and those of them that have a blocked receive.
+    with_gap: BTreeSet<usize>,
+    blocked: BTreeSet<usize>,
 }
 
 #[derive(Default)]
-struct Sender {
-    /// In the sender's order.
-    queue: VecDeque<Arrival>,
-    posted: VecDeque<Posted>,
+struct Member {
+    queue: Queue<Arrival>,
+    posted: Queue<Posted>,
     /// The first message that has not come.
     next: u64,
-    /// Those after it that have.
-    early: BTreeSet<u64>,
-    /// How many it will ever send, once it has said so.
-    total: Option<u64>,
+    gap: Option<Box<Gap>>,
+    end: Option<End>,
 }
 
-impl Arrival {
-    pub(crate) fn cost(&self) -> u64 {
-        if self.is_charged { crate::core::transfer::credit::cost(self.label.len) } else { 0 }
-    }
+#[derive(Default)]
+struct Gap {
+    /// The runs of messages that have come after it, as their first and their end.
+    runs: BTreeMap<u64, u64>,
+    early: Queue<Arrival>,
+    /// The receives that could take an early message but stand behind a receive of any tag, each
+    /// as its key and its tag.
+    blocked: BTreeSet<(u64, u64)>,
+}
+
+struct Entry {
+    order: u64,
+    tag: u64,
+    source: usize,
+}
+
+macro_rules! queued {
+    ($($item:ty => |$this:ident| $key:expr, $tag:expr;)*) => {$(
+        impl Queued for $item {
+            #[inline]
+            fn key(&self) -> u64 {
+                let $this = self;
+                $key
+            }
+
+            #[inline]
+            fn tag(&self) -> u64 {
+                let $this = self;
+                $tag
+            }
+        }
+    )*};
+}
+
+queued! {
+    Posted => |receive| receive.op.serial, receive.tag;
+    Arrival => |arrival| arrival.seq, arrival.label.tag;
+    Entry => |entry| entry.order, entry.tag;
+}
+
+/// The first item that a receive of this tag admits.
+#[inline]
+fn first_for<T: Queued>(queue: &mut Queue<T>, tag: u64) -> Option<&T> {
+    if tag == ANY { queue.first() } else { queue.find([tag]) }
 }
 
 impl Posted {
-    #[inline]
-    fn admits(&self, tag: u64) -> bool {
-        self.tag.is_none_or(|wanted| wanted == tag)
-    }
-
     /// What becomes of this receive if it leaves the message in place.
+    #[inline]
     fn leaves(&self, label: Label) -> Option<Match> {
-        if self.probe {
-            return Some(Match::Seen(label));
+        if self.is_probe {
+            Some(Match::Seen(label))
+        } else if self.kind.is_some_and(|kind| kind != label.kind) {
+            Some(Match::WrongType(label))
+        } else {
+            (label.len > self.capacity).then_some(Match::TooLong(label))
         }
-        self.kind.is_some_and(|kind| kind != label.kind).then_some(Match::WrongType(label))
     }
 }
 
-impl Sender {
-    fn index_of(&self, seq: u64) -> usize {
-        self.queue.partition_point(|queued| queued.seq < seq)
+impl Entry {
+    fn of(arrival: &Arrival) -> Self {
+        Self { order: arrival.order, tag: arrival.label.tag, source: arrival.label.source }
     }
+}
 
-    #[inline]
-    fn first_for(&self, receive: &Posted) -> Option<usize> {
-        let mut in_order = self.queue.iter().take_while(|queued| queued.seq < self.next);
-        in_order.position(|queued| receive.admits(queued.label.tag))
+impl Gap {
+    /// Notes that a message has come, and returns whether that is the first time.
+    fn add(&mut self, seq: u64) -> bool {
+        let before = self.runs.range(..=seq).next_back().map(|(&first, &end)| (first, end));
+        if seq == u64::MAX || before.is_some_and(|(_, end)| seq < end) {
+            return false;
+        }
+        let first = before.filter(|&(_, end)| end == seq).map_or(seq, |(first, _)| first);
+        let end = self.runs.remove(&(seq + 1)).unwrap_or(seq + 1);
+        self.runs.insert(first, end);
+        true
     }
 }
 
 impl Matcher {
     #[inline]
-    fn sender(&mut self, source: usize) -> &mut Sender {
-        if source >= self.senders.len() {
-            self.senders.resize_with(source + 1, Sender::default);
+    fn member(&mut self, source: usize) -> &mut Member {
+        if source >= self.members.len() {
+            self.members.resize_with(source + 1, Member::default);
         }
-        &mut self.senders[source]
+        &mut self.members[source]
+    }
+
+    #[inline]
+    fn posted_mut(&mut self, from: Option<usize>) -> &mut Queue<Posted> {
+        match from {
+            Some(source) => &mut self.member(source).posted,
+            None => &mut self.from_any,
+        }
     }
 
     /// Adds a receive, which takes the earliest message that it admits.
     #[inline]
     pub(crate) fn post(&mut self, from: Option<usize>, receive: Posted, matches: &mut Matches) {
-        let found = match from {
-            Some(source) => self.sender(source).first_for(&receive).map(|index| (source, index)),
-            None => (self.senders.iter().enumerate())
-                .filter_map(|(source, sender)| Some((source, sender.first_for(&receive)?)))
-                .min_by_key(|&(source, index)| self.senders[source].queue[index].order),
-        };
-        if let Some((source, index)) = found {
-            let queue = &mut self.senders[source].queue;
-            let left = receive.leaves(queue[index].label);
-            return matches.push((
-                receive.op,
-                left.unwrap_or_else(|| Match::Taken(queue.remove(index).expect("found"))),
-            ));
+        if let Some(source) = from.or_else(|| self.earliest_source(receive.tag))
+            && let Some(&Arrival { label, seq, .. }) =
+                first_for(&mut self.member(source).queue, receive.tag)
+        {
+            let left = receive.leaves(label);
+            let taken = || Match::Taken(self.remove(source, seq).expect("it was found"));
+            return matches.push((receive.op, left.unwrap_or_else(taken)));
         }
-        from.map_or(&mut self.from_any, |source| &mut self.senders[source].posted)
-            .push_back(receive);
-        self.offer_early(matches);
+        self.posted_mut(from).insert(receive);
+        if !self.with_gap.is_empty() && receive.tag != ANY {
+            let (sources, before) =
+                (from.map_or(0..=usize::MAX, |from| from..=from), matches.len());
+            for source in Vec::from_iter(self.with_gap.range(sources).copied()) {
+                if matches.len() == before {
+                    self.offer_early(source, receive.tag, matches);
+                }
+            }
+        }
     }
 
-    /// The usual case of [`Self::arrive`]: the message is the next from its sender, and the oldest
-    /// receive takes it. Gives that receive, or `None` and changes nothing.
-    #[inline]
-    pub(crate) fn arrive_awaited(&mut self, label: Label, seq: u64) -> Option<OpId> {
-        let sender = self.senders.get_mut(label.source).filter(|sender| sender.next == seq)?;
-        let posted = match (sender.posted.is_empty(), self.from_any.is_empty(), self.gaps) {
-            (_, true, 0) => &mut sender.posted,
-            (true, _, 0) => &mut self.from_any,
-            _ => return None,
-        };
-        let op = posted
-            .front()
-            .filter(|oldest| {
-                oldest.admits(label.tag)
-                    && !oldest.probe
-                    && oldest.kind.is_none_or(|kind| kind == label.kind)
-            })?
-            .op;
-        posted.pop_front();
-        sender.next += 1;
-        Some(op)
+    fn earliest_source(&mut self, tag: u64) -> Option<usize> {
+        let arrivals = self.arrivals.get_or_insert_with(|| {
+            let queued = self.members.iter().flat_map(|member| member.queue.iter());
+            let (mut entries, mut arrivals) =
+                (Vec::from_iter(queued.map(Entry::of)), Queue::default());
+            entries.sort_unstable_by_key(Entry::key);
+            entries.into_iter().for_each(|entry| arrivals.insert(entry));
+            arrivals
+        });
+        first_for(arrivals, tag).map(|entry| entry.source)
     }
 
-    /// Takes the oldest message from `source` if it is whole, has this tag and has not overtaken.
+    /// Takes the oldest message from `source`, if it has this tag and its body is there.
     #[inline]
     pub(crate) fn take_oldest(&mut self, source: usize, tag: u64) -> Option<Arrival> {
-        let Sender { queue, next, .. } = self.senders.get_mut(source)?;
-        queue.pop_front_if(|oldest| {
-            oldest.label.tag == tag && oldest.seq < *next && oldest.body.len() == oldest.label.len
-        })
+        let is_wanted = |oldest: &Arrival| {
+            oldest.label.tag == tag && matches!(oldest.content, Content::Bytes(_))
+        };
+        self.members
+            .get_mut(source)
+            .filter(|_| self.arrivals.is_none())?
+            .queue
+            .pop_first_if(is_wanted)
     }
 
     /// Adds a message, which goes to the earliest receive that admits it.
-    pub(crate) fn arrive(&mut self, arrival: Arrival, matches: &mut Matches) {
+    #[inline]
+    pub(crate) fn arrive(
+        &mut self,
+        mut arrival: Arrival,
+        matches: &mut Matches,
+    ) -> Result<(), Malformed> {
+        self.arrived += 1;
+        arrival.order = self.arrived;
+        let member = self.member(arrival.label.source);
+        if member.gap.is_some() || arrival.seq != member.next {
+            return self.arrive_at_gap(arrival, matches);
+        }
+        member.next += 1;
+        self.offer(arrival, matches);
+        self.unblock(matches);
+        Ok(())
+    }
+
+    #[cold]
+    fn arrive_at_gap(&mut self, arrival: Arrival, matches: &mut Matches) -> Result<(), Malformed> {
         let (source, seq) = (arrival.label.source, arrival.seq);
-        let sender = self.sender(source);
-        let had_gap = !sender.early.is_empty();
-        if seq == sender.next {
-            sender.next += 1;
-            while had_gap && sender.early.remove(&sender.next) {
-                sender.next += 1;
-            }
-        } else {
-            sender.early.insert(seq);
+        self.with_gap.insert(source);
+        let member = &mut self.members[source];
+        let gap = member.gap.get_or_insert_default();
+        if seq < member.next || !gap.add(seq) {
+            return Err(Malformed("a message came twice"));
         }
-        let has_gap = !sender.early.is_empty();
-        self.gaps = self.gaps + usize::from(has_gap) - usize::from(had_gap);
-        if had_gap || has_gap {
-            let index = self.insert(arrival);
-            self.offer_from(source, index, matches);
-        } else if let Some(op) = self.taker(arrival.label, false, matches) {
-            matches.push((op, Match::Taken(arrival)));
-        } else {
-            self.senders[source].queue.push_back(arrival);
+        let Some(next) = gap.runs.remove(&member.next) else {
+            self.put_back(arrival, matches);
+            return Ok(());
+        };
+        member.next = next;
+        let in_order = std::iter::from_fn(|| gap.early.pop_first_if(|early| early.seq < next));
+        let in_order = Vec::from_iter([arrival].into_iter().chain(in_order));
+        if member.gap.take_if(|gap| gap.runs.is_empty()).is_some() {
+            self.with_gap.remove(&source);
         }
-        self.offer_early(matches);
+        in_order.into_iter().for_each(|arrival| self.offer(arrival, matches));
+        self.unblock(matches);
+        Ok(())
     }
 
     /// Returns a message whose receive was dropped to its place.
     pub(crate) fn put_back(&mut self, arrival: Arrival, matches: &mut Matches) {
-        let source = arrival.label.source;
-        let index = self.insert(arrival);
-        self.offer(source, index, matches);
-        self.offer_early(matches);
+        let Label { source, tag, .. } = arrival.label;
+        let member = &mut self.members[source];
+        match member.gap.as_mut().filter(|_| arrival.seq >= member.next) {
+            Some(gap) => {
+                gap.early.insert(arrival);
+                self.offer_early(source, tag, matches);
+            }
+            None => self.offer(arrival, matches),
+        }
+        self.unblock(matches);
     }
 
     /// Removes a receive that has not been matched.
     pub(crate) fn cancel(&mut self, from: Option<usize>, op: OpId, matches: &mut Matches) {
-        let posted = match from {
-            Some(source) => &mut self.sender(source).posted,
-            None => &mut self.from_any,
-        };
-        if let Ok(index) = posted.binary_search_by_key(&op, |posted| posted.op) {
-            posted.remove(index);
-        }
-        self.offer_early(matches);
+        self.posted_mut(from).remove(op.serial);
+        self.unblock(matches);
     }
 
-    fn insert(&mut self, arrival: Arrival) -> usize {
-        let sender = self.sender(arrival.label.source);
-        let index = sender.index_of(arrival.seq);
-        sender.queue.insert(index, arrival);
-        index
-    }
-
-    /// Finds the receive that takes a message, ending on the way those that only look at it.
+    /// The earliest receive with one of these tags that a member could satisfy, and whom it names.
     #[inline]
-    fn taker(&mut self, label: Label, early: bool, matches: &mut Matches) -> Option<OpId> {
-        loop {
-            let (posted, index) = [&mut self.senders[label.source].posted, &mut self.from_any]
-                .into_iter()
-                .filter_map(|posted| {
-                    posted
-                        .iter()
-                        .position(|receive| receive.admits(label.tag))
-                        .map(|index| (posted, index))
-                })
-                .min_by_key(|(posted, index)| posted[*index].op)?;
-            if early && posted[index].tag.is_none() {
-                return None;
-            }
-            let receive = posted.remove(index)?;
+    fn first_receive<const N: usize>(
+        &mut self,
+        source: usize,
+        tags: [u64; N],
+    ) -> Option<(Option<usize>, Posted)> {
+        let named = self.members[source].posted.find(tags).map(|&receive| (Some(source), receive));
+        if self.from_any.is_empty() {
+            return named;
+        }
+        let unnamed = self.from_any.find(tags).map(|&receive| (None, receive));
+        named.into_iter().chain(unnamed).min_by_key(|(_, receive)| receive.op)
+    }
+
+    #[inline]
+    fn unpost(&mut self, from: Option<usize>, op: OpId) {
+        let posted = self.posted_mut(from);
+        posted.pop_first_if(|first| first.op == op).or_else(|| posted.remove(op.serial));
+    }
+
+    /// Gives a message that has come in order to a receive or queues it, ending on the way the
+    /// receives that only look at it.
+    #[inline]
+    fn offer(&mut self, arrival: Arrival, matches: &mut Matches) {
+        let label = arrival.label;
+        while let Some((from, receive)) = self.first_receive(label.source, [label.tag, ANY]) {
+            self.unpost(from, receive.op);
             match receive.leaves(label) {
                 Some(left) => matches.push((receive.op, left)),
-                None => return Some(receive.op),
+                None => return matches.push((receive.op, Match::Taken(arrival))),
             }
         }
+        if let Some(arrivals) = &mut self.arrivals {
+            arrivals.insert(Entry::of(&arrival));
+        }
+        self.members[label.source].queue.insert(arrival);
     }
 
-    /// Whether the queued message was taken.
-    fn offer(&mut self, source: usize, index: usize, matches: &mut Matches) -> bool {
-        let sender = &self.senders[source];
-        let queued = &sender.queue[index];
-        let Some(op) = self.taker(queued.label, queued.seq >= sender.next, matches) else {
-            return false;
-        };
-        matches.extend(
-            self.senders[source].queue.remove(index).map(|arrival| (op, Match::Taken(arrival))),
-        );
-        true
-    }
-
-    fn offer_from(&mut self, source: usize, mut index: usize, matches: &mut Matches) {
-        while index < self.senders[source].queue.len() {
-            index += usize::from(!self.offer(source, index, matches));
+    /// Gives a member's early messages with one tag to the receives that may take them.
+    fn offer_early(&mut self, source: usize, tag: u64, matches: &mut Matches) {
+        while let Some(gap) = &mut self.members[source].gap
+            && let Some(&Arrival { label, seq, .. }) = gap.early.find([tag])
+            && let Some((from, receive)) = self.first_receive(source, [tag])
+        {
+            if self.first_receive(source, [ANY]).is_some_and(|(_, any)| any.op < receive.op) {
+                self.members[source]
+                    .gap
+                    .get_or_insert_default()
+                    .blocked
+                    .insert((receive.key(), tag));
+                self.blocked.insert(source);
+                return;
+            }
+            self.unpost(from, receive.op);
+            let left = receive.leaves(label);
+            let taken = || Match::Taken(self.remove(source, seq).expect("it was found"));
+            matches.push((receive.op, left.unwrap_or_else(taken)));
         }
     }
 
     /// Early messages may have waited behind a receive of any tag that has just gone.
     #[inline]
-    fn offer_early(&mut self, matches: &mut Matches) {
-        if self.gaps > 0 {
-            for source in 0..self.senders.len() {
-                let sender = &self.senders[source];
-                self.offer_from(source, sender.index_of(sender.next), matches);
-            }
+    fn unblock(&mut self, matches: &mut Matches) {
+        if !self.blocked.is_empty() {
+            std::mem::take(&mut self.blocked)
+                .into_iter()
+                .for_each(|source| self.unblock_member(source, matches));
         }
     }
 
-    /// How many messages have come from `source`.
-    pub(crate) fn seen(&self, source: usize) -> u64 {
-        self.senders.get(source).map_or(0, |sender| sender.next + sender.early.len() as u64)
+    #[cold]
+    fn unblock_member(&mut self, source: usize, matches: &mut Matches) {
+        let barrier = self.first_receive(source, [ANY]).map_or(u64::MAX, |(_, any)| any.key());
+        while let Some(gap) = &mut self.members[source].gap
+            && let Some(&(key, tag)) = gap.blocked.first()
+        {
+            if key > barrier {
+                self.blocked.insert(source);
+                return;
+            }
+            gap.blocked.pop_first();
+            self.offer_early(source, tag, matches);
+        }
     }
 
-    pub(crate) fn set_total(&mut self, source: usize, total: u64) {
-        self.sender(source).total = Some(total);
-    }
-
-    /// Whether `source` has said how many messages it will ever send, and all have come.
+    /// Takes a message out, if it is queued.
     #[inline]
-    pub(crate) fn is_exhausted(&self, source: usize) -> bool {
-        self.senders
-            .get(source)
-            .is_some_and(|sender| sender.total.is_some_and(|total| sender.next >= total))
-    }
-
-    /// The tags of the oldest receives that `source` could satisfy: some that name it, and those
-    /// that do not. The list is sent again after each arrival, so it must stay short.
-    pub(crate) fn awaited_from(&self, source: usize) -> Vec<Option<u64>> {
-        let named = self.senders.get(source).into_iter().flat_map(|sender| &sender.posted);
-        let mut tags = BTreeSet::new();
-        let from_any = self
-            .from_any
-            .iter()
-            .zip(0..)
-            .filter(|(receive, nth)| tags.insert(receive.tag) || *nth < LISTED);
-        let mut posted: Vec<_> =
-            named.take(LISTED).chain(from_any.map(|(receive, _)| receive)).collect();
-        posted.sort_by_key(|receive| receive.op);
-        posted.into_iter().map(|receive| receive.tag).collect()
-    }
-
-    pub(crate) fn queued(&self) -> impl Iterator<Item = Label> {
-        self.senders.iter().flat_map(|sender| &sender.queue).map(|queued| queued.label)
-    }
-
-    /// Takes out the messages whose tag is `unwanted`.
-    pub(crate) fn discard(&mut self, unwanted: impl Fn(u64) -> bool) -> Vec<Arrival> {
-        let mut gone = Vec::new();
-        for sender in &mut self.senders {
-            for queued in std::mem::take(&mut sender.queue) {
-                if unwanted(queued.label.tag) {
-                    gone.push(queued);
-                } else {
-                    sender.queue.push_back(queued);
-                }
-            }
+    pub(crate) fn remove(&mut self, source: usize, seq: u64) -> Option<Arrival> {
+        let Member { queue, gap, next, .. } = &mut self.members[source];
+        if seq >= *next {
+            return gap.as_mut()?.early.remove(seq);
         }
-        gone
+        let arrival = queue.pop_first_if(|first| first.seq == seq).or_else(|| queue.remove(seq))?;
+        if let Some(arrivals) = &mut self.arrivals {
+            arrivals.remove(arrival.order);
+        }
+        Some(arrival)
+    }
+
+    /// Takes out the messages that are `unwanted`, of one member or of all.
+    pub(crate) fn discard(
+        &mut self,
+        from: Option<usize>,
+        unwanted: impl Fn(&Arrival) -> bool,
+    ) -> Vec<Arrival> {
+        let sources = from.map_or(0..self.members.len(), |from| from..from + 1);
+        let queued =
+            sources.flat_map(|source| self.queued(source)).filter(|arrival| unwanted(arrival));
+        let places = Vec::from_iter(queued.map(|arrival| (arrival.label.source, arrival.seq)));
+        places.into_iter().filter_map(|(source, seq)| self.remove(source, seq)).collect()
+    }
+
+    /// A member's messages, in its order.
+    pub(crate) fn queued(&self, source: usize) -> impl Iterator<Item = &Arrival> {
+        step();
+        self.members.get(source).into_iter().flat_map(|member| {
+            member.queue.iter().chain(member.gap.iter().flat_map(|gap| gap.early.iter()))
+        })
+    }
+
+    /// The receives that name one member, or that name none.
+    pub(crate) fn posted(&self, from: Option<usize>) -> impl Iterator<Item = &Posted> {
+        let named = |source: usize| self.members.get(source).map(|member| &member.posted);
+        from.map_or(Some(&self.from_any), named).into_iter().flat_map(Queue::iter)
+    }
+
+    /// The first receive that names both this member and this tag.
+    pub(crate) fn first_posted(&mut self, source: usize, tag: u64) -> Option<OpId> {
+        self.member(source).posted.find([tag]).map(|receive| receive.op)
+    }
+
+    pub(crate) fn set_end(&mut self, source: usize, end: End) {
+        self.member(source).end = Some(end);
+    }
+
+    /// Why nothing more will come from a member, if it has said so and all that it sent has come.
+    #[inline]
+    pub(crate) fn end(&self, source: usize) -> Option<End> {
+        let member = self.members.get(source)?;
+        member.end.filter(|&end| !matches!(end, End::After(count) if member.next < count))
     }
 }

@@ -1,4 +1,74 @@
-//! Matching and credit.
+//! How a message gets from a send to a receive.
+//!
+//! The [`Sender`] lets a message go when the peer has room for it or has asked for it. The
+//! [`Receiver`] gives room back, and does the asking. A [`Matcher`] pairs the message's head with a
+//! receive, and [`Bodies`] follows a large body until its last chunk has come.
 
-pub(crate) mod credit;
-pub(crate) mod matcher;
+mod bodies;
+mod credit;
+mod matcher;
+mod receiver;
+mod sender;
+mod unreceived;
+
+pub(super) use bodies::{Bodies, Taker};
+pub(super) use matcher::{ANY, End, Match, Matcher, Matches, Posted};
+pub(super) use receiver::Receiver;
+pub(super) use sender::Sender;
+pub(super) use unreceived::Counts;
+
+use crate::memory::Bytes;
+use crate::wire::{Head, TraceContext};
+
+/// What is known of a message without taking it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Label {
+    /// The sender's rank in the communicator.
+    pub source: usize,
+    pub tag: u64,
+    pub kind: u64,
+    pub len: usize,
+}
+
+/// A message whose head has come.
+#[derive(Debug)]
+pub(crate) struct Arrival {
+    pub label: Label,
+    pub content: Content,
+    pub trace: Option<Box<TraceContext>>,
+    /// Its place in its sender's order.
+    pub(super) seq: u64,
+    /// Whether it still counts against the budget.
+    pub(super) is_charged: bool,
+    /// Whether its sender still waits to hear of the match.
+    pub(super) is_synchronous: bool,
+    /// Its place among the arrivals from all senders, which the matcher gives it.
+    order: u64,
+}
+
+/// Where the body of a message is.
+#[derive(Debug)]
+pub(crate) enum Content {
+    Bytes(Bytes),
+    /// [`Bodies`] knows it by this number.
+    Transfer(u64),
+    /// In the receive's sink.
+    InSink,
+    /// There was no memory for it.
+    Missing,
+}
+
+impl Arrival {
+    #[inline(always)]
+    pub(super) fn new(source: usize, head: &Head, content: Content) -> Self {
+        Self {
+            label: Label { source, tag: head.tag, kind: head.kind, len: head.len },
+            content,
+            trace: head.trace.map(Box::new),
+            seq: head.seq,
+            is_charged: true,
+            is_synchronous: head.is_synchronous,
+            order: 0,
+        }
+    }
+}

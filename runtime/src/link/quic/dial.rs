@@ -10,9 +10,9 @@ use quinn_proto::{
     Connection, ConnectionError, ConnectionHandle, Dir, EndpointEvent, Incoming, VarInt,
 };
 
-use super::{Quic, Session, config};
-use crate::link::Event;
-use crate::wire::Frame;
+use super::{Quic, Session, Unwritten, config};
+use crate::link::SendQueue;
+use crate::wire::{Event, Frame};
 
 /// A handshake that takes longer starts again, so that its retries never grow rare.
 const PATIENCE: Duration = Duration::from_secs(4);
@@ -27,6 +27,8 @@ const EXPELLED: VarInt = VarInt::from_u32(2);
 
 impl Quic {
     pub(super) fn dial(&mut self, peer: usize, now: Instant) {
+        self.peers[peer].was_dialled = true;
+        self.events.push(Event::Calling(peer, true));
         let (roster, name) = (self.roster.clone(), config::call_name(self.roster.rank, peer));
         let info = &roster.infos[peer];
         let tried = if info.machine == roster.machine(roster.rank) { 1 } else { usize::MAX };
@@ -92,7 +94,7 @@ impl Quic {
             self.close(handle, SPARE, now);
         } else if self.roster.rank < rank {
             // The choice must show even if there is nothing to say.
-            peer.outbox.add(&Frame::credit(0));
+            peer.backlog.push(Frame::credit(0), None);
             self.choose(handle, rank, now);
         }
     }
@@ -113,6 +115,7 @@ impl Quic {
 
     fn choose(&mut self, handle: ConnectionHandle, rank: usize, now: Instant) {
         self.peers[rank].chosen = Some(handle);
+        self.events.push(Event::Calling(rank, false));
         for spare in self.sessions_with(rank).filter(|&other| other != handle).collect::<Vec<_>>() {
             self.close(spare, SPARE, now);
         }
@@ -167,7 +170,7 @@ impl Quic {
         let peer = &self.peers[rank];
         if peer.chosen.is_none()
             && !peer.is_over
-            && !peer.outbox.is_empty()
+            && !peer.backlog.is_empty()
             && self.sessions_with(rank).next().is_none()
         {
             self.dial(rank, now);
@@ -176,17 +179,10 @@ impl Quic {
         }
     }
 
-    fn forget(&mut self, rank: usize) {
+    pub(super) fn forget(&mut self, rank: usize) {
         let peer = &mut self.peers[rank];
-        (peer.is_over, peer.chosen, peer.outbox) = (true, None, Default::default());
-    }
-
-    /// The peer is told only when it is next heard, since the fault may be that this rank is deaf.
-    pub(crate) fn expel(&mut self, rank: usize) {
-        self.forget(rank);
-        for session in self.sessions.values_mut().filter(|session| session.peer == Some(rank)) {
-            session.is_muted = true;
-        }
+        (peer.is_over, peer.chosen) = (true, None);
+        (peer.backlog, peer.unwritten) = (SendQueue::default(), Unwritten::default());
     }
 
     pub(super) fn unmute(&mut self, handle: ConnectionHandle, now: Instant) {
@@ -197,18 +193,6 @@ impl Quic {
         {
             self.close(handle, EXPELLED, now);
         }
-    }
-
-    pub(crate) fn diagnose(&self, rank: usize) -> Option<String> {
-        let (peer, info) = (&self.peers[rank], &self.roster.infos[rank]);
-        (peer.was_dialled && peer.chosen.is_none()).then(|| {
-            let addresses: Vec<_> = info.addresses.iter().map(ToString::to_string).collect();
-            format!(
-                " on UDP port {} of {}; is UDP blocked? Try: rankwire check",
-                info.port,
-                addresses.join(", ")
-            )
-        })
     }
 }
 

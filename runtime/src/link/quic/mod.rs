@@ -1,12 +1,12 @@
-//! The link between hosts: QUIC's state machines, driven by whoever polls the engine.
+//! The link between hosts: QUIC's state machines, driven by whoever polls it.
 //!
 //! Two ranks share one connection with one stream each way.
 
 mod batch;
 mod config;
 mod dial;
-mod outbox;
 mod socket;
+mod stream;
 
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
@@ -14,7 +14,6 @@ use std::time::{Duration, Instant};
 
 use bytes::BytesMut;
 use config::Config;
-use outbox::Outbox;
 use quinn_proto::{
     Connection, ConnectionHandle, DatagramEvent, Dir, EcnCodepoint, Endpoint, StreamEvent,
     StreamId, Transmit,
@@ -22,15 +21,15 @@ use quinn_proto::{
 use quinn_udp::RecvMeta;
 use rustc_hash::FxHashMap;
 pub(crate) use socket::Socket;
+use stream::{Unwritten, Writer};
 
-use super::{Due, Event, SLICE};
+use super::{Assembler, Due, Effort, Inbound, Link, SLICE, SendQueue};
 use crate::bootstrap::Keys;
 use crate::bootstrap::Roster;
 use crate::error::Result;
-use crate::memory::Pool;
+use crate::memory::{POOLED, Pool};
 use crate::settings::Limits;
-use crate::wire::OpId;
-use crate::wire::{Assembler, Frame};
+use crate::wire::{Body, Event, Frame, MAX_HEAD, OpId};
 
 /// This many sends between two polls leave at once. Further small ones share packets.
 const BURST: u32 = 4;
@@ -41,6 +40,7 @@ pub(crate) struct Quic {
     roster: Arc<Roster>,
     config: Config,
     max_handshakes: usize,
+    pool: Pool,
     socket: Socket,
     endpoint: Endpoint,
     sessions: FxHashMap<ConnectionHandle, Session>,
@@ -49,7 +49,7 @@ pub(crate) struct Quic {
     active: Vec<ConnectionHandle>,
     /// No timer expires before this.
     next_timer: Option<Instant>,
-    /// Events from a send, for the next poll.
+    /// Events other than what has been read, until the call that made them ends.
     events: Vec<Event>,
     batches: Vec<(RecvMeta, BytesMut)>,
     packets: Vec<u8>,
@@ -76,7 +76,8 @@ struct Session {
 struct Peer {
     /// The one session that carries frames.
     chosen: Option<ConnectionHandle>,
-    outbox: Outbox,
+    backlog: SendQueue,
+    unwritten: Unwritten,
     assembler: Assembler,
     was_dialled: bool,
     is_over: bool,
@@ -97,29 +98,29 @@ impl Quic {
             !socket.may_fragment(),
             None,
         );
-        let peer = |_| Peer {
+        let peer = |peer| Peer {
             chosen: None,
-            outbox: Outbox::default(),
-            assembler: Assembler::new(pool.clone(), limits.max_message),
+            backlog: SendQueue::default(),
+            unwritten: Unwritten::default(),
+            assembler: Assembler::new(peer, pool.clone(), limits.max_message),
             was_dialled: false,
             is_over: false,
         };
-        let peers = (0..roster.size()).map(peer).collect();
-        let (sessions, active, next_timer, events, batches, packets, unsent) = Default::default();
         Ok(Self {
+            peers: (0..roster.size()).map(peer).collect(),
             roster,
             config,
             max_handshakes: limits.max_handshakes,
+            pool: pool.clone(),
             socket,
             endpoint,
-            sessions,
-            peers,
-            active,
-            next_timer,
-            events,
-            batches,
-            packets,
-            unsent,
+            sessions: FxHashMap::default(),
+            active: Vec::new(),
+            next_timer: None,
+            events: Vec::new(),
+            batches: Vec::new(),
+            packets: Vec::new(),
+            unsent: None,
         })
     }
 
@@ -132,68 +133,6 @@ impl Quic {
 
     pub(crate) fn descriptor(&self) -> Arc<OwnedFd> {
         self.socket.descriptor()
-    }
-
-    #[inline]
-    pub(crate) fn is_in_use(&self) -> bool {
-        !self.sessions.is_empty()
-    }
-
-    #[inline(never)]
-    pub(crate) fn send(&mut self, rank: usize, frame: &Frame, receipt: Option<OpId>) -> bool {
-        let peer = &mut self.peers[rank];
-        if peer.is_over {
-            return false;
-        }
-        let was_clear = peer.outbox.is_only_gathering();
-        peer.outbox.add(frame);
-        if let Some(handle) = peer.chosen {
-            let session = self.sessions.get_mut(&handle).expect("a chosen session exists");
-            session.burst += 1;
-            if session.burst > BURST && peer.outbox.is_only_gathering() {
-                self.activate(handle);
-                return true;
-            }
-            if was_clear {
-                self.transmit(handle, Instant::now());
-            }
-        } else if !std::mem::replace(&mut peer.was_dialled, true) {
-            self.dial(rank, Instant::now());
-        }
-        let outbox = &mut self.peers[rank].outbox;
-        if let Some(receipt) = receipt.filter(|_| !outbox.is_empty()) {
-            outbox.keep(receipt);
-        }
-        outbox.is_empty()
-    }
-
-    #[inline(never)]
-    pub(crate) fn poll(&mut self, events: &mut Vec<Event>) -> bool {
-        let (mut batches, was_quiet) = (std::mem::take(&mut self.batches), self.socket.was_quiet);
-        self.socket.receive(&mut batches);
-        let mut worked = !batches.is_empty();
-        let is_lone = was_quiet && matches!(&batches[..], [(meta, _)] if meta.len <= meta.stride);
-        let now = Instant::now();
-        for (meta, mut batch) in batches.drain(..) {
-            while !batch.is_empty() {
-                self.on_datagram(&meta, batch.split_to(meta.stride.clamp(1, batch.len())), now);
-            }
-        }
-        self.batches = batches;
-        if self.next_timer.is_some_and(|timer| timer <= now) {
-            self.on_timers(now);
-        }
-        if self.flush_unsent() {
-            // Sessions that still have more to send afterwards are added behind these.
-            let count = self.active.len();
-            for index in 0..count {
-                self.service(self.active[index], is_lone, now);
-            }
-            self.active.drain(..count);
-            worked |= count > 0;
-        }
-        events.append(&mut self.events);
-        worked
     }
 
     fn on_datagram(&mut self, meta: &RecvMeta, datagram: BytesMut, now: Instant) {
@@ -246,7 +185,13 @@ impl Quic {
 
     /// Does all that one session has to do, for at most a slice. If a lone datagram has brought a
     /// frame, sending is left to the next poll, since an answer is likely to come first.
-    fn service(&mut self, handle: ConnectionHandle, is_lone: bool, now: Instant) {
+    fn service(
+        &mut self,
+        handle: ConnectionHandle,
+        is_lone: bool,
+        now: Instant,
+        inbound: &mut Inbound,
+    ) {
         let Some(session) = self.sessions.get_mut(&handle) else { return };
         (session.is_active, session.burst) = (false, 0);
         let mut ending = None;
@@ -262,17 +207,17 @@ impl Quic {
                 _ => {}
             }
         }
-        let before = self.events.len();
-        self.read(handle);
+        let before = inbound.events.len();
+        self.read(handle, inbound);
         if let Some(reason) = ending {
             self.on_ended(handle, reason);
-        } else if is_lone && matches!(self.events.get(before), Some(Event::Frame(..))) {
+        } else if is_lone && matches!(inbound.events.get(before), Some(Event::Frame(..))) {
             return self.activate(handle);
         }
         self.transmit(handle, now);
     }
 
-    fn read(&mut self, handle: ConnectionHandle) {
+    fn read(&mut self, handle: ConnectionHandle, inbound: &mut Inbound) {
         let Some(session) = self.sessions.get_mut(&handle) else { return };
         let Some(rank) = session.peer.filter(|&rank| self.peers[rank].chosen == Some(handle))
         else {
@@ -287,15 +232,16 @@ impl Quic {
             while fed.is_ok()
                 && let Ok(Some(chunk)) = chunks.next(usize::MAX)
             {
-                fed = assembler
-                    .feed(&chunk.bytes, |frame| self.events.push(Event::Frame(rank, frame)));
+                fed = assembler.feed(&chunk.bytes, inbound);
                 has_read = true;
             }
             let _transmitted_next = chunks.finalize();
         }
         if std::mem::take(&mut session.was_heard) {
             let is_receiving = has_read && assembler.is_mid_body();
-            let mid_body = is_receiving || !self.peers[rank].outbox.is_only_gathering();
+            let mid_body = is_receiving
+                || !self.peers[rank].backlog.is_empty()
+                || !self.peers[rank].unwritten.has_room();
             self.events.push(Event::Heard { peer: rank, mid_body });
         }
         if let Err(malformed) = fed {
@@ -308,7 +254,7 @@ impl Quic {
         }
     }
 
-    /// Moves the outbox into the stream, and the session's packets into the socket.
+    /// Moves the backlog into the stream, and the session's packets into the socket.
     fn transmit(&mut self, handle: ConnectionHandle, now: Instant) {
         let mut has_room = self.flush_unsent();
         let Some(session) = self.sessions.get_mut(&handle).filter(|session| !session.is_muted)
@@ -316,16 +262,18 @@ impl Quic {
             return;
         };
         let connection = &mut session.connection;
-        if let Some(peer) = session
-            .peer
-            .map(|rank| &mut self.peers[rank])
-            .filter(|peer| peer.chosen == Some(handle) && !peer.outbox.is_empty())
-        {
+        if let Some(peer) = session.peer.map(|rank| &mut self.peers[rank]).filter(|peer| {
+            peer.chosen == Some(handle) && !(peer.backlog.is_empty() && peer.unwritten.is_empty())
+        }) {
             session.outgoing = session.outgoing.or_else(|| connection.streams().open(Dir::Uni));
             if let Some(stream) = session.outgoing {
-                peer.outbox.write(&mut connection.send_stream(stream));
+                let stream = connection.send_stream(stream);
+                let mut writer =
+                    Writer { unwritten: &mut peer.unwritten, stream, pool: &self.pool };
+                // The window bounds it.
+                peer.backlog.flush(&mut writer, usize::MAX, &mut self.events);
+                writer.unwritten.write(&mut writer.stream);
             }
-            self.events.extend(std::iter::from_fn(|| peer.outbox.next_receipt()).map(Event::Sent));
         }
         while let Some(event) = connection.poll_endpoint_events() {
             if let Some(event) = self.endpoint.handle_event(handle, event) {
@@ -356,8 +304,83 @@ impl Quic {
         self.unsent.take_if(|transmit| self.socket.send(transmit, &self.packets));
         self.unsent.is_none()
     }
+}
 
-    pub(crate) fn due(&self) -> Due {
+impl Link for Quic {
+    fn try_send(&mut self, rank: usize, Frame { head, body }: &Frame) -> bool {
+        let peer = &mut self.peers[rank];
+        let (Some(handle), Body::Bytes(body)) = (peer.chosen, body) else { return false };
+        if body.len() >= POOLED || !peer.backlog.is_empty() || !peer.unwritten.has_room() {
+            return false;
+        }
+        peer.unwritten.gather(head.encode(&mut [0; MAX_HEAD]), body);
+        let session = self.sessions.get_mut(&handle).expect("a chosen session exists");
+        session.burst += 1;
+        if session.burst > BURST && peer.unwritten.has_room() {
+            self.activate(handle);
+        } else {
+            self.transmit(handle, Instant::now());
+        }
+        true
+    }
+
+    fn queue(&mut self, rank: usize, frame: Frame, receipt: Option<OpId>, events: &mut Vec<Event>) {
+        let peer = &mut self.peers[rank];
+        if peer.is_over {
+            return;
+        }
+        // Otherwise the window is full, and the acknowledgement that opens it sends more.
+        let was_clear = peer.backlog.is_empty() && peer.unwritten.has_room();
+        peer.backlog.push(frame, receipt);
+        match peer.chosen {
+            Some(handle) if was_clear => self.transmit(handle, Instant::now()),
+            None if !peer.was_dialled => self.dial(rank, Instant::now()),
+            _ => {}
+        }
+        events.append(&mut self.events);
+    }
+
+    fn poll(&mut self, _: Effort, inbound: &mut Inbound) -> bool {
+        let (mut batches, was_quiet) = (std::mem::take(&mut self.batches), self.socket.was_quiet);
+        self.socket.receive(&mut batches);
+        let mut worked = !batches.is_empty();
+        let is_lone = was_quiet && matches!(&batches[..], [(meta, _)] if meta.len <= meta.stride);
+        let now = Instant::now();
+        for (meta, mut batch) in batches.drain(..) {
+            while !batch.is_empty() {
+                self.on_datagram(&meta, batch.split_to(meta.stride.clamp(1, batch.len())), now);
+            }
+        }
+        self.batches = batches;
+        if self.next_timer.is_some_and(|timer| timer <= now) {
+            self.on_timers(now);
+        }
+        if self.flush_unsent() {
+            // Sessions that still have more to send afterwards are added behind these.
+            let count = self.active.len();
+            for index in 0..count {
+                self.service(self.active[index], is_lone, now, inbound);
+            }
+            self.active.drain(..count);
+            worked |= count > 0;
+        }
+        inbound.events.append(&mut self.events);
+        worked
+    }
+
+    /// The peer is told only when it is next heard, since the fault may be that this rank is deaf.
+    fn expel(&mut self, rank: usize) {
+        self.forget(rank);
+        for session in self.sessions.values_mut().filter(|session| session.peer == Some(rank)) {
+            session.is_muted = true;
+        }
+    }
+
+    fn is_in_use(&self) -> bool {
+        !self.sessions.is_empty()
+    }
+
+    fn due(&self) -> Due {
         if self.unsent.is_some() {
             Due::At(Instant::now() + FULL_SOCKET)
         } else if !self.active.is_empty() || !self.events.is_empty() {

@@ -1,49 +1,32 @@
 //! Frames between two ranks of a host: small ones through a ring, large ones by reference.
+//!
+//! A large body that is in the sender's pool stays there, and only its offset goes into the ring.
+//! Other bytes are first copied into the pool as a whole, so that the receiver reads them in place.
+//! A source is copied chunk by chunk, and the receiver empties one chunk while the sender fills the next.
 
-use std::collections::VecDeque;
 use std::fs::File;
 use std::sync::Arc;
 
 use super::ring::{FIRST, Memory, Reader, Writer};
 use super::segment::{Flag, Half, LOANS, Lender, RING_LINES};
 use super::socket::{Note, Socket};
-use crate::link::{Event, SLICE};
-use crate::memory::{BytesMut, POOLED, Pool};
-use crate::wire::OpId;
-use crate::wire::{Assembler, Frame, Head, MAX_HEAD, Malformed};
+use crate::link::send_queue::Staging;
+use crate::link::{Assembler, Carrier, Inbound, Offer, SLICE, SendQueue, Transfer};
+use crate::memory::{Bytes, POOLED, Pool};
+use crate::wire::{Body, Class, Event, Frame, Head, MAX_HEAD, Malformed};
 
 /// A record with the next bytes of the stream of frames.
 const STREAM: u8 = 1;
 /// A record with a slot, an offset in the sender's pool, and the head of the frame that lies there.
 const LOAN: u8 = 2;
 
-/// A long copy into the pool sends an empty record after every so many bytes.
-const SIGN_OF_LIFE: usize = 16 << 20;
-
-/// A frame that the ring has not yet taken whole.
-pub(super) struct Outgoing {
-    pub frame: Frame,
-    pub receipt: Option<OpId>,
-    stage: Stage,
-}
-
-enum Stage {
-    New,
-    /// Being copied into the pool: one copy, where the ring would make two.
-    Staging {
-        block: BytesMut,
-        done: usize,
-    },
-    Streaming {
-        done: usize,
-    },
-}
-
-enum Step {
-    Sent,
-    Busy,
-    Blocked,
-}
+const CHUNK: usize = 128 << 10;
+/// A chunk's record takes an eighth of the ring. So the ring limits the chunks that are under way to
+/// what the caches hold, and wakes their sender as it does any other.
+const CHUNK_RECORD: usize = RING_LINES * 64 / 8 - 8;
+/// Where a chunk starts in its block. A copy is slow if its target lies a little further into a page
+/// than its source, and users' large arrays start near the start of a page.
+const CHUNK_START: usize = 2048;
 
 pub(super) struct Connection {
     pub socket: Arc<Socket>,
@@ -59,19 +42,13 @@ pub(super) struct Connection {
     pub lender: Option<Lender>,
 }
 
-impl Outgoing {
-    pub(super) fn new(frame: Frame, receipt: Option<OpId>) -> Self {
-        Self { frame, receipt, stage: Stage::New }
-    }
-}
-
 impl Connection {
     pub(super) fn new(
         socket: Socket,
         mine: Half,
         theirs: Half,
         pool: Pool,
-        max_message: usize,
+        assembler: Assembler,
     ) -> Self {
         mine.set(Flag::Ready);
         Self {
@@ -80,7 +57,7 @@ impl Connection {
             reader: Reader::new(theirs.clone(), RING_LINES),
             mine,
             theirs,
-            assembler: Assembler::new(pool.clone(), max_message),
+            assembler,
             pool,
             has_offered_pool: false,
             loans_made: 0,
@@ -90,11 +67,13 @@ impl Connection {
 
     /// Sends a frame if one record will do for it.
     #[inline]
-    pub(super) fn try_send(&mut self, frame: &Frame) -> bool {
-        let sent = if frame.body.len() < POOLED {
-            self.push_whole(frame)
-        } else {
-            self.theirs.has(Flag::PoolMapped) && self.lend(frame) == Some(true)
+    pub(super) fn try_send(&mut self, Frame { head, body }: &Frame) -> bool {
+        let sent = match body {
+            Body::Bytes(body) if body.len() < POOLED => self.push_whole(head, body),
+            Body::Bytes(body) if self.theirs.has(Flag::PoolMapped) => {
+                self.lend(head, body, 0) == Some(true)
+            }
+            _ => false,
         };
         if sent {
             self.wake_reader();
@@ -102,28 +81,13 @@ impl Connection {
         sent
     }
 
-    /// Works on the backlog for one slice, and returns whether it got anywhere.
-    pub(super) fn flush(
-        &mut self,
-        backlog: &mut VecDeque<Outgoing>,
-        events: &mut Vec<Event>,
-    ) -> bool {
-        let mut budget = SLICE;
-        while budget > 0
-            && let Some(outgoing) = backlog.front_mut()
-        {
-            match self.step(outgoing) {
-                Step::Blocked => break,
-                Step::Busy => {}
-                Step::Sent => events
-                    .extend(backlog.pop_front().and_then(|sent| sent.receipt).map(Event::Sent)),
-            }
-            budget -= POOLED;
-        }
-        if budget < SLICE {
+    /// Works on the queue for one slice, and returns whether it got anywhere.
+    pub(super) fn flush(&mut self, queue: &mut SendQueue, events: &mut Vec<Event>) -> bool {
+        let worked = queue.flush(self, SLICE, events);
+        if worked {
             self.wake_reader();
         }
-        budget < SLICE
+        worked
     }
 
     #[inline]
@@ -134,7 +98,7 @@ impl Connection {
     }
 
     #[inline(always)]
-    fn push_whole(&mut self, Frame { head, body }: &Frame) -> bool {
+    fn push_whole(&mut self, head: &Head, body: &[u8]) -> bool {
         self.writer.push_with(STREAM, head.size() + body.len(), |memory, mut at| {
             let (near, far) = body.split_at(body.len().min(FIRST.saturating_sub(head.size())));
             if !far.is_empty() {
@@ -146,51 +110,6 @@ impl Connection {
             });
             memory.write(at, near);
         })
-    }
-
-    fn step(&mut self, Outgoing { frame, stage, .. }: &mut Outgoing) -> Step {
-        let sent_if = |sent| if sent { Step::Sent } else { Step::Blocked };
-        let len = frame.body.len();
-        match stage {
-            Stage::New if len < POOLED => return sent_if(self.push_whole(frame)),
-            Stage::New => {
-                let Some(can_lend) = self.can_lend() else { return Step::Blocked };
-                if can_lend && let Some(sent) = self.lend(frame) {
-                    return sent_if(sent);
-                }
-                let block = (can_lend && self.pool.would_share(&frame.body))
-                    .then(|| self.pool.allocate_shared(len));
-                *stage = block.flatten().map_or(Stage::Streaming { done: 0 }, |block| {
-                    Stage::Staging { block, done: 0 }
-                });
-            }
-            Stage::Staging { block, done } => {
-                let piece = *done..len.min(*done + POOLED);
-                block[piece.clone()].copy_from_slice(&frame.body[piece.clone()]);
-                *done = piece.end;
-                if piece.end.is_multiple_of(SIGN_OF_LIFE) {
-                    // Answers to pings wait behind the copy. If the ring is full, that shows life too.
-                    self.writer.push(STREAM, [&[], &[]]);
-                }
-                if piece.end == len
-                    && let Stage::Staging { block, .. } = std::mem::replace(stage, Stage::New)
-                {
-                    frame.body = block.freeze();
-                }
-            }
-            Stage::Streaming { done } => {
-                let (piece, mut head) = (*done..len.min(*done + POOLED), [0; MAX_HEAD]);
-                let head = if *done == 0 { frame.head.encode(&mut head) } else { &[] };
-                if !self.writer.push(STREAM, [head, &frame.body[piece.clone()]]) {
-                    return Step::Blocked;
-                }
-                *done = piece.end;
-                if piece.end == len {
-                    return Step::Sent;
-                }
-            }
-        }
-        Step::Busy
     }
 
     /// Whether the peer can read this rank's pool, or `None` until it has said so.
@@ -207,21 +126,43 @@ impl Connection {
         (!self.has_offered_pool || self.theirs.has(Flag::PoolRefused)).then_some(false)
     }
 
-    /// Sends a reference to the body. `None` if that cannot be done, `false` if the ring is full.
-    fn lend(&mut self, frame: &Frame) -> Option<bool> {
-        let offset = self.pool.locate(&frame.body)?;
+    /// Sends a reference to the body in a record of at least `room` bytes. `None` if that cannot be
+    /// done, `false` if the ring is full.
+    fn lend(&mut self, head: &Head, body: &Bytes, room: usize) -> Option<bool> {
+        let offset = self.pool.locate(body)?;
         let slot = (0..LOANS).find(|&slot| self.mine.is_free(slot))?;
         self.loans_made += 1;
         let is_over = self.mine.open_loan(slot, self.loans_made);
-        let place = [slot as u64, offset as u64].map(u64::to_le_bytes);
-        let sent =
-            self.writer.push(LOAN, [place.as_flattened(), frame.head.encode(&mut [0; MAX_HEAD])]);
+        let (place, mut encoded) =
+            ([slot as u64, offset as u64].map(u64::to_le_bytes), [0; MAX_HEAD]);
+        let (place, head) = (place.as_flattened(), head.encode(&mut encoded));
+        let sent = self.writer.push_with(LOAN, room.max(place.len() + head.len()), |memory, at| {
+            memory.write(at, place);
+            memory.write(at + place.len(), head);
+        });
         if sent {
-            self.pool.lend(frame.body.clone(), is_over);
+            self.pool.lend(body.clone(), is_over);
         } else {
             self.mine.close_loan(slot);
         }
         Some(sent)
+    }
+
+    /// Starts to copy a transfer's next bytes into the pool, if the peer could read them there.
+    fn stage(&mut self, transfer: &mut Transfer) -> Option<Staging> {
+        (self.can_lend() == Some(true)).then_some(())?;
+        if let Some(bytes) = transfer.bytes() {
+            let block =
+                self.pool.would_share(bytes).then(|| self.pool.allocate_shared(bytes.len()))??;
+            return Some(Staging::Filling(block, 0));
+        }
+        let (mut block, place) = (
+            self.pool.allocate_shared(CHUNK_START + CHUNK)?,
+            CHUNK_START..CHUNK_START + CHUNK.min(transfer.position().1),
+        );
+        transfer
+            .read(&mut block[place.clone()])
+            .then(|| Staging::Ready(block.freeze().slice(place)))
     }
 
     pub(super) fn map_pool(&mut self, file: Option<File>) {
@@ -232,29 +173,23 @@ impl Connection {
         self.socket.ring();
     }
 
-    /// Takes records until it has `most` bytes. A [`SLICE`] is at least all that the ring holds.
+    /// Takes records until it has `most` bytes. A [`SLICE`] is at least all the small ones that the ring holds.
     #[inline]
     pub(super) fn receive(
         &mut self,
         peer: usize,
         most: usize,
-        events: &mut Vec<Event>,
+        inbound: &mut Inbound,
     ) -> Result<(), Malformed> {
-        let before = events.len();
-        let mut take = |kind, bytes: &[u8]| match kind {
-            STREAM => self
-                .assembler
-                .feed(bytes, |frame| events.push(Event::Frame(peer, frame)))
-                .map(|()| bytes.len()),
-            _ => {
-                events.push(Event::Frame(
-                    peer,
-                    borrow(self.lender.as_mut(), bytes).ok_or(Malformed("loan"))?,
-                ));
-                Ok(bytes.len())
+        let (before, mut taken) = (inbound.events.len(), 0);
+        let mut take = |kind, record: &[u8]| {
+            if kind == STREAM {
+                return self.assembler.feed(record, inbound).map(|()| record.len());
             }
+            let (head, body) = borrow(self.lender.as_mut(), record).ok_or(Malformed("loan"))?;
+            let copied = if head.class == Class::Chunk { head.len } else { 0 };
+            self.assembler.take_lent(head, body, inbound.events).map(|()| copied)
         };
-        let mut taken = 0;
         while taken < most
             && let Some(len) = self.reader.pop(&mut take)?
         {
@@ -263,23 +198,71 @@ impl Connection {
         if self.reader.must_wake_writer() {
             self.socket.ring();
         }
-        if events.len() == before {
-            events.push(Event::Heard { peer, mid_body: true });
+        if inbound.events.len() == before {
+            inbound.events.push(Event::Heard { peer, mid_body: true });
         }
         Ok(())
     }
 }
 
-fn borrow(lender: Option<&mut Lender>, record: &[u8]) -> Option<Frame> {
+impl Carrier for Connection {
+    fn offer(&mut self, Frame { head, body }: &Frame) -> Offer {
+        if head.class != Class::Data || head.len < POOLED {
+            return Offer::Inline;
+        }
+        let lent = match (self.can_lend(), body) {
+            (None, _) => Some(false),
+            (Some(true), Body::Bytes(body)) => self.lend(head, body, 0),
+            _ => None,
+        };
+        lent.map_or(Offer::Chunked, |is_sent| if is_sent { Offer::Taken } else { Offer::Blocked })
+    }
+
+    fn write(&mut self, head: &[u8], body: &[u8]) -> bool {
+        self.writer.push(STREAM, [head, body])
+    }
+
+    fn chunk(&mut self, transfer: &mut Transfer) -> Option<usize> {
+        if let Staging::Idle = transfer.staging {
+            transfer.staging = self.stage(transfer).unwrap_or(Staging::Off);
+        }
+        match std::mem::replace(&mut transfer.staging, Staging::Off) {
+            Staging::Filling(mut block, filled) => {
+                let piece = filled..block.len().min(filled + CHUNK);
+                block[piece.clone()].copy_from_slice(&transfer.bytes()?[piece.clone()]);
+                let is_full = piece.end == block.len();
+                transfer.staging = if is_full {
+                    Staging::Ready(block.freeze())
+                } else {
+                    Staging::Filling(block, piece.end)
+                };
+                // The copy that fills it counts for nothing, so that the same call goes on to send it.
+                Some(if is_full { 0 } else { piece.len() })
+            }
+            Staging::Ready(bytes) => {
+                let room = if transfer.bytes().is_some() { 0 } else { CHUNK_RECORD };
+                match self.lend(&transfer.head(bytes.len()), &bytes, room) {
+                    Some(true) => {
+                        transfer.staging = Staging::Idle;
+                        self.wake_reader();
+                        Some(transfer.advance(bytes.len()).min(CHUNK))
+                    }
+                    Some(false) => {
+                        transfer.staging = Staging::Ready(bytes);
+                        None
+                    }
+                    None => Some(0),
+                }
+            }
+            Staging::Idle | Staging::Off => transfer.write_to(self, POOLED),
+        }
+    }
+}
+
+fn borrow(lender: Option<&mut Lender>, record: &[u8]) -> Option<(Head, Bytes)> {
     let (slot, rest) = record.split_first_chunk()?;
     let (offset, head) = rest.split_first_chunk()?;
     let (head, _) = Head::decode(head).ok()??;
-    Some(Frame {
-        head,
-        body: lender?.borrow(
-            u64::from_le_bytes(*slot) as usize,
-            u64::from_le_bytes(*offset) as usize,
-            head.len,
-        )?,
-    })
+    let [slot, offset] = [slot, offset].map(|word| u64::from_le_bytes(*word) as usize);
+    Some((head, lender?.borrow(slot, offset, head.len)?))
 }

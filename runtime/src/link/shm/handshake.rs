@@ -14,7 +14,8 @@ use rustix::io::Errno;
 use super::connection::Connection;
 use super::socket::{Note, Socket};
 use super::{RETRY, Shm, Token, segment};
-use crate::link::Event;
+use crate::link::{Assembler, Link};
+use crate::wire::Event;
 
 /// After this many calls that led to nothing, the peer is left to another link.
 const ATTEMPTS: u8 = 4;
@@ -71,15 +72,7 @@ impl Shm {
                 events.push(Event::Gone { peer, cause: "has exited".into(), exited: true });
                 self.expel(peer);
             }
-            Err(_) => {
-                self.peers[peer].is_declined = true;
-                self.declined.extend(
-                    self.peers[peer]
-                        .backlog
-                        .drain(..)
-                        .map(|outgoing| (peer, outgoing.frame, outgoing.receipt)),
-                );
-            }
+            Err(_) => events.push(Event::Unreachable(peer, self.peers[peer].backlog.take_frames())),
         }
         true
     }
@@ -198,7 +191,7 @@ impl Shm {
             mine,
             theirs,
             self.pool.clone(),
-            self.limits.max_message,
+            Assembler::new(peer, self.pool.clone(), self.limits.max_message),
         )))
     }
 }

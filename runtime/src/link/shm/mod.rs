@@ -6,14 +6,13 @@ mod ring;
 mod segment;
 mod socket;
 
-use std::collections::VecDeque;
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use connection::{Connection, Outgoing};
+use connection::Connection;
 use rustix::event::{Timespec, epoll};
 use rustix::io::Errno;
 use segment::Flag;
@@ -21,13 +20,12 @@ use slab::Slab;
 pub(crate) use socket::Listener;
 use socket::Note;
 
-use super::{Due, Effort, Event, SLICE};
+use super::{Due, Effort, Inbound, Link, SLICE, SendQueue};
 use crate::bootstrap::Keys;
 use crate::bootstrap::Roster;
 use crate::memory::Pool;
 use crate::settings::Limits;
-use crate::wire::Frame;
-use crate::wire::OpId;
+use crate::wire::{Event, Frame, OpId};
 
 /// The pause before a handshake is tried again.
 const RETRY: Duration = Duration::from_millis(2);
@@ -51,8 +49,6 @@ pub(crate) struct Shm {
     disturbed: bool,
     /// Whether the last poll found no record.
     was_quiet: bool,
-    /// Frames for peers that turned out to be out of this link's reach.
-    pub declined: Vec<(usize, Frame, Option<OpId>)>,
 }
 
 #[derive(Default)]
@@ -60,9 +56,8 @@ struct Peer {
     connection: Option<Box<Connection>>,
     /// Whether the peer has mapped the connection too.
     is_ready: bool,
-    backlog: VecDeque<Outgoing>,
+    backlog: SendQueue,
     attempts: u8,
-    is_declined: bool,
     is_over: bool,
 }
 
@@ -99,27 +94,20 @@ impl Shm {
     ) -> io::Result<Self> {
         let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)?;
         epoll::add(&epoll, &listener, Token::Listener.encode(), epoll::EventFlags::IN)?;
-        let peers = roster
-            .infos
-            .iter()
-            .map(|info| Peer { is_declined: info.socket.is_none(), ..Peer::default() })
-            .collect();
-        let (open, behind, handshakes, declined) = Default::default();
         Ok(Self {
+            peers: (0..roster.size()).map(|_| Peer::default()).collect(),
             roster,
             keys,
             pool,
             limits,
             listener,
             epoll: Arc::new(epoll),
-            peers,
-            open,
-            behind,
-            handshakes,
+            open: Vec::new(),
+            behind: Vec::new(),
+            handshakes: Slab::new(),
             retry: None,
             disturbed: false,
             was_quiet: false,
-            declined,
         })
     }
 
@@ -127,64 +115,14 @@ impl Shm {
         self.epoll.clone()
     }
 
-    #[inline]
-    pub(crate) fn may_reach(&self, peer: usize) -> bool {
-        !self.peers[peer].is_declined
-    }
-
-    #[inline]
-    pub(crate) fn send(&mut self, rank: usize, frame: &Frame, receipt: Option<OpId>) -> bool {
-        let peer = &mut self.peers[rank];
-        if peer.is_over {
-            return false;
-        }
-        if peer.backlog.is_empty() {
-            if peer.is_ready
-                && peer.connection.as_mut().is_some_and(|connection| connection.try_send(frame))
-            {
-                return true;
-            }
-            self.behind.push(rank);
-            self.disturbed = true;
-        }
-        peer.backlog.push_back(Outgoing::new(frame.clone(), receipt));
-        false
-    }
-
-    #[inline]
-    pub(crate) fn poll(&mut self, effort: Effort, events: &mut Vec<Event>) -> bool {
-        // A record that ends a silence is most likely alone, and looking behind it is a cache miss.
-        let (most, mut worked) = (if self.was_quiet { 1 } else { SLICE }, false);
-        for index in (0..self.open.len()).rev() {
-            let peer = self.open[index];
-            if self.peers[peer]
-                .connection
-                .as_ref()
-                .is_some_and(|connection| !connection.reader.is_empty())
-            {
-                self.receive(peer, most, events);
-                worked = true;
-            }
-        }
-        self.was_quiet = !worked;
-        if !self.behind.is_empty() {
-            worked |= self.flush(events);
-        }
-        self.disturbed = false;
-        if effort == Effort::Thorough || !self.handshakes.is_empty() {
-            worked |= self.poll_sockets(events);
-        }
-        worked
-    }
-
     #[inline(never)]
-    fn receive(&mut self, peer: usize, most: usize, events: &mut Vec<Event>) {
+    fn receive(&mut self, peer: usize, most: usize, inbound: &mut Inbound) {
         if let Some(Err(malformed)) = self.peers[peer]
             .connection
             .as_mut()
-            .map(|connection| connection.receive(peer, most, events))
+            .map(|connection| connection.receive(peer, most, inbound))
         {
-            events.push(Event::Gone { peer, cause: malformed.to_string(), exited: false });
+            inbound.events.push(Event::Gone { peer, cause: malformed.to_string(), exited: false });
             self.expel(peer);
         }
     }
@@ -214,7 +152,7 @@ impl Shm {
     }
 
     #[inline(never)]
-    fn poll_sockets(&mut self, events: &mut Vec<Event>) -> bool {
+    fn poll_sockets(&mut self, inbound: &mut Inbound) -> bool {
         if self.retry.take_if(|retry| *retry <= Instant::now()).is_some() {
             self.resume_handshakes();
             self.disturbed = !self.behind.is_empty();
@@ -227,34 +165,34 @@ impl Shm {
         for event in &*ready {
             match Token::decode(event.data) {
                 Token::Listener => self.accept(),
-                Token::Handshake(key) => self.on_handshake(key, events),
-                Token::Connection(peer) => self.on_connection_socket(peer, events),
+                Token::Handshake(key) => self.on_handshake(key, inbound.events),
+                Token::Connection(peer) => self.on_connection_socket(peer, inbound),
             }
         }
         !ready.is_empty()
     }
 
-    fn on_connection_socket(&mut self, rank: usize, events: &mut Vec<Event>) {
+    fn on_connection_socket(&mut self, rank: usize, inbound: &mut Inbound) {
         let Some(connection) = &mut self.peers[rank].connection else { return };
         let received = connection.socket.receive();
         if connection.theirs.has(Flag::Expelled) {
-            events.push(Event::Expelled(rank));
+            inbound.events.push(Event::Expelled(rank));
         }
         let has_left = connection.theirs.has(Flag::Left);
         match received {
             Ok(Some((Note::Pool, file))) => connection.map_pool(file),
-            Err(Errno::PIPE) => return self.on_hang_up(rank, events),
+            Err(Errno::PIPE) => return self.on_hang_up(rank, inbound),
             _ => {}
         }
         if has_left && !self.peers[rank].is_over {
-            self.receive(rank, SLICE, events);
-            self.on_gone(rank, true, events);
+            self.receive(rank, usize::MAX, inbound);
+            self.on_gone(rank, true, inbound.events);
         }
     }
 
-    fn on_hang_up(&mut self, rank: usize, events: &mut Vec<Event>) {
+    fn on_hang_up(&mut self, rank: usize, inbound: &mut Inbound) {
         if !self.peers[rank].is_over {
-            self.receive(rank, SLICE, events);
+            self.receive(rank, usize::MAX, inbound);
         }
         self.open.retain(|&open| open != rank);
         let Some(connection) = self.peers[rank].connection.take() else { return };
@@ -262,7 +200,7 @@ impl Shm {
         // If the peer could not map it, nothing was written. The next attempt starts afresh.
         if connection.theirs.has(Flag::Ready) {
             connection.mine.note_hang_up();
-            self.on_gone(rank, connection.theirs.has(Flag::Left), events);
+            self.on_gone(rank, connection.theirs.has(Flag::Left), inbound.events);
         }
     }
 
@@ -272,24 +210,71 @@ impl Shm {
         self.expel(peer);
     }
 
-    pub(crate) fn tick(&mut self, passed: Duration) {
+    /// Closing a socket is not enough while a forked child has a copy of it.
+    fn unwatch(&self, socket: &socket::Socket) {
+        let _ = epoll::delete(&*self.epoll, socket);
+    }
+}
+
+impl Link for Shm {
+    #[inline]
+    fn try_send(&mut self, rank: usize, frame: &Frame) -> bool {
+        let Peer { connection: Some(connection), is_ready: true, backlog, is_over: false, .. } =
+            &mut self.peers[rank]
+        else {
+            return false;
+        };
+        backlog.is_empty() && connection.try_send(frame)
+    }
+
+    fn queue(&mut self, rank: usize, frame: Frame, receipt: Option<OpId>, _: &mut Vec<Event>) {
+        let peer = &mut self.peers[rank];
+        if !peer.is_over {
+            self.behind.extend(peer.backlog.is_empty().then_some(rank));
+            peer.backlog.push(frame, receipt);
+            self.disturbed = true;
+        }
+    }
+
+    #[inline]
+    fn poll(&mut self, effort: Effort, inbound: &mut Inbound) -> bool {
+        // A record that ends a silence is most likely alone, and looking behind it is a cache miss.
+        let (most, mut worked) = (if self.was_quiet { 1 } else { SLICE }, false);
+        for index in (0..self.open.len()).rev() {
+            let peer = self.open[index];
+            if self.peers[peer]
+                .connection
+                .as_ref()
+                .is_some_and(|connection| !connection.reader.is_empty())
+            {
+                self.receive(peer, most, inbound);
+                worked = true;
+            }
+        }
+        self.was_quiet = !worked;
+        if !self.behind.is_empty() {
+            worked |= self.flush(inbound.events);
+        }
+        self.disturbed = false;
+        if effort == Effort::Thorough || !self.handshakes.is_empty() {
+            worked |= self.poll_sockets(inbound);
+        }
+        worked
+    }
+
+    fn tick(&mut self, passed: Duration) {
         let connections = self.peers.iter_mut().filter_map(|peer| peer.connection.as_mut());
         connections
             .filter_map(|connection| connection.lender.as_mut())
             .for_each(|lender| lender.tick(passed));
     }
 
-    /// Closing a socket is not enough while a forked child has a copy of it.
-    fn unwatch(&self, socket: &socket::Socket) {
-        let _ = epoll::delete(&*self.epoll, socket);
-    }
-
     #[inline]
-    pub(crate) fn due(&self) -> Due {
+    fn due(&self) -> Due {
         if self.disturbed { Due::Now } else { self.retry.map_or(Due::Never, Due::At) }
     }
 
-    pub(crate) fn set_asleep(&mut self, asleep: bool) -> bool {
+    fn set_asleep(&mut self, asleep: bool) -> bool {
         self.open.iter().all(|&rank| {
             let Peer { connection: Some(connection), backlog, .. } = &mut self.peers[rank] else {
                 return true;
@@ -304,10 +289,10 @@ impl Shm {
     }
 
     /// The socket stays, since only its end can show that what the peer borrowed is free again.
-    pub(crate) fn expel(&mut self, rank: usize) {
+    fn expel(&mut self, rank: usize) {
         let peer = &mut self.peers[rank];
         peer.is_over = true;
-        peer.backlog.clear();
+        peer.backlog = SendQueue::default();
         self.open.retain(|&open| open != rank);
         if let Some(connection) = &peer.connection {
             connection.mine.set(Flag::Expelled);

@@ -1,9 +1,12 @@
 //! The local work of collectives, done in slices so that no poll holds its thread for long.
 
+mod sink;
+
 use futures_lite::future::yield_now;
 use rankwire_runtime::error;
 use rankwire_runtime::memory::{BytesMut, Pool};
 use rankwire_runtime::payload::{Parcel, even_part};
+pub(crate) use sink::{Side, fold_from};
 
 use crate::Result;
 
@@ -17,6 +20,8 @@ pub(crate) trait Kernel: Send + Sync {
     /// The size and the alignment of an element.
     fn layout(&self) -> (usize, usize);
     fn commutes(&self) -> bool;
+    /// A copy that a link may run, unless this is an operator of the user's.
+    fn for_link(&self) -> Option<Box<dyn Kernel>>;
     /// `out = left op right`.
     fn combine(&self, out: &mut [u8], left: &[u8], right: &[u8]);
     /// `left = left op right`.

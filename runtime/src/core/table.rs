@@ -1,6 +1,8 @@
 //! Values under ids that are never reused, and that still say where their value is.
 
-use std::ops::Index;
+use std::ops::{Index, IndexMut};
+
+use crate::steps::step;
 
 /// An id's low bits are its slot, and the others count how often the slot has been freed.
 const SLOT_BITS: u32 = 32;
@@ -50,20 +52,19 @@ impl<T> Table<T> {
 
     #[inline]
     pub(super) fn get(&self, id: u64) -> Option<&T> {
+        step();
         self.slots.get(slot(id)).filter(|(own, _)| *own == id)?.1.as_deref()
     }
 
     #[inline]
     pub(super) fn get_mut(&mut self, id: u64) -> Option<&mut T> {
+        step();
         self.slots.get_mut(slot(id)).filter(|(own, _)| *own == id)?.1.as_deref_mut()
     }
 
-    pub(super) fn iter(&self) -> impl Iterator<Item = (u64, &T)> {
-        self.slots.iter().filter_map(|(id, value)| Some((*id, value.as_deref()?)))
-    }
-
-    pub(super) fn ids(&self) -> Vec<u64> {
-        self.iter().map(|(id, _)| id).collect()
+    /// Each slot's id and value, or `None` if it is empty, so that a search can count its looks.
+    pub(super) fn slots(&self) -> impl Iterator<Item = Option<(u64, &T)>> {
+        self.slots.iter().inspect(|_| step()).map(|(id, value)| Some((*id, value.as_deref()?)))
     }
 }
 
@@ -72,6 +73,12 @@ impl<T> Index<u64> for Table<T> {
 
     fn index(&self, id: u64) -> &T {
         self.get(id).expect("the id has a value")
+    }
+}
+
+impl<T> IndexMut<u64> for Table<T> {
+    fn index_mut(&mut self, id: u64) -> &mut T {
+        self.get_mut(id).expect("the id has a value")
     }
 }
 
@@ -90,6 +97,6 @@ mod tests {
         assert_eq!(slot(old), slot(new));
         assert_eq!(table.get(old), None);
         assert_eq!(table.remove(old), None);
-        assert_eq!(Vec::from_iter(table.iter()), [(new, &"new")]);
+        assert_eq!(Vec::from_iter(table.slots().flatten()), [(new, &"new")]);
     }
 }

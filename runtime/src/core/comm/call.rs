@@ -1,0 +1,141 @@
+//! One call of a collective: what its members must agree on, and how errors describe it.
+
+use std::fmt;
+use std::panic::Location;
+
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::wire::{Kind, Signature};
+
+/// Where the user made a call.
+pub type Site = &'static Location<'static>;
+
+/// A site as every message gives it.
+pub(crate) fn place(site: Site) -> String {
+    format!("{}:{}", site.file(), site.line())
+}
+
+/// Stands for an absent root or count in a signature.
+const NONE: u64 = u64::MAX;
+
+/// What all members must agree on about one collective.
+#[derive(Clone, Debug)]
+pub struct Call {
+    /// The method's name.
+    pub name: &'static str,
+    /// The root, if it has one.
+    pub root: Option<usize>,
+    /// The operator's name, or empty.
+    pub operator: &'static str,
+    /// The payload's type.
+    pub kind: Option<Kind>,
+    /// The length of a reduction.
+    pub count: Option<usize>,
+    /// The name of a forced algorithm, or empty.
+    pub algorithm: &'static str,
+    /// The caller's own key.
+    pub key: Option<u64>,
+    /// Whether it applies an operator of the user's, which may be slow.
+    pub runs_user_code: bool,
+    /// Where it was called. Ranks may differ in this.
+    pub site: Site,
+}
+
+impl Call {
+    /// A collective with no arguments, made at the caller's place.
+    #[track_caller]
+    pub fn new(name: &'static str) -> Self {
+        Self {
+            name,
+            root: None,
+            operator: "",
+            kind: None,
+            count: None,
+            algorithm: "",
+            key: None,
+            runs_user_code: false,
+            site: Location::caller(),
+        }
+    }
+
+    pub(crate) fn signature(&self) -> Signature {
+        let seed =
+            self.kind.as_ref().map_or(0, |kind| kind.fingerprint) ^ u64::from(self.key.is_some());
+        let texts = [self.name, self.operator, self.algorithm];
+        Signature {
+            what: texts
+                .iter()
+                .fold(seed, |hash, text| hash.rotate_left(17) ^ xxh3_64(text.as_bytes())),
+            root: self.root.map_or(NONE, |root| root as u64),
+            count: self.count.map_or(NONE, |count| count as u64),
+            key: self.key.unwrap_or(0),
+            site: xxh3_64(self.site.file().as_bytes()) ^ u64::from(self.site.line()),
+        }
+    }
+
+    /// The text behind [`Signature::what`].
+    pub(crate) fn text(&self) -> String {
+        let kind = self.kind.as_ref().map(Kind::to_string).unwrap_or_default();
+        [
+            self.name,
+            self.operator,
+            &kind,
+            self.algorithm,
+            if self.key.is_some() { "key" } else { "" },
+        ]
+        .join("\n")
+    }
+
+    pub(crate) fn place(&self) -> String {
+        place(self.site)
+    }
+}
+
+impl fmt::Display for Call {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&describe(&self.text(), self.signature()))
+    }
+}
+
+/// A call as `allreduce(sum, f64 x 1)`.
+pub(super) fn describe(text: &str, signature: Signature) -> String {
+    let mut fields = text.split('\n');
+    let [name, operator, kind, algorithm, key] =
+        [(); 5].map(|()| fields.next().unwrap_or_default());
+    let arguments = [
+        (signature.root != NONE, format!("root {}", signature.root)),
+        (!operator.is_empty(), operator.to_owned()),
+        (
+            !kind.is_empty(),
+            if signature.count == NONE {
+                kind.to_owned()
+            } else {
+                format!("{kind} x {}", signature.count)
+            },
+        ),
+        (!algorithm.is_empty(), format!("algorithm {algorithm}")),
+        (!key.is_empty(), format!("key {}", signature.key)),
+    ];
+    let arguments: Vec<_> =
+        arguments.into_iter().filter_map(|(given, text)| given.then_some(text)).collect();
+    format!("{name}({})", arguments.join(", "))
+}
+
+/// One rank's side of a disagreement.
+pub(super) struct Side {
+    pub rank: usize,
+    pub did: String,
+    pub place: Option<String>,
+}
+
+pub(super) fn disagreement(number: u64, communicator: &str, mut sides: [Side; 2]) -> String {
+    sides.sort_by_key(|side| side.rank);
+    let deeds = sides.each_ref().map(|side| format!("rank {} {}", side.rank, side.did)).join(", ");
+    let places: Vec<_> = sides
+        .iter()
+        .filter_map(|side| Some(format!("rank {} at {}", side.rank, side.place.as_ref()?)))
+        .collect();
+    let places =
+        if places.is_empty() { String::new() } else { format!(" ({})", places.join(", ")) };
+    format!("collective {} on {communicator}: {deeds}{places}", number.saturating_add(1))
+}

@@ -1,0 +1,185 @@
+//! What a rank keeps for one open communicator.
+
+use std::sync::Arc;
+
+use super::Group;
+use super::call::disagreement;
+use super::calls::Calls;
+use crate::core::names::Names;
+use crate::core::transfer::Matcher;
+use crate::steps::step;
+use crate::wire::{Digest, Lane, Reason, Signature};
+
+pub(crate) struct Comm {
+    group: Arc<Group>,
+    lanes: [LaneState; 3],
+    /// Why it failed, and the first collective that this affects.
+    failure: Option<(Reason, u64)>,
+    /// A member that may define the user's types differently.
+    foreigner: Option<usize>,
+    /// How many of the members after this rank are known to send the user nothing more.
+    silent: usize,
+    /// Whether the user has dropped it, so that nothing new will be started.
+    pub(super) is_dropped: bool,
+    /// The operations and collectives that keep it open.
+    pub(super) holds: usize,
+    /// Whether it is in the list of those that may have a receive from any member.
+    pub(super) has_wildcards: bool,
+}
+
+#[derive(Default)]
+struct LaneState {
+    matcher: Matcher,
+    calls: Calls,
+    outbound: Vec<Outbound>,
+}
+
+/// The messages to one member on one lane.
+#[derive(Clone, Default)]
+pub(crate) struct Outbound {
+    pub started: u64,
+    /// Whether the member takes no new ones.
+    pub is_stopped: bool,
+}
+
+impl Comm {
+    pub(crate) fn new(group: Arc<Group>, foreigner: Option<usize>, is_dropped: bool) -> Self {
+        Self {
+            group,
+            lanes: Default::default(),
+            failure: None,
+            foreigner,
+            silent: 0,
+            is_dropped,
+            holds: 0,
+            has_wildcards: false,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn group(&self) -> &Arc<Group> {
+        &self.group
+    }
+
+    #[inline]
+    pub(crate) fn foreigner(&self) -> Option<usize> {
+        self.foreigner
+    }
+
+    #[inline]
+    pub(crate) fn matcher(&self, lane: Lane) -> &Matcher {
+        &self.lanes[lane as usize].matcher
+    }
+
+    #[inline]
+    pub(crate) fn matcher_mut(&mut self, lane: Lane) -> &mut Matcher {
+        &mut self.lanes[lane as usize].matcher
+    }
+
+    #[inline]
+    pub(crate) fn calls(&self, lane: Lane) -> &Calls {
+        &self.lanes[lane as usize].calls
+    }
+
+    #[inline]
+    pub(crate) fn calls_mut(&mut self, lane: Lane) -> &mut Calls {
+        &mut self.lanes[lane as usize].calls
+    }
+
+    #[inline]
+    pub(crate) fn outbound(&mut self, lane: Lane, member: usize) -> &mut Outbound {
+        let outbound = &mut self.lanes[lane as usize].outbound;
+        if member >= outbound.len() {
+            outbound.resize(member + 1, Outbound::default());
+        }
+        &mut outbound[member]
+    }
+
+    /// The failure and the first collective that it affects, if it affects this tag of this lane.
+    #[inline]
+    pub(crate) fn failure_for(&self, lane: Lane, tag: Option<u64>) -> Option<&(Reason, u64)> {
+        self.failure.as_ref().filter(|(_, from)| match lane {
+            Lane::Direct => true,
+            Lane::Collective => tag >= Some(*from),
+            Lane::Recovery => false,
+        })
+    }
+
+    /// Fails it for the collectives numbered `from` and up. If that is news, gives the first reason.
+    pub(crate) fn fail(&mut self, from: u64, reason: Reason) -> Option<Reason> {
+        let reason = match self.failure.take_if(|(_, known)| from < *known) {
+            Some((first, _)) => first,
+            None if self.failure.is_some() => return None,
+            None => reason,
+        };
+        self.failure = Some((reason.clone(), from));
+        Some(reason)
+    }
+
+    /// Whether this rank has dropped it before it started anything with this tag.
+    #[inline]
+    pub(crate) fn will_never_start(&self, lane: Lane, tag: Option<u64>) -> bool {
+        self.is_dropped && (lane == Lane::Direct || tag >= Some(self.calls(lane).next()))
+    }
+
+    /// Whether no receive can be started for a message with this tag any more.
+    #[inline]
+    pub(crate) fn is_unwanted(&self, lane: Lane, tag: u64) -> bool {
+        self.failure_for(lane, Some(tag)).is_some()
+            || self.will_never_start(lane, Some(tag))
+            || lane != Lane::Direct && self.calls(lane).has_ended(tag)
+    }
+
+    /// The next member after this rank that may still send the user something.
+    pub(crate) fn next_sender(&mut self, is_gone: impl Fn(usize) -> bool) -> Option<usize> {
+        let Group { rank, members, .. } = &*self.group;
+        while self.silent + 1 < members.len() {
+            step();
+            let member = (rank + 1 + self.silent) % members.len();
+            if !is_gone(members[member]) && self.matcher(Lane::Direct).end(member).is_none() {
+                return Some(member);
+            }
+            self.silent += 1;
+        }
+        None
+    }
+
+    /// Checks a peer's signature for a collective, and describes the disagreement if there is one.
+    #[inline]
+    pub(crate) fn check(
+        &mut self,
+        number: u64,
+        theirs: (usize, Signature),
+        with_data: bool,
+        names: &Names,
+    ) -> Option<String> {
+        let is_fine = self.failure_for(Lane::Collective, Some(number)).is_some()
+            || self.calls_mut(Lane::Collective).check(number, theirs.0, theirs.1, with_data);
+        (!is_fine).then(|| {
+            let rank = self.group.members[self.group.rank];
+            disagreement(
+                number,
+                &self.group.name,
+                self.calls(Lane::Collective).sides(number, rank, theirs, names),
+            )
+        })
+    }
+
+    /// What this rank has called on it in all.
+    pub(crate) fn digest(&self) -> Digest {
+        let (calls, own) = (self.calls(Lane::Collective), self.group.members[self.group.rank]);
+        let reason = self.failure.as_ref().map(|(reason, _)| reason);
+        Digest {
+            group: self.group.id,
+            calls: calls.next(),
+            hash: calls.hash(),
+            last: calls
+                .last()
+                .map(|call| format!("{call} at {}", call.place()))
+                .unwrap_or_default(),
+            failed: reason.is_some_and(|reason| !matches!(reason, Reason::Finished(..))),
+            is_cut_short: reason
+                .is_some_and(|reason| !matches!(reason, Reason::Finished(rank, _) if *rank == own)),
+        }
+    }
+}

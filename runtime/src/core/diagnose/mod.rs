@@ -1,0 +1,121 @@
+//! Says who waits for whom, and in what. It only reads.
+
+mod near_miss;
+
+use super::comm::{Comms, place};
+use super::membership::{Membership, Shutdown};
+use super::operations::{Op, Operations, Purpose, Route, Selector};
+use super::transfer::Sender;
+use crate::error::{self, Error};
+use crate::wire::{Lane, Wait};
+
+/// A report lists this many of a rank's calls, from among so many of its oldest operations.
+const LISTED: usize = 16;
+const OLDEST: usize = 4096;
+
+pub(super) struct View<'a> {
+    pub ops: &'a Operations,
+    pub comms: &'a Comms,
+    pub sender: &'a Sender,
+    pub membership: &'a Membership,
+    pub shutdown: &'a Shutdown,
+}
+
+fn or_any(value: Option<impl ToString>) -> String {
+    value.map_or_else(|| "any".to_owned(), |value| value.to_string())
+}
+
+impl View<'_> {
+    /// The user's call behind an operation: `recv(from 1, tag 7) on world`.
+    fn describe(&self, route: Route, purpose: &Purpose) -> String {
+        let comm = self.comms.get(route.comm);
+        let collective = comm
+            .zip(purpose.tag())
+            .and_then(|(comm, number)| Some((comm.calls(route.lane).get(number)?.0, number)));
+        let call = match (collective, purpose) {
+            (Some((call, number)), _) if route.lane == Lane::Collective => {
+                format!("{call}, collective {}", number + 1)
+            }
+            (Some((call, _)), _) => call.to_string(),
+            (_, Purpose::Send { to, tag }) => format!("send(to {to}, tag {tag})"),
+            (_, Purpose::Receive(Selector { from, tag, is_probe, .. })) => {
+                let name = if *is_probe { "probe" } else { "recv" };
+                format!("{name}(from {}, tag {})", or_any(*from), or_any(*tag))
+            }
+            (_, Purpose::Watch(_)) => "watch".to_owned(),
+            (_, Purpose::Finish) => return "finish".to_owned(),
+        };
+        comm.map_or_else(|| call.clone(), |comm| format!("{call} on {}", comm.group().name))
+    }
+
+    /// Names the user's call in an error. A collective does so itself, when it ends.
+    #[cold]
+    pub(super) fn explain(&self, error: Error, route: Route, purpose: &Purpose) -> Error {
+        match route.lane {
+            Lane::Direct => error::during(
+                error,
+                format_args!("{} at {}", self.describe(route, purpose), place(route.site)),
+            ),
+            Lane::Collective | Lane::Recovery => error,
+        }
+    }
+
+    /// The first `most` of the ranks of the world that an operation waits for, and that are not gone.
+    pub(super) fn awaited_by(&self, op: &Op, most: usize) -> Vec<usize> {
+        let is_there = |&peer: &usize| !self.membership.is_gone(peer);
+        let group = self.comms.get(op.route.comm).map(|comm| comm.group());
+        match (&op.purpose, op.peer(), group) {
+            (Purpose::Finish, ..) => self.shutdown.awaited(self.membership),
+            (Purpose::Send { .. }, Some(peer), _) if !self.membership.is_lost(peer) => vec![peer],
+            (_, Some(peer), _) => Vec::from_iter(Some(peer).filter(is_there)),
+            (Purpose::Watch(watched), _, Some(group)) => watched
+                .iter()
+                .map(|&member| group.members[member])
+                .filter(is_there)
+                .take(most)
+                .collect(),
+            (_, _, Some(group)) => {
+                let others =
+                    group.members.iter().copied().filter(|&peer| peer != group.members[group.rank]);
+                others.filter(is_there).take(most).collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    /// What the rank waits for, oldest first.
+    pub(super) fn waits(&self) -> Vec<Wait> {
+        let (mut ids, mut waits) = (self.ops.all_pending(), Vec::<Wait>::new());
+        if ids.len() > OLDEST {
+            ids.select_nth_unstable(OLDEST);
+            ids.truncate(OLDEST);
+        }
+        ids.sort_unstable();
+        for (id, op) in ids.into_iter().filter_map(|id| Some((id, self.ops.get(id)?))) {
+            let call = self.describe(op.route, &op.purpose);
+            let site =
+                if let Purpose::Finish = op.purpose { String::new() } else { place(op.route.site) };
+            if let Some(same) = waits.iter_mut().find(|wait| wait.call == call && wait.site == site)
+            {
+                let is_new =
+                    |&peer: &usize| !self.membership.is_gone(peer) && !same.peers.contains(&peer);
+                let peer = op.peer().filter(is_new);
+                same.peers.extend(peer);
+                continue;
+            }
+            let peers = self.awaited_by(op, usize::MAX);
+            if waits.len() == LISTED {
+                break;
+            } else if !(site.is_empty() && peers.is_empty()) {
+                let is_held = op.peer().is_some_and(|peer| self.sender.is_held(peer, id));
+                let no_room = is_held.then(|| {
+                    "the receiver has no room; it must receive earlier messages first".into()
+                });
+                let near_miss = self.near_miss_for_report(op).or(no_room);
+                let silence = peers.iter().find_map(|&peer| self.membership.silence(peer));
+                waits.push(Wait { call, site, peers, near_miss, silence });
+            }
+        }
+        waits
+    }
+}

@@ -1,0 +1,178 @@
+//! The start and the end of a collective, and the check of its signature.
+
+use super::Engine;
+use crate::core::comm::Call;
+use crate::error::{self, Error, Result};
+use crate::wire::{Lane, Reason, SCHEMA_ADVICE, Signal, Signature};
+
+impl Engine {
+    /// Starts a collective and returns its number.
+    #[inline]
+    pub(crate) fn begin(&mut self, id: u64, lane: Lane, call: Call) -> Result<u64> {
+        self.membership.check_running()?;
+        let comm = self.comms.usable(id)?;
+        let (number, foreigner) = (comm.calls(lane).next(), comm.foreigner());
+        let begun = comm.calls_mut(lane).begin(call);
+        if let Some(theirs) =
+            begun.inspect_err(|error| self.collective_failed(id, number, error))?
+        {
+            self.check_signature(id, number, theirs, true);
+        }
+        if let Some(foreigner) = foreigner {
+            self.check_type(id, lane, number, foreigner);
+        }
+        if lane == Lane::Recovery {
+            self.shutdown.note_recovery();
+        }
+        self.comms.hold(id);
+        self.running_collectives += 1;
+        self.progress += 1;
+        Ok(number)
+    }
+
+    /// Fails the communicator if a peer has called something else. `with_data` says that the
+    /// signature came on a message.
+    #[inline]
+    pub(super) fn check_signature(
+        &mut self,
+        id: u64,
+        number: u64,
+        theirs: (usize, Signature),
+        with_data: bool,
+    ) {
+        if let Some(message) = self
+            .comms
+            .get_mut(id)
+            .and_then(|comm| comm.check(number, theirs, with_data, &self.names))
+        {
+            self.revoke_from(id, number, Reason::Mismatch(message));
+        }
+    }
+
+    /// Fails a collective whose type a member may define differently.
+    #[cold]
+    fn check_type(&mut self, id: u64, lane: Lane, number: u64, foreigner: usize) {
+        let comm = &self.comms[id];
+        let (call, _) = comm.calls(lane).get(number).expect("it has just begun");
+        if let Some(kind) = call.kind.as_ref().filter(|kind| !self.names.is_standard(kind)) {
+            let [one, other] = [self.roster.rank.min(foreigner), self.roster.rank.max(foreigner)];
+            let message = format!(
+                "{} on {} at {}: rank {one} and rank {other} have {kind} from different executables. {SCHEMA_ADVICE}",
+                call.name,
+                comm.group().name,
+                call.place()
+            );
+            self.revoke_from(id, number, Reason::Mismatch(message));
+        }
+    }
+
+    /// Ends a collective. If it failed, so does the communicator, and the error names the call.
+    #[inline]
+    pub(crate) fn end(
+        &mut self,
+        id: u64,
+        lane: Lane,
+        number: u64,
+        error: Option<Error>,
+    ) -> Result<()> {
+        self.running_collectives -= 1;
+        self.progress += 1;
+        let Some(comm) = self.comms.get(id) else { return error.map_or(Ok(()), Err) };
+        let error = error.or_else(|| Some(comm.failure_for(lane, Some(number))?.0.clone().into()));
+        let result = error.map_or(Ok(()), |error| Err(self.end_badly(id, lane, number, error)));
+        self.comms[id].calls_mut(lane).end(number);
+        if lane == Lane::Recovery {
+            self.discard(id, lane, None, |arrival| arrival.label.tag == number);
+        }
+        self.comms.release(id);
+        result
+    }
+
+    #[cold]
+    fn end_badly(&mut self, id: u64, lane: Lane, number: u64, error: Error) -> Error {
+        let comm = &self.comms[id];
+        let (call, _) = comm.calls(lane).get(number).expect("it is running");
+        let name = format!("{call} on {} at {}", comm.group().name, call.place());
+        if lane == Lane::Collective {
+            if matches!(error, Error::Finished { .. }) {
+                self.shutdown.note_unmet(|| {
+                    format!("ranks disagree about collective {}, {name}: {error}", number + 1)
+                });
+            }
+            self.collective_failed(id, number, &error);
+        } else if matches!(error, Error::Mismatch { .. }) {
+            self.shutdown.note_mismatch(Some(error.to_string()));
+        }
+        if matches!(error, Error::Mismatch { .. }) { error } else { error::during(error, name) }
+    }
+
+    #[cold]
+    fn collective_failed(&mut self, id: u64, number: u64, error: &Error) {
+        let reason = match error.clone() {
+            _ if self.membership.is_halted() => return,
+            Error::Lost { rank, message } => Reason::Lost(rank, message.to_string()),
+            Error::Finished { rank, message } => Reason::Finished(rank, message.to_string()),
+            Error::Mismatch { message } => Reason::Mismatch(message.to_string()),
+            error => {
+                let (number, rank) = (number + 1, self.roster.rank);
+                Reason::Revoked(
+                    rank,
+                    format!("collective {number} failed on {}: {error}", self.roster.name(rank)),
+                )
+            }
+        };
+        self.revoke_from(id, number, reason);
+    }
+
+    /// Fails a communicator everywhere at the user's wish.
+    pub(crate) fn revoke(&mut self, id: u64) {
+        let Some(comm) = self.comms.get(id) else { return };
+        // Those who are interrupted need the cause more than the name of who noticed it.
+        let lost = comm.group().members.iter().find(|&&member| self.membership.is_lost(member));
+        let cause = lost
+            .map(|&lost| format!(", and {}", self.membership.absence(lost)))
+            .unwrap_or_default();
+        let message =
+            format!("{} revoked the communicator{cause}", self.roster.name(self.roster.rank));
+        let from = comm.calls(Lane::Collective).first_unfinished();
+        self.revoke_from(id, from, Reason::Revoked(self.roster.rank, message));
+    }
+
+    /// Fails a communicator here and tells every other member.
+    #[cold]
+    fn revoke_from(&mut self, id: u64, from: u64, reason: Reason) {
+        self.spread_failure(id, from, reason, |_| true);
+    }
+
+    /// The first rank may have died while telling the others, so each tells a few more.
+    pub(super) fn on_revoke(&mut self, id: u64, from: u64, reason: Reason) {
+        self.spread_failure(id, from, reason, usize::is_power_of_two);
+    }
+
+    /// Collectives before `from` were started by the rank that failed, so they can still finish.
+    fn spread_failure(
+        &mut self,
+        id: u64,
+        from: u64,
+        reason: Reason,
+        tells: impl Fn(usize) -> bool,
+    ) {
+        match &reason {
+            Reason::Revoked(..) => self.shutdown.note_recovery(),
+            Reason::Mismatch(message) => self.shutdown.note_mismatch(Some(message.clone())),
+            Reason::Lost(..) | Reason::Finished(..) => {}
+        }
+        self.unreceived.excuse(id);
+        let Some(reason) = self.comms.get_mut(id).and_then(|comm| comm.fail(from, reason)) else {
+            return;
+        };
+        let group = self.comms[id].group();
+        for distance in (1..group.members.len()).filter(|&distance| tells(distance)) {
+            let (peer, comm) = group.address((group.rank + distance) % group.members.len());
+            self.outbox.signal(peer, &Signal::Revoke { comm, from, reason: reason.clone() });
+        }
+        self.ops.doubt(self.ops.on_comm(id).collect());
+        self.discard(id, Lane::Direct, None, |_| true);
+        self.discard(id, Lane::Collective, None, |arrival| arrival.label.tag >= from);
+    }
+}

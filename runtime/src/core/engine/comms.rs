@@ -1,0 +1,102 @@
+//! Opening and closing communicators, and what follows when a member will send no more on one.
+
+use std::sync::Arc;
+
+use super::Engine;
+use crate::core::comm::{Comm, Difference, Early, Group};
+use crate::core::transfer::{Arrival, End};
+use crate::wire::{Digest, Lane, Signal};
+
+impl Engine {
+    /// Makes the id of a communicator to come, under which its traffic waits.
+    pub(crate) fn reserve_comm(&mut self) -> u64 {
+        self.comms.reserve()
+    }
+
+    pub(crate) fn open_comm(&mut self, id: u64, group: Arc<Group>) {
+        let foreigner = group.members.iter().copied().find(|&peer| self.roster.is_foreign(peer));
+        for (from, early) in
+            self.comms.open(id, Comm::new(group, foreigner, self.shutdown.has_started()))
+        {
+            match early {
+                Early::Message(head, content) => self.deliver(from, &head, content),
+                Early::Signal(signal) => self.on_signal(from, signal),
+            }
+        }
+    }
+
+    /// The user is done with a communicator. It stays until what was started on it has ended.
+    pub(crate) fn drop_comm(&mut self, id: u64) {
+        for (from, early) in self.comms.drop(id) {
+            if let Early::Message(head, content) = early {
+                self.throw_away(from, id, head.lane, Arrival::new(0, &head, content));
+            }
+        }
+        self.discard(id, Lane::Direct, None, |_| true);
+    }
+
+    /// Ends a communicator, and tells the next member what this rank has called on it.
+    pub(super) fn close_comm(&mut self, id: u64) {
+        Lane::ALL.into_iter().for_each(|lane| self.discard(id, lane, None, |_| true));
+        let Some(comm) = self.comms.remove(id) else { return };
+        let Group { rank, members, name, .. } = &**comm.group();
+        if members.len() > 1 && !self.membership.is_halted() {
+            self.outbox.signal(members[(rank + 1) % members.len()], &Signal::Digest(comm.digest()));
+            self.compare_digests(self.roster.rank, comm.digest(), Some(name.clone()));
+        }
+    }
+
+    pub(super) fn compare_digests(&mut self, rank: usize, digest: Digest, name: Option<String>) {
+        match self.digests.compare(rank, digest, name) {
+            Some(Difference::Mismatch(message)) => self.shutdown.note_mismatch(Some(message)),
+            Some(Difference::Omission(message)) => {
+                self.shutdown.note_omission(message, &self.membership)
+            }
+            None => {}
+        }
+    }
+
+    /// Messages on this communicator do not count as unreceived.
+    pub(crate) fn excuse(&mut self, id: u64) {
+        self.unreceived.excuse(id);
+    }
+
+    /// Makes every member's later sends to this rank fail. Once a member's earlier ones have been
+    /// received, receives from it fail as if it had finished.
+    pub(crate) fn stop_senders(&mut self, id: u64) {
+        let Some(group) = self.comms.get(id).map(Comm::group) else { return };
+        for (peer, comm) in (0..group.members.len()).map(|member| group.address(member)) {
+            self.outbox.signal(peer, &Signal::StopSending { comm, reply_to: id });
+        }
+    }
+
+    /// A peer says when the user's messages from it end.
+    pub(super) fn on_end(&mut self, peer: usize, id: u64, end: End) {
+        let Some(comm) = self.comms.get_mut(id) else { return };
+        let Some(member) = comm.group().rank_of(peer) else { return };
+        let matcher = comm.matcher_mut(Lane::Direct);
+        if matcher.end(member).is_none() {
+            matcher.set_end(member, end);
+            if matcher.end(member).is_some() {
+                self.on_last_message(id, member);
+            }
+        }
+    }
+
+    /// All that a member will ever send the user on a communicator has come.
+    #[cold]
+    pub(super) fn on_last_message(&mut self, id: u64, member: usize) {
+        let named = self.comms[id].matcher(Lane::Direct).posted(Some(member));
+        self.ops.doubt(named.map(|receive| receive.op).collect());
+        self.doubt_wildcards(id);
+    }
+
+    /// Has the receives from any member reviewed, if no sender is left.
+    pub(super) fn doubt_wildcards(&mut self, id: u64) {
+        let comm = &mut self.comms[id];
+        if comm.next_sender(|peer| self.membership.is_gone(peer)).is_none() {
+            self.ops
+                .doubt(comm.matcher(Lane::Direct).posted(None).map(|receive| receive.op).collect());
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! What comes from the links, and which part each frame is for.
+
+use super::Engine;
+use crate::core::comm::Early;
+use crate::core::transfer::{Content, End};
+use crate::memory::Bytes;
+use crate::wire::{Arrived, Body, Class, Event, Frame, Head, OpId, Signal};
+
+impl Engine {
+    /// Acts on a link's events, and empties the list.
+    #[inline]
+    pub(crate) fn on_events(&mut self, events: &mut Vec<Event>) {
+        events.iter_mut().for_each(|event| self.on_event(event));
+        events.clear();
+    }
+
+    /// Events are large, so they stay where they are and only what they own is taken.
+    #[inline(always)]
+    fn on_event(&mut self, event: &mut Event) {
+        match *event {
+            Event::Frame(from, ref mut head, ref mut body) => {
+                self.on_frame(from, head, std::mem::take(body))
+            }
+            Event::Sent(op) => self.advance_send(op),
+            Event::Transfer(from, number, ref mut arrived) => {
+                self.progress += 1;
+                self.hear(from);
+                self.on_transfer_end(from, number, std::mem::replace(arrived, Arrived::Aborted));
+            }
+            Event::Heard { peer, mid_body } => {
+                self.membership.hear(peer);
+                self.progress += u64::from(mid_body);
+            }
+            Event::Gone { peer, .. } if self.membership.is_halted() => self.outbox.expel(peer),
+            Event::Gone { peer, ref cause, exited } => {
+                self.notice_loss(peer, cause.clone(), exited)
+            }
+            Event::Expelled(_) if self.membership.is_halted() => {}
+            Event::Expelled(by) => self.expelled(Some(by)),
+            Event::Calling(peer, is_called) => self.membership.set_called(peer, is_called),
+            Event::Unreachable(peer, ref mut frames) => {
+                self.outbox.reroute(peer, std::mem::take(frames))
+            }
+        }
+    }
+
+    pub(super) fn on_loopback(&mut self, Frame { mut head, body }: Frame, receipt: Option<OpId>) {
+        let Body::Bytes(body) = body else { unreachable!("a rank sends itself bytes") };
+        self.on_frame(self.roster.rank, &mut head, body);
+        receipt.into_iter().for_each(|op| self.advance_send(op));
+    }
+
+    /// Notes that a frame has come, and returns whether it counts.
+    #[inline]
+    pub(super) fn hear(&mut self, from: usize) -> bool {
+        self.outbox.meet(from);
+        self.membership.hear(from)
+    }
+
+    #[inline(always)]
+    fn on_frame(&mut self, from: usize, head: &mut Head, body: Bytes) {
+        let counts = self.hear(from);
+        match head.class {
+            Class::Data if counts => {
+                let content =
+                    if body.len() == head.len { Content::Bytes(body) } else { Content::Missing };
+                self.on_message(from, head, content);
+            }
+            Class::Credit if counts => self.sender.on_credit(from, head.tag, &mut self.outbox),
+            Class::Matched | Class::Refused if counts => self.on_answer(from, head),
+            Class::Signal => self.on_signal_bytes(from, &body, counts),
+            _ => {}
+        }
+    }
+
+    #[cold]
+    fn on_signal_bytes(&mut self, from: usize, bytes: &[u8], counts: bool) {
+        match serde_json::from_slice(bytes) {
+            // A halted rank still answers pings, for a peer that waits to leave.
+            Ok(signal @ (Signal::Ping | Signal::Pong)) => self.on_signal(from, signal),
+            _ if !counts => {}
+            Ok(signal) => self.on_signal(from, signal),
+            Err(cause) => {
+                self.notice_loss(from, format!("sent a malformed signal ({cause})"), false)
+            }
+        }
+    }
+
+    pub(super) fn on_signal(&mut self, from: usize, signal: Signal) {
+        if let Signal::Waiting { comm, .. }
+        | Signal::StopSending { comm, .. }
+        | Signal::Revoke { comm, .. } = signal
+            && let Some(early) = self.comms.forming(comm)
+        {
+            // A long waiter asks again, so there is no need to keep its question.
+            if !matches!(signal, Signal::Waiting { .. }) {
+                early.push((from, Early::Signal(signal)));
+            }
+            return;
+        }
+        match signal {
+            Signal::Define { fingerprint, text } => self.names.define(fingerprint, text),
+            Signal::Want(wants) => {
+                wants.into_iter().for_each(|want| self.sender.on_want(from, want, &mut self.outbox))
+            }
+            Signal::WantNothing => self.sender.on_want_nothing(from),
+            Signal::Waiting { comm, reply_to, lane, tag, signature } => {
+                if let Some((number, signature)) = tag.zip(signature) {
+                    self.check_signature(comm, number, (from, signature), false);
+                }
+                self.on_waiting(from, comm, reply_to, lane, tag);
+            }
+            Signal::Never { comm, lane, tag } => self.on_never(from, comm, lane, tag),
+            Signal::StopSending { comm, reply_to } => self.on_stop_sending(from, comm, reply_to),
+            Signal::FinalCount { comm, count } => self.on_end(from, comm, End::After(count)),
+            Signal::Revoke { comm, from: number, reason } => self.on_revoke(comm, number, reason),
+            Signal::Digest(digest) => self.compare_digests(from, digest, None),
+            Signal::Ping => self.outbox.signal(from, &Signal::Pong),
+            Signal::Pong => self.outbox.on_pong(from),
+            Signal::Lost { rank, cause, exited: true } => self.membership.hear_of_exit(rank, cause),
+            Signal::Lost { rank, cause, exited } => self.hear_of_loss(rank, cause, exited),
+            Signal::Abort { rank, status } => self.on_abort(rank, status),
+            Signal::Stall(waits) => self.membership.note_stall(from, waits),
+            Signal::Fin { unsent } => self.on_fin(from, unsent),
+            Signal::FinAck { mismatch } => {
+                self.shutdown.on_fin_ack(from, mismatch, &mut self.membership)
+            }
+            Signal::Done { mismatch, unmet } => {
+                self.shutdown.on_done(from, mismatch, unmet, &mut self.membership)
+            }
+            Signal::Release { mismatch } => self.shutdown.on_release(mismatch),
+        }
+    }
+}

@@ -1,0 +1,199 @@
+//! Sends: straight to the link while there is room, held back while there is none.
+
+use super::Engine;
+use crate::core::operations::{Op, Outcome, Purpose, Route, Stage};
+use crate::error::{self, Error, Result};
+use crate::wire::{Class, Frame, Head, Kind, Lane, OpId, Signal, TraceContext, Unreceived};
+
+/// A message to be sent, without its body.
+pub(crate) struct Outgoing {
+    pub route: Route,
+    /// The receiver's rank in the communicator.
+    pub to: usize,
+    pub tag: u64,
+    pub kind: Kind,
+    pub trace: Option<Box<TraceContext>>,
+    /// Whether the send ends only once a receive has matched it.
+    pub is_synchronous: bool,
+}
+
+/// A message that has its place in the order. Its frame must be [queued](Engine::queue_send) before
+/// the lock is released, or else be given to the [idle link](Engine::idle_link) under that link's lock.
+#[derive(Clone, Copy)]
+pub(crate) struct Admitted {
+    pub peer: usize,
+    may_leave: bool,
+}
+
+impl Outgoing {
+    fn purpose(&self) -> Purpose {
+        Purpose::Send { to: self.to, tag: self.tag }
+    }
+}
+
+impl Engine {
+    /// Checks a message, and fills in its `head`, of which only the length is given.
+    #[inline(always)]
+    pub(crate) fn admit(&mut self, message: &Outgoing, head: &mut Head) -> Result<Admitted> {
+        self.try_admit(message, head)
+            .map_err(|error| self.view().explain(error, message.route, &message.purpose()))
+    }
+
+    #[inline(always)]
+    fn try_admit(&mut self, message: &Outgoing, head: &mut Head) -> Result<Admitted> {
+        let Outgoing { route: Route { comm: id, lane, .. }, to, tag, ref kind, .. } = *message;
+        self.membership.check_running()?;
+        let comm = self.comms.usable(id)?;
+        comm.group().check(to)?;
+        if let Some((reason, _)) = comm.failure_for(lane, Some(tag)) {
+            return Err(reason.clone().into());
+        }
+        let (peer, remote) = comm.group().address(to);
+        let outbound = comm.outbound(lane, to);
+        if self.membership.is_gone(peer) || outbound.is_stopped {
+            return Err(self.membership.absence(peer));
+        }
+        let (len, most) = (head.len, self.roster.infos[peer].max_message);
+        if len > most {
+            let name = self.roster.name(peer);
+            return Err(error::limit(format!(
+                "{len} bytes are more than the {most} that {name} accepts; raise RANKWIRE_MAX_MESSAGE"
+            )));
+        }
+        (head.lane, head.comm, head.kind, head.tag) = (lane, remote, kind.fingerprint, tag);
+        (head.seq, head.is_synchronous) = (outbound.started, message.is_synchronous);
+        head.trace = message.trace.as_deref().copied();
+        let (may_leave, limit) = (self.sender.admit(peer, head), self.send_queue);
+        if !may_leave
+            && lane == Lane::Direct
+            && self.sender.backlog(peer).is_some_and(|cost| cost > limit)
+        {
+            return Err(error::limit(format!(
+                "more than {limit} bytes of sends wait for room; await them, or raise RANKWIRE_SEND_QUEUE"
+            )));
+        }
+        outbound.started += 1;
+
+        self.progress += 1;
+        self.outbox.define(peer, kind.fingerprint, || {
+            if kind.is_untold() { self.names.kind(kind.fingerprint) } else { kind.clone() }
+                .to_string()
+        });
+        if lane == Lane::Collective
+            && let Some((call, signature)) = comm.calls(lane).get(tag)
+        {
+            self.outbox.define(peer, signature.what, || call.text());
+            self.outbox.define(peer, signature.site, || call.place());
+            head.signature = Some(signature);
+        }
+        if may_leave {
+            self.outbox.sequence(peer, head);
+        }
+        Ok(Admitted { peer, may_leave })
+    }
+
+    /// The link that the caller may give the frame to itself, because nothing must go before it.
+    #[inline]
+    pub(crate) fn idle_link(&self, admitted: Admitted, head: &Head) -> Option<usize> {
+        self.outbox.idle_link(admitted.peer).filter(|_| admitted.may_leave && !head.is_synchronous)
+    }
+
+    /// Starts the operation for a frame, and queues the frame for its link or holds it back.
+    pub(crate) fn queue_send(
+        &mut self,
+        message: &Outgoing,
+        admitted: Admitted,
+        frame: Frame,
+    ) -> OpId {
+        let Admitted { peer, may_leave } = admitted;
+        let id = self.start(message.route, message.purpose(), Some(peer));
+        if frame.head.is_synchronous {
+            self.sender.await_match(peer, &frame.head, id);
+            self.ops.pending_mut(id).expect("it has just started").stage =
+                Stage::Synchronous { seq: frame.head.seq, is_halfway: false };
+        }
+        if may_leave {
+            self.outbox.queue(peer, frame, Some(id))
+        } else {
+            self.sender.hold(peer, id, frame)
+        }
+        id
+    }
+
+    /// Starts the operation for a frame that the idle link could not take at once. The lock has been
+    /// released since the frame was admitted, so there may have been bad news.
+    pub(crate) fn await_link(&mut self, message: &Outgoing, admitted: Admitted) -> OpId {
+        let id = self.start(message.route, message.purpose(), Some(admitted.peer));
+        self.review(id);
+        id
+    }
+
+    /// An operation for a send that has failed at once, so that dropping it is noticed.
+    #[cold]
+    pub(crate) fn failed_send(&mut self, message: &Outgoing, error: Error) -> OpId {
+        let id = self.start(message.route, message.purpose(), None);
+        self.complete(id, Err(error));
+        id
+    }
+
+    /// The link has taken a send, or a synchronous one has been matched. That one needs both.
+    #[inline]
+    pub(super) fn advance_send(&mut self, id: OpId) {
+        match self.ops.pending_mut(id) {
+            Some(Op {
+                stage: Stage::Synchronous { is_halfway: is_halfway @ false, .. }, ..
+            }) => *is_halfway = true,
+            Some(_) => self.complete(id, Ok(Outcome::Done)),
+            None => {}
+        }
+    }
+
+    /// A peer has matched a synchronous send, or says that it never will.
+    pub(super) fn on_answer(&mut self, peer: usize, head: &Head) {
+        let Some(id) = self.sender.take_unmatched(peer, head.comm, head.seq) else { return };
+        if head.class == Class::Matched {
+            return self.advance_send(id);
+        }
+        let name = self.roster.name(peer);
+        let error = error::finished(
+            peer,
+            format!("{name} has finished or dropped the communicator without receiving it"),
+        );
+        // The receiver has counted the message, so it must not be counted as unsent too.
+        match self.ops.pending(id) {
+            Some(op) if op.is_abandoned => self.complete(id, Ok(Outcome::Done)),
+            _ => self.fail(id, error),
+        }
+    }
+
+    /// Forgets a send that is about to fail.
+    pub(super) fn withdraw(&mut self, id: OpId) {
+        let Some((op, peer)) = self.ops.pending(id).and_then(|op| Some((op, op.peer()?))) else {
+            return;
+        };
+        self.sender.withdraw(peer, id);
+        if let (Stage::Synchronous { seq, .. }, Purpose::Send { to, .. }, Some(comm)) =
+            (op.stage, &op.purpose, self.comms.get(op.route.comm))
+        {
+            self.sender.take_unmatched(peer, comm.group().address(*to).1, seq);
+        }
+    }
+
+    /// Nobody will hear that a send has failed because its receiver had finished.
+    #[cold]
+    pub(super) fn note_unsent(&mut self, route: Route, to: usize, tag: u64) {
+        if let Some(comm) = self.comms.get(route.comm).filter(|_| route.lane == Lane::Direct) {
+            let (peer, remote) = comm.group().address(to);
+            self.shutdown.note_unsent(peer, remote, Unreceived::one(tag, Some(&comm.group().name)));
+        }
+    }
+
+    pub(super) fn on_stop_sending(&mut self, peer: usize, id: u64, reply_to: u64) {
+        let count = self.comms.get_mut(id).and_then(|comm| {
+            let outbound = comm.outbound(Lane::Direct, comm.group().rank_of(peer)?);
+            outbound.is_stopped = true;
+            Some(outbound.started)
+        });
+        self.outbox.signal(peer, &Signal::FinalCount { comm: reply_to, count: count.unwrap_or(0) });
+    }
+}

@@ -1,0 +1,135 @@
+//! Finds the peers that are silent for good.
+//!
+//! A rank pings only those it waits for, and its next living neighbour, so that every death is
+//! seen by someone. An idle job therefore sends one ping per rank and second, whatever its size.
+
+use std::time::Duration;
+
+use super::Membership;
+use crate::core::outbox::Outbox;
+use crate::wire::Signal;
+
+/// The time between pings.
+const INTERVAL: Duration = Duration::from_secs(1);
+/// A stall report puts a wait down to the link once the peer has been silent for this long.
+const SUSPECT: Duration = Duration::from_millis(2500);
+
+#[derive(Default)]
+pub(super) struct Heartbeat {
+    /// For how long the peer has been watched without a sign of life.
+    silent: Duration,
+    /// The silence at the last ping.
+    pinged: Duration,
+    /// Whether it is watched until it is next heard.
+    is_doubted: bool,
+    /// Whether there has been a sign of life since the last tick.
+    is_fresh: bool,
+}
+
+impl Membership {
+    /// Notes a sign of life, and returns whether what came with it counts.
+    #[inline]
+    pub(crate) fn hear(&mut self, from: usize) -> bool {
+        let peer = &mut self.peers[from];
+        peer.heartbeat = Heartbeat { is_fresh: true, ..Heartbeat::default() };
+        peer.loss.is_none() && self.halted.is_none()
+    }
+
+    /// A peer has fallen silent. The fault may be this rank's own link, so it tries all the others.
+    pub(crate) fn doubt_all(&mut self) {
+        self.peers.iter_mut().for_each(|peer| peer.heartbeat.is_doubted = true);
+    }
+
+    pub(crate) fn set_called(&mut self, peer: usize, is_called: bool) {
+        self.peers[peer].is_called = is_called;
+    }
+
+    /// That a peer does not answer, if it has long been silent.
+    pub(crate) fn silence(&self, peer: usize) -> Option<String> {
+        (self.peers[peer].heartbeat.silent >= SUSPECT)
+            .then(|| format!("{} does not answer{}", self.roster.name(peer), self.hint(peer)))
+    }
+
+    fn hint(&self, peer: usize) -> String {
+        if !self.peers[peer].is_called {
+            return String::new();
+        }
+        let info = &self.roster.infos[peer];
+        let addresses = Vec::from_iter(info.addresses.iter().map(ToString::to_string)).join(", ");
+        format!(" on UDP port {} of {addresses}; is UDP blocked? Try: rankwire check", info.port)
+    }
+
+    pub(super) fn hears_other_hosts(&self) -> bool {
+        self.peer_timeout.is_none_or(|timeout| self.remote_silence < timeout / 2)
+    }
+
+    /// Lets time pass, and gives the peers that have been silent for too long, each with the cause.
+    pub(crate) fn tick(
+        &mut self,
+        passed: Duration,
+        is_awaited: impl Fn(usize) -> bool,
+        outbox: &mut Outbox,
+    ) -> Vec<(usize, String)> {
+        self.remote_silence += passed;
+        for peer in self.others() {
+            if std::mem::take(&mut self.peers[peer].heartbeat.is_fresh)
+                && self.roster.is_remote(peer)
+            {
+                self.remote_silence = Duration::ZERO;
+            }
+        }
+        if self.remote_silence.is_zero() {
+            for news in std::mem::take(&mut self.unconfirmed) {
+                self.gossip(&news, true, outbox);
+            }
+        }
+        self.others()
+            .filter_map(|peer| {
+                Some((peer, self.listen_to(peer, is_awaited(peer), passed, outbox)?))
+            })
+            .collect()
+    }
+
+    fn listen_to(
+        &mut self,
+        rank: usize,
+        is_awaited: bool,
+        passed: Duration,
+        outbox: &mut Outbox,
+    ) -> Option<String> {
+        let (is_neighbour, peer) = (self.neighbour() == Some(rank), &mut self.peers[rank]);
+        let heartbeat = &mut peer.heartbeat;
+        if peer.loss.is_some() || !(is_awaited || is_neighbour || heartbeat.is_doubted) {
+            *heartbeat = Heartbeat::default();
+            return None;
+        }
+        // The first tick may come at once after the last sign of life, so it proves nothing.
+        let proven = heartbeat.silent;
+        heartbeat.silent += passed;
+        let is_over = |&timeout: &Duration| {
+            heartbeat.silent + passed >= timeout && !heartbeat.pinged.is_zero()
+        };
+        if let Some(timeout) = self.peer_timeout.filter(is_over) {
+            return Some(format!(
+                "did not answer for {} s{}",
+                timeout.as_secs_f64(),
+                self.hint(rank)
+            ));
+        }
+        let interval = self.peer_timeout.map_or(INTERVAL, |timeout| INTERVAL.min(timeout / 5));
+        if heartbeat.silent - heartbeat.pinged >= interval
+            || heartbeat.is_doubted && heartbeat.pinged.is_zero()
+            || is_awaited && !outbox.has_met(rank) && !proven.is_zero()
+        {
+            heartbeat.pinged = heartbeat.silent;
+            outbox.signal(rank, &Signal::Ping);
+        }
+        None
+    }
+
+    /// Whether the number of long silent peers has changed since this was last asked.
+    pub(crate) fn have_suspects_changed(&mut self) -> bool {
+        let suspects = self.peers.iter().filter(|peer| peer.heartbeat.silent >= SUSPECT).count();
+        std::mem::replace(&mut self.suspects, suspects) != suspects
+    }
+}

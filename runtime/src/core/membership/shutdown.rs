@@ -1,0 +1,265 @@
+//! The clean end of a job.
+//!
+//! A rank lets its sends and collectives run out, sends a fin to every peer that it has met, and
+//! waits for their fin-acks, which prove that its data has arrived. It then reports to the first
+//! living rank, which releases everyone together. Until then it stays, so that a peer that turns
+//! to it late hears that it has finished rather than nothing.
+
+use std::time::Duration;
+
+use super::Membership;
+use crate::core::outbox::Outbox;
+use crate::core::transfer::Counts;
+use crate::wire::{Signal, Unreceived};
+
+/// How long the releasing rank stays for peers whose leaving it has not seen.
+const LINGER: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub(crate) struct Shutdown {
+    stage: Stage,
+    /// How many of the peers that this rank has met have been sent a fin, and how many have answered.
+    told: usize,
+    answered: usize,
+    /// All ranks before this one are done or lost.
+    done: usize,
+    /// The first disagreement about a collective anywhere. The job cannot end well after it.
+    mismatch: Option<String>,
+    /// A collective that a neighbour's digest shows to have been left out, until the finish judges it.
+    omission: Option<String>,
+    /// A collective that failed here because a member had finished. That proves a disagreement even
+    /// where the digests cannot, but says less, so it is the verdict only if there is no other.
+    unmet: Option<String>,
+    /// The same from any rank, once that rank has found no excuse for it.
+    reported_unmet: Option<String>,
+    /// Whether the program has revoked, agreed or shrunk, and so deals with failures itself.
+    has_recovered: bool,
+    /// Sends that nobody awaited, and that failed because their receiver had finished. It is told.
+    unsent: Counts,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+enum Stage {
+    #[default]
+    Running,
+    Draining,
+    Closing,
+    Done {
+        told: usize,
+    },
+    Released {
+        left: Duration,
+    },
+}
+
+/// How far the shutdown has got with one peer.
+#[derive(Default)]
+pub(super) struct Closing {
+    has_sent_fin: bool,
+    was_sent_fin: bool,
+    has_answered: bool,
+    is_done: bool,
+}
+
+/// What a step of the shutdown leaves for the rest of the core to do.
+pub(crate) enum Step {
+    Nothing,
+    CloseCommunicators,
+    /// The job is over, with the disagreement that it had, if any.
+    Leave(Option<String>),
+}
+
+impl Closing {
+    #[inline]
+    pub(super) fn has_sent_fin(&self) -> bool {
+        self.has_sent_fin
+    }
+}
+
+impl Shutdown {
+    pub(crate) fn start(&mut self, membership: &Membership) {
+        self.stage = Stage::Draining;
+        if let Some(omission) = self.omission.take() {
+            self.note_omission(omission, membership);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn has_started(&self) -> bool {
+        self.stage > Stage::Running
+    }
+
+    pub(crate) fn is_done(&self) -> bool {
+        self.stage > Stage::Closing
+    }
+
+    pub(crate) fn is_released(&self) -> bool {
+        matches!(self.stage, Stage::Released { .. })
+    }
+
+    pub(crate) fn tick(&mut self, passed: Duration) {
+        if let Stage::Released { left } = &mut self.stage {
+            *left = left.saturating_sub(passed);
+        }
+    }
+
+    pub(crate) fn note_mismatch(&mut self, mismatch: Option<String>) {
+        self.mismatch = self.mismatch.take().or(mismatch);
+    }
+
+    /// An omission is a disagreement, unless a loss or a recovery anywhere in the job explains it.
+    pub(crate) fn note_omission(&mut self, message: String, membership: &Membership) {
+        if !self.has_started() {
+            self.omission.get_or_insert(message);
+        } else if !self.has_excuse(membership) {
+            self.note_mismatch(Some(message));
+        }
+    }
+
+    pub(crate) fn note_unmet(&mut self, message: impl FnOnce() -> String) {
+        self.unmet.get_or_insert_with(message);
+    }
+
+    pub(crate) fn note_recovery(&mut self) {
+        self.has_recovered = true;
+    }
+
+    /// `comm` is the receiver's id of the communicator.
+    pub(crate) fn note_unsent(&mut self, to: usize, comm: u64, message: Unreceived) {
+        self.unsent.add(to, comm, message);
+    }
+
+    fn has_excuse(&self, membership: &Membership) -> bool {
+        self.has_recovered || !membership.lost.is_empty()
+    }
+
+    /// Takes the next step if it can be taken. `is_drained` says that no send or collective is running.
+    pub(crate) fn step(
+        &mut self,
+        is_drained: bool,
+        membership: &mut Membership,
+        outbox: &mut Outbox,
+    ) -> Option<Step> {
+        while self.stage >= Stage::Closing
+            && let Some(&peer) = outbox.met().get(self.told)
+        {
+            self.told += 1;
+            self.send_fin(peer, membership, outbox);
+        }
+        let (rank, leader) = (membership.roster.rank, membership.leader);
+        let stage = self.stage;
+        match stage {
+            Stage::Draining if is_drained => {
+                self.stage = Stage::Closing;
+                return Some(Step::CloseCommunicators);
+            }
+            Stage::Closing if self.have_all_answered(membership, outbox) => {
+                self.report(membership, outbox)
+            }
+            Stage::Done { told } if told != leader => self.report(membership, outbox),
+            Stage::Done { .. } if leader == rank && self.are_all_done(membership) => {
+                let unmet = self.reported_unmet.take();
+                self.note_mismatch(unmet);
+                for peer in membership.others() {
+                    outbox.signal(peer, &Signal::Release { mismatch: self.mismatch.clone() });
+                }
+                self.stage = Stage::Released { left: LINGER };
+            }
+            Stage::Released { left } if left.is_zero() || membership.neighbour().is_none() => {
+                return Some(Step::Leave(self.mismatch.clone()));
+            }
+            _ => return None,
+        }
+        Some(Step::Nothing)
+    }
+
+    fn have_all_answered(&mut self, membership: &Membership, outbox: &Outbox) -> bool {
+        let is_over = |&&peer: &&usize| {
+            membership.is_lost(peer) || membership.peers[peer].closing.has_answered
+        };
+        self.answered += outbox.met()[self.answered..].iter().take_while(is_over).count();
+        self.answered == outbox.met().len()
+    }
+
+    fn are_all_done(&mut self, membership: &Membership) -> bool {
+        let peers = &membership.peers;
+        self.done += peers[self.done..]
+            .iter()
+            .take_while(|peer| peer.loss.is_some() || peer.closing.is_done)
+            .count();
+        self.done == peers.len()
+    }
+
+    fn report(&mut self, membership: &Membership, outbox: &mut Outbox) {
+        self.stage = Stage::Done { told: membership.leader };
+        let unmet = self.unmet.clone().filter(|_| !self.has_excuse(membership));
+        outbox.signal(membership.leader, &Signal::Done { mismatch: self.mismatch.clone(), unmet });
+    }
+
+    /// The living ranks that the finish waits for.
+    pub(crate) fn awaited(&self, membership: &Membership) -> Vec<usize> {
+        let living = membership.others().filter(|&peer| !membership.is_lost(peer));
+        let closing = |peer: usize| &membership.peers[peer].closing;
+        match self.stage {
+            Stage::Closing => living
+                .filter(|&peer| closing(peer).was_sent_fin && !closing(peer).has_answered)
+                .collect(),
+            Stage::Done { told } if told == membership.roster.rank => {
+                living.filter(|&peer| !closing(peer).is_done).collect()
+            }
+            Stage::Done { told } => vec![told],
+            _ => Vec::new(),
+        }
+    }
+
+    /// Sends a peer a fin once, if this rank has got that far, and returns whether it has.
+    pub(crate) fn send_fin(
+        &mut self,
+        to: usize,
+        membership: &mut Membership,
+        outbox: &mut Outbox,
+    ) -> bool {
+        let is_closing = self.stage >= Stage::Closing;
+        if is_closing
+            && to != membership.roster.rank
+            && !std::mem::replace(&mut membership.peers[to].closing.was_sent_fin, true)
+        {
+            outbox.signal(to, &Signal::Fin { unsent: self.unsent.of(to).collect() });
+        }
+        is_closing
+    }
+
+    pub(crate) fn on_fin(&self, from: usize, membership: &mut Membership, outbox: &mut Outbox) {
+        membership.peers[from].closing.has_sent_fin = true;
+        outbox.signal(from, &Signal::FinAck { mismatch: self.mismatch.clone() });
+    }
+
+    pub(crate) fn on_fin_ack(
+        &mut self,
+        from: usize,
+        mismatch: Option<String>,
+        membership: &mut Membership,
+    ) {
+        membership.peers[from].closing.has_answered = true;
+        self.note_mismatch(mismatch);
+    }
+
+    pub(crate) fn on_done(
+        &mut self,
+        from: usize,
+        mismatch: Option<String>,
+        unmet: Option<String>,
+        membership: &mut Membership,
+    ) {
+        self.reported_unmet = self.reported_unmet.take().or(unmet);
+        membership.peers[from].closing.is_done = true;
+        self.note_mismatch(mismatch);
+    }
+
+    pub(crate) fn on_release(&mut self, mismatch: Option<String>) {
+        if self.is_done() {
+            self.note_mismatch(mismatch);
+            self.stage = Stage::Released { left: Duration::ZERO };
+        }
+    }
+}

@@ -1,0 +1,395 @@
+//! The operations that have been started and not yet collected.
+//!
+//! One that has not ended is listed by the peer that it waits for and by its communicator, so that
+//! bad news finds those that it concerns without looking at the others.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::task::Waker;
+use std::time::Duration;
+
+use smallvec::SmallVec;
+
+use super::comm::Site;
+use super::table::slot;
+use super::transfer::{Arrival, Label};
+use crate::error::Result;
+use crate::memory::Sink;
+use crate::steps::step;
+use crate::wire::{Kind, Lane, OpId};
+
+/// The serial of a slot that holds no operation.
+const STALE: u64 = u64::MAX;
+
+/// Where an operation belongs.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Route {
+    pub comm: u64,
+    pub lane: Lane,
+    pub site: Site,
+}
+
+/// Which messages a receive is for, and where it puts them.
+pub(crate) struct Selector {
+    pub from: Option<usize>,
+    pub tag: Option<u64>,
+    pub kind: Option<Kind>,
+    pub is_probe: bool,
+    /// A longer body fails the receive, and stays where it is.
+    pub capacity: usize,
+    /// Where a body goes that comes in chunks. One that comes whole ends the receive with its bytes.
+    pub sink: Option<Arc<dyn Sink>>,
+}
+
+/// Ranks here are those of the communicator.
+pub(super) enum Purpose {
+    Send { to: usize, tag: u64 },
+    Receive(Selector),
+    Watch(Vec<usize>),
+    Finish,
+}
+
+/// How far an operation has got.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Stage {
+    Started,
+    /// A synchronous send, with its place in the order. It is halfway once the link has taken it or
+    /// it has been matched, and ends with the other.
+    Synchronous {
+        seq: u64,
+        is_halfway: bool,
+    },
+    /// A receive that waits in the matcher.
+    Posted,
+    /// A receive that waits for the transfer with this number.
+    Matched(u64),
+}
+
+#[derive(Debug)]
+pub(crate) enum Outcome {
+    Done,
+    Message(Arrival),
+    Seen(Label),
+    Lost(usize),
+}
+
+/// The lists that each peer has.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum List {
+    Sends,
+    /// The user's own receives.
+    Receives,
+    /// The receives of collectives.
+    Collectives,
+    /// Watches and the finish.
+    Others,
+}
+
+pub(super) struct Op {
+    pub route: Route,
+    pub purpose: Purpose,
+    pub stage: Stage,
+    /// When it was started, or last told its sender that it waits.
+    pub since: Duration,
+    pub has_asked: bool,
+    /// Whether nobody will collect it.
+    pub is_abandoned: bool,
+    serial: u64,
+    /// The one rank of the world that it waits for.
+    peer: Option<usize>,
+    /// Its places in the list of its peer and in that of its communicator.
+    places: [usize; 2],
+    waker: Option<Waker>,
+    outcome: Option<Result<Outcome>>,
+}
+
+/// To be woken once no lock is held.
+pub(crate) type Wakers = SmallVec<[Waker; 4]>;
+
+pub(super) struct Operations {
+    /// Operations are large, so one that is removed only leaves its slot stale.
+    slots: Vec<Op>,
+    stale: Vec<usize>,
+    serial: u64,
+    /// The slots of those that have not ended. The last entry is for those that have no one peer.
+    by_peer: Vec<[Vec<usize>; 4]>,
+    by_comm: Vec<Vec<usize>>,
+    pending_sends: usize,
+    /// Those that some news may have made hopeless.
+    doubtful: VecDeque<OpId>,
+    wakers: Wakers,
+    /// Whether one of those is for a request of the user's.
+    wakes_user: bool,
+}
+
+impl Selector {
+    #[inline]
+    pub(crate) fn new(from: Option<usize>, tag: Option<u64>) -> Self {
+        Self { from, tag, kind: None, is_probe: false, capacity: usize::MAX, sink: None }
+    }
+}
+
+impl Purpose {
+    /// The tag, or the number of the collective.
+    #[inline]
+    pub(super) fn tag(&self) -> Option<u64> {
+        match self {
+            Self::Send { tag, .. } => Some(*tag),
+            Self::Receive(selector) => selector.tag,
+            Self::Watch(_) | Self::Finish => None,
+        }
+    }
+}
+
+impl Op {
+    #[inline]
+    pub(super) fn peer(&self) -> Option<usize> {
+        self.peer
+    }
+
+    /// Panics unless it is a receive.
+    #[inline]
+    pub(super) fn selector(&self) -> &Selector {
+        let Purpose::Receive(selector) = &self.purpose else { unreachable!("it is a receive") };
+        selector
+    }
+
+    #[inline]
+    fn list(&self) -> List {
+        match (&self.purpose, self.route.lane) {
+            (Purpose::Send { .. }, _) => List::Sends,
+            (Purpose::Receive(_), Lane::Direct) => List::Receives,
+            (Purpose::Receive(_), _) => List::Collectives,
+            _ => List::Others,
+        }
+    }
+}
+
+impl Operations {
+    pub(super) fn new(peers: usize) -> Self {
+        Self {
+            slots: Vec::new(),
+            stale: Vec::new(),
+            serial: 0,
+            by_peer: vec![Default::default(); peers + 1],
+            by_comm: Vec::new(),
+            pending_sends: 0,
+            doubtful: VecDeque::new(),
+            wakers: Wakers::new(),
+            wakes_user: false,
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn start(
+        &mut self,
+        route: Route,
+        purpose: Purpose,
+        peer: Option<usize>,
+        now: Duration,
+    ) -> OpId {
+        let op = Op {
+            route,
+            purpose,
+            stage: Stage::Started,
+            since: now,
+            has_asked: false,
+            is_abandoned: false,
+            serial: self.serial,
+            peer,
+            places: [0; 2],
+            waker: None,
+            outcome: None,
+        };
+        let id = OpId { serial: self.serial, slot: self.stale.pop().unwrap_or(self.slots.len()) };
+        self.serial += 1;
+        match self.slots.get_mut(id.slot) {
+            Some(stale) => *stale = op,
+            None => self.slots.push(op),
+        }
+        if slot(route.comm) >= self.by_comm.len() {
+            self.by_comm.resize(slot(route.comm) + 1, Vec::new());
+        }
+        self.list(id.slot);
+        id
+    }
+
+    #[inline(always)]
+    fn list(&mut self, index: usize) {
+        let (op, several) = (&mut self.slots[index], self.by_peer.len() - 1);
+        let lists = [
+            &mut self.by_peer[op.peer.unwrap_or(several)][op.list() as usize],
+            &mut self.by_comm[slot(op.route.comm)],
+        ];
+        self.pending_sends += usize::from(op.list() == List::Sends);
+        for (list, place) in lists.into_iter().zip(&mut op.places) {
+            *place = list.len();
+            list.push(index);
+        }
+    }
+
+    #[inline(always)]
+    fn unlist(&mut self, index: usize) {
+        let (op, several) = (&self.slots[index], self.by_peer.len() - 1);
+        let lists = [
+            &mut self.by_peer[op.peer.unwrap_or(several)][op.list() as usize],
+            &mut self.by_comm[slot(op.route.comm)],
+        ];
+        self.pending_sends -= usize::from(op.list() == List::Sends);
+        for (nth, (list, place)) in lists.into_iter().zip(op.places).enumerate() {
+            list.swap_remove(place);
+            if let Some(&moved) = list.get(place) {
+                self.slots[moved].places[nth] = place;
+            }
+        }
+    }
+
+    /// Changes whom an operation that has not ended waits for.
+    pub(super) fn set_peer(&mut self, id: OpId, peer: Option<usize>) {
+        self.unlist(id.slot);
+        self.slots[id.slot].peer = peer;
+        self.list(id.slot);
+    }
+
+    #[inline]
+    pub(super) fn get(&self, id: OpId) -> Option<&Op> {
+        step();
+        self.slots.get(id.slot).filter(|op| op.serial == id.serial)
+    }
+
+    /// The operation, if it has not ended.
+    #[inline]
+    pub(super) fn pending(&self, id: OpId) -> Option<&Op> {
+        self.get(id).filter(|op| op.outcome.is_none())
+    }
+
+    #[inline]
+    pub(super) fn pending_mut(&mut self, id: OpId) -> Option<&mut Op> {
+        step();
+        self.slots.get_mut(id.slot).filter(|op| op.serial == id.serial && op.outcome.is_none())
+    }
+
+    /// Ends an operation unless it has ended. Returns whether nobody will collect it.
+    #[inline(always)]
+    pub(super) fn complete(&mut self, id: OpId, outcome: Result<Outcome>) -> bool {
+        let Some(op) = self.pending_mut(id) else { return false };
+        op.outcome = Some(outcome);
+        let (waker, lane, is_abandoned) = (op.waker.take(), op.route.lane, op.is_abandoned);
+        if let Some(waker) = waker {
+            self.wakes_user |= lane == Lane::Direct;
+            self.wake(waker);
+        }
+        self.unlist(id.slot);
+        is_abandoned
+    }
+
+    /// Dropping a waker may run an executor's code, which must not find a lock held. So one that is
+    /// not needed any more is woken too, unless the last in the list keeps its task alive.
+    #[inline]
+    fn wake(&mut self, waker: Waker) {
+        if !self.wakers.last().is_some_and(|last| last.will_wake(&waker)) {
+            self.wakers.push(waker);
+        }
+    }
+
+    /// Sets who hears of the end of an operation that has not ended.
+    #[inline]
+    pub(super) fn set_waker(&mut self, id: OpId, waker: Option<&Waker>) {
+        let known = &mut self.slots[id.slot].waker;
+        if !known.as_ref().zip(waker).is_some_and(|(known, waker)| known.will_wake(waker))
+            && let Some(earlier) = std::mem::replace(known, waker.cloned())
+        {
+            self.wake(earlier);
+        }
+    }
+
+    /// Frees the slot of an operation that has no waker, and gives its outcome if it has one.
+    #[inline(always)]
+    pub(super) fn remove(&mut self, id: OpId) -> Option<Result<Outcome>> {
+        if self.slots[id.slot].outcome.is_none() {
+            self.unlist(id.slot);
+        }
+        self.stale.push(id.slot);
+        let op = &mut self.slots[id.slot];
+        op.serial = STALE;
+        if let Purpose::Receive(selector) = &mut op.purpose {
+            selector.sink = None;
+        }
+        op.outcome.take()
+    }
+
+    fn ids<'a>(&'a self, slots: &'a [usize]) -> impl ExactSizeIterator<Item = OpId> + Clone {
+        slots.iter().map(|&slot| {
+            step();
+            OpId { serial: self.slots[slot].serial, slot }
+        })
+    }
+
+    /// Those in one list of a peer, or of those that have no one peer, in no particular order.
+    pub(super) fn with_peer(
+        &self,
+        peer: Option<usize>,
+        list: List,
+    ) -> impl ExactSizeIterator<Item = OpId> + Clone {
+        self.ids(&self.by_peer[peer.unwrap_or(self.by_peer.len() - 1)][list as usize])
+    }
+
+    /// At most `most` of those, starting at another place for each `turn`.
+    pub(super) fn some_with_peer(
+        &self,
+        peer: Option<usize>,
+        list: List,
+        most: usize,
+        turn: usize,
+    ) -> impl Iterator<Item = OpId> {
+        let slots = &self.by_peer[peer.unwrap_or(self.by_peer.len() - 1)][list as usize];
+        let (before, after) = slots.split_at((turn * most).checked_rem(slots.len()).unwrap_or(0));
+        self.ids(after).chain(self.ids(before)).take(most)
+    }
+
+    pub(super) fn waits_for(&self, peer: usize) -> bool {
+        self.by_peer[peer].iter().any(|list| !list.is_empty())
+    }
+
+    pub(super) fn on_comm(&self, comm: u64) -> impl Iterator<Item = OpId> {
+        self.ids(self.by_comm.get(slot(comm)).map_or(&[], Vec::as_slice))
+    }
+
+    /// All that have not ended, in no particular order.
+    pub(super) fn all_pending(&self) -> Vec<OpId> {
+        self.by_peer.iter().flatten().flat_map(|slots| self.ids(slots)).collect()
+    }
+
+    pub(super) fn has_pending_sends(&self) -> bool {
+        self.pending_sends > 0
+    }
+
+    /// Notes that these may have become hopeless. They are reviewed oldest first.
+    pub(super) fn doubt(&mut self, mut ids: Vec<OpId>) {
+        ids.sort_unstable();
+        self.doubtful.extend(ids);
+    }
+
+    #[inline]
+    pub(super) fn has_doubtful(&self) -> bool {
+        !self.doubtful.is_empty()
+    }
+
+    pub(super) fn next_doubtful(&mut self) -> Option<OpId> {
+        self.doubtful.pop_front()
+    }
+
+    #[inline]
+    pub(super) fn has_wakers(&self) -> bool {
+        !self.wakers.is_empty()
+    }
+
+    /// Moves the wakers to the end of `list`, and returns whether one is for a request of the user's.
+    #[inline]
+    pub(super) fn take_wakers(&mut self, list: &mut Wakers) -> bool {
+        if !self.wakers.is_empty() {
+            list.extend(self.wakers.drain(..));
+        }
+        std::mem::take(&mut self.wakes_user)
+    }
+}

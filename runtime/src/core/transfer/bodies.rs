@@ -1,0 +1,79 @@
+//! The large bodies that peers are sending, from each one's head until a receive has it.
+
+use std::collections::BTreeMap;
+
+use super::Arrival;
+use crate::steps::step;
+use crate::wire::{Arrived, OpId};
+
+/// By peer, and by the number that the link gave the transfer.
+#[derive(Default)]
+pub(crate) struct Bodies(BTreeMap<(usize, u64), State>);
+
+enum State {
+    Coming(Option<Taker>),
+    /// Its message has met no receive yet.
+    Ended(Arrived),
+}
+
+/// A receive that has matched a message, and waits for the body.
+pub(crate) struct Taker {
+    pub op: OpId,
+    pub arrival: Arrival,
+    /// Whether the link writes into the receive's sink, so that the message cannot be put back.
+    pub uses_sink: bool,
+}
+
+impl Bodies {
+    pub(crate) fn begin(&mut self, from: usize, number: u64) {
+        self.0.insert((from, number), State::Coming(None));
+    }
+
+    /// `None` if the message has been discarded, and otherwise its receive, if it has one.
+    pub(crate) fn taker(&mut self, from: usize, number: u64) -> Option<&mut Option<Taker>> {
+        match self.0.get_mut(&(from, number))? {
+            State::Coming(taker) => Some(taker),
+            State::Ended(_) => None,
+        }
+    }
+
+    /// Takes a body that has ended. One that has not stays.
+    pub(crate) fn take(&mut self, from: usize, number: u64) -> Option<Arrived> {
+        step();
+        if self.taker(from, number).is_some() {
+            return None;
+        }
+        match self.0.remove(&(from, number)) {
+            Some(State::Ended(arrived)) => Some(arrived),
+            _ => Some(Arrived::Aborted),
+        }
+    }
+
+    /// Notes how a transfer has ended, or gives that back with the receive that waits for it.
+    pub(crate) fn end(
+        &mut self,
+        from: usize,
+        number: u64,
+        arrived: Arrived,
+    ) -> Option<(Taker, Arrived)> {
+        step();
+        let Some(taker) = self.taker(from, number)?.take() else {
+            self.0.insert((from, number), State::Ended(arrived));
+            return None;
+        };
+        self.discard(from, number);
+        Some((taker, arrived))
+    }
+
+    pub(crate) fn discard(&mut self, from: usize, number: u64) {
+        self.0.remove(&(from, number));
+    }
+
+    /// The numbers of a peer's transfers that have not ended.
+    pub(crate) fn coming_from(&self, from: usize) -> Vec<u64> {
+        let all = self.0.range((from, 0)..=(from, u64::MAX));
+        all.filter(|(_, state)| matches!(state, State::Coming(_)))
+            .map(|(&(_, number), _)| number)
+            .collect()
+    }
+}

@@ -1,0 +1,144 @@
+//! The receiving end of flow control: giving credit back, and asking for messages when there is none.
+//!
+//! A sender that has used up its share holds its messages back, and one of them may be what a receive
+//! waits for. So that sender is told how many receives wait, by pattern, and may send as many. After
+//! that only changes are told. Each head says which permit it used, and the receiver gives that permit
+//! back. So once all frames have arrived, the sender's permits equal the receives that wait.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::credit::{Credit, cost};
+use crate::bootstrap::Roster;
+use crate::core::outbox::Outbox;
+use crate::steps::step;
+use crate::wire::{Frame, Head, Malformed, Pattern, Permit, Signal, SignatureCache};
+
+/// One signal lists at most this many wants.
+const WANTS: usize = 128;
+
+pub(crate) struct Receiver {
+    peers: Vec<Peer>,
+    /// The peers that are told what the receives wait for.
+    asked: BTreeSet<usize>,
+    /// What they have not yet been told.
+    changes: BTreeMap<(usize, Pattern), i64>,
+}
+
+struct Peer {
+    /// The sender's credit, as it will be once all frames have arrived.
+    credit: Credit,
+    /// Received, but not yet refunded.
+    owed: u64,
+    /// Set while the peer is told what the receives wait for. Starting costs a step for each receive,
+    /// so it goes on for this many more changes even if there is credit again.
+    asking: Option<usize>,
+    signatures: SignatureCache,
+}
+
+impl Receiver {
+    pub(crate) fn new(roster: &Roster) -> Self {
+        let peer = |_| Peer {
+            credit: Credit::new(roster.share(roster.rank)),
+            owed: 0,
+            asking: None,
+            signatures: SignatureCache::default(),
+        };
+        Self {
+            peers: (0..roster.size()).map(peer).collect(),
+            asked: BTreeSet::new(),
+            changes: BTreeMap::new(),
+        }
+    }
+
+    /// Charges a message to its sender's share, and puts its signature back if it was left out.
+    #[inline]
+    pub(crate) fn arrived(&mut self, from: usize, head: &mut Head) -> Result<(), Malformed> {
+        if head.permit != Permit::Credit {
+            let tag = (head.permit == Permit::Tag).then_some(head.tag);
+            self.change(from, Pattern { comm: head.comm, lane: head.lane, tag }, 1);
+        }
+        let peer = &mut self.peers[from];
+        peer.credit.spend(head.len);
+        peer.signatures.unpack(head)
+    }
+
+    /// Notes that a message has left the queue. Credit goes back a quarter of the share at a time.
+    #[inline]
+    pub(crate) fn received(&mut self, from: usize, len: usize, outbox: &mut Outbox) {
+        let peer = &mut self.peers[from];
+        peer.owed += cost(len);
+        if peer.owed > peer.credit.share() / 4 {
+            self.refund(from, outbox);
+        }
+    }
+
+    #[cold]
+    fn refund(&mut self, to: usize, outbox: &mut Outbox) {
+        let peer = &mut self.peers[to];
+        peer.credit.refund(peer.owed);
+        outbox.send(to, Frame::credit(std::mem::take(&mut peer.owed)), None);
+        self.stop_asking_if_due(to, outbox);
+    }
+
+    /// Whether the peer has run out of credit, and does not yet know what the receives wait for.
+    #[inline]
+    pub(crate) fn must_start_asking(&self, from: usize) -> bool {
+        let peer = &self.peers[from];
+        !peer.credit.has_room() && peer.asking.is_none()
+    }
+
+    pub(crate) fn start_asking(&mut self, from: usize, receives: Vec<Pattern>) {
+        self.asked.insert(from);
+        self.peers[from].asking = Some(2 * receives.len());
+        receives.into_iter().for_each(|pattern| self.change(from, pattern, 1));
+    }
+
+    fn stop_asking_if_due(&mut self, from: usize, outbox: &mut Outbox) {
+        if self.peers[from].asking == Some(0) && self.peers[from].credit.has_room() {
+            self.forget(from);
+            outbox.signal(from, &Signal::WantNothing);
+        }
+    }
+
+    /// Stops asking a peer, and does not tell it.
+    pub(crate) fn forget(&mut self, from: usize) {
+        self.peers[from].asking = None;
+        self.asked.remove(&from);
+        self.changes.retain(|&(peer, _), _| peer != from);
+    }
+
+    #[inline]
+    pub(crate) fn is_asking(&self) -> bool {
+        !self.asked.is_empty()
+    }
+
+    pub(crate) fn asked(&self) -> Vec<usize> {
+        self.asked.iter().copied().collect()
+    }
+
+    /// So many more receives wait for a peer, or fewer.
+    pub(crate) fn change(&mut self, from: usize, pattern: Pattern, count: i64) {
+        step();
+        if let Some(left) = &mut self.peers[from].asking {
+            *left = left.saturating_sub(1);
+            *self.changes.entry((from, pattern)).or_default() += count;
+        }
+    }
+
+    #[inline]
+    pub(crate) fn has_changes(&self) -> bool {
+        !self.changes.is_empty()
+    }
+
+    pub(crate) fn tell_changes(&mut self, outbox: &mut Outbox) {
+        let changes = Vec::from_iter(std::mem::take(&mut self.changes));
+        for changes in changes.chunk_by(|((one, _), _), ((other, _), _)| one == other) {
+            let ((peer, _), _) = changes[0];
+            let wants = changes.iter().map(|&((_, pattern), count)| (pattern, count));
+            for wants in Vec::from_iter(wants.filter(|&(_, count)| count != 0)).chunks(WANTS) {
+                outbox.signal(peer, &Signal::Want(wants.to_vec()));
+            }
+            self.stop_asking_if_due(peer, outbox);
+        }
+    }
+}

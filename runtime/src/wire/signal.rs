@@ -1,0 +1,177 @@
+//! What one rank's core tells another's. Signals are rare, so they travel as JSON.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Lane, Signature};
+use crate::error::{self, Error};
+
+/// A `comm` is the receiver's id of a communicator, and a `reply_to` the sender's.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Signal {
+    /// The text behind a fingerprint.
+    Define {
+        fingerprint: u64,
+        text: String,
+    },
+    /// Changes in what the sender's receives wait for, while the receiver has no credit with it.
+    Want(Vec<Want>),
+    /// All earlier wants are void.
+    WantNothing,
+    /// A receive has waited long. Answered with `Never` if nothing will come.
+    Waiting {
+        comm: u64,
+        reply_to: u64,
+        lane: Lane,
+        tag: Option<u64>,
+        signature: Option<Signature>,
+    },
+    /// No message with this tag, or none at all, will follow this signal.
+    Never {
+        comm: u64,
+        lane: Lane,
+        tag: Option<u64>,
+    },
+    /// The sender takes no new messages on a communicator. Answered with `FinalCount`.
+    StopSending {
+        comm: u64,
+        reply_to: u64,
+    },
+    /// None of the user's messages will come after the first `count`, or after this signal if that is 0.
+    FinalCount {
+        comm: u64,
+        count: u64,
+    },
+    /// The communicator has failed: for sends, receives, and collectives numbered `from` and up.
+    Revoke {
+        comm: u64,
+        from: u64,
+        reason: Reason,
+    },
+    Digest(Digest),
+    Ping,
+    Pong,
+    Lost {
+        rank: usize,
+        cause: String,
+        exited: bool,
+    },
+    Abort {
+        rank: usize,
+        status: u8,
+    },
+    /// To the first living rank of a job with no launcher: what the sender is stalled in, if it is.
+    Stall(Option<Waits>),
+    /// The sender will send no more data. It lists, by communicator, the messages that it has
+    /// dropped because the receiver had finished first.
+    Fin {
+        unsent: Vec<(u64, Unreceived)>,
+    },
+    /// Everything up to the fin has been seen.
+    FinAck {
+        mismatch: Option<String>,
+    },
+    /// To the first living rank: all of the sender's fins are acknowledged.
+    Done {
+        mismatch: Option<String>,
+        /// A collective that failed because a member had finished, with nothing to excuse that.
+        unmet: Option<String>,
+    },
+    /// From the first living rank: everyone is done.
+    Release {
+        mismatch: Option<String>,
+    },
+}
+
+/// So many more messages that fit the pattern may be sent without credit, or so many fewer.
+pub(crate) type Want = (Pattern, i64);
+
+/// Which of one sender's messages a receive is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub(crate) struct Pattern {
+    /// The receiver's id of the communicator, which their heads have.
+    pub comm: u64,
+    pub lane: Lane,
+    pub tag: Option<u64>,
+}
+
+/// What a member called on a communicator in all, for its neighbour to compare.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Digest {
+    pub group: u64,
+    pub calls: u64,
+    pub hash: u64,
+    /// The last call, described.
+    pub last: String,
+    /// Whether a loss, a revocation or a known mismatch explains any difference.
+    pub failed: bool,
+    /// Whether a failure, even another member's finishing, may have stopped this one early.
+    pub is_cut_short: bool,
+}
+
+/// Why a communicator failed, as it is told to the other members.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Reason {
+    Lost(usize, String),
+    Finished(usize, String),
+    Revoked(usize, String),
+    Mismatch(String),
+}
+
+impl From<Reason> for Error {
+    fn from(reason: Reason) -> Self {
+        match reason {
+            Reason::Lost(rank, message) => error::lost(rank, message),
+            Reason::Finished(rank, message) => error::finished(rank, message),
+            Reason::Revoked(rank, message) => error::revoked(rank, message),
+            Reason::Mismatch(message) => error::mismatch(message),
+        }
+    }
+}
+
+/// Messages from one sender that were never received.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Unreceived {
+    /// How many.
+    pub count: u64,
+    /// The tag of the first.
+    pub tag: u32,
+    /// Whether some had another tag.
+    pub has_other_tags: bool,
+    /// The name of the first one's communicator, if this rank still had it.
+    pub communicator: Option<String>,
+}
+
+impl Unreceived {
+    pub(crate) fn one(tag: u64, communicator: Option<&String>) -> Self {
+        Self {
+            count: 1,
+            tag: tag as u32,
+            has_other_tags: false,
+            communicator: communicator.cloned(),
+        }
+    }
+}
+
+/// What one rank is waiting for.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Waits {
+    /// For how long the rank has waited with nothing moving, or `None` if it is not stalled.
+    pub stalled_ms: Option<u64>,
+    /// Its unfinished operations, oldest first. A long list is cut short.
+    pub waits: Vec<Wait>,
+}
+
+/// One unfinished operation.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Wait {
+    /// The call: `recv(from 1, tag 7) on world`.
+    pub call: String,
+    /// Where it was made, as `file:line`, or empty.
+    pub site: String,
+    /// The world ranks that it waits for.
+    pub peers: Vec<usize>,
+    /// A queued message that almost matches: `a message from rank 1 with tag 8 is queued`.
+    pub near_miss: Option<String>,
+    /// That one of `peers` does not answer, so that the wait is no part of a deadlock.
+    pub silence: Option<String>,
+}
