@@ -144,7 +144,7 @@ fn along<K: Key>(order: Order<K>, elements: &[K], width: usize, maxima: &mut [K]
         if width >= 2 * RUNNING {
             let mut running = [K::MIN; RUNNING];
             let (runs, rest) = line.split_at(width - width % RUNNING);
-            raise(order, runs, &mut running);
+            raise(runs, &mut running, |maximum, bits| order.key(bits).max(maximum));
             *maximum = running.into_iter().fold(*maximum, K::max);
             line = rest;
         }
@@ -154,15 +154,19 @@ fn along<K: Key>(order: Order<K>, elements: &[K], width: usize, maxima: &mut [K]
 
 #[multiversion(targets("x86_64+avx2"))]
 fn across<K: Key>(order: Order<K>, elements: &[K], maxima: &mut [K]) {
-    raise(order, elements, maxima);
+    // AVX2 has no maximum of 64 bits, and LLVM turns the comparison that stands in for it into a
+    // masked store, with which this loop takes AMD's cores over twice as long. It cannot do so if
+    // it must assume that every store changes the value.
+    let zero = std::hint::black_box(K::zeroed());
+    raise(elements, maxima, |maximum, bits| order.key(bits).max(maximum) ^ zero);
 }
 
-/// Raises each of `maxima` to the greatest key at its place in the lines of that width.
+/// Folds into each of `maxima` the elements at its place in the lines of that width.
 #[inline(always)]
-fn raise<K: Key>(order: Order<K>, elements: &[K], maxima: &mut [K]) {
+fn raise<K: Key>(elements: &[K], maxima: &mut [K], raised: impl Fn(K, K) -> K) {
     for line in elements.chunks_exact(maxima.len()) {
         for (maximum, &bits) in maxima.iter_mut().zip(line) {
-            *maximum = order.key(bits).max(*maximum);
+            *maximum = raised(*maximum, bits);
         }
     }
 }
