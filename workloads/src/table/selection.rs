@@ -5,6 +5,10 @@ use std::ops::Range;
 use super::text::excerpt;
 use super::{Fault, Options};
 
+/// Is said where a name has bytes that cannot be shown or matched.
+pub(super) const NOT_UTF8: &str = "the text is not UTF-8, so some letters of names are lost; convert \
+                                   it with iconv, or save it as UTF-8";
+
 /// Columns count from 0 here, and from 1 in what a user types or reads.
 #[derive(Clone, Debug, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
 pub(crate) struct Selection {
@@ -104,7 +108,15 @@ fn find(word: &str, names: &[String], width: usize) -> Result<Range<usize>, Faul
             let listed: Vec<_> = names.iter().take(LISTED).map(|name| excerpt(name)).collect();
             let more = if names.len() > LISTED { " and more" } else { "" };
             let listed = listed.join(", ");
-            format!("it has no column {shown}; columns 1 to {width} are {listed}{more}")
+            let is_name = |name| !called(name, names).is_empty();
+            let advice = match word.split_once('-') {
+                Some((first, last)) if is_name(first) && (last.is_empty() || is_name(last)) => {
+                    "; a range goes by the columns' numbers, not by their names".to_owned()
+                }
+                _ if names.iter().any(|name| name.contains('\u{fffd}')) => format!("; {NOT_UTF8}"),
+                _ => String::new(),
+            };
+            format!("it has no column {shown}; columns 1 to {width} are {listed}{more}{advice}")
         }
     };
     Err(cause.into())

@@ -59,6 +59,8 @@ fn a_wrong_choice_is_refused_with_what_there_is() {
     assert_refused(&unknown, |input| input.columns(["mean"]));
     assert_refused(&[(WEATHER, "no column `0`")], |input| input.columns(["0"]));
     assert_refused(&[(WEATHER, "no column `3-5`")], |input| input.columns(["3-5"]));
+    let by_names = [(WEATHER, "a range goes by the columns' numbers")];
+    assert_refused(&by_names, |input| input.columns(["low-high"]));
     let broken = [
         ("a,b\nx,1\n\"y\nz\",2\nw\n", "line 5, column 2: the row is ragged"),
         ("a,b\n\"x\",1,5\n", "line 2, column 3: the row has 3 cells but line 1 names 2 columns"),
@@ -138,6 +140,23 @@ fn a_row_of_totals_or_one_that_may_be_a_remark_needs_a_flag() {
     let colours = ["colour,a\n#ff0000,1\nblue,2\n", "#ff0000,1\nblue,2\n"];
     assert_refused(&colours.map(|text| (text, "pass --no-remarks")), |input| input.labels("1"));
     assert_read(&colours.map(|text| (text, "1 2 / 1")), |it| it.labels("1").no_remarks(true));
+    assert_refused(&[("id,n\n#1001,5\n#1002,6\n", "pass --no-remarks")], |it| it.columns(["n"]));
+}
+
+#[test]
+fn a_name_may_begin_with_a_hash() {
+    let texts =
+        ["name,# of items,x\na,1,5\nb,2,6\n", "name\tx\t# of items\na\t1\t5\nb\t2\t6 # hm\n"];
+    let cases = texts.map(|text| (text, "5 6 / 1 5"));
+    assert_read(&cases, |input| input.header(true).columns(["2-3"]));
+    assert_read(&cases, |input| input.labels("name"));
+    assert_read(&[(texts[0], "1 2 / 1")], |input| input.columns(["# of items"]));
+}
+
+#[test]
+fn a_name_that_is_not_utf8_is_said_to_be_so() {
+    let outcomes = reduce_all(&[1], &[b"Ort;Gr\xf6\xdfe\nUlm;5\n"], |it| it.columns(["Größe"]));
+    assert!(outcomes[0].as_ref().unwrap_err().contains("not UTF-8"), "{outcomes:?}");
 }
 
 #[test]
@@ -208,7 +227,7 @@ fn the_stencil_takes_a_column_of_a_table_or_cells_of_a_row() {
     assert!(read(table, |input| input.columns(["n"])).unwrap_err().contains("the cell is empty"));
     let two = read(table, |input| input.columns(["2-3"]).skip_missing(true)).unwrap_err();
     assert!(two.contains("3 rows and 2 columns"), "{two}");
-    assert!(read(table, |input| input).unwrap_err().ends_with("pass --columns 2-3"));
+    assert!(read(table, |input| input).unwrap_err().ends_with("pass --columns 2"));
     assert_eq!(read(b"x,7,8,9", |input| input.columns(["4", "2"])).unwrap(), [9, 7]);
     assert_eq!(read(b"0,1,2,3", |input| input).unwrap(), [0, 1, 2, 3]);
     assert!(read(b"7,05", |input| input).unwrap_err().contains("one number or two"));

@@ -185,3 +185,16 @@ fn a_blank_line_in_a_single_column_is_a_missing_value() {
     let complete = ["\n1\n# remark\n3\n\n\n", "v\r\r\n1\r\r\n3\r\r\n"];
     assert_read(&complete.map(|text| (text, "1 3 / 1")), plain);
 }
+
+#[test]
+fn years_at_any_steps_need_a_flag_unless_more_years_follow() {
+    let texts = ["land,1990,2000,2015\nPeru,7,8,9\n", "land,2020\nPeru,7\nChad,8\n"];
+    assert_refused(&texts.map(|text| (text, "or years")), |input| input.columns(["2"]));
+    assert_refused(&[("1990,2000,2015\n7,8,9\n", "or years")], plain);
+    assert_read(&[(texts[1], "7 8 / 7")], |input| input.header(true).labels("1"));
+    let data = [
+        ("Ada,1815\nBob,0\nAlan,1912\n", "1815 0 1912 / 0"),
+        ("a,2000,1900,2100\nb,7,8,9\n", "2100 9 / 7 8 9"),
+    ];
+    assert_read(&data, |input| input.labels("1"));
+}

@@ -29,8 +29,32 @@ pub(super) fn about_first_row(sample: &Sample, at: usize) -> Result<(), Fault> {
     Err(sample.fault(row.start, column, cause))
 }
 
-/// Whether the numbers of a row count as those of a header do, and the next row does not go on.
+/// Whether the numbers of a row count as those of a header do, and the rows below do not go on.
 pub(super) fn is_counting(sample: &Sample, at: usize) -> bool {
+    counts_evenly(sample, at) || has_the_only_years(sample, at)
+}
+
+/// Whether a row may name some years, and no row below it has only years as its numbers.
+fn has_the_only_years(sample: &Sample, at: usize) -> bool {
+    let below = &sample.rows[at + 1..];
+    may_name_years(sample, &sample.rows[at])
+        && !below.is_empty()
+        && !below.iter().any(|row| years(row).is_some())
+}
+
+/// Whether a row has years in order, at any steps: three or more, or any number after a word.
+fn may_name_years(sample: &Sample, row: &Row) -> bool {
+    let Some(years) = years(row).filter(|_| !sample.dialect.is_spaced()) else { return false };
+    (years.len() > 2 || row.begins_with(Kind::Word))
+        && (years.is_sorted_by(|a, b| a < b) || years.is_sorted_by(|a, b| a > b))
+}
+
+/// The numbers of a row, if it has some and all could be years.
+fn years(row: &Row) -> Option<Vec<i64>> {
+    integers(row).filter(|all| !all.is_empty() && all.iter().all(|year| YEARS.contains(year)))
+}
+
+fn counts_evenly(sample: &Sample, at: usize) -> bool {
     let Some(first) = integers(&sample.rows[at]).filter(|first| counts(sample, first)) else {
         return false;
     };
@@ -45,7 +69,7 @@ pub(super) fn is_counting(sample: &Sample, at: usize) -> bool {
 
 /// Whether a row could be counting, so that the row after it has to be seen.
 pub(super) fn may_be_counting(sample: &Sample, row: &Row) -> bool {
-    integers(row).is_some_and(|numbers| counts(sample, &numbers))
+    integers(row).is_some_and(|numbers| counts(sample, &numbers)) || may_name_years(sample, row)
 }
 
 /// Whether `numbers` are 0, 1, 2 and so on, or years at even steps. Programs that separate cells by

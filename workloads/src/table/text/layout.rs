@@ -8,6 +8,7 @@ use super::marks::Marks;
 use super::sample::{self, Kind, Row, Sample};
 use super::scan::UNCLOSED_QUOTE;
 use super::{Dialect, after, doubts, is_line_end, line_from};
+use crate::table::selection::NOT_UTF8;
 use crate::table::{Fault, Options, Selection, Totals};
 
 /// How much is read to see what follows a first row of `0,1,2` and so on. A longer one is data.
@@ -61,13 +62,13 @@ impl Layout {
             return Ok(None);
         }
         if sample.rows.is_empty() {
-            return Err(Fault::no_numbers());
+            return Err(sample.no_numbers());
         }
 
         let heading = Heading::find(&sample, options)?;
         let data = &sample.rows[heading.first..];
         let Some(first) = data.first() else {
-            return if is_final { Err(Fault::no_numbers()) } else { Ok(None) };
+            return if is_final { Err(sample.no_numbers()) } else { Ok(None) };
         };
         let quotes_separator =
             |row: &Row| row.cells.iter().any(|entry| entry.field.text.contains(&dialect.separator));
@@ -192,7 +193,10 @@ fn notes(sample: &Sample, heading: &Heading, options: &Options) -> Vec<String> {
         rows => Some(format!("begins {rows} rows that are taken for titles")),
     };
     let is_guess = has_header && options.header.is_none() && !options.uses_names();
+    let is_damaged = |row: &&Row| row.cells.iter().any(|it| str::from_utf8(it.field.text).is_err());
+    let not_utf8 = options.selects().then(|| sample.rows.iter().find(is_damaged)).flatten();
     let notes = [
+        not_utf8.map(|row| note(row.start, NOT_UTF8)),
         title.map(|text| about(sample.rows[0].start, &text)),
         (sample.empty_row.filter(|&at| at < top && !has_header))
             .map(|at| note(at, "rows of empty cells above the data are skipped")),

@@ -24,6 +24,8 @@ pub(super) struct Sample<'a> {
     numeric: Vec<bool>,
     /// Where the first line of bare separators starts.
     pub empty_row: Option<usize>,
+    /// Where the first remark with a digit starts.
+    numeric_remark: Option<usize>,
 }
 
 pub(super) struct Row<'a> {
@@ -57,14 +59,17 @@ pub(super) enum Kind {
 impl<'a> Sample<'a> {
     /// Reads the rows of `text` from `at` on.
     pub fn read(text: &'a [u8], mut at: usize, dialect: Dialect) -> Self {
-        let (mut rows, mut empty_row) = (Vec::new(), None);
+        let (mut rows, mut empty_row, mut numeric_remark) = (Vec::new(), None, None);
         let (mut is_set_apart, mut remarks) = (false, None);
         let (mut numeric_rows, mut cells) = (0, 0);
         let mut is_full = false;
         while at < text.len() && !is_full {
             if dialect.is_remark(&text[at..]) {
                 remarks = Some((remarks.map_or(at, |(first, _)| first), at));
-                at = after(text, at + line_from(&text[at..]).len());
+                let line = line_from(&text[at..]);
+                numeric_remark =
+                    numeric_remark.or(line.iter().any(u8::is_ascii_digit).then_some(at));
+                at = after(text, at + line.len());
                 continue;
             }
             let row = Row { is_set_apart, remarks: remarks.take(), ..Row::read(text, at, dialect) };
@@ -97,7 +102,14 @@ impl<'a> Sample<'a> {
             count(|entry| entry.kind == Kind::Number) >= count(|entry| entry.is_text())
         };
         let numeric = (0..width).map(is_numeric).collect();
-        Self { text, dialect, rows, is_full, width, numeric, empty_row }
+        Self { text, dialect, rows, is_full, width, numeric, empty_row, numeric_remark }
+    }
+
+    /// The fault of a table without data, whose rows may all have been taken for remarks.
+    pub fn no_numbers(&self) -> Fault {
+        let Some(at) = self.numeric_remark else { return Fault::no_numbers() };
+        let (line, text) = (self.line_at(at), self.excerpt(at));
+        format!("it holds no numbers outside remarks; pass --no-remarks if {text} on line {line} is a row").into()
     }
 
     pub fn is_numeric(&self, column: usize) -> bool {
@@ -127,9 +139,10 @@ impl<'a> Sample<'a> {
 
 impl<'a> Row<'a> {
     pub fn read(text: &'a [u8], start: usize, dialect: Dialect) -> Self {
-        let (mut cells, mut at) = (Vec::new(), start);
+        let (mut cells, mut at, mut has_number) = (Vec::new(), start, false);
         let end = loop {
-            let Some(entry) = Entry::read(&text[at..], dialect) else { break None };
+            let Some(entry) = Entry::read(&text[at..], dialect, has_number) else { break None };
+            has_number |= entry.kind == Kind::Number;
             let stop = at + entry.field.len;
             at = after(text, stop);
             if !(dialect.is_spaced() && entry.kind == Kind::Empty && !entry.field.quoted) {
@@ -162,11 +175,13 @@ impl<'a> Row<'a> {
 }
 
 impl<'a> Entry<'a> {
-    /// It is not yet known where numbers are due, so `#` begins a remark only after a number or as
-    /// a word of its own. `Item #` and `#ff0000` stay text.
-    fn read(text: &'a [u8], dialect: Dialect) -> Option<Self> {
+    /// It is not yet known where numbers are due, so `#` begins a remark only after a number, or as
+    /// a word of its own between spaces or in a row that `has_number`. `Item #`, `#ff0000` and a
+    /// header's `# of items` stay text.
+    fn read(text: &'a [u8], dialect: Dialect, has_number: bool) -> Option<Self> {
         let cut = Self::of(dialect.number_field(text)?);
-        let is_own_word = || dialect.is_spaced() || text[cut.field.start..].starts_with(b"# ");
+        let is_own_word =
+            || dialect.is_spaced() || (has_number && text[cut.field.start..].starts_with(b"# "));
         match cut.kind {
             _ if !cut.field.remark => Some(cut),
             Kind::Number => Some(cut),

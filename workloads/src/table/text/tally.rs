@@ -162,8 +162,17 @@ impl<'a> Tally<'a> {
     fn bad_cell(&self, Place { line, column, text }: &Place) -> Fault {
         let mut cause = text.clone();
         if cause.ends_with(NOT_A_NUMBER) && self.layout.text_columns.contains(&(*column as usize)) {
-            let numbers = selection::spell(&self.layout.number_columns);
-            cause += &format!("; to read only the columns of numbers, pass --columns {numbers}");
+            let numbers = &self.layout.number_columns;
+            cause += &match self.labelled {
+                true => format!(
+                    "; to read only the columns of numbers, pass --columns {}",
+                    selection::spell(numbers)
+                ),
+                // The stencil, which has no labels, takes only one column of several rows.
+                false => {
+                    format!("; to read a column of numbers, pass --columns {}", numbers[0] + 1)
+                }
+            };
             if self.labelled && self.layout.selection.as_ref().is_none_or(|s| s.labels.is_none()) {
                 cause += &format!(", and --labels {} to name the rows", column + 1);
             }
