@@ -2,8 +2,8 @@
 
 use std::io::{self, Read};
 
-use super::format::{Format, LONGEST_LINE, check_line_length, shown};
-use super::key::{BYTE_ORDER_MARK, Encoder, LineEnds, Position, State};
+use super::format::{Format, LONGEST_LINE, check_line_length};
+use super::key::{BYTE_ORDER_MARK, Encoder, LineEnds, Position, State, unclosed_quote};
 use crate::cores::Cores;
 
 /// Where some whole lines come from.
@@ -109,7 +109,7 @@ impl Records<'_, '_> {
             records.clear();
             *given = 0;
             encoder.encode_lines(&text[range], position, records);
-            encoder.check_numbers()
+            encoder.check_rows()
         });
         results.into_iter().collect::<Result<(), _>>().map_err(io::Error::other)?;
         text.copy_within(whole..self.carried, 0);
@@ -138,11 +138,13 @@ impl Records<'_, '_> {
                 return Ok(Vec::new());
             }
             if self.ends.state == State::Quoted {
-                let row = shown(&text[..fresh]);
-                return Err(io::Error::other(format!("a quote is never closed in the row {row}")));
+                return Err(io::Error::other(unclosed_quote(&text[..fresh])));
             }
-            self.carried += format.line_end.len();
-            text[fresh..self.carried].copy_from_slice(&format.line_end);
+            // A file may be cut between the CR and the LF.
+            let has_half = format.line_end == b"\r\n" && text[fresh - 1] == b'\r';
+            let line_end = &format.line_end[has_half.into()..];
+            self.carried += line_end.len();
+            text[fresh..self.carried].copy_from_slice(line_end);
         }
         let stride = (self.carried - fresh).div_ceil(cores.count());
         let pieces = text[fresh..self.carried].chunks(stride).zip((fresh..).step_by(stride));

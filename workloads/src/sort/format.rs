@@ -18,6 +18,7 @@ pub const LONGEST_LINE: usize = 256 << 20;
 /// The same on all ranks.
 pub struct Format {
     pub encoder: Encoder,
+    fields: Fields,
     /// For the start of an input.
     pub ends: LineEnds,
     /// Of the records.
@@ -50,7 +51,7 @@ impl Format {
                 None => options.keys.clear(),
                 Some((action, first)) => {
                     let row = content(first.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&first), ends);
-                    options.fit(row).map_err(io::Error::other).to(action)?;
+                    options.fit(row, has_header).map_err(io::Error::other).to(action)?;
                     if first.ends_with(b"\r\n") && matches!(options.fields, Fields::Csv(_)) {
                         line_end = b"\r\n".into();
                     }
@@ -61,7 +62,8 @@ impl Format {
         }
         let encoder = Encoder::new(&options).map_err(io::Error::other).to("sort")?;
         let order = if encoder.is_descending() { Order::Descending } else { Order::Ascending };
-        Ok(Self { encoder, ends, order, unique: options.unique, is_table, header, top, line_end })
+        let Options { fields, unique, .. } = options;
+        Ok(Self { encoder, fields, ends, order, unique, is_table, header, top, line_end })
     }
 
     /// Whether the input's own bytes are its records.
@@ -70,15 +72,16 @@ impl Format {
     }
 
     /// The length of what stands above the lines that are sorted, in the whole lines that begin an
-    /// input. A `continuation` of another input need not repeat the header.
+    /// input. A `continuation` of another input need not repeat the header, but must not have
+    /// another one.
     pub fn top_len(&self, text: &[u8], continuation: bool) -> io::Result<usize> {
         let has_mark = self.is_table && text.starts_with(BYTE_ORDER_MARK);
         let mark = if has_mark { BYTE_ORDER_MARK.len() } else { 0 };
         let Some(header) = &self.header else { return Ok(mark) };
         let len = self.ends.at_line(0).first(text).map_or(text.len(), |end| end + 1);
         match content(&text[mark..len], self.ends) {
-            first if first == header => Ok(len),
-            _ if continuation => Ok(mark),
+            first if self.fields.are_alike(first, header) => Ok(len),
+            first if continuation && !self.fields.shares_names(first, header) => Ok(mark),
             first => Err(io::Error::other(format!(
                 "it begins with {}, but the header is {}. Every input must begin with the same header",
                 shown(first),
@@ -89,7 +92,7 @@ impl Format {
 }
 
 /// A part of the input, for an error.
-pub fn shown(text: &[u8]) -> String {
+fn shown(text: &[u8]) -> String {
     excerpt(&String::from_utf8_lossy(&text[..text.len().min(256)]))
 }
 

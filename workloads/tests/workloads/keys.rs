@@ -185,6 +185,7 @@ fn a_bad_key_is_refused_with_its_cause() {
         ("-k1.", "a character's number is missing"),
         ("-k,2", "a field's number is missing"),
         ("-k1x", "'x' is not one of the modifiers"),
+        ("-k2:n", "write 2,2n for the field"),
         ("-k1,2,3", "',' is not one of the modifiers"),
         ("-k1n,1M", "the orders M and n cannot apply to one key"),
         ("-nd", "the orders n and d cannot apply to one key"),

@@ -182,6 +182,18 @@ fn a_table_that_would_be_misread_is_refused_with_what_to_type() {
         ("-ka", "a\n1\n\"2\n3\n", "a quote is never closed in the row `\"2"),
         ("-ka:n", "a\n1\n\"1,5\"\n", "`1,5` in column 1 is not a number"),
         ("-ka:g", "a\n1e3\n$4\n", "`$4` in column 1 is not a number"),
+        ("-ka:n", "a\n\"1,200\"\n", "No order reads decimal commas or marks between thousands"),
+        ("-ka:n", "a\n1e3\n", "sort by g"),
+        ("-ka:n", "a\n2024-01-05\n", "sort as text"),
+        ("-ka:n", "a\n900\n1.5K\n", "For sizes, sort by h"),
+        ("-ka:h", "a\n900MB\n1.5 GB\n", "`1.5 GB` in column 1 is not a number"),
+        ("-ka", "a,b\n1,\"12 inch\n2,x\n3,\"yz\"\n", "never closed in the row `1,\"12 inch`"),
+        ("-r", "a,b\n1,\"12 inch\n2,x\n3,\"yz\"\n", "never closed in the row `1,\"12 inch`"),
+        ("-kc", "a, b, c\n1, \"x, y\", 2\n", "a quote follows a blank in the row `1, \"x"),
+        ("-ka:n", "a\n3.5-\n", "Write the minus before the digits"),
+        ("-ka,b", "a,b\n", "Give each column a -k of its own"),
+        ("-ka:desc", "a,b\n", "r to reverse"),
+        ("-k2024n", "a,2024\n", "Write -k name:2024"),
         ("-k1,1", "sep=;\na;b\n", "Excel's sep=;"),
         ("-k1,1", "b\ra\r", "its lines end with CR"),
     ] {
@@ -190,4 +202,33 @@ fn a_table_that_would_be_misread_is_refused_with_what_to_type() {
     }
     let job = Job::new(csv(&["-kname:2024:nr", "-ka:x"]), &mut Rng::with_seed(1));
     assert_eq!(job.sorted(&["a:x,2024\nc,9\nb,10\na,9\n"]).unwrap(), "a:x,2024\nb,10\na,9\nc,9\n");
+}
+
+#[test]
+fn rows_that_only_look_faulty_are_sorted() {
+    let sorted = |key, text| Job::new(csv(&[key]), &mut Rng::with_seed(1)).sorted(&[text]).unwrap();
+    assert_eq!(sorted("-ka:n", "a\n12 kg\n5%\nNA\nK\n"), "a\nK\nNA\n5%\n12 kg\n");
+    assert_eq!(sorted("-ka:h", "a\n1.5GB\n900M\n"), "a\n900M\n1.5GB\n");
+    assert_eq!(sorted("-kb", "a,b\n\"x\ny\" ,2\n\"z\"!,1\n"), "a,b\n\"z\"!,1\n\"x\ny\" ,2\n");
+    assert_eq!(sorted("-ka", "a\r\nc\r\nb\r"), "a\r\nb\r\nc\r\n");
+}
+
+#[test]
+fn a_key_never_takes_another_column_than_the_one_of_its_name() {
+    let sorted = |args: &[&str], text| {
+        let job = Job::new(options(args).unwrap(), &mut Rng::with_seed(1));
+        Job { header: true, ..job }.sorted(&[text]).unwrap_or_else(|error| error)
+    };
+    let changes = "coin,7d,1h\na,1,2\nb,2,1\n";
+    assert!(sorted(&["-t,", "-k1h"], changes).contains("Write -k name:1h"));
+    assert!(sorted(&["-t,", "-k7d"], changes).contains("Write -k name:7d"));
+    assert_eq!(sorted(&["-t,", "-kname:1h:n"], changes), "coin,7d,1h\nb,2,1\na,1,2\n");
+    assert_eq!(sorted(&["-t,", "-k1,1h"], changes), changes);
+    assert_eq!(sorted(&["-t,", "-k2n"], "1,2\na,9\nb,8\n"), "1,2\nb,8\na,9\n");
+    assert!(sorted(&["-kcoin"], changes).ends_with("give --csv"));
+
+    assert!(sorted(&["-kn:n"], "city\tn\nNew York\t30\n").contains(r"Give -t '\t'"));
+    let aligned = "id  user\n1   bob\n200 amy\n30  cid\n";
+    assert_eq!(sorted(&["-kuser"], aligned), "id  user\n200 amy\n1   bob\n30  cid\n");
+    assert_eq!(sorted(&["-r", "-kuser"], aligned), "id  user\n30  cid\n1   bob\n200 amy\n");
 }

@@ -21,10 +21,10 @@ pub fn numeric(text: &[u8], out: &mut Vec<u8>) {
     Decimal::read(text).encode(out);
 }
 
-/// Whether `cell` has digits that are no part of the number that it starts with.
+/// What follows the number that `cell` starts with.
 #[inline]
-pub fn has_unread_digits(cell: &[u8]) -> bool {
-    Decimal::read(cell).rest.iter().any(u8::is_ascii_digit)
+pub fn after_number(cell: &[u8]) -> &[u8] {
+    Decimal::read(cell).rest
 }
 
 /// A size is ordered by its sign, then by its unit, and only then by its number: 2000K is below 1M.

@@ -6,9 +6,9 @@
 
 use super::code::{self, END_OF_KEYS};
 use super::fields::{Splitter, is_blank, skip_blanks};
+use super::quotes::{check_quotes, padded_quote};
 use super::search::find_near;
-use super::{Error, Fields, Key, LineEnds, Modifiers, Options, decimal, float, version};
-use crate::table::text::excerpt;
+use super::{Error, Fields, Key, LineEnds, Modifiers, Options, decimal, float, misread, version};
 
 /// Where a line is in the input. Any numbers serve that rise from line to line, so ranks need not
 /// count each other's lines.
@@ -24,6 +24,7 @@ pub struct Position {
 #[derive(Clone, Debug)]
 pub struct Encoder {
     keys: Vec<Key>,
+    fields: Fields,
     ends: LineEnds,
     has_positions: bool,
     is_descending: bool,
@@ -32,8 +33,8 @@ pub struct Encoder {
     filtered: Vec<u8>,
     /// The keys that read a whole cell of CSV as a number.
     number_keys: Vec<Key>,
-    /// The first of their cells that is not one number, and its column.
-    misread: Option<(usize, Vec<u8>)>,
+    /// The first that a row of CSV has had.
+    fault: Option<Error>,
 }
 
 impl Encoder {
@@ -53,7 +54,8 @@ impl Encoder {
         };
         Ok(Self {
             number_keys: keys.iter().filter(is_number).cloned().collect(),
-            misread: None,
+            fault: None,
+            fields: options.fields,
             splitter: Splitter::new(options.fields, &keys),
             keys,
             ends: LineEnds::new(options),
@@ -79,16 +81,11 @@ impl Encoder {
         !self.keys.is_empty()
     }
 
-    /// Fails if a cell of CSV that has been encoded as a number has digits that were not read, as
-    /// `1,5` and `$20` do. In other text that is GNU sort's order, and no fault.
-    pub fn check_numbers(&self) -> Result<(), Error> {
-        let Some((field, cell)) = &self.misread else { return Ok(()) };
-        let (column, cell) = (field + 1, excerpt(&String::from_utf8_lossy(cell)));
-        Err(Error(format!(
-            "{cell} in column {column} is not a number like -1234.5. For exponents or a plus sign, \
-             sort by g; for digits among other text, by V; and for the number at its start, or else \
-             0, give the key an end, as in -k{column},{column}.20n"
-        )))
+    /// Fails if a row of CSV that has been encoded has a stray quote, or a cell that was read as a
+    /// number and is not plainly one, as `1,5` and `$20` are not. In other text that is GNU sort's
+    /// order, and no fault.
+    pub fn check_rows(&self) -> Result<(), Error> {
+        self.fault.clone().map_or(Ok(()), Err)
     }
 
     fn lines_hold_newlines(&self) -> bool {
@@ -123,10 +120,13 @@ impl Encoder {
                 }
             }
             record.push(END_OF_KEYS);
+            if split.has_padded_quote {
+                self.fault.get_or_insert_with(|| padded_quote(line));
+            }
             for key in &self.number_keys {
-                let cell = split.field(key.start.field);
-                if is_misread(cell, key.modifiers) {
-                    self.misread.get_or_insert_with(|| (key.start.field, cell.to_vec()));
+                if self.fault.is_none() {
+                    let field = key.start.field;
+                    self.fault = misread::check(split.field(field), field, key.modifiers).err();
                 }
             }
         }
@@ -134,9 +134,16 @@ impl Encoder {
             code::count(position.part, record);
             code::count(position.offset, record);
         }
-        match self.lines_hold_newlines() {
-            true => code::escape_newlines(line, record),
-            false => record.extend_from_slice(line),
+        if !self.lines_hold_newlines() {
+            return record.extend_from_slice(line);
+        }
+        let unescaped_end = record.len() + line.len();
+        code::escape_newlines(line, record);
+        if let Fields::Csv(separator) = self.fields
+            && record.len() > unescaped_end
+            && self.fault.is_none()
+        {
+            self.fault = check_quotes(line, separator).err();
         }
     }
 
@@ -231,19 +238,6 @@ fn encode_key(text: &[u8], modifiers: Modifiers, out: &mut Vec<u8>) {
         Modifiers { month: true, .. } => code::count(month(text), out),
         Modifiers { version: true, .. } => version::version(text, out),
         _ => code::text(text, out),
-    }
-}
-
-fn is_misread(cell: &[u8], modifiers: Modifiers) -> bool {
-    match modifiers.general_numeric {
-        true => {
-            let cell = cell.trim_ascii();
-            let len = fast_float2::parse_partial::<f64, _>(cell).map_or(0, |(_, len)| len);
-            let is_hexadecimal =
-                cell[..len].ends_with(b"0") && matches!(cell[len..], [b'x' | b'X', ..]);
-            !is_hexadecimal && cell[len..].iter().any(u8::is_ascii_digit)
-        }
-        false => decimal::has_unread_digits(cell),
     }
 }
 

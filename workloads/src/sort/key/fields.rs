@@ -37,7 +37,7 @@ impl Fields {
 
 /// Passes on what the quotes at the start of `text` hold, and says how long they are with it. Gives
 /// `None` if they are not closed.
-fn quoted(text: &[u8], mut content: impl FnMut(&[u8])) -> Option<usize> {
+pub(super) fn quoted(text: &[u8], mut content: impl FnMut(&[u8])) -> Option<usize> {
     let mut at = 1;
     loop {
         let Some(len) = memchr(b'"', &text[at..]) else {
@@ -78,6 +78,8 @@ pub(super) struct Split<'a> {
     text: &'a [u8],
     ends: &'a [usize],
     separator_len: usize,
+    /// Whether a cell of CSV has blanks and then a quote, and ends before that is closed.
+    pub has_padded_quote: bool,
 }
 
 impl Splitter {
@@ -87,17 +89,23 @@ impl Splitter {
         Self { fields, needed, ends: Vec::new(), unquoted: Vec::new() }
     }
 
-    /// What each field of `line` holds, without blanks around it.
-    pub fn cells(fields: Fields, line: &[u8]) -> Vec<String> {
+    /// What each field of `line` holds.
+    pub fn contents(fields: Fields, line: &[u8]) -> Vec<Vec<u8>> {
         let mut splitter = Self { needed: usize::MAX, ..Self::new(fields, &[]) };
         let split = splitter.split(line);
-        let cell = |field| String::from_utf8_lossy(split.field(field)).trim().to_owned();
-        (0..split.ends.len() + split.separator_len).map(cell).collect()
+        (0..split.ends.len() + split.separator_len).map(|at| split.field(at).to_vec()).collect()
+    }
+
+    /// The same as text, without blanks around it.
+    pub fn cells(fields: Fields, line: &[u8]) -> Vec<String> {
+        let text = |cell: &Vec<u8>| String::from_utf8_lossy(cell).trim().to_owned();
+        Self::contents(fields, line).iter().map(text).collect()
     }
 
     #[inline]
     pub fn split<'a>(&'a mut self, mut line: &'a [u8]) -> Split<'a> {
         self.ends.clear();
+        let mut has_padded_quote = false;
         if matches!(self.fields, Fields::Csv(_)) {
             line = line.strip_suffix(b"\r").unwrap_or(line);
         }
@@ -112,7 +120,7 @@ impl Splitter {
                 }
             }
             Fields::Csv(separator) if memchr(b'"', line).is_some() => {
-                self.unquote(line, separator);
+                has_padded_quote = self.unquote(line, separator);
                 line = &self.unquoted;
             }
             Fields::Separated(separator) | Fields::Csv(separator) => {
@@ -123,19 +131,25 @@ impl Splitter {
             text: line,
             ends: &self.ends,
             separator_len: usize::from(self.fields != Fields::Blanks),
+            has_padded_quote,
         }
     }
 
-    fn unquote(&mut self, mut row: &[u8], separator: u8) {
+    /// Says whether the row [has a padded quote](Split::has_padded_quote).
+    fn unquote(&mut self, mut row: &[u8], separator: u8) -> bool {
         self.unquoted.clear();
+        let mut has_padded_quote = false;
         loop {
             if row.starts_with(b"\"") {
                 let len = quoted(row, |content| self.unquoted.extend_from_slice(content));
                 row = &row[len.unwrap_or(row.len())..];
             }
             let Some(len) = memchr(separator, row) else {
-                return self.unquoted.extend_from_slice(row);
+                self.unquoted.extend_from_slice(row);
+                return has_padded_quote;
             };
+            let rest = row[..len].trim_ascii_start();
+            has_padded_quote |= rest.starts_with(b"\"") && quoted(rest, |_| {}).is_none();
             self.ends.push(self.unquoted.len() + len);
             self.unquoted.extend_from_slice(&row[..=len]);
             row = &row[len + 1..];

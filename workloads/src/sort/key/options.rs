@@ -54,6 +54,8 @@ pub struct Modifiers {
 pub struct Key {
     /// A name, until [`Options::fit`] has set the bounds by it.
     pub(super) column: Option<String>,
+    /// How a key by numbers was written, since a header may have a column of that name.
+    pub(super) written: String,
     pub(super) start: Bound,
     /// `None` is the end of the line.
     pub(super) end: Option<Bound>,
@@ -92,13 +94,7 @@ impl Options {
             keys.push(Key::default());
         }
         for key in &mut keys {
-            let mut bounds = std::iter::once(key.start).chain(key.end);
-            if !key.modifiers.any() && !bounds.any(|bound| bound.skips_blanks) {
-                key.modifiers = self.modifiers;
-                for bound in std::iter::once(&mut key.start).chain(&mut key.end) {
-                    bound.skips_blanks = self.modifiers.ignore_leading_blanks;
-                }
-            }
+            key.inherit(self.modifiers);
             key.modifiers.check()?;
         }
         Ok(keys)
@@ -182,6 +178,17 @@ impl FromStr for Key {
 }
 
 impl Key {
+    /// Takes the options that stand outside any key, unless it has a modifier of its own.
+    pub(super) fn inherit(&mut self, outside: Modifiers) {
+        let mut bounds = std::iter::once(self.start).chain(self.end);
+        if !self.modifiers.any() && !bounds.any(|bound| bound.skips_blanks) {
+            self.modifiers = outside;
+            for bound in std::iter::once(&mut self.start).chain(&mut self.end) {
+                bound.skips_blanks = outside.ignore_leading_blanks;
+            }
+        }
+    }
+
     fn parse(text: &str) -> Result<Self, String> {
         if text
             .trim_start()
@@ -191,11 +198,17 @@ impl Key {
         }
         let (start, end) =
             text.split_once(',').map_or((text, None), |(start, end)| (start, Some(end)));
+        if let Some((field, letters)) = start.split_once(':') {
+            return Err(format!(
+                "only a name takes a colon, so write {field},{field}{letters} for the field, or \
+                 name:{field}:{letters} for a column of that name"
+            ));
+        }
         let mut modifiers = Modifiers::default();
         let mut start = Bound::parse(start, 1, &mut modifiers)?;
         start.characters = start.characters.checked_sub(1).ok_or("characters count from 1")?;
         let end = end.map(|end| Bound::parse(end, 0, &mut modifiers)).transpose()?;
-        Ok(Self { column: None, start, end, modifiers })
+        Ok(Self { column: None, written: text.into(), start, end, modifiers })
     }
 
     /// What follows the last colon is a part of the name unless it is all modifiers.
@@ -205,7 +218,7 @@ impl Key {
         let (name, mut modifiers) = split.unwrap_or((text, Modifiers::default()));
         let skips_blanks = std::mem::take(&mut modifiers.ignore_leading_blanks);
         let start = Bound { skips_blanks, ..Bound::default() };
-        Self { column: Some(name.into()), start, end: None, modifiers }
+        Self { column: Some(name.into()), start, modifiers, ..Self::default() }
     }
 }
 
