@@ -124,6 +124,9 @@ struct Request {
     output_shows: bool,
 }
 
+/// The exit status of a check that could not be made.
+const CHECK_FAILED: u8 = 2;
+
 /// The ranks open it.
 const OPENED: char = 'o';
 /// It is a part of the [`Feed`] that rank 0 reads.
@@ -134,7 +137,8 @@ const DIRECT: char = 'd';
 impl Args {
     /// Runs the sort as a job.
     pub fn run(mut self) -> anyhow::Result<ExitCode> {
-        if self.files.is_empty() && self.generate.is_none() {
+        let has_no_input = self.files.is_empty() && self.generate.is_none();
+        if has_no_input {
             self.files.push("-".into());
         }
         self.output.take_if(|path| is_standard(path));
@@ -147,20 +151,33 @@ impl Args {
             &self.job,
             self.files.iter().chain(&self.output),
             |layout| {
-                let setup = self.set_up(layout)?;
+                if has_no_input {
+                    order::check_ranks_are_no_file(self.job.ranks)?;
+                }
                 if self.check.is_none() {
-                    return Ok(setup);
+                    return self.set_up(layout);
                 }
                 // Disorder is the result of a job that has succeeded, so it comes back as its output.
                 let file = File::from(memfd_create("disorder", MemfdFlags::CLOEXEC)?);
-                Ok(setup.output(PendingOutput::direct(finding.insert(file).try_clone()?)))
+                let output = PendingOutput::direct(finding.insert(file).try_clone()?);
+                Ok(self.set_up(layout)?.output(output))
             },
             async |world, rank| self.sort(order, world, rank).await,
-        )?;
-        finding.map_or(Ok(status), |finding| self.report_disorder(finding, status))
+        );
+        let Some(finding) = finding else { return status };
+        // As with GNU sort, status 1 means only that the input is out of order.
+        Ok(status.and_then(|status| self.report_disorder(finding, status)).unwrap_or_else(
+            |error| {
+                crate::complain(&format!("{error:#}"));
+                ExitCode::from(CHECK_FAILED)
+            },
+        ))
     }
 
     fn report_disorder(&self, mut finding: File, status: ExitCode) -> anyhow::Result<ExitCode> {
+        if status == ExitCode::FAILURE {
+            return Ok(ExitCode::from(CHECK_FAILED));
+        }
         finding.rewind()?;
         let disorder = io::read_to_string(finding)?;
         if disorder.is_empty() || status != ExitCode::SUCCESS {

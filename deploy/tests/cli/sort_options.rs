@@ -44,6 +44,8 @@ fn a_check_answers_with_its_status() {
         let ended = scene.rankwire(&format!("sort -n 2 {args}")).finish().expect(status);
         assert_eq!((&*ended.out, &*ended.err), ("", said), "{args}");
     }
+    scene.rankwire("sort -n 2 -c missing").finish().expect(2).says("cannot read missing");
+    scene.rankwire("sort -n 2 -C --csv -k price in").finish().expect(2).says("no column");
     let endless = r#"(echo z; yes) | "$0" sort -n 2 -c"#;
     scene.bash(endless).finish().expect(1).says("standard input:2: disorder: y");
 }
@@ -51,12 +53,15 @@ fn a_check_answers_with_its_status() {
 #[test]
 fn options_that_cannot_be_meant_say_what_to_type() {
     let scene = Scene::new();
+    scene.write("3", "b\na\n");
+    scene.rankwire("sort -n 3 - 3").finish().expect(0);
     for (args, advice) in [
         ("-rn", "type `--numeric-sort`"),
         ("-n -k2 file", "type `--numeric-sort`"),
         ("-nk2", "type `--numeric-sort -k2`"),
         ("-nr", "type `--numeric-sort -r`"),
-        ("-n file", "type `--numeric-sort file`"),
+        ("-rn file", "type `--numeric-sort` in place of -n,"),
+        ("-n 3", "3 is also a file here"),
         ("-n 0", "from 1 to"),
         ("-k price", "only with --csv or --header"),
         ("-gM", "cannot apply to one key"),
@@ -79,6 +84,14 @@ fn the_files_of_ranks_are_one_table_in_their_order() {
     assert_eq!(parts.concat(), "id,n\nd,1\nb,1\nc,2\na,2\n");
     scene.rankwire(&format!("{sort} -c out.{{rank}}")).finish().expect(0);
     scene.rankwire(&format!("{sort} -c in.{{rank}}")).finish().expect(1).says("in.2:2: disorder");
+
+    let with_last = |text| {
+        scene.write("in.2", text);
+        scene.rankwire(&format!("{sort} in.{{rank}}")).finish()
+    };
+    assert_eq!(with_last("\"id\",\"n\"\nb,0\n").expect(0).out, "id,n\nb,0\nd,1\nc,2\n");
+    assert_eq!(with_last("id,0\n").expect(0).out, "id,n\nid,0\nd,1\nc,2\n");
+    with_last("N,id\n0,b\n").expect(1).says("in.2: it begins with `N,id`, but the header is");
 }
 
 #[test]
@@ -111,4 +124,26 @@ fn one_long_line_is_held_by_few_ranks() {
     assert_eq!(io::copy(&mut output, &mut io::sink()).unwrap(), LEN as u64);
     assert!(sort.wait().unwrap().success());
     assert!(peaks[4] < LEN, "{peaks:?}");
+}
+
+#[test]
+fn many_small_files_take_no_more_collectives_than_one_file() {
+    const FILES: usize = 10_000;
+    let scene = remote::hosts();
+    let line = |number: usize| format!("{number:05}\n");
+    let scrambled = |file: usize| line(file * 7919 % FILES);
+    (0..FILES).for_each(|file| scene.write(&format!("part/{file}"), scrambled(file)));
+    scene.write("whole", (0..FILES).map(scrambled).collect::<String>());
+    let sorted: String = (0..FILES).map(line).collect();
+
+    // Local ranks open the files themselves, and remote ones are dealt them by rank 0.
+    for job in ["-n 32", remote::installed(&scene, "['a:16', 'b:16']")] {
+        let [one, many] = ["whole", "part/*"].map(|files| {
+            let sort = format!(r#"unset RUST_LOG; "$0" sort {job} --trace trace.json {files}"#);
+            assert!(scene.bash(&sort).finish().expect(0).out == sorted, "{job} {files}");
+            scene.read("trace.json").matches(r#""key":"communicator""#).count()
+        });
+        // The splitters may take a round more or less.
+        assert!(one > 32 && many < 2 * one, "{job}: {one} for one file, and {many} for many");
+    }
 }

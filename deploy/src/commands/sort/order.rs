@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use rankwire_workloads::sort::key::{Fields, Key, Modifiers, Options};
@@ -131,14 +132,26 @@ pub fn ranks(text: &str) -> Result<u32, String> {
                 || key.is_some_and(|first| first.is_ascii_digit())
                 || rest.starts_with('t') && rest.len() == 2
         };
-        let rest = match text {
-            "" => String::new(),
-            _ if is_cluster(text) => format!(" -{text}"),
-            _ => format!(" {text}"),
-        };
-        format!(
-            "-n is the number of ranks. For numeric order, type `--numeric-sort{rest}`, or put n in a \
-             key, as in -k2,2n"
-        )
+        advice_on_numeric_order(if !text.is_empty() && is_cluster(text) { text } else { "" })
     })
+}
+
+/// Refuses `-n 2024` with no input, if it may be GNU sort's `-n` before a file of that name.
+pub fn check_ranks_are_no_file(ranks: Option<u32>) -> Result<(), Usage> {
+    match ranks.map(|ranks| ranks.to_string()).filter(|name| Path::new(name).is_file()) {
+        Some(name) => Err(Usage(format!(
+            "{name} is also a file here, but {}. To sort standard input on {name} ranks, add `-`",
+            advice_on_numeric_order("")
+        ))),
+        None => Ok(()),
+    }
+}
+
+/// For an `n` that these `letters` follow in one word.
+fn advice_on_numeric_order(letters: &str) -> String {
+    let rest = if letters.is_empty() { String::new() } else { format!(" -{letters}") };
+    format!(
+        "-n is the number of ranks. For numeric order, type `--numeric-sort{rest}` in place of \
+         -n{letters}, or put n in a key, as in -k2,2n"
+    )
 }
