@@ -1,7 +1,7 @@
 //! Counts the elementary steps of the core and the pool, for the tests of their costs.
 //!
-//! Every look at an operation, a communicator, a queued item or a pooled block is a step, so a scan
-//! shows in the count wherever it is written.
+//! Every look at an operation, a communicator, a queued item, a pooled block or a link is a step, so a
+//! scan shows in the count wherever it is written.
 
 #[cfg(any(test, feature = "sim"))]
 thread_local! {

@@ -1,7 +1,11 @@
-//! The real engine and collectives under schedules and faults drawn from a seed.
+//! The real core and collectives under schedules and faults drawn from a seed.
 //!
 //! `SEEDS=17` replays one seed, and `SEEDS=0..100000` runs a range.
 
+mod bodies;
+#[path = "../../benches/costs/cases.rs"]
+mod cases;
+mod costs;
 mod faults;
 mod messages;
 #[path = "../../tests/api/reference.rs"]
@@ -68,6 +72,17 @@ impl<T> Program<'_, T> {
 fn simulate<T>(
     rng: &mut Rng,
     size: usize,
+    meddle: impl FnMut(&Simulation, &mut Rng),
+    body: impl AsyncFn(Comm) -> Result<T>,
+) -> Vec<Result<T>> {
+    let budget = *rng.choice(&[0, 1000, 10_000, 1 << 26]).unwrap();
+    simulate_with_budget(rng, size, budget, meddle, body)
+}
+
+fn simulate_with_budget<T>(
+    rng: &mut Rng,
+    size: usize,
+    budget: usize,
     mut meddle: impl FnMut(&Simulation, &mut Rng),
     body: impl AsyncFn(Comm) -> Result<T>,
 ) -> Vec<Result<T>> {
@@ -77,7 +92,7 @@ fn simulate<T>(
         machines.sort_unstable();
     }
     let mut settings = Settings::default();
-    settings.limits.budget = *rng.choice(&[0, 1000, 10_000, 1 << 26]).unwrap();
+    settings.limits.budget = budget;
     let (simulation, worlds) = Simulation::new(rng.u64(..), &machines, &settings);
     let program = |(rank, world)| {
         let (simulation, body) = (&simulation, &body);

@@ -1,6 +1,7 @@
 //! The public API, with ranks as threads over the real links.
 
 mod actors;
+mod blocking;
 mod collectives;
 mod failure;
 mod groups;
@@ -12,6 +13,7 @@ mod service;
 mod spans;
 mod threads;
 mod unreceived;
+mod waiting;
 
 use std::time::Duration;
 

@@ -13,6 +13,7 @@ use super::shared::{Deferred, Shared};
 use crate::core::{LINKS, NETWORK, Outgoing};
 use crate::error::Result;
 use crate::link::{Due, Effort, Inbound, Link};
+use crate::steps::step;
 use crate::wire::{Body, Command, Event, Frame, Head, OpId};
 
 /// How many polls it takes at most to read what has arrived.
@@ -156,6 +157,7 @@ impl Shared {
         };
         let (mut inbound, mut left) = (Inbound { events, place }, polls);
         let worked = loop {
+            step();
             let worked = link.poll(std::mem::replace(&mut effort, Effort::Quick), &mut inbound);
             left -= 1;
             if worked || left == 0 || !inbound.events.is_empty() || self.tasks.has_ready() {

@@ -18,10 +18,24 @@ struct Parcel {
     contents: Vec<u8>,
 }
 
-pub(super) async fn call(
-    comm: &mut Comm,
+/// An operation, and what its calls share.
+pub(super) struct Case {
     operation: Operation,
     bytes: usize,
+    /// The arrays that `pingpong-slice` sends from and receives into.
+    arrays: [Vec<u8>; 2],
+}
+
+impl Case {
+    pub(super) fn new(operation: Operation, bytes: usize) -> Self {
+        let len = if operation == Operation::PingpongSlice { bytes } else { 0 };
+        Self { operation, bytes, arrays: [vec![0; len], vec![0; len]] }
+    }
+}
+
+pub(super) async fn call(
+    comm: &mut Comm,
+    &mut Case { operation, bytes, arrays: [ref mut out, ref mut into] }: &mut Case,
     contents: &mut impl Contents,
 ) -> Result<()> {
     let (rank, size) = (comm.rank(), comm.size());
@@ -43,6 +57,17 @@ pub(super) async fn call(
             receive_parcel(comm, 0, bytes, contents).await?;
             send_parcel(comm, 0, bytes, contents).await?;
         }
+        (Operation::PingpongSlice, 0 | 1) => {
+            for sender in [0, 1] {
+                if rank == sender {
+                    contents.produce(rank, out);
+                    comm.blocking_send(1 - rank, DATA, out)?;
+                } else {
+                    comm.blocking_recv(sender, DATA, into)?;
+                    contents.consume(sender, 0..bytes, into);
+                }
+            }
+        }
         (Operation::Stream, 0) => {
             for _ in 0..WINDOW {
                 comm.send(1, DATA, fresh(comm, bytes, contents)).await?;
@@ -55,7 +80,13 @@ pub(super) async fn call(
             }
             comm.send(0, ANSWER, [0_u8]).await?;
         }
-        (Operation::Pingpong | Operation::PingpongValue | Operation::Stream, _) => {}
+        (
+            Operation::Pingpong
+            | Operation::PingpongValue
+            | Operation::PingpongSlice
+            | Operation::Stream,
+            _,
+        ) => {}
         (Operation::Barrier, _) => comm.barrier().await?,
         (Operation::Bcast, _) => {
             let data = (rank == 0).then(|| fresh(comm, bytes, contents));
@@ -82,7 +113,7 @@ pub(super) async fn call(
         }
         (Operation::Allreduce, _) => {
             let len = bytes / size_of::<f64>();
-            let mut terms = comm.buffer::<f64>(len);
+            let mut terms = comm.buffer_for_overwrite::<f64>(len);
             contents.produce_terms(rank, &mut terms);
             contents.consume_sums(size, len, &comm.allreduce(terms, Sum).await?);
         }
@@ -98,7 +129,7 @@ pub(super) async fn call(
 
 /// A pooled buffer, newly written.
 fn fresh(comm: &Comm, bytes: usize, contents: &mut impl Contents) -> Buffer<u8> {
-    let mut data = comm.buffer(bytes);
+    let mut data = comm.buffer_for_overwrite(bytes);
     contents.produce(comm.rank(), &mut data);
     data.freeze()
 }

@@ -23,7 +23,7 @@ use std::time::Instant;
 use rankwire::{Comm, op::Max};
 use tracing::{Instrument, info_span};
 
-use calls::call;
+use calls::{Case, call};
 use contents::{Checked, Touched};
 pub use operation::Operation;
 
@@ -96,8 +96,7 @@ pub async fn measure(
     operation: Operation,
     bytes: usize,
 ) -> Result<Measurement, Error> {
-    let pairwise = [Operation::Pingpong, Operation::PingpongValue, Operation::Stream];
-    if comm.size() < 2 && pairwise.contains(&operation) {
+    if comm.size() < 2 && operation.per_call() > 1 {
         return Err(Error::Alone { operation });
     }
     let fits = host::could_hold(bytes as u128 * operation.blocks(comm.size()) as u128);
@@ -105,15 +104,16 @@ pub async fn measure(
         return Err(Error::TooLarge { operation, bytes });
     }
 
-    let calls = calibrate(comm, operation, bytes).instrument(info_span!("calibrate")).await?;
+    let case = &mut Case::new(operation, bytes);
+    let calls = calibrate(comm, case).instrument(info_span!("calibrate")).await?;
     let mut seconds = [0.0; BATCHES];
     for slot in &mut seconds {
-        *slot = batch(comm, operation, bytes, calls).instrument(info_span!("batch", calls)).await?;
+        *slot = batch(comm, case, calls).instrument(info_span!("batch", calls)).await?;
     }
     seconds.sort_by(f64::total_cmp);
 
     let mut checked = Checked::default();
-    call(comm, operation, bytes, &mut checked).instrument(info_span!("check")).await?;
+    call(comm, case, &mut checked).instrument(info_span!("check")).await?;
     if let Some(rank) = agree::lowest_rank(comm, checked.wrong).await? {
         return Err(Error::WrongData { operation, rank });
     }
@@ -122,27 +122,22 @@ pub async fn measure(
 }
 
 /// Warms the links up and finds how many calls fill a batch.
-async fn calibrate(comm: &mut Comm, operation: Operation, bytes: usize) -> rankwire::Result<usize> {
+async fn calibrate(comm: &mut Comm, case: &mut Case) -> rankwire::Result<usize> {
     let mut calls = 1;
-    batch(comm, operation, bytes, calls).await?;
-    while batch(comm, operation, bytes, calls).await? < BATCH_SECONDS {
+    batch(comm, case, calls).await?;
+    while batch(comm, case, calls).await? < BATCH_SECONDS {
         calls *= 2;
     }
     Ok(calls)
 }
 
 /// The seconds that the slowest rank takes for `calls` calls.
-async fn batch(
-    comm: &mut Comm,
-    operation: Operation,
-    bytes: usize,
-    calls: usize,
-) -> rankwire::Result<f64> {
+async fn batch(comm: &mut Comm, case: &mut Case, calls: usize) -> rankwire::Result<f64> {
     let mut contents = Touched::default();
     comm.barrier().await?;
     let start = Instant::now();
     for _ in 0..calls {
-        call(comm, operation, bytes, &mut contents).await?;
+        call(comm, case, &mut contents).await?;
     }
     comm.barrier().await?;
     comm.allreduce_one(start.elapsed().as_secs_f64(), Max).await

@@ -15,6 +15,8 @@ pub enum Operation {
     Pingpong,
     /// The same with an rkyv value, which is serialised, validated and read in place.
     PingpongValue,
+    /// The same with blocking calls, from one array of the caller's own into another.
+    PingpongSlice,
     /// Rank 0 sends 16 buffers to rank 1, which then answers with one byte.
     Stream,
     /// [`Comm::barrier`](rankwire::Comm::barrier). The size has no effect.
@@ -38,6 +40,7 @@ impl Operation {
     pub const ALL: &[Self] = &[
         Self::Pingpong,
         Self::PingpongValue,
+        Self::PingpongSlice,
         Self::Stream,
         Self::Barrier,
         Self::Bcast,
@@ -53,6 +56,7 @@ impl Operation {
         match self {
             Self::Pingpong => "pingpong",
             Self::PingpongValue => "pingpong-value",
+            Self::PingpongSlice => "pingpong-slice",
             Self::Stream => "stream",
             Self::Barrier => "barrier",
             Self::Bcast => "bcast",
@@ -67,7 +71,7 @@ impl Operation {
     /// How many operations one call counts as.
     pub(super) fn per_call(self) -> usize {
         match self {
-            Self::Pingpong | Self::PingpongValue => 2,
+            Self::Pingpong | Self::PingpongValue | Self::PingpongSlice => 2,
             Self::Stream => WINDOW,
             _ => 1,
         }
@@ -77,6 +81,7 @@ impl Operation {
     pub(super) fn blocks(self, ranks: usize) -> usize {
         match self {
             Self::Barrier => 0,
+            Self::PingpongSlice => 2,
             Self::Scatter | Self::Gather | Self::Allgather | Self::Alltoallv => ranks,
             _ => 1,
         }

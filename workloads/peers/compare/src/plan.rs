@@ -92,7 +92,8 @@ pub fn table(place: Place) -> Vec<Row> {
     match place {
         Place::Host => {
             let pair = pair(Some(1.25), Some(1.0 / 1.5));
-            [&pair[..], &five(4 * MIB, Some(1.0)), &small(Some(1.0))].concat()
+            let slice = [("pingpong-slice", 2, 4 * MIB, Some(1.0))];
+            [&pair[..], &slice, &five(4 * MIB, Some(1.0)), &small(Some(1.0))].concat()
         }
         Place::Lab => pair(Some(1.1), Some(4.0)).to_vec(),
         Place::LabJumbo => vec![("stream", 2, 4 * MIB, Some(4.0))],

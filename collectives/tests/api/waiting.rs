@@ -1,0 +1,82 @@
+//! What waiting costs, and waits that must end.
+
+use futures_lite::future::{block_on, or, poll_once};
+use rankwire::{Any, Buffer, Error, Transport};
+use rankwire_runtime::sim::steps_taken;
+
+use crate::{assert_says, local, on_both_links};
+
+type Bytes = Buffer<u8>;
+
+#[test]
+fn a_poll_that_finds_nothing_looks_once() {
+    let looked = local(2, Transport::Auto).run(async |mut world| {
+        let (me, other) = (world.rank(), 1 - world.rank());
+        world.barrier().await?;
+        let before = steps_taken();
+        for _ in 0..100 {
+            assert!(poll_once(world.probe(other, 0)).await.is_none());
+            assert!(world.try_probe(other, 0)?.is_none());
+            world.send(me, 1, [1_u8]).await?;
+            assert_eq!(or(world.recv::<Bytes>(other, 0), world.recv(me, 1)).await?.tag, 1);
+        }
+        // One spin looks at a link 128 times before it first reads the clock.
+        let steps = (steps_taken() - before) / 100;
+        assert!(steps < 128, "{steps} steps");
+        Ok(world.barrier().await?)
+    });
+    looked.unwrap();
+}
+
+#[test]
+fn requests_end_under_a_nested_executor_and_on_other_threads() {
+    on_both_links(2, async |mut world| {
+        let other = 1 - world.rank();
+        for round in 0..200_u8 {
+            let (received, barrier) = (world.recv::<Bytes>(other, 0), world.barrier());
+            world.send(other, 0, [round]).await?;
+            let message = match round % 3 {
+                0 => block_on(received),
+                1 => tokio::spawn(received).await?,
+                _ => tokio::task::spawn_blocking(|| received.wait()).await?,
+            };
+            assert_eq!(message?.data, [round]);
+            barrier.await?;
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn a_receive_from_any_fails_once_all_others_have_dropped_the_communicator() {
+    on_both_links(4, async |mut world| {
+        let other = world.dup().await?;
+        if world.rank() == 0 {
+            assert_eq!(other.recv::<Bytes>(Any, Any).await?.source, 2);
+            let error = other.recv::<Bytes>(Any, 5).await.unwrap_err();
+            assert!(matches!(error, Error::Finished { .. }));
+            assert_says(&error, &["no sender is left", "has dropped the communicator"]);
+        } else if world.rank() == 2 {
+            other.send(0, 0, [1_u8]).await?;
+        }
+        drop(other);
+        Ok(world.barrier().await?)
+    });
+}
+
+#[test]
+fn a_small_message_passes_a_large_one_that_is_under_way() {
+    on_both_links(2, async |mut world| {
+        let (mut large, small) = (world.recv::<Bytes>(0, 0), world.recv::<Bytes>(0, 1));
+        if world.rank() == 0 {
+            drop((large, small));
+            world.barrier().await?;
+            let sends = [world.send(1, 0, vec![0_u8; 512 << 20]), world.send(1, 1, [1_u8])];
+            return Ok(sends.into_iter().try_for_each(|send| send.wait())?);
+        }
+        world.barrier().await?;
+        small.await?;
+        assert!(poll_once(&mut large).await.is_none());
+        Ok(large.await.map(drop)?)
+    });
+}
