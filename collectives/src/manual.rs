@@ -15,3 +15,6 @@ mod embedding {}
 
 #[doc = include_str!("../docs/tracing.md")]
 mod tracing {}
+
+#[doc = include_str!("../docs/blocking.md")]
+mod blocking {}
