@@ -80,6 +80,7 @@ const ALL: [(Algorithm, &str, &[&str]); 8] = [
 impl Algorithm {
     /// Whether the collective of this name, such as `"bcast"`, has this algorithm.
     #[doc(hidden)]
+    #[inline]
     pub fn applies_to(self, collective: &str) -> bool {
         self == Self::Auto || ALL[self as usize].2.contains(&collective)
     }
@@ -90,6 +91,7 @@ impl Algorithm {
         ALL.iter().map(|&(_, name, _)| name)
     }
 
+    #[inline]
     pub(crate) fn name(self) -> &'static str {
         ALL[self as usize].1
     }

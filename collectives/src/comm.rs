@@ -314,6 +314,7 @@ impl Comm {
     }
 
     /// Starts a collective as a task.
+    #[inline(always)]
     pub(crate) fn start<T, F>(
         &mut self,
         mut call: Call,

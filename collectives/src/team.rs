@@ -27,6 +27,7 @@ pub(crate) struct Team<'a> {
 }
 
 impl Collective {
+    #[inline(always)]
     pub(crate) fn everyone(&self) -> Team<'_> {
         Team { round: &self.round, members: None, rank: self.round.rank(), size: self.round.size() }
     }
@@ -62,6 +63,7 @@ impl Collective {
     }
 
     /// What the root gave, on the root. Whatever the others gave is dropped.
+    #[inline(always)]
     pub(crate) fn roots<T>(&self, root: usize, data: Option<T>) -> Result<Option<T>> {
         self.round.group().check(root)?;
         match data {
@@ -73,6 +75,7 @@ impl Collective {
     }
 
     /// Checks that there is a part for each member.
+    #[inline(always)]
     pub(crate) fn one_each(&self, parts: Vec<Parcel>) -> Result<Vec<Parcel>> {
         let (count, size) = (parts.len(), self.round.size());
         if count == size {
@@ -82,17 +85,20 @@ impl Collective {
         }
     }
 
+    #[inline(always)]
     pub(crate) fn open_all<P: Payload>(&self, parcels: Vec<Parcel>) -> Result<Vec<P>> {
         parcels.into_iter().map(|parcel| self.round.open(parcel)).collect()
     }
 }
 
 impl<'a> Team<'a> {
+    #[inline(always)]
     fn member(&self, rank: usize) -> usize {
         self.members.map_or(rank, |members| members[rank])
     }
 
     /// Starts a send, which the collective awaits when it ends.
+    #[inline(always)]
     pub(crate) fn send(&self, to: usize, parcel: Parcel) -> Result<()> {
         self.round.send(self.member(to), parcel)
     }
@@ -103,6 +109,7 @@ impl<'a> Team<'a> {
     }
 
     /// Starts a receive.
+    #[inline(always)]
     pub(crate) fn recv(&self, from: usize) -> Receive<'a> {
         self.round.recv(self.member(from))
     }
@@ -117,38 +124,66 @@ impl<'a> Team<'a> {
         self.round.recv_into(self.member(from), sink, len).await
     }
 
-    /// Receives from all the others at once, and puts `mine` in its place among their messages.
-    pub(crate) async fn recv_from_all(&self, mine: Parcel) -> Result<Vec<Parcel>> {
-        let receives: Vec<_> =
-            (0..self.size).filter(|&rank| rank != self.rank).map(|rank| self.recv(rank)).collect();
-        let mut parcels = Vec::with_capacity(self.size);
-        for receive in receives {
-            parcels.push(receive.await?);
+    /// Receives from all the others, and puts `mine` in its place among their messages. They go into
+    /// `parcels`, which must be empty.
+    #[inline(always)]
+    pub(crate) async fn recv_from_all(
+        &self,
+        mine: Parcel,
+        mut parcels: Vec<Parcel>,
+    ) -> Result<Vec<Parcel>> {
+        parcels.reserve_exact(self.size);
+        let mut mine = Some(mine);
+        while parcels.len() < self.size {
+            let rank = parcels.len();
+            let Some(parcel) = (if rank == self.rank {
+                mine.take()
+            } else {
+                self.round.try_recv(self.member(rank))
+            }) else {
+                break;
+            };
+            parcels.push(parcel);
         }
-        parcels.insert(self.rank, mine);
+        // The rest are asked for at once, so that none waits for room behind another.
+        let mut later = (parcels.len()..self.size)
+            .filter(|&rank| rank != self.rank)
+            .map(|rank| self.round.recv_later(self.member(rank)));
+        let Some(first) = later.next() else { return Ok(parcels) };
+        for receive in [first].into_iter().chain(Vec::from_iter(later)) {
+            parcels.push(receive.await?);
+            if parcels.len() == self.rank {
+                parcels.extend(mine.take());
+            }
+        }
         Ok(parcels)
     }
 
     /// The rank `distance` places on, going round. `distance` is at most the size.
+    #[inline(always)]
     pub(crate) fn after(&self, distance: usize) -> usize {
         let rank = self.rank + distance;
         if rank < self.size { rank } else { rank - self.size }
     }
 
+    #[inline(always)]
     pub(crate) fn before(&self, distance: usize) -> usize {
         self.after(self.size - distance)
     }
 
     /// The others, starting after this rank so that not everyone turns to rank 0 first.
+    #[inline(always)]
     pub(crate) fn others(self) -> impl Iterator<Item = usize> + use<'a> {
         (1..self.size).map(move |distance| self.after(distance))
     }
 
+    #[inline(always)]
     pub(crate) fn pool(&self) -> &'a Pool {
         self.round.pool()
     }
 
     /// Names the algorithm in the trace.
+    #[inline(always)]
     pub(crate) fn uses(&self, algorithm: Algorithm) {
         self.round.note_algorithm(algorithm.name());
     }

@@ -111,7 +111,11 @@ pub enum Error {
 
 /// What an error says. Users get it only by `Display`, so that its form may change.
 #[derive(Clone, Debug)]
-pub struct Words {
+pub struct Words(Box<Text>);
+
+/// It is boxed because results are moved far more often than errors are made.
+#[derive(Clone, Debug)]
+struct Text {
     text: String,
     source: Option<Arc<AssertUnwindSafe<Box<dyn std::error::Error + Send + Sync>>>>,
 }
@@ -125,7 +129,7 @@ impl Error {
 
 impl std::fmt::Display for Words {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&self.text)
+        f.write_str(&self.0.text)
     }
 }
 
@@ -137,7 +141,7 @@ impl std::fmt::Display for Error {
 
 impl std::error::Error for Error {
     fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
-        Some(&*words(self).source.as_ref()?.0)
+        Some(&*words(self).0.source.as_ref()?.0)
     }
 }
 
@@ -152,8 +156,9 @@ macro_rules! constructors {
     ($($name:ident => $variant:ident { $($field:ident: $type:ty),* }),* $(,)?) => {
         $(
             #[doc = concat!("Makes an [`Error::", stringify!($variant), "`].")]
+            #[cold]
             pub fn $name($($field: $type,)* message: impl Into<String>) -> Error {
-                Error::$variant { $($field,)* message: Words { text: message.into(), source: None } }
+                Error::$variant { $($field,)* message: Words(Box::new(Text { text: message.into(), source: None })) }
             }
         )*
 
@@ -164,7 +169,7 @@ macro_rules! constructors {
 
         fn text(error: &mut Error) -> &mut String {
             let ($(Error::$variant { message, .. })|*) = error;
-            &mut message.text
+            &mut message.0.text
         }
     };
 }
@@ -206,7 +211,7 @@ pub fn failed_with(
 ) -> Error {
     Error::Failed {
         rank,
-        message: Words { text, source: Some(Arc::new(AssertUnwindSafe(source))) },
+        message: Words(Box::new(Text { text, source: Some(Arc::new(AssertUnwindSafe(source))) })),
     }
 }
 

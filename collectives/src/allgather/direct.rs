@@ -8,5 +8,5 @@ use crate::team::Team;
 use crate::{Result, bcast};
 
 pub(crate) async fn allgather(team: Team<'_>, mine: Parcel) -> Result<Vec<Parcel>> {
-    team.recv_from_all(bcast::direct::bcast(team, team.rank, Some(mine)).await?).await
+    team.recv_from_all(bcast::direct::bcast(team, team.rank, Some(mine)).await?, Vec::new()).await
 }

@@ -9,9 +9,18 @@ use crate::{Algorithm, Result};
 
 pub(crate) async fn alltoallv(team: Team<'_>, mut parts: Vec<Parcel>) -> Result<Vec<Parcel>> {
     team.uses(Algorithm::Direct);
-    parts.rotate_left(team.rank);
-    let mut parts = parts.into_iter();
-    let mine = parts.next().expect("there is a part for each rank");
-    team.others().zip(parts).try_for_each(|(rank, part)| team.send(rank, part))?;
-    team.recv_from_all(mine).await
+    for rank in team.others() {
+        let part = &mut parts[rank];
+        team.send(
+            rank,
+            Parcel {
+                kind: part.kind,
+                bytes: std::mem::take(&mut part.bytes),
+                trace: part.trace.take(),
+            },
+        )?;
+    }
+    let mine = parts.swap_remove(team.rank);
+    parts.clear();
+    team.recv_from_all(mine, parts).await
 }

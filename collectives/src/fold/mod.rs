@@ -44,7 +44,7 @@ impl Pace {
 
 /// Other bytes of the same type.
 pub(crate) fn like(model: &Parcel, bytes: impl Into<rankwire_runtime::memory::Bytes>) -> Parcel {
-    Parcel { kind: model.kind.clone(), bytes: bytes.into(), trace: None }
+    Parcel { kind: model.kind, bytes: bytes.into(), trace: None }
 }
 
 /// Part `part` of an array, as `split_even` cuts it.
@@ -54,6 +54,45 @@ pub(crate) fn part(kernel: &dyn Kernel, array: &Parcel, part: usize, parts: usiz
     like(array, array.bytes.slice(elements.start * size..elements.end * size))
 }
 
+/// Checks that an array has the length of the others, and aligns it.
+#[inline(always)]
+fn prepare(array: &mut Parcel, len: usize, align: usize) -> Result<()> {
+    if array.bytes.len() != len {
+        return Err(other_length(array.bytes.len(), len));
+    }
+    array.bytes = std::mem::take(&mut array.bytes).aligned(align);
+    Ok(())
+}
+
+#[cold]
+fn other_length(sent: usize, len: usize) -> crate::Error {
+    error::invalid(format!("a rank sent {sent} bytes to be combined with {len}"))
+}
+
+/// Combines two arrays that are too short to hold a thread up. The first is this rank's own.
+#[inline(always)]
+fn fold_short(
+    pool: &Pool,
+    kernel: &dyn Kernel,
+    mut mine: Parcel,
+    mut other: Parcel,
+    theirs: Side,
+) -> Result<Parcel> {
+    let ((_, align), len) = (kernel.layout(), mine.bytes.len());
+    prepare(&mut other, len, align)?;
+    if len > 0 {
+        prepare(&mut mine, len, align)?;
+        let (mut result, [left, right]) = (
+            pool.allocate(len, align)?,
+            if theirs == Side::Left { [&other, &mine] } else { [&mine, &other] },
+        );
+        kernel.combine(&mut result, &left.bytes, &right.bytes);
+        mine.bytes = result.freeze();
+    }
+    mine.trace = None;
+    Ok(mine)
+}
+
 /// Combines arrays element by element, from left to right.
 pub(crate) async fn fold(
     pool: &Pool,
@@ -61,15 +100,7 @@ pub(crate) async fn fold(
     arrays: &mut [Parcel],
 ) -> Result<Parcel> {
     let ((size, align), len) = (kernel.layout(), arrays[0].bytes.len());
-    for array in arrays.iter_mut() {
-        if array.bytes.len() != len || !len.is_multiple_of(size) {
-            return Err(error::invalid(format!(
-                "a rank sent {} bytes to be combined with {len}",
-                array.bytes.len()
-            )));
-        }
-        array.bytes = std::mem::take(&mut array.bytes).aligned(align);
-    }
+    arrays.iter_mut().try_for_each(|array| prepare(array, len, align))?;
     let [first, second, rest @ ..] = &*arrays else { return Ok(arrays[0].clone()) };
     let (mut result, mut pace, block) =
         (pool.allocate(len, align)?, Pace::default(), (BLOCK / size).max(1) * size);
@@ -109,6 +140,7 @@ pub(crate) async fn concat(pool: &Pool, parts: &[Parcel]) -> Result<BytesMut> {
 }
 
 /// Copies a large parcel into the pool if it is not there, so that many can read the one copy.
+#[inline(always)]
 pub(crate) async fn shareable(pool: &Pool, parcel: Parcel) -> Parcel {
     if pool.would_share(&parcel.bytes)
         && let Ok(copy) = Box::pin(concat(pool, std::slice::from_ref(&parcel))).await

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use rankwire_runtime::memory::{Bytes, BytesMut, POOLED, Sink};
 use rankwire_runtime::payload::Parcel;
 
-use super::{BLOCK, Kernel, Pace, fold};
+use super::{BLOCK, Kernel, Pace, fold, fold_short};
 use crate::Result;
 use crate::team::Team;
 
@@ -80,10 +80,22 @@ pub(crate) async fn fold_from(
     mine: Parcel,
     kernel: &dyn Kernel,
 ) -> Result<Parcel> {
-    if mine.bytes.len() >= POOLED
-        && let Some(kernel) = kernel.for_link()
-    {
-        return Box::pin(through_sink(team, from, theirs, mine, kernel)).await;
+    if mine.bytes.len() < POOLED {
+        let received = team.recv(from).await?;
+        return fold_short(team.pool(), kernel, mine, received, theirs);
+    }
+    Box::pin(fold_long(team, from, theirs, mine, kernel)).await
+}
+
+async fn fold_long(
+    team: Team<'_>,
+    from: usize,
+    theirs: Side,
+    mine: Parcel,
+    kernel: &dyn Kernel,
+) -> Result<Parcel> {
+    if let Some(kernel) = kernel.for_link() {
+        return through_sink(team, from, theirs, mine, kernel).await;
     }
     let received = team.recv(from).await?;
     fold(

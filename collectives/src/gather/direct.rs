@@ -14,7 +14,7 @@ pub(crate) async fn gather(
 ) -> Result<Option<Vec<Parcel>>> {
     team.uses(Algorithm::Direct);
     if team.rank == root {
-        team.recv_from_all(mine).await.map(Some)
+        team.recv_from_all(mine, Vec::new()).await.map(Some)
     } else {
         team.send(root, mine).map(|()| None)
     }

@@ -38,6 +38,7 @@ impl Comm {
     }
 
     /// The signature, the data and the kernel of any reduction.
+    #[inline(always)]
     pub(crate) fn reduction<T: Element, O: Op<T>>(
         &self,
         call: Call,
@@ -49,7 +50,7 @@ impl Comm {
         (
             Call {
                 operator: O::NAME,
-                kind: Some(mine.kind.clone()),
+                kind: Some(mine.kind),
                 count,
                 runs_user_code: O::built_in().is_none(),
                 ..call

@@ -11,6 +11,7 @@ use super::spans::MessageSpan;
 use super::unseen::{IfDropped, Unseen};
 use crate::core::{Selector, Site};
 use crate::error::{Error, Result};
+use crate::progress::Task;
 use crate::trace;
 
 /// Messages that a layer above holds, and that must not be lost when the rank finishes.
@@ -62,7 +63,7 @@ impl Communicator {
     ) -> impl Future<Output = Result<Message<Raw>>> + Send + use<> {
         let rank = self.id.rank.clone();
         let selector = Selector::new(from, None);
-        let started = rank.lock().receive(self.route_at(site), selector);
+        let started = rank.receive(self.route_at(site), selector);
         let operation = started.map(|id| Operation::new(&rank, id));
         async move {
             let Message { source, tag, data } = unpack(arrival(&mut operation?.await?));
@@ -76,29 +77,13 @@ impl Communicator {
         if_dropped: IfDropped,
         work: impl Future<Output = Result<T>> + Send + 'static,
     ) -> Request<T> {
-        let rank = self.id.rank.clone();
-        self.start_task(true, async move {
+        let (rank, task) = (self.id.rank.clone(), Task::new(self.id.rank.shared.clone()));
+        let work = async move {
             // It is polled inside whatever task is waiting. If that task's tokio budget counted, it
             // would wake itself for ever once the budget was spent.
             let result = tokio::task::coop::unconstrained(work).await;
-            rank.note_ending();
             result.map_err(|error| Unseen::new(&rank, error, if_dropped))
-        })
-    }
-
-    /// If it `starts_here`, its first poll is made at once, on this thread.
-    pub(super) fn start_task<T: Send + 'static>(
-        &self,
-        starts_here: bool,
-        task: impl Future<Output = Result<T, Unseen>> + Send + 'static,
-    ) -> Request<T> {
-        let scheduler = self.id.rank.clone();
-        let (runnable, task) = async_task::spawn(task, move |task| scheduler.schedule(task));
-        if starts_here {
-            runnable.run();
-        } else {
-            runnable.schedule();
-        }
-        Request::task(self.id.rank.clone(), task.fallible())
+        };
+        Request::task(&task, task.start(true, || work))
     }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::rank::Rank;
 use super::request::Request;
+use super::round::Rounds;
 use crate::bootstrap::Roster;
 use crate::bootstrap::control::Notice;
 use crate::core::{Group, Outcome, Route, Site};
@@ -16,6 +17,7 @@ use crate::wire::Lane;
 pub struct Communicator {
     pub(super) id: Reservation,
     pub(super) group: Arc<Group>,
+    pub(super) rounds: Rounds,
 }
 
 /// This rank's id of a communicator, which it can tell others before the members are known.
@@ -34,7 +36,7 @@ impl Reservation {
     pub fn open(self, group: Group) -> Communicator {
         let group = Arc::new(group);
         self.rank.lock().open_comm(self.comm, group.clone());
-        Communicator { id: self, group }
+        Communicator { rounds: Rounds::new(&self, &group), id: self, group }
     }
 }
 

@@ -13,7 +13,7 @@ use crate::core::{Arrival, Content, Label, Outcome, Outgoing, Route, Selector, S
 use crate::error::{self, Error, Result};
 use crate::memory::{Bytes, Sink, Source};
 use crate::trace;
-use crate::wire::Body;
+use crate::wire::{Body, OpId};
 
 /// A received message.
 #[derive(Clone, Debug)]
@@ -178,12 +178,19 @@ impl Communicator {
         self.send_untraced(&message, body).traced(span)
     }
 
-    #[inline]
+    #[inline(always)]
     fn send_untraced(&self, message: &Outgoing, body: Body) -> Request<()> {
+        match self.id.rank.send(message, body).transpose() {
+            None => ready(Ok(())),
+            Some(started) => self.unfinished_send(message, started),
+        }
+    }
+
+    #[inline(never)]
+    fn unfinished_send(&self, message: &Outgoing, started: Result<OpId>) -> Request<()> {
         let rank = &self.id.rank;
-        let id = match rank.send(message, body) {
-            Ok(None) => return ready(Ok(())),
-            Ok(Some(id)) => id,
+        let id = match started {
+            Ok(id) => id,
             Err(error @ Error::Finished { .. }) => rank.lock().failed_send(message, error),
             Err(error) => return Request::refused(rank, error),
         };
@@ -243,7 +250,7 @@ impl Communicator {
     #[inline(always)]
     fn start_receive<T>(&self, site: Site, selector: Selector, convert: Convert<T>) -> Request<T> {
         let (from, tag) = (selector.from, selector.tag.map(|tag| tag as u32));
-        let started = self.id.rank.lock().receive(self.route_at(site), selector);
+        let started = self.id.rank.receive(self.route_at(site), selector);
         let request = Request::operation(&self.id.rank, started, convert);
         if trace::is_on() {
             request.traced(MessageSpan::receive(&self.group, from, tag))
@@ -256,7 +263,7 @@ impl Communicator {
     #[track_caller]
     pub fn probe(&self, from: Option<usize>, tag: Option<u32>) -> Request<Envelope> {
         let selector = Selector { is_probe: true, ..Selector::new(from, tag.map(u64::from)) };
-        let started = self.id.rank.lock().receive(self.route(), selector);
+        let started = self.id.rank.receive(self.route(), selector);
         Request::operation(&self.id.rank, started, |_, outcome| {
             let Outcome::Seen(label) = outcome else { unreachable!("a probe ends with a label") };
             Ok(Envelope::of(*label))

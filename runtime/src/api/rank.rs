@@ -7,8 +7,10 @@ use parking_lot::Mutex;
 
 use super::Backlog;
 use super::payload::{Parcel, Payload};
+use crate::core::{Route, Selector};
 use crate::error::{Error, Result};
 use crate::progress::Shared;
+use crate::wire::OpId;
 
 pub(crate) struct Rank {
     pub shared: Arc<Shared>,
@@ -20,6 +22,12 @@ pub(crate) struct Rank {
 impl Rank {
     pub(super) fn new(shared: Shared) -> Self {
         Self { shared: shared.into(), backlogs: Mutex::default(), unseen: Mutex::default() }
+    }
+
+    /// Starts a receive or a probe.
+    #[inline(never)]
+    pub(super) fn receive(&self, route: Route, selector: Selector) -> Result<OpId> {
+        self.lock().receive(route, selector)
     }
 
     /// Gives a received parcel its type. The core must not be locked.

@@ -4,13 +4,12 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use async_task::FallibleTask;
-
 use super::rank::Rank;
 use super::spans::MessageSpan;
 use super::unseen::{IfDropped, Unseen};
 use crate::core::Outcome;
 use crate::error::{self, Error, Result};
+use crate::progress::{Join, Task};
 use crate::wire::OpId;
 
 /// An operation that has been started. Awaiting it collects the result.
@@ -34,11 +33,11 @@ const POLLED_AGAIN: &str = "a request was polled after it had ended";
 
 enum State<T> {
     Ready(Option<Result<T>>),
-    /// A send or a collective that could not start.
-    Refused(Option<Box<Unseen>>),
+    /// A send or a collective that has failed at once.
+    Refused(Option<Unseen>),
     /// With its span, if it is traced.
     Operation(Operation, Convert<T>, Option<Box<MessageSpan>>),
-    Task(Arc<Rank>, Option<FallibleTask<Result<T, Unseen>>>),
+    Task(Arc<dyn Join<Result<T, Unseen>>>),
 }
 
 /// An operation of the core. As a future it only waits, and polls no link.
@@ -66,9 +65,8 @@ impl<T> Request<T> {
         match &mut self.state {
             State::Ready(result) => result.take().expect(POLLED_AGAIN),
             State::Refused(unseen) => Err(unseen.take().expect(POLLED_AGAIN).see()),
-            State::Operation(Operation { rank, .. }, ..) | State::Task(rank, _) => {
-                rank.clone().block_on(self)
-            }
+            State::Operation(Operation { rank, .. }, ..) => rank.shared.clone().block_on(self),
+            State::Task(task) => task.shared().clone().block_on(self),
         }
     }
 
@@ -85,8 +83,7 @@ impl<T> Request<T> {
 
     #[cold]
     pub(super) fn refused(rank: &Arc<Rank>, error: Error) -> Self {
-        let state =
-            State::Refused(Some(Box::new(Unseen::new(rank, error, IfDropped::KeepMistake))));
+        let state = State::Refused(Some(Unseen::new(rank, error, IfDropped::KeepMistake)));
         Self { state, is_waiting: false }
     }
 
@@ -102,8 +99,19 @@ impl<T> Request<T> {
         self
     }
 
-    pub(super) fn task(rank: Arc<Rank>, task: FallibleTask<Result<T, Unseen>>) -> Self {
-        Self { state: State::Task(rank, Some(task)), is_waiting: false }
+    /// The request for a task that has just been started, given what its first poll gave.
+    #[inline(always)]
+    pub(super) fn task<F>(task: &Arc<Task<F>>, started: Poll<F::Output>) -> Self
+    where
+        F: Future<Output = Result<T, Unseen>> + Send + 'static,
+        T: Send,
+    {
+        let state = match started {
+            Poll::Ready(Ok(output)) => State::Ready(Some(Ok(output))),
+            Poll::Ready(Err(unseen)) => State::Refused(Some(unseen)),
+            Poll::Pending => State::Task(task.clone()),
+        };
+        Self { state, is_waiting: false }
     }
 }
 
@@ -114,35 +122,55 @@ impl<T> Future for Request<T> {
 
     #[inline(always)]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<T>> {
-        let this = &mut *self;
-        match &mut this.state {
+        match &mut self.state {
             State::Ready(result) => Poll::Ready(result.take().expect(POLLED_AGAIN)),
-            State::Refused(unseen) => Poll::Ready(Err(unseen.take().expect(POLLED_AGAIN).see())),
+            _ => self.poll_started(cx),
+        }
+    }
+}
+
+impl<T> Request<T> {
+    #[inline(never)]
+    fn poll_started(&mut self, cx: &mut Context<'_>) -> Poll<Result<T>> {
+        let result = match &mut self.state {
+            State::Ready(result) => result.take().expect(POLLED_AGAIN),
+            State::Refused(unseen) => Err(unseen.take().expect(POLLED_AGAIN).see()),
             State::Operation(operation, convert, span) => {
                 let mut poll = match span {
-                    None => operation.drive(cx, this.is_waiting),
-                    Some(span) => operation.drive_traced(cx, this.is_waiting, span),
+                    None => operation.drive(cx, self.is_waiting),
+                    Some(span) => operation.drive_traced(cx, self.is_waiting, span),
                 };
-                operation.rank.user_threads.set_waiting(&mut this.is_waiting, poll.is_pending());
+                operation.rank.user_threads.set_waiting(&mut self.is_waiting, poll.is_pending());
                 match &mut poll {
-                    Poll::Ready(Ok(outcome)) => Poll::Ready(convert(&operation.rank, outcome)),
-                    Poll::Ready(Err(error)) => Poll::Ready(Err(error.clone())),
-                    Poll::Pending => Poll::Pending,
+                    Poll::Ready(Ok(outcome)) => convert(&operation.rank, outcome),
+                    Poll::Ready(Err(error)) => Err(error.clone()),
+                    Poll::Pending => return Poll::Pending,
                 }
             }
-            State::Task(rank, slot) => {
-                let task = slot.as_mut().expect(POLLED_AGAIN);
-                let waker = cx.waker();
-                let poll = rank.poll_request(waker, this.is_waiting, || {
-                    Pin::new(&mut *task).poll(&mut Context::from_waker(waker))
-                });
-                slot.take_if(|_| poll.is_ready());
-                rank.user_threads.set_waiting(&mut this.is_waiting, poll.is_pending());
-                poll.map(|ended| match ended {
-                    Some(result) => result.map_err(Unseen::see),
-                    None => Err(error::closed("this rank has left the job")),
-                })
+            State::Task(task) => {
+                let (shared, waker) = (task.shared(), cx.waker());
+                let poll = shared.poll_request(waker, self.is_waiting, || task.collect(waker));
+                shared.user_threads.set_waiting(&mut self.is_waiting, poll.is_pending());
+                let ended = std::task::ready!(poll)
+                    .ok_or_else(|| error::closed("this rank has left the job"));
+                self.state = State::Ready(None);
+                ended?.map_err(Unseen::see)
             }
+        };
+        Poll::Ready(result)
+    }
+
+    #[inline(never)]
+    fn give_up(&mut self) {
+        match &self.state {
+            State::Operation(operation, ..) => {
+                operation.rank.user_threads.set_waiting(&mut self.is_waiting, false)
+            }
+            State::Task(task) => {
+                task.shared().user_threads.set_waiting(&mut self.is_waiting, false);
+                task.detach();
+            }
+            State::Ready(_) | State::Refused(_) => {}
         }
     }
 }
@@ -150,13 +178,8 @@ impl<T> Future for Request<T> {
 impl<T> Drop for Request<T> {
     #[inline(always)]
     fn drop(&mut self) {
-        if let State::Operation(Operation { rank, .. }, ..) | State::Task(rank, _) = &self.state {
-            rank.user_threads.set_waiting(&mut self.is_waiting, false);
-        }
-        if let State::Task(_, task) = &mut self.state
-            && let Some(task) = task.take()
-        {
-            task.detach();
+        if self.is_waiting || matches!(self.state, State::Task(_)) {
+            self.give_up();
         }
     }
 }
@@ -173,7 +196,7 @@ impl Operation {
         Self { rank: rank.clone(), id: Some(id) }
     }
 
-    #[inline]
+    #[inline(always)]
     fn drive(&mut self, cx: &mut Context<'_>, has_waited: bool) -> Poll<Result<Outcome>> {
         let (id, waker) = (self.id.expect(POLLED_AGAIN), cx.waker());
         let poll =

@@ -1,48 +1,105 @@
 //! Runs a collective as a task, and gives it send and receive.
 
-use std::any::Any;
+use std::any::{Any, TypeId};
+use std::collections::BTreeMap;
 use std::future::poll_fn;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::{Pin, pin};
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
 
 use parking_lot::Mutex;
 
-use super::Communicator;
 use super::messages::{SendMode, arrival, body, outgoing, unpack};
 use super::payload::{Parcel, Payload};
 use super::rank::Rank;
 use super::request::{Operation, Request};
 use super::spans::CollectiveSpan;
 use super::unseen::{IfDropped, Unseen};
+use super::{Communicator, Reservation};
 use crate::bootstrap::Roster;
-use crate::core::{Call, Engine, Group, Outcome, Route, Selector, place};
+use crate::core::{Call, Group, Outcome, Route, Selector, Site, place};
 use crate::error::{self, Error, Result};
 use crate::memory::{Bytes, Pool, Sink};
+use crate::progress::Task;
 use crate::trace;
-use crate::wire::Lane;
+use crate::wire::{Lane, OpId};
 
 /// One collective's view of its communicator. Its messages meet no others, and those between two
 /// members keep their order, so it needs no tags.
-pub struct Round(Arc<Inner>);
-
-struct Inner {
-    rank: Arc<Rank>,
-    group: Arc<Group>,
-    route: Route,
+#[derive(Clone)]
+pub struct Round {
+    common: Arc<Common>,
+    lane: Lane,
+    site: Site,
     number: u64,
     /// `None` unless the collective is traced.
-    span: Option<Box<CollectiveSpan>>,
-    /// Sends that have not ended. They are awaited last, so that no collective waits for room
-    /// while its peers wait for it to receive.
-    sends: Mutex<Vec<(usize, Operation)>>,
+    span: Option<Arc<CollectiveSpan>>,
+}
+
+/// What the collectives of one communicator share.
+struct Common {
+    rank: Arc<Rank>,
+    group: Arc<Group>,
+    comm: u64,
+    /// Each collective's sends that have not ended, with their receivers. They are awaited last, so
+    /// that no collective waits for room while its peers wait for it to receive.
+    sends: Mutex<BTreeMap<(Lane, u64), Vec<(usize, Operation)>>>,
+    /// Changed only under that lock.
+    has_sends: AtomicBool,
+}
+
+/// What a communicator keeps from one collective to the next.
+pub(super) struct Rounds {
+    common: Arc<Common>,
+    /// The latest task for each type of future.
+    tasks: Vec<(TypeId, Box<dyn Any + Send + Sync>)>,
+}
+
+impl Rounds {
+    pub(super) fn new(id: &Reservation, group: &Arc<Group>) -> Self {
+        let common = Common {
+            rank: id.rank.clone(),
+            group: group.clone(),
+            comm: id.comm,
+            sends: Mutex::default(),
+            has_sends: AtomicBool::new(false),
+        };
+        Self { common: Arc::new(common), tasks: Vec::new() }
+    }
+
+    /// Runs a future in the last task of its type, or in a new one if that is still in use.
+    #[inline(always)]
+    fn start<T: Send + 'static, F>(
+        &mut self,
+        starts_here: bool,
+        make: impl FnOnce() -> F,
+    ) -> Request<T>
+    where
+        F: Future<Output = Result<T, Unseen>> + Send + 'static,
+    {
+        let new = || Task::<F>::new(self.common.rank.shared.clone());
+        let place =
+            self.tasks.iter().position(|(of, _)| *of == TypeId::of::<F>()).unwrap_or_else(|| {
+                self.tasks.push((TypeId::of::<F>(), Box::new(new())));
+                self.tasks.len() - 1
+            });
+        let task =
+            self.tasks[place].1.downcast_mut::<Arc<Task<F>>>().expect("it is listed by its type");
+        if !task.is_free() {
+            *task = new();
+        }
+        Request::task(task, task.start(starts_here, make))
+    }
 }
 
 impl Communicator {
     /// Numbers a collective and starts `body` as its task.
+    #[inline(always)]
     pub fn collective<T, F>(
-        &self,
+        &mut self,
         lane: Lane,
         call: Call,
         body: impl FnOnce(Round) -> F + Send + 'static,
@@ -51,121 +108,48 @@ impl Communicator {
         T: Send + 'static,
         F: Future<Output = Result<T>> + Send + 'static,
     {
-        let (rank, name) = (&self.id.rank, call.name);
-        let route = Route { comm: self.id.comm, lane, site: call.site };
-        let span = if trace::is_on() { CollectiveSpan::start(&call, &self.group) } else { None };
-        // A service's thread must stay free.
-        let starts_here = !call.runs_user_code || rank.may_use_thread();
-        let begun = rank.lock().begin(route.comm, lane, call);
-        let number = match begun {
-            Ok(number) => number,
-            Err(error) => {
-                span.inspect(|span| span.end(Some(&error)));
-                return Request::refused(
-                    rank,
-                    error::during(
-                        error,
-                        format_args!("{name} on {} at {}", self.group.name, place(route.site)),
-                    ),
-                );
-            }
+        let round = match self.begin(lane, &call) {
+            Ok(round) => round,
+            Err(error) => return Request::refused(&self.id.rank, error),
         };
-        span.as_ref().inspect(|span| span.number(number));
-        let round = Arc::new(Inner {
-            rank: rank.clone(),
-            group: self.group.clone(),
-            route,
-            number,
-            span,
-            sends: Mutex::default(),
-        });
+        // A service's thread must stay free.
+        let starts_here = !call.runs_user_code || self.id.rank.may_use_thread();
         // The body is made inside the task, which would otherwise have room for it twice.
-        self.start_task(starts_here, async move {
+        self.rounds.start(starts_here, || async move {
             let mut result = {
-                let mut body = pin!(body(Round(round.clone())));
+                let mut body = pin!(body(round.clone()));
                 poll_fn(|cx| {
                     catch_unwind(AssertUnwindSafe(|| body.as_mut().poll(cx)))
                         .unwrap_or_else(|panic| Poll::Ready(Err(round.panicked(&*panic))))
                 })
                 .await
             };
-            if result.is_ok()
-                && !round.sends.lock().is_empty()
+            if round.common.has_sends.load(Relaxed)
+                && result.is_ok()
                 && let Err(error) = Box::pin(round.flush()).await
             {
                 result = Err(error);
             }
-            let result = round.end(result.as_ref().err().cloned()).and(result);
-            result.map_err(|error| Unseen::new(&round.rank, error, IfDropped::KeepMistake))
+            round.end(result.as_ref().err()).map(|()| result.ok().expect("an error ends it badly"))
         })
     }
-}
 
-impl Inner {
-    #[cold]
-    fn panicked(&self, panic: &(dyn Any + Send)) -> Error {
-        let (rank, message) = (self.rank.roster.rank, crate::panic_message(panic));
-        error::failed(rank, format!("the operator panicked on rank {rank}: {message}"))
-    }
-
-    /// Awaits an operation that depends on a member.
-    #[inline]
-    async fn wait(&self, member: usize, operation: Operation) -> Result<Outcome> {
-        match &self.span {
-            None => operation.await,
-            Some(span) => span.wait(self.group.members[member], operation).await,
+    #[inline(never)]
+    fn begin(&self, lane: Lane, call: &Call) -> Result<Round> {
+        let span = if trace::is_on() { CollectiveSpan::start(call, &self.group) } else { None };
+        let begun = self.id.rank.lock().begin(self.id.comm, lane, call);
+        if let Some(span) = &span {
+            begun
+                .as_ref()
+                .map_or_else(|error| span.end(Some(error)), |&number| span.number(number));
         }
-    }
-
-    async fn flush(&self) -> Result<()> {
-        let sends = std::mem::take(&mut *self.sends.lock());
-        for (to, send) in sends {
-            // An agreement expects some of its receivers to be gone.
-            self.wait(to, send).await.map(drop).or_else(|error| {
-                if self.route.lane == Lane::Recovery { Ok(()) } else { Err(error) }
-            })?;
-        }
-        Ok(())
-    }
-
-    fn end(&self, error: Option<Error>) -> Result<()> {
-        let Route { comm, lane, .. } = self.route;
-        let ended = self.rank.lock().end(comm, lane, self.number, error);
-        self.span.as_ref().inspect(|span| span.end(ended.as_ref().err()));
-        self.rank.note_ending();
-        ended
-    }
-
-    fn selector(&self, from: usize) -> Selector {
-        Selector::new(Some(from), Some(self.number))
-    }
-
-    #[inline]
-    fn post(&self, core: &mut Engine, selector: Selector) -> Result<Operation> {
-        core.receive(self.route, selector).map(|id| Operation::new(&self.rank, id))
-    }
-
-    /// Starts a receive, with its span if the collective is traced.
-    fn receive(
-        &self,
-        from: usize,
-        selector: Selector,
-    ) -> impl Future<Output = Result<Outcome>> + Send {
-        let operation = self.post(&mut self.rank.lock(), selector);
-        let message = self.span.as_ref().and_then(|span| span.receive(&self.group, from));
-        async move {
-            let outcome = self.wait(from, operation?).await;
-            message.inspect(|message| message.end(outcome.as_ref()));
-            outcome
-        }
-    }
-
-    #[cold]
-    fn receive_traced(&self, from: usize) -> Receive<'_> {
-        let receive = self.receive(from, self.selector(from));
-        Receive(State::Traced(Box::pin(
-            async move { Ok(unpack(arrival(&mut receive.await?)).data) },
-        )))
+        let number = begun.map_err(|error| {
+            error::during(
+                error,
+                format_args!("{} on {} at {}", call.name, self.group.name, place(call.site)),
+            )
+        })?;
+        Ok(Round { common: self.rounds.common.clone(), lane, site: call.site, number, span })
     }
 }
 
@@ -181,7 +165,7 @@ enum State<'a> {
 impl Future for Receive<'_> {
     type Output = Result<Parcel>;
 
-    #[inline]
+    #[inline(always)]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<Parcel>> {
         match &mut self.0 {
             State::Ended(result) => Poll::Ready(result.take().expect("it is awaited once")),
@@ -194,56 +178,130 @@ impl Future for Receive<'_> {
 }
 
 impl Round {
+    #[inline(always)]
+    fn route(&self) -> Route {
+        Route { comm: self.common.comm, lane: self.lane, site: self.site }
+    }
+
+    #[cold]
+    fn panicked(&self, panic: &(dyn Any + Send)) -> Error {
+        let (rank, message) = (self.roster().rank, crate::panic_message(panic));
+        error::failed(rank, format!("the operator panicked on rank {rank}: {message}"))
+    }
+
+    /// Awaits an operation that depends on a member.
+    async fn wait(&self, member: usize, operation: Operation) -> Result<Outcome> {
+        match &self.span {
+            None => operation.await,
+            Some(span) => span.wait(self.group().members[member], operation).await,
+        }
+    }
+
+    #[inline(never)]
+    fn keep_send(&self, to: usize, id: OpId) {
+        let mut sends = self.common.sends.lock();
+        sends
+            .entry((self.lane, self.number))
+            .or_default()
+            .push((to, Operation::new(&self.common.rank, id)));
+        self.common.has_sends.store(true, Relaxed);
+    }
+
+    #[inline(never)]
+    fn take_sends(&self) -> Vec<(usize, Operation)> {
+        let mut sends = self.common.sends.lock();
+        let own = sends.remove(&(self.lane, self.number));
+        self.common.has_sends.store(!sends.is_empty(), Relaxed);
+        own.unwrap_or_default()
+    }
+
+    #[inline(never)]
+    fn end(&self, error: Option<&Error>) -> Result<(), Unseen> {
+        let Common { rank, comm, .. } = &*self.common;
+        let ended = rank.lock().end(*comm, self.lane, self.number, error);
+        if error.is_some() {
+            self.take_sends();
+        }
+        self.span.as_ref().inspect(|span| span.end(ended.as_ref().err()));
+        ended.map_err(|error| Unseen::new(rank, error, IfDropped::KeepMistake))
+    }
+
+    fn selector(&self, from: usize) -> Selector {
+        Selector::new(Some(from), Some(self.number))
+    }
+
+    fn post(&self, selector: Selector) -> Result<Operation> {
+        let rank = &self.common.rank;
+        rank.receive(self.route(), selector).map(|id| Operation::new(rank, id))
+    }
+
+    /// Starts a receive, with its span if the collective is traced.
+    fn receive(
+        &self,
+        from: usize,
+        selector: Selector,
+    ) -> impl Future<Output = Result<Outcome>> + Send {
+        let operation = self.post(selector);
+        let message = self.span.as_ref().and_then(|span| span.receive(&self.common.group, from));
+        async move {
+            let outcome = self.wait(from, operation?).await;
+            message.inspect(|message| message.end(outcome.as_ref()));
+            outcome
+        }
+    }
+
     /// This rank's place in the communicator.
     #[inline]
     pub fn rank(&self) -> usize {
-        self.0.group.rank
+        self.group().rank
     }
 
     /// The number of members.
     #[inline]
     pub fn size(&self) -> usize {
-        self.0.group.members.len()
+        self.group().members.len()
     }
 
     /// The members.
+    #[inline]
     pub fn group(&self) -> &Group {
-        &self.0.group
+        &self.common.group
     }
 
     /// The whole job's members.
     pub fn roster(&self) -> &Roster {
-        &self.0.rank.roster
+        &self.common.rank.roster
     }
 
     /// The rank's memory.
+    #[inline]
     pub fn pool(&self) -> &Pool {
-        &self.0.rank.pool
+        &self.common.rank.pool
     }
 
     /// The collective's place in its lane, from 0.
     pub fn number(&self) -> u64 {
-        self.0.number
+        self.number
     }
 
     /// Names the algorithm in the collective's span.
     #[inline]
     pub fn note_algorithm(&self, name: &'static str) {
-        self.0.span.as_ref().inspect(|span| span.uses(name));
+        self.span.as_ref().inspect(|span| span.uses(name));
     }
 
     /// Starts a send. The collective does not end before the send has.
     ///
     /// # Errors
     /// If it cannot be started.
+    #[inline(always)]
     pub fn send(&self, to: usize, mut parcel: Parcel) -> Result<()> {
-        let Inner { rank, route, number, sends, span, group } = &*self.0;
-        let message = span.as_ref().and_then(|span| span.send(group, to, &mut parcel));
-        let (outgoing, body) = outgoing(*route, to, *number, parcel, SendMode::Standard);
-        if let Some(id) = rank.send(&outgoing, body)? {
-            sends.lock().push((to, Operation::new(rank, id)));
+        let span = self.span.as_ref().and_then(|span| span.send(self.group(), to, &mut parcel));
+        let (message, body) = outgoing(self.route(), to, self.number, parcel, SendMode::Standard);
+        if let Some(id) = self.common.rank.send(&message, body)? {
+            self.keep_send(to, id);
         }
-        message.inspect(|message| message.end(Ok(&Outcome::Done)));
+        span.inspect(|span| span.end(Ok(&Outcome::Done)));
         Ok(())
     }
 
@@ -252,21 +310,44 @@ impl Round {
     /// # Errors
     /// If one fails.
     pub async fn flush(&self) -> Result<()> {
-        self.0.flush().await
+        for (to, send) in self.take_sends() {
+            // An agreement expects some of its receivers to be gone.
+            self.wait(to, send)
+                .await
+                .map(drop)
+                .or_else(|error| if self.lane == Lane::Recovery { Ok(()) } else { Err(error) })?;
+        }
+        Ok(())
+    }
+
+    /// The next message from a member, if it is there or comes within a moment.
+    #[inline(never)]
+    pub fn try_recv(&self, from: usize) -> Option<Parcel> {
+        let rank = &self.common.rank;
+        let take = || {
+            rank.lock()
+                .take(self.route(), from, self.number)
+                .map(|mut arrival| unpack(&mut arrival).data)
+        };
+        self.span.is_none().then(|| rank.linger(take))?
     }
 
     /// Starts a receive of the next message from a member. The signature vouches for its type.
+    #[inline(always)]
     pub fn recv(&self, from: usize) -> Receive<'_> {
-        let round = &*self.0;
-        if round.span.is_some() {
-            return round.receive_traced(from);
-        }
-        let core = &mut round.rank.lock();
-        Receive(match core.take(round.route, from, round.number) {
-            Some(mut arrival) => State::Ended(Some(Ok(unpack(&mut arrival).data))),
-            None => round
-                .post(core, round.selector(from))
-                .map_or_else(|error| State::Ended(Some(Err(error))), State::Posted),
+        self.try_recv(from)
+            .map_or_else(|| self.recv_later(from), |parcel| Receive(State::Ended(Some(Ok(parcel)))))
+    }
+
+    /// The same for a message that is not expected at once.
+    #[inline(never)]
+    pub fn recv_later(&self, from: usize) -> Receive<'_> {
+        Receive(if self.span.is_some() {
+            let receive = self.receive(from, self.selector(from));
+            State::Traced(Box::pin(async move { Ok(unpack(arrival(&mut receive.await?)).data) }))
+        } else {
+            self.post(self.selector(from))
+                .map_or_else(|error| State::Ended(Some(Err(error))), State::Posted)
         })
     }
 
@@ -281,8 +362,8 @@ impl Round {
         sink: Arc<dyn Sink>,
         len: usize,
     ) -> Result<Option<Bytes>> {
-        let selector = Selector { capacity: len, sink: Some(sink), ..self.0.selector(from) };
-        let mut outcome = self.0.receive(from, selector).await?;
+        let selector = Selector { capacity: len, sink: Some(sink), ..self.selector(from) };
+        let mut outcome = self.receive(from, selector).await?;
         let arrival = arrival(&mut outcome);
         if arrival.label.len != len {
             return Err(error::invalid(format!(
@@ -297,12 +378,13 @@ impl Round {
     ///
     /// # Errors
     /// If its bytes are not valid for the type.
+    #[inline(always)]
     pub fn open<P: Payload>(&self, parcel: Parcel) -> Result<P> {
-        self.0.rank.open(parcel)
+        self.common.rank.open(parcel)
     }
 
     /// Whether a member is known to have exited, rather than being out of reach.
     pub fn has_exited(&self, member: usize) -> bool {
-        self.0.rank.lock().has_exited(self.0.group.members[member])
+        self.common.rank.lock().has_exited(self.group().members[member])
     }
 }

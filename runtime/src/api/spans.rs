@@ -32,7 +32,7 @@ struct Sums {
 impl CollectiveSpan {
     /// `None` if no subscriber wants the span. The collective gets its number later.
     #[cold]
-    pub(super) fn start(call: &Call, group: &Group) -> Option<Box<Self>> {
+    pub(super) fn start(call: &Call, group: &Group) -> Option<Arc<Self>> {
         let span = tracing::info_span!(
             target: "rankwire",
             "collective",
@@ -51,7 +51,7 @@ impl CollectiveSpan {
             otel.status_description = Empty,
         );
         (!span.is_disabled())
-            .then(|| Box::new(Self { span: Roaming::new(span), sums: Mutex::default() }))
+            .then(|| Arc::new(Self { span: Roaming::new(span), sums: Mutex::default() }))
     }
 
     pub(super) fn number(&self, number: u64) {
@@ -72,11 +72,11 @@ impl CollectiveSpan {
         group: &Group,
         to: usize,
         parcel: &mut Parcel,
-    ) -> Option<MessageSpan> {
+    ) -> Option<Box<MessageSpan>> {
         self.sums.lock().sent += parcel.bytes.len();
         are_messages_on().then(|| {
             self.span.within(|| {
-                MessageSpan::send(group, to, None, parcel.bytes.len(), &mut parcel.trace)
+                Box::new(MessageSpan::send(group, to, None, parcel.bytes.len(), &mut parcel.trace))
             })
         })
     }

@@ -16,12 +16,12 @@ pub enum IfDropped {
 }
 
 /// An error on its way to a request's owner.
-pub(super) struct Unseen(Option<(Arc<Rank>, Error)>, IfDropped);
+pub(super) struct Unseen(Option<Box<(Arc<Rank>, Error, IfDropped)>>);
 
 impl Unseen {
     #[cold]
     pub(super) fn new(rank: &Arc<Rank>, error: Error, if_dropped: IfDropped) -> Self {
-        Self(Some((rank.clone(), error)), if_dropped)
+        Self(Some(Box::new((rank.clone(), error, if_dropped))))
     }
 
     pub(super) fn peek(&self) -> &Error {
@@ -35,11 +35,11 @@ impl Unseen {
 
 impl Drop for Unseen {
     fn drop(&mut self) {
-        let Some((rank, error)) = self.0.take() else { return };
+        let Some((rank, error, if_dropped)) = self.0.take().map(|unseen| *unseen) else { return };
         let error = match error {
             Error::Invalid { .. } | Error::Limit { .. } => error,
             Error::Finished { .. } | Error::Failed { .. } | Error::Closed { .. }
-                if self.1 == IfDropped::KeepRefusal =>
+                if if_dropped == IfDropped::KeepRefusal =>
             {
                 error::unreceived(error.to_string())
             }

@@ -29,5 +29,5 @@ pub use comm::{Call, Group, Site};
 pub(crate) use comm::{WORLD, place};
 pub(crate) use engine::{Engine, Outgoing};
 pub(crate) use operations::{Outcome, Route, Selector, Wakers};
-pub(crate) use outbox::{LINKS, NETWORK};
+pub(crate) use outbox::{LINKS, NETWORK, SHARED_MEMORY};
 pub(crate) use transfer::{Arrival, Content, Label};

@@ -1,5 +1,6 @@
 //! The texts behind the fingerprints that heads carry: types, collectives and call sites.
 
+use std::cell::OnceCell;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
@@ -14,13 +15,15 @@ struct Name {
     text: Arc<String>,
     /// Whether a type of this name is the same in every executable.
     is_standard: bool,
+    /// The type of this name, once a receive has needed it.
+    kind: OnceCell<Kind>,
 }
 
 impl Names {
     fn entry(&mut self, fingerprint: u64, text: impl FnOnce() -> String) -> &Name {
         self.0.entry(fingerprint).or_insert_with(|| {
             let text = text();
-            Name { is_standard: is_standard(&text), text: text.into() }
+            Name { is_standard: is_standard(&text), text: text.into(), kind: OnceCell::new() }
         })
     }
 
@@ -36,7 +39,8 @@ impl Names {
 
     /// The type that a peer has told under this fingerprint.
     pub(super) fn kind(&self, fingerprint: u64) -> Kind {
-        Kind::told(fingerprint, self.text(fingerprint))
+        let told = |name: &Name| *name.kind.get_or_init(|| Kind::told(fingerprint, &name.text));
+        self.0.get(&fingerprint).map_or(Kind::untold(fingerprint), told)
     }
 
     pub(super) fn is_standard(&mut self, kind: &Kind) -> bool {
@@ -50,7 +54,7 @@ impl Names {
         let Some(name) = self.0.get(&fingerprint).filter(|name| !name.is_standard).cloned() else {
             return fingerprint;
         };
-        self.0.entry(fingerprint ^ difference).or_insert(name);
+        self.0.entry(fingerprint ^ difference).or_insert(Name { kind: OnceCell::new(), ..name });
         fingerprint ^ difference
     }
 }

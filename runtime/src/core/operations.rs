@@ -8,11 +8,9 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 
-use smallvec::SmallVec;
-
 use super::comm::Site;
 use super::table::slot;
-use super::transfer::{Arrival, Label};
+use super::transfer::{ANY, Arrival, Label, Posted};
 use crate::error::Result;
 use crate::memory::Sink;
 use crate::steps::step;
@@ -104,7 +102,39 @@ pub(super) struct Op {
 }
 
 /// To be woken once no lock is held.
-pub(crate) type Wakers = SmallVec<[Waker; 4]>;
+#[derive(Default)]
+pub(crate) struct Wakers {
+    /// One is the usual case, and needs no memory.
+    last: Option<Waker>,
+    earlier: Vec<Waker>,
+}
+
+impl Wakers {
+    /// Dropping a waker may run an executor's code, which must not find a lock held. So one that is
+    /// not needed any more is woken too, unless the last here keeps its task alive.
+    #[inline(always)]
+    fn push(&mut self, waker: Waker) {
+        match &self.last {
+            None => self.last = Some(waker),
+            Some(_) => self.push_another(waker),
+        }
+    }
+
+    #[inline(never)]
+    fn push_another(&mut self, waker: Waker) {
+        if !self.last.as_ref().is_some_and(|last| last.will_wake(&waker)) {
+            self.earlier.extend(self.last.replace(waker));
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn wake_all(&mut self) {
+        if !self.earlier.is_empty() {
+            std::mem::take(&mut self.earlier).into_iter().for_each(Waker::wake);
+        }
+        self.last.take().into_iter().for_each(Waker::wake);
+    }
+}
 
 pub(super) struct Operations {
     /// Operations are large, so one that is removed only leaves its slot stale.
@@ -126,6 +156,19 @@ impl Selector {
     #[inline]
     pub(crate) fn new(from: Option<usize>, tag: Option<u64>) -> Self {
         Self { from, tag, kind: None, is_probe: false, capacity: usize::MAX, sink: None }
+    }
+
+    /// The receive as the matcher keeps it, given its id.
+    #[inline(always)]
+    pub(super) fn posted(&self) -> impl FnOnce(OpId) -> Posted + use<> {
+        let Self { tag, kind, capacity, is_probe, .. } = *self;
+        move |op| Posted {
+            op,
+            tag: tag.unwrap_or(ANY),
+            kind: kind.map(|kind| kind.fingerprint),
+            capacity,
+            is_probe,
+        }
     }
 }
 
@@ -175,7 +218,7 @@ impl Operations {
             by_comm: Vec::new(),
             pending_sends: 0,
             doubtful: VecDeque::new(),
-            wakers: Wakers::new(),
+            wakers: Wakers::default(),
             wakes_user: false,
         }
     }
@@ -188,25 +231,19 @@ impl Operations {
         peer: Option<usize>,
         now: Duration,
     ) -> OpId {
-        let op = Op {
-            route,
-            purpose,
-            stage: Stage::Started,
-            since: now,
-            has_asked: false,
-            is_abandoned: false,
+        let id = OpId {
             serial: self.serial,
-            peer,
-            places: [0; 2],
-            waker: None,
-            outcome: None,
+            slot: self.stale.pop().unwrap_or_else(|| self.add_slot(route)),
         };
-        let id = OpId { serial: self.serial, slot: self.stale.pop().unwrap_or(self.slots.len()) };
         self.serial += 1;
-        match self.slots.get_mut(id.slot) {
-            Some(stale) => *stale = op,
-            None => self.slots.push(op),
+        let op = &mut self.slots[id.slot];
+        if let Purpose::Watch(members) = &mut op.purpose {
+            *members = Vec::new();
         }
+        // What is left of a stale operation owns nothing.
+        std::mem::forget(std::mem::replace(&mut op.purpose, purpose));
+        (op.serial, op.route, op.peer, op.since) = (id.serial, route, peer, now);
+        (op.stage, op.has_asked, op.is_abandoned) = (Stage::Started, false, false);
         if slot(route.comm) >= self.by_comm.len() {
             self.by_comm.resize(slot(route.comm) + 1, Vec::new());
         }
@@ -214,34 +251,53 @@ impl Operations {
         id
     }
 
+    #[cold]
+    fn add_slot(&mut self, route: Route) -> usize {
+        self.slots.push(Op {
+            route,
+            purpose: Purpose::Finish,
+            stage: Stage::Started,
+            since: Duration::ZERO,
+            has_asked: false,
+            is_abandoned: false,
+            serial: STALE,
+            peer: None,
+            places: [0; 2],
+            waker: None,
+            outcome: None,
+        });
+        self.slots.len() - 1
+    }
+
     #[inline(always)]
     fn list(&mut self, index: usize) {
         let (op, several) = (&mut self.slots[index], self.by_peer.len() - 1);
-        let lists = [
+        let [of_peer, of_comm] = [
             &mut self.by_peer[op.peer.unwrap_or(several)][op.list() as usize],
             &mut self.by_comm[slot(op.route.comm)],
         ];
         self.pending_sends += usize::from(op.list() == List::Sends);
-        for (list, place) in lists.into_iter().zip(&mut op.places) {
-            *place = list.len();
-            list.push(index);
-        }
+        op.places = [of_peer.len(), of_comm.len()];
+        of_peer.push(index);
+        of_comm.push(index);
     }
 
     #[inline(always)]
     fn unlist(&mut self, index: usize) {
         let (op, several) = (&self.slots[index], self.by_peer.len() - 1);
-        let lists = [
+        let [of_peer, of_comm] = [
             &mut self.by_peer[op.peer.unwrap_or(several)][op.list() as usize],
             &mut self.by_comm[slot(op.route.comm)],
         ];
         self.pending_sends -= usize::from(op.list() == List::Sends);
-        for (nth, (list, place)) in lists.into_iter().zip(op.places).enumerate() {
-            list.swap_remove(place);
-            if let Some(&moved) = list.get(place) {
-                self.slots[moved].places[nth] = place;
+        let places = op.places;
+        let mut remove = |list: &mut Vec<usize>, nth: usize| {
+            if let Some(last) = list.pop().filter(|&last| last != index) {
+                (list[places[nth]], self.slots[last].places[nth]) = (last, places[nth]);
             }
-        }
+        };
+        remove(of_peer, 0);
+        remove(of_comm, 1);
     }
 
     /// Changes whom an operation that has not ended waits for.
@@ -273,47 +329,52 @@ impl Operations {
     #[inline(always)]
     pub(super) fn complete(&mut self, id: OpId, outcome: Result<Outcome>) -> bool {
         let Some(op) = self.pending_mut(id) else { return false };
-        op.outcome = Some(outcome);
+        op.outcome.get_or_insert(outcome);
         let (waker, lane, is_abandoned) = (op.waker.take(), op.route.lane, op.is_abandoned);
         if let Some(waker) = waker {
             self.wakes_user |= lane == Lane::Direct;
-            self.wake(waker);
+            self.wakers.push(waker);
         }
         self.unlist(id.slot);
         is_abandoned
     }
 
-    /// Dropping a waker may run an executor's code, which must not find a lock held. So one that is
-    /// not needed any more is woken too, unless the last in the list keeps its task alive.
-    #[inline]
-    fn wake(&mut self, waker: Waker) {
-        if !self.wakers.last().is_some_and(|last| last.will_wake(&waker)) {
-            self.wakers.push(waker);
+    /// Takes an operation's outcome and frees its slot, and gives its communicator too. If it has not
+    /// ended, `waker` will hear when it does.
+    #[inline(always)]
+    pub(super) fn collect(&mut self, id: OpId, waker: &Waker) -> Option<(u64, Result<Outcome>)> {
+        let op = &mut self.slots[id.slot];
+        assert!(op.serial == id.serial, "an operation is collected once");
+        if op.outcome.is_some() {
+            return Some((op.route.comm, self.free(id.slot)?));
         }
+        if !op.waker.as_ref().is_some_and(|known| known.will_wake(waker))
+            && let Some(earlier) = op.waker.replace(waker.clone())
+        {
+            self.wakers.push_another(earlier);
+        }
+        None
     }
 
-    /// Sets who hears of the end of an operation that has not ended.
-    #[inline]
-    pub(super) fn set_waker(&mut self, id: OpId, waker: Option<&Waker>) {
-        let known = &mut self.slots[id.slot].waker;
-        if !known.as_ref().zip(waker).is_some_and(|(known, waker)| known.will_wake(waker))
-            && let Some(earlier) = std::mem::replace(known, waker.cloned())
-        {
-            self.wake(earlier);
-        }
+    pub(super) fn forget_waker(&mut self, id: OpId) {
+        self.slots[id.slot].waker.take().into_iter().for_each(|waker| self.wakers.push(waker));
     }
 
     /// Frees the slot of an operation that has no waker, and gives its outcome if it has one.
-    #[inline(always)]
     pub(super) fn remove(&mut self, id: OpId) -> Option<Result<Outcome>> {
         if self.slots[id.slot].outcome.is_none() {
             self.unlist(id.slot);
         }
-        self.stale.push(id.slot);
-        let op = &mut self.slots[id.slot];
+        self.free(id.slot)
+    }
+
+    #[inline(always)]
+    fn free(&mut self, slot: usize) -> Option<Result<Outcome>> {
+        self.stale.push(slot);
+        let op = &mut self.slots[slot];
         op.serial = STALE;
-        if let Purpose::Receive(selector) = &mut op.purpose {
-            selector.sink = None;
+        if let Purpose::Receive(Selector { sink: sink @ Some(_), .. }) = &mut op.purpose {
+            *sink = None;
         }
         op.outcome.take()
     }
@@ -365,6 +426,7 @@ impl Operations {
     }
 
     /// Notes that these may have become hopeless. They are reviewed oldest first.
+    #[inline(never)]
     pub(super) fn doubt(&mut self, mut ids: Vec<OpId>) {
         ids.sort_unstable();
         self.doubtful.extend(ids);
@@ -381,15 +443,16 @@ impl Operations {
 
     #[inline]
     pub(super) fn has_wakers(&self) -> bool {
-        !self.wakers.is_empty()
+        self.wakers.last.is_some()
     }
 
     /// Moves the wakers to the end of `list`, and returns whether one is for a request of the user's.
     #[inline]
     pub(super) fn take_wakers(&mut self, list: &mut Wakers) -> bool {
-        if !self.wakers.is_empty() {
-            list.extend(self.wakers.drain(..));
+        if !self.wakers.earlier.is_empty() {
+            self.wakers.earlier.drain(..).for_each(|waker| list.push_another(waker));
         }
+        self.wakers.last.take().into_iter().for_each(|waker| list.push(waker));
         std::mem::take(&mut self.wakes_user)
     }
 }

@@ -8,11 +8,11 @@ use std::collections::VecDeque;
 use rustc_hash::FxHashSet;
 
 use crate::bootstrap::Roster;
-use crate::wire::{Command, Frame, Head, OpId, Signal, SignatureCache};
+use crate::wire::{Command, Frame, Head, OpId, Signal, Signature, SignatureCache};
 
 /// How many links a rank can have.
 pub(crate) const LINKS: usize = 2;
-const SHARED_MEMORY: usize = 0;
+pub(crate) const SHARED_MEMORY: usize = 0;
 /// The link that reaches every peer.
 pub(crate) const NETWORK: usize = 1;
 
@@ -67,9 +67,10 @@ impl Outbox {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn meet(&mut self, peer: usize) {
-        if !std::mem::replace(&mut self.peers[peer].is_met, true) {
+        if !self.peers[peer].is_met {
+            self.peers[peer].is_met = true;
             self.met.push(peer);
         }
     }
@@ -84,10 +85,16 @@ impl Outbox {
 
     /// Makes a head the next that goes to a peer. Its frame must follow before the lock is released,
     /// or else under the lock of the [idle link](Self::idle_link).
-    #[inline]
+    #[inline(always)]
     pub(super) fn sequence(&mut self, to: usize, head: &mut Head) {
         self.meet(to);
         self.peers[to].signatures.pack(head);
+    }
+
+    /// Has the next head to a peer only name a signature, if the peer has that. Returns whether it has.
+    #[inline(always)]
+    pub(super) fn repeat(&self, to: usize, signature: &Signature, head: &mut Head) -> bool {
+        self.peers[to].signatures.repeat(signature, head)
     }
 
     /// The link to a peer, if no command waits for it.
@@ -118,7 +125,7 @@ impl Outbox {
     }
 
     /// Makes sure that a peer has the text behind a fingerprint before it meets the fingerprint.
-    #[inline]
+    #[inline(always)]
     pub(super) fn define(&mut self, to: usize, fingerprint: u64, text: impl FnOnce() -> String) {
         if self.peers[to].recent[fingerprint as usize % RECENT] != fingerprint {
             self.define_anew(to, fingerprint, text);
@@ -178,6 +185,11 @@ impl Outbox {
     pub(super) fn close(&mut self) {
         self.peers.iter_mut().for_each(|peer| peer.link = None);
         self.commands.iter_mut().for_each(|commands| commands.push(Command::Close));
+    }
+
+    #[inline(always)]
+    pub(super) fn is_empty(&self) -> bool {
+        self.loopback.len() | self.commands[SHARED_MEMORY].len() | self.commands[NETWORK].len() == 0
     }
 
     #[inline]

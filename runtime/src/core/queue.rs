@@ -42,24 +42,30 @@ impl<T: Queued> Queue<T> {
         self.recent.is_empty() && self.old.is_none()
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn first(&self) -> Option<&T> {
         step();
-        match &self.old {
-            None => self.recent.front(),
-            Some(old) => old.items.values().next(),
-        }
+        self.old.as_deref().map_or(self.recent.front(), Index::first)
     }
 
     #[inline(always)]
     pub(super) fn pop_first_if(&mut self, is_wanted: impl FnOnce(&T) -> bool) -> Option<T> {
         let key = self.first().filter(|first| is_wanted(first))?.key();
-        if self.old.is_none() { self.recent.pop_front() } else { self.remove(key) }
+        self.remove(key)
     }
 
     /// The first item that has one of these tags.
-    #[inline]
+    #[inline(always)]
     pub(super) fn find<const N: usize>(&mut self, tags: [u64; N]) -> Option<&T> {
+        if self.old.is_none() && self.recent.front().is_none_or(|first| tags.contains(&first.tag()))
+        {
+            return self.first();
+        }
+        self.search(tags)
+    }
+
+    #[inline(never)]
+    fn search<const N: usize>(&mut self, tags: [u64; N]) -> Option<&T> {
         let indexed = self
             .old
             .as_ref()
@@ -84,6 +90,7 @@ impl<T: Queued> Queue<T> {
         if is_last { self.recent.push_back(item) } else { self.insert_anywhere(item) }
     }
 
+    #[inline(never)]
     fn insert_anywhere(&mut self, item: T) {
         match &mut self.old {
             Some(old) if old.items.last_key_value().is_some_and(|(&last, _)| item.key() < last) => {
@@ -99,8 +106,18 @@ impl<T: Queued> Queue<T> {
         }
     }
 
+    #[inline(always)]
     pub(super) fn remove(&mut self, key: u64) -> Option<T> {
         step();
+        if self.recent.front().is_some_and(|first| first.key() == key) {
+            self.recent.pop_front()
+        } else {
+            self.remove_anywhere(key)
+        }
+    }
+
+    #[inline(never)]
+    fn remove_anywhere(&mut self, key: u64) -> Option<T> {
         if let Ok(place) = self.recent.binary_search_by_key(&key, T::key) {
             let place = if self.recent.len() - place <= SHALLOW {
                 place
@@ -141,6 +158,11 @@ impl<T: Queued> Queue<T> {
 }
 
 impl<T: Queued> Index<T> {
+    #[inline(never)]
+    fn first(&self) -> Option<&T> {
+        self.items.values().next()
+    }
+
     fn insert(&mut self, item: T) {
         step();
         self.tags.insert((item.tag(), item.key()));

@@ -99,23 +99,22 @@ impl Assembler {
                 partial.body.write(piece, &self.pool);
                 partial.left -= piece.len();
                 if let Some(whole) = self.partial.take_if(|partial| partial.left == 0) {
-                    self.on_last_byte(&whole.head, whole.body, inbound.events);
+                    self.on_last_byte(&whole.head, whole.body, inbound);
                 }
                 continue;
             }
-            let Some(head) = self.take_head(&mut bytes)? else { break };
+            let mut head = Head::default();
+            if !self.take_head(&mut bytes, &mut head)? {
+                break;
+            }
             let is_plain = !head.is_chunked && !matches!(head.class, Class::Chunk | Class::Abort);
             if is_plain
                 && head.len < POOLED
                 && let Some(body) = bytes.split_off(..head.len)
             {
-                inbound.events.push(Event::Frame(
-                    self.peer,
-                    head,
-                    BytesMut::copy(body, 1).freeze(),
-                ));
+                inbound.deliver(self.peer, &mut head, BytesMut::copy(body, 1).freeze());
             } else {
-                self.on_head(head, inbound)?;
+                self.on_head(&mut head, inbound)?;
             }
         }
         Ok(())
@@ -124,17 +123,17 @@ impl Assembler {
     /// Takes a frame or a chunk whose body came by reference. That is empty if it could not be mapped.
     pub(super) fn take_lent(
         &mut self,
-        head: Head,
+        mut head: Head,
         bytes: Bytes,
-        events: &mut Vec<Event>,
+        inbound: &mut Inbound,
     ) -> Result<(), Malformed> {
         if head.class != Class::Chunk {
-            events.push(Event::Frame(self.peer, head, bytes));
+            inbound.deliver(self.peer, &mut head, bytes);
             return Ok(());
         }
         let mut body = self.transfer_of(&head)?;
         if bytes.len() == body.len {
-            events.push(Event::Transfer(self.peer, head.comm, Arrived::Whole(bytes)));
+            inbound.events.push(Event::Transfer(self.peer, head.comm, Arrived::Whole(bytes)));
             return Ok(());
         }
         if bytes.len() == head.len {
@@ -142,17 +141,23 @@ impl Assembler {
         } else {
             (body.place, body.filled) = (Place::Nowhere, body.filled + head.len);
         }
-        self.on_last_byte(&head, body, events);
+        self.on_last_byte(&head, body, inbound);
         Ok(())
     }
 
     #[inline(never)]
-    fn on_head(&mut self, head: Head, inbound: &mut Inbound) -> Result<(), Malformed> {
-        let incoming = |place| Incoming { len: head.len, filled: 0, place };
+    fn on_head(&mut self, head: &mut Head, inbound: &mut Inbound) -> Result<(), Malformed> {
+        let len = head.len;
+        let incoming = |place| Incoming { len, filled: 0, place };
         let body = match head.class {
             _ if head.len > self.max_message => return Err(Malformed("longer than the limit")),
             Class::Data if head.is_chunked && head.len > 0 => {
-                let place = match (inbound.place)(inbound.events, self.peer, self.announced, head) {
+                let place = match inbound.receiver.on_transfer(
+                    inbound.events,
+                    self.peer,
+                    self.announced,
+                    head,
+                ) {
                     Target::Pool => Place::Pool,
                     Target::Sink(sink) => Place::Sink(sink),
                     Target::Nowhere => Place::Nowhere,
@@ -167,10 +172,10 @@ impl Assembler {
                 inbound.events.push(Event::Transfer(self.peer, head.comm, Arrived::Aborted));
                 return Ok(());
             }
-            Class::Chunk => self.transfer_of(&head)?,
+            Class::Chunk => self.transfer_of(head)?,
             _ => incoming(Place::Pool),
         };
-        self.partial = Some(Box::new(Partial { head, left: head.len, body }));
+        self.partial = Some(Box::new(Partial { head: *head, left: head.len, body }));
         Ok(())
     }
 
@@ -183,37 +188,43 @@ impl Assembler {
     }
 
     /// All bytes of a frame or a chunk have been written.
-    fn on_last_byte(&mut self, head: &Head, body: Incoming, events: &mut Vec<Event>) {
+    fn on_last_byte(&mut self, head: &Head, body: Incoming, inbound: &mut Inbound) {
         if head.class != Class::Chunk {
             let bytes = if let Arrived::Whole(bytes) = body.end() { bytes } else { Bytes::EMPTY };
-            events.push(Event::Frame(self.peer, *head, bytes));
+            inbound.deliver(self.peer, &mut { *head }, bytes);
         } else if body.filled == body.len {
-            events.push(Event::Transfer(self.peer, head.comm, body.end()));
+            inbound.events.push(Event::Transfer(self.peer, head.comm, body.end()));
         } else {
             self.transfers.insert(head.comm, body);
         }
     }
 
     #[inline(always)]
-    fn take_head(&mut self, bytes: &mut &[u8]) -> Result<Option<Head>, Malformed> {
-        let had = self.head.len();
-        if had == 0
-            && let Some((head, len)) = Head::decode(bytes)?
+    fn take_head(&mut self, bytes: &mut &[u8], head: &mut Head) -> Result<bool, Malformed> {
+        if self.head.is_empty()
+            && let Some(len) = head.read(bytes)?
         {
             *bytes = &bytes[len..];
-            return Ok(Some(head));
+            return Ok(true);
         }
+        self.take_cut_head(bytes, head)
+    }
+
+    #[cold]
+    fn take_cut_head(&mut self, bytes: &mut &[u8], head: &mut Head) -> Result<bool, Malformed> {
+        let had = self.head.len();
         self.head.extend(&bytes[..bytes.len().min(MAX_HEAD - had)]);
-        let Some((head, len)) = Head::decode(&self.head)? else { return Ok(None) };
+        let Some(len) = head.read(&self.head)? else { return Ok(false) };
         self.head.clear();
         *bytes = &bytes[len - had..];
-        Ok(Some(head))
+        Ok(true)
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::link::tests::Heard;
     use crate::link::{Carrier, Offer, SendQueue, Transfer};
     use crate::wire::{Body, Frame, Lane, MAX_BODY, Signature};
 
@@ -265,32 +276,28 @@ mod tests {
                 queue.flush(&mut stream, usize::MAX, &mut Vec::new());
             }
 
-            // A head without its body stands in for each transfer.
-            let place = &mut |events: &mut Vec<Event>, peer, _, head| {
-                events.push(Event::Frame(peer, head, Bytes::EMPTY));
-                Target::Pool
-            };
-            let (mut assembler, mut rest, mut events) =
-                (Assembler::new(0, Pool::new(0), 0), &stream.0[..], Vec::new());
-            let mut inbound = Inbound { events: &mut events, place };
+            let (mut assembler, mut rest) = (Assembler::new(0, Pool::new(0), 0), &stream.0[..]);
+            let (mut events, mut heard) = (Vec::new(), Heard::default());
+            let mut inbound = Inbound::new(&mut events, &mut heard);
             while !rest.is_empty() {
                 let most = *rng.choice(&[3, 100, 100_000]).unwrap();
                 let piece = rest.split_off(..rng.usize(..=most).min(rest.len())).unwrap();
                 assembler.feed(piece, &mut inbound).unwrap();
             }
-            let (mut got, mut transfers) = (Vec::new(), Vec::new());
+            let mut transfers =
+                Vec::from_iter(heard.0.iter_mut().filter(|(_, head, _)| head.is_chunked));
             for event in events {
-                match event {
-                    Event::Frame(_, head, body) => {
-                        transfers.extend(head.is_chunked.then_some(got.len()));
-                        got.push((Head { is_chunked: false, ..head }, body.to_vec()));
-                    }
-                    Event::Transfer(_, number, Arrived::Whole(body)) => {
-                        got[transfers[number as usize]].1 = body.to_vec()
-                    }
-                    _ => panic!("seed {seed} gave another event"),
-                }
+                let Event::Transfer(_, number, Arrived::Whole(body)) = event else {
+                    panic!("seed {seed}")
+                };
+                transfers[number as usize].2 = body;
             }
+            let got = Vec::from_iter(
+                heard
+                    .0
+                    .iter()
+                    .map(|(_, head, body)| (Head { is_chunked: false, ..*head }, body.to_vec())),
+            );
             assert!(got == sent && !assembler.is_mid_body(), "seed {seed}");
         }
     }
@@ -299,8 +306,8 @@ mod tests {
     fn a_length_past_the_limit_is_refused_before_any_memory_is_taken() {
         for is_chunked in [false, true] {
             let head = Head { len: MAX_BODY, is_chunked, ..Head::default() };
-            let mut inbound =
-                Inbound { events: &mut Vec::new(), place: &mut |_, _, _, _| Target::Pool };
+            let (mut events, mut heard) = (Vec::new(), Heard::default());
+            let mut inbound = Inbound::new(&mut events, &mut heard);
             let fed = Assembler::new(0, Pool::new(0), 1 << 30)
                 .feed(head.encode(&mut [0; MAX_HEAD]), &mut inbound);
             assert_eq!(fed, Err(Malformed("longer than the limit")));

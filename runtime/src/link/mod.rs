@@ -18,6 +18,7 @@ use std::time::{Duration, Instant};
 use assembler::Assembler;
 use send_queue::{Carrier, Offer, SendQueue, Transfer};
 
+use crate::memory::Bytes;
 use crate::wire::{Event, Frame, Head, OpId, Target};
 
 /// A link moves at most about this many bytes per peer in one call, so no call takes long.
@@ -38,19 +39,46 @@ pub(crate) enum Due {
     Never,
 }
 
-/// Given the events so far, a peer, the number of its transfer and the head: where the chunks go.
-pub(crate) type Placer<'a> = dyn FnMut(&mut Vec<Event>, usize, u64, Head) -> Target + 'a;
+/// The core, as a link sees it. Each call first acts on the `events` so far, and empties the list.
+pub(crate) trait Receiver {
+    /// A whole frame. Its body is shorter than the head says only if there was no memory.
+    fn on_frame(&mut self, events: &mut Vec<Event>, from: usize, head: &mut Head, body: Bytes);
+
+    /// The head of a peer's transfer with this number. The answer says where its chunks go.
+    fn on_transfer(
+        &mut self,
+        events: &mut Vec<Event>,
+        from: usize,
+        number: u64,
+        head: &mut Head,
+    ) -> Target;
+}
 
 /// Where a poll puts what it finds.
 pub(crate) struct Inbound<'a> {
     pub events: &'a mut Vec<Event>,
-    pub place: &'a mut Placer<'a>,
+    receiver: &'a mut dyn Receiver,
+    /// How many whole frames have come.
+    frames: usize,
+}
+
+impl<'a> Inbound<'a> {
+    #[inline]
+    pub(crate) fn new(events: &'a mut Vec<Event>, receiver: &'a mut dyn Receiver) -> Self {
+        Self { events, receiver, frames: 0 }
+    }
+
+    #[inline]
+    fn deliver(&mut self, from: usize, head: &mut Head, body: Bytes) {
+        self.frames += 1;
+        self.receiver.on_frame(self.events, from, head, body);
+    }
 }
 
 /// Dropping a link leaves the job.
 pub(crate) trait Link: Send {
     /// Sends a frame if all of it can be taken at once, and returns whether it was.
-    fn try_send(&mut self, peer: usize, frame: &Frame) -> bool;
+    fn try_send(&mut self, peer: usize, head: &Head, body: &Bytes) -> bool;
 
     /// Sends a frame when it can, connecting first if need be. [`Event::Sent`] brings `receipt` back.
     fn queue(&mut self, peer: usize, frame: Frame, receipt: Option<OpId>, events: &mut Vec<Event>);

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 
 use super::{Assembler, Carrier, Due, Effort, Inbound, Link, Offer, SendQueue, Transfer};
 use crate::memory::{Bytes, Pool};
-use crate::wire::{Body, Class, Event, Frame, Head, OpId};
+use crate::wire::{Class, Event, Frame, Head, OpId};
 
 pub(crate) struct Network {
     rng: Rng,
@@ -167,11 +167,11 @@ impl SimLink {
 }
 
 impl Link for SimLink {
-    fn try_send(&mut self, peer: usize, Frame { head, body }: &Frame) -> bool {
-        let (Body::Bytes(body), true) = (body, self.peers[peer].0.is_empty()) else { return false };
-        Self::with_writer(&self.network, self.rank, peer, |writer| {
-            writer.1.bool() && writer.push(Packet::Loan(*head, body.clone()))
-        })
+    fn try_send(&mut self, peer: usize, head: &Head, body: &Bytes) -> bool {
+        self.peers[peer].0.is_empty()
+            && Self::with_writer(&self.network, self.rank, peer, |writer| {
+                writer.1.bool() && writer.push(Packet::Loan(*head, body.clone()))
+            })
     }
 
     fn queue(&mut self, peer: usize, frame: Frame, receipt: Option<OpId>, _: &mut Vec<Event>) {
@@ -188,7 +188,7 @@ impl Link for SimLink {
                     assembler.feed(&bytes, inbound).map(|()| Event::Heard { peer, mid_body: false })
                 }
                 Packet::Loan(head, bytes) => assembler
-                    .take_lent(head, bytes, inbound.events)
+                    .take_lent(head, bytes, inbound)
                     .map(|()| Event::Heard { peer, mid_body: false }),
                 Packet::Expelled => Ok(Event::Expelled(peer)),
                 Packet::Left => Ok(Event::Gone { peer, cause: "left".into(), exited: true }),

@@ -6,14 +6,29 @@ use std::time::{Duration, Instant};
 
 use super::quic::{Quic, Socket};
 use super::shm::{Listener, Shm};
-use super::{Effort, Inbound, Link};
+use super::{Effort, Inbound, Link, Receiver};
 use crate::bootstrap::Keys;
 use crate::bootstrap::{PeerInfo, Roster};
-use crate::memory::Pool;
+use crate::memory::{Bytes, Pool};
 use crate::settings::{Limits, Settings};
-use crate::wire::{Event, Frame, Target};
+use crate::wire::{Event, Frame, Head, Target};
 
 const SECRET: &[u8] = b"the secret";
+
+/// The heads that have come, each with its sender and any body that came with it.
+#[derive(Default)]
+pub(super) struct Heard(pub Vec<(usize, Head, Bytes)>);
+
+impl Receiver for Heard {
+    fn on_frame(&mut self, _: &mut Vec<Event>, from: usize, head: &mut Head, body: Bytes) {
+        self.0.push((from, *head, body));
+    }
+
+    fn on_transfer(&mut self, _: &mut Vec<Event>, from: usize, _: u64, head: &mut Head) -> Target {
+        self.0.push((from, *head, Bytes::EMPTY));
+        Target::Pool
+    }
+}
 
 /// A process that takes itself for `rank`, and has a certificate as `certified` under `secret`.
 struct Claim {
@@ -66,27 +81,30 @@ fn only_rank_1_is_heard(mut links: Vec<Box<dyn Link>>, meddle: impl Fn()) {
     for intruder in &mut links[3..] {
         intruder.queue(0, Frame::credit(666), None, &mut Vec::new());
     }
-    let (mut heard, deadline) = (Vec::new(), Instant::now() + Duration::from_secs(60));
+    let (mut heard, deadline) = (Heard::default(), Instant::now() + Duration::from_secs(60));
     for round in 0.. {
         meddle();
         if round == 200 {
             links[1].queue(0, Frame::credit(1), None, &mut Vec::new());
         }
         for (index, link) in links.iter_mut().enumerate() {
-            let mut events = Vec::new();
+            let (mut events, mut others) = (Vec::new(), Heard::default());
             link.poll(
                 Effort::Thorough,
-                &mut Inbound { events: &mut events, place: &mut |_, _, _, _| Target::Pool },
+                &mut Inbound::new(&mut events, if index == 0 { &mut heard } else { &mut others }),
             );
-            heard.extend(events.into_iter().filter(|event| {
-                index == 0 && !matches!(event, Event::Heard { .. } | Event::Calling(..))
-            }));
+            assert!(
+                index > 0
+                    || events
+                        .iter()
+                        .all(|event| matches!(event, Event::Heard { .. } | Event::Calling(..)))
+            );
         }
-        if !heard.is_empty() || Instant::now() > deadline {
+        if !heard.0.is_empty() || Instant::now() > deadline {
             break;
         }
     }
-    assert!(matches!(&heard[..], [Event::Frame(1, head, _)] if head.tag == 1));
+    assert!(matches!(&heard.0[..], [(1, head, _)] if head.tag == 1));
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod arena;
 mod bytes;
+mod cell;
 mod headroom;
 mod lent;
 mod mapping;

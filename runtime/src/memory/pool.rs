@@ -92,10 +92,16 @@ impl Pool {
     /// If there is no memory.
     #[inline(always)]
     pub fn allocate(&self, len: usize, align: usize) -> Result<BytesMut> {
+        BytesMut::small(len, align)
+            .map_or_else(|| self.allocate_large(len, align).map(|(bytes, _)| bytes), Ok)
+    }
+
+    /// Bytes that do not fit a cell, and whether they may hold an earlier message.
+    fn allocate_large(&self, len: usize, align: usize) -> Result<(BytesMut, bool)> {
         let bytes = if len < POOLED || align > page() {
-            BytesMut::zeroed(len, align)
+            BytesMut::zeroed_on_heap(len, align).map(|bytes| (bytes, false))
         } else {
-            self.lease(len).map(|(lease, _)| BytesMut::leased(lease, len))
+            self.lease(len).map(|(lease, is_reused)| (BytesMut::leased(lease, len), is_reused))
         };
         bytes.ok_or_else(|| no_memory(len))
     }
@@ -106,11 +112,9 @@ impl Pool {
     /// If there is no memory.
     #[inline(always)]
     pub fn zeroed(&self, len: usize, align: usize) -> Result<BytesMut> {
-        if len < POOLED || align > page() {
-            return self.allocate(len, align);
-        }
-        let (lease, is_reused) = self.lease(len).ok_or_else(|| no_memory(len))?;
-        let mut bytes = BytesMut::leased(lease, len);
+        let small = BytesMut::small(len, align);
+        let (mut bytes, is_reused) =
+            small.map_or_else(|| self.allocate_large(len, align), |bytes| Ok((bytes, true)))?;
         if is_reused {
             bytes.fill(0);
         }
@@ -129,6 +133,7 @@ impl Pool {
     }
 
     /// Whether a copy of these bytes into the pool would let peers read them in place.
+    #[inline]
     pub fn would_share(&self, bytes: &Bytes) -> bool {
         (POOLED..=self.0.shared).contains(&bytes.len()) && self.locate(bytes).is_none()
     }

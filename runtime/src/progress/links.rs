@@ -10,22 +10,21 @@ use std::time::Duration;
 use parking_lot::{Mutex, MutexGuard};
 
 use super::shared::{Deferred, Shared};
-use crate::core::{LINKS, NETWORK, Outgoing};
+use crate::core::{Engine, LINKS, NETWORK, Outgoing, SHARED_MEMORY};
 use crate::error::Result;
-use crate::link::{Due, Effort, Inbound, Link};
+use crate::link::{Due, Effort, Inbound, Link, Receiver};
+use crate::memory::Bytes;
 use crate::steps::step;
-use crate::wire::{Body, Command, Event, Frame, Head, OpId};
+use crate::wire::{Body, Command, Event, Frame, Head, OpId, Target};
 
 /// How many polls it takes at most to read what has arrived.
 const CATCH_UP: usize = 256;
 
 /// A rank's links: shared memory, and the network. A job of one has neither.
-pub(crate) struct Links([Slot; LINKS]);
-
-struct Slot {
-    state: Mutex<State>,
-    /// Whether a quick poll could find anything.
-    is_in_use: AtomicBool,
+pub(crate) struct Links {
+    states: [Mutex<State>; LINKS],
+    /// Whether a quick poll of the network could find anything.
+    has_connections: AtomicBool,
 }
 
 struct State {
@@ -43,36 +42,36 @@ impl Links {
         shared_memory: Option<Box<dyn Link>>,
         network: Option<Box<dyn Link>>,
     ) -> Self {
-        Self([shared_memory, network].map(|link| Slot {
-            is_in_use: AtomicBool::new(link.as_ref().is_some_and(|link| link.is_in_use())),
-            state: Mutex::new(State {
-                link,
-                events: Vec::new(),
-                commands: Vec::new(),
-                armed: None,
-            }),
-        }))
+        let state = |link| {
+            Mutex::new(State { link, events: Vec::new(), commands: Vec::new(), armed: None })
+        };
+        Self {
+            has_connections: AtomicBool::new(network.as_ref().is_some_and(|link| link.is_in_use())),
+            states: [shared_memory, network].map(state),
+        }
     }
 
     /// Whether a quick poll makes no system call.
     #[inline]
     pub(super) fn are_cheap_to_poll(&self) -> bool {
-        !self.0[NETWORK].is_in_use.load(Relaxed)
+        !self.has_connections.load(Relaxed)
     }
 
     pub(super) fn tick(&self, passed: Duration) {
-        self.0
+        self.states
             .iter()
-            .for_each(|slot| slot.state.lock().link.iter_mut().for_each(|link| link.tick(passed)));
+            .for_each(|state| state.lock().link.iter_mut().for_each(|link| link.tick(passed)));
     }
 }
 
 impl State {
+    #[inline(never)]
     fn carry_out_commands(&mut self) {
         for command in self.commands.drain(..) {
             match (&mut self.link, command) {
                 (Some(link), Command::Send(peer, frame, receipt)) => {
-                    if link.try_send(peer, &frame) {
+                    if matches!(&frame.body, Body::Bytes(body) if link.try_send(peer, &frame.head, body))
+                    {
                         self.events.extend(receipt.map(Event::Sent));
                     } else {
                         link.queue(peer, frame, receipt, &mut self.events);
@@ -87,90 +86,116 @@ impl State {
     /// Whether the link has work that the sleeping driver does not know of.
     #[inline]
     fn outruns_driver(&self) -> bool {
-        self.armed.zip(self.link.as_ref()).is_some_and(|(armed, link)| link.due() < armed)
+        matches!((&self.armed, &self.link), (Some(armed), Some(link)) if link.due() < *armed)
+    }
+}
+
+/// The core, for a link that is being polled.
+struct Core<'a> {
+    shared: &'a Shared,
+    /// Whether a call has left it something to do.
+    is_unsettled: bool,
+}
+
+impl Core<'_> {
+    #[inline(always)]
+    fn call<T>(&mut self, events: &mut Vec<Event>, call: impl FnOnce(&mut Engine) -> T) -> T {
+        let mut core = self.shared.lock_bare();
+        core.on_events(events);
+        let result = call(&mut core);
+        self.is_unsettled |= !core.is_settled();
+        result
+    }
+}
+
+impl Receiver for Core<'_> {
+    fn on_frame(&mut self, events: &mut Vec<Event>, from: usize, head: &mut Head, body: Bytes) {
+        self.call(events, |core| core.on_frame(from, head, body));
+    }
+
+    fn on_transfer(
+        &mut self,
+        events: &mut Vec<Event>,
+        from: usize,
+        number: u64,
+        head: &mut Head,
+    ) -> Target {
+        self.call(events, |core| core.on_transfer(from, number, head))
     }
 }
 
 impl Shared {
     /// Starts a send. Returns `None` if it has already ended well.
-    #[inline(always)]
+    #[inline(never)]
     pub(crate) fn send(&self, message: &Outgoing, body: Body) -> Result<Option<OpId>> {
-        let mut frame = Frame { head: Head { len: body.len(), ..Head::default() }, body };
+        let mut head = Head { len: body.len(), ..Head::default() };
         let mut core = self.lock();
-        let admitted = core.admit(message, &mut frame.head)?;
+        let admitted = core.admit(message, &mut head)?;
         // A link's lock comes before the core's, so here it may only be tried.
-        let idle = core.idle_link(admitted, &frame.head);
+        let idle = core.idle_link(admitted, &head);
         let Some((index, mut state)) =
-            idle.and_then(|index| Some((index, self.links.0[index].state.try_lock()?)))
+            idle.and_then(|index| Some((index, self.links.states[index].try_lock()?)))
         else {
-            return Ok(Some(core.queue_send(message, admitted, frame)));
+            return Ok(Some(core.queue_send(message, admitted, &head, body)));
         };
         core.unlock_only();
-        if state.link.as_mut().is_some_and(|link| link.try_send(admitted.peer, &frame)) {
+        if let (Some(link), Body::Bytes(body)) = (&mut state.link, &body)
+            && link.try_send(admitted.peer, &head, body)
+        {
             if state.outruns_driver() {
                 self.poller.wake();
             }
             return Ok(None);
         }
         let id = self.lock_bare().await_link(message, admitted);
-        let State { link, events, .. } = &mut *state;
-        if let Some(link) = link {
-            link.queue(admitted.peer, frame, Some(id), events);
-        }
-        let mut deferred = Deferred::default();
-        self.exchange(index, state, &mut deferred);
-        self.do_deferred(deferred);
+        state.commands.push(Command::Send(admitted.peer, Frame { head, body }, Some(id)));
+        state.carry_out_commands();
+        self.settle_link(index, state);
         Ok(Some(id))
     }
 
     /// Polls the links until one has work, at most `polls` times. Returns whether one had.
     #[inline]
     pub(super) fn poll_links(&self, effort: Effort, polls: u32) -> bool {
-        let is_polled = |index: usize| {
-            effort == Effort::Thorough || self.links.0[index].is_in_use.load(Relaxed)
-        };
-        // With the network in use, each link gets one poll in turn.
-        let (rounds, polls) = if self.links.are_cheap_to_poll() { (1, polls) } else { (polls, 1) };
-        (0..rounds).any(|_| {
-            let polls = |index| if index == NETWORK { 1 } else { polls };
-            (0..LINKS)
-                .filter(|&index| is_polled(index))
-                .fold(false, |worked, index| worked | self.poll_link(index, effort, polls(index)))
-        })
+        if effort == Effort::Quick && self.links.are_cheap_to_poll() {
+            return self.poll_link(SHARED_MEMORY, effort, polls);
+        }
+        (0..polls)
+            .any(|_| self.poll_link(SHARED_MEMORY, effort, 1) | self.poll_link(NETWORK, effort, 1))
     }
 
-    #[inline]
-    fn poll_link(&self, index: usize, mut effort: Effort, polls: u32) -> bool {
-        let mut state = self.links.0[index].state.lock();
+    #[inline(never)]
+    fn poll_link(&self, index: usize, effort: Effort, mut polls: u32) -> bool {
+        let mut state = self.links.states[index].lock();
         let State { link: Some(link), events, armed, .. } = &mut *state else { return false };
-        if armed.take().is_some() {
+        if armed.is_some() {
             // This poll may use up the wake-up that the driver was to get.
+            *armed = None;
             link.set_asleep(false);
             self.poller.wake();
         }
-        let mut has_called_core = false;
-        let place = &mut |events: &mut Vec<Event>, peer, number, head| {
-            has_called_core = true;
-            let mut core = self.lock_bare();
-            core.on_events(events);
-            core.on_transfer(peer, number, head)
-        };
-        let (mut inbound, mut left) = (Inbound { events, place }, polls);
+        let mut core = Core { shared: self, is_unsettled: false };
+        let mut inbound = Inbound::new(events, &mut core);
         let worked = loop {
             step();
-            let worked = link.poll(std::mem::replace(&mut effort, Effort::Quick), &mut inbound);
-            left -= 1;
-            if worked || left == 0 || !inbound.events.is_empty() || self.tasks.has_ready() {
-                break worked || !inbound.events.is_empty();
+            let worked = link.poll(effort, &mut inbound) || !inbound.events.is_empty();
+            polls -= 1;
+            if worked || polls == 0 || self.tasks.has_ready() {
+                break worked;
             }
             std::hint::spin_loop();
         };
-        if worked || has_called_core {
-            let mut deferred = Deferred::default();
-            self.exchange(index, state, &mut deferred);
-            self.do_deferred(deferred);
+        if core.is_unsettled || !events.is_empty() || worked && index == NETWORK {
+            self.settle_link(index, state);
         }
         worked
+    }
+
+    #[inline(never)]
+    fn settle_link(&self, index: usize, state: MutexGuard<'_, State>) {
+        let mut deferred = Deferred::default();
+        self.exchange(index, state, &mut deferred);
+        self.do_deferred(&mut deferred);
     }
 
     /// Takes in all that has arrived.
@@ -180,11 +205,11 @@ impl Shared {
 
     /// Has a link carry out the commands that wait for it.
     pub(super) fn flush(&self, index: usize, deferred: &mut Deferred) {
-        self.exchange(index, self.links.0[index].state.lock(), deferred);
+        self.exchange(index, self.links.states[index].lock(), deferred);
     }
 
     /// Trades events for commands until neither side has any, and releases the link.
-    #[inline]
+    #[inline(always)]
     fn exchange(&self, index: usize, mut state: MutexGuard<'_, State>, deferred: &mut Deferred) {
         loop {
             let mut core = self.lock_bare();
@@ -202,18 +227,21 @@ impl Shared {
             }
         }
         deferred.wakes_driver |= state.outruns_driver();
-        let is_in_use = state.link.as_ref().is_some_and(|link| link.is_in_use());
-        self.links.0[index].is_in_use.store(is_in_use, Relaxed);
+        if index == NETWORK {
+            self.links
+                .has_connections
+                .store(state.link.as_ref().is_some_and(|link| link.is_in_use()), Relaxed);
+        }
     }
 
     /// Asks the links to wake the driver through their descriptors, and gives when it must wake by itself.
     pub(super) fn arm_links(&self) -> Due {
-        let arm = |slot: &Slot| {
-            let State { link: Some(link), armed, .. } = &mut *slot.state.lock() else {
+        let arm = |state: &Mutex<State>| {
+            let State { link: Some(link), armed, .. } = &mut *state.lock() else {
                 return Due::Never;
             };
             *armed.insert(if link.set_asleep(true) { link.due() } else { Due::Now })
         };
-        self.links.0.iter().map(arm).min().unwrap_or(Due::Never)
+        self.links.states.iter().map(arm).min().unwrap_or(Due::Never)
     }
 }

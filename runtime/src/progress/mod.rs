@@ -16,6 +16,7 @@ mod poller;
 mod shared;
 mod spin;
 mod stall_collector;
+mod task;
 mod tasks;
 mod timer;
 mod user_threads;
@@ -23,3 +24,4 @@ mod waiter;
 
 pub(crate) use links::Links;
 pub(crate) use shared::Shared;
+pub(crate) use task::{Join, Task};

@@ -8,12 +8,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::thread::JoinHandle;
 
-use async_task::Runnable;
 use parking_lot::{Mutex, MutexGuard};
 
 use super::bell::Bell;
 use super::poller::Poller;
-use super::tasks::Tasks;
+use super::tasks::{Runnable, Tasks};
 use super::user_threads::UserThreads;
 use super::{Links, driver, timer};
 use crate::bootstrap::{CoreShare, Launcher, Roster};
@@ -107,7 +106,7 @@ impl Shared {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn lock(&self) -> Locked<'_> {
         if self.process.has_forked_into_this() {
             return self.lock_in_child();
@@ -143,32 +142,34 @@ impl Shared {
     }
 
     #[inline]
-    pub(super) fn do_deferred(&self, mut deferred: Deferred) {
+    pub(super) fn do_deferred(&self, deferred: &mut Deferred) {
         while let Some(link) = deferred.has_commands.iter().position(|&has_commands| has_commands) {
             deferred.has_commands[link] = false;
             if !self.process.has_forked_into_this() {
-                self.flush(link, &mut deferred);
+                self.flush(link, deferred);
             }
         }
         if deferred.wakes_user {
             self.note_ending();
         }
-        deferred.wakers.drain(..).for_each(std::task::Waker::wake);
+        deferred.wakers.wake_all();
         if deferred.wakes_driver {
             self.poller.wake();
         }
     }
 
-    fn unlock(&self, mut core: MutexGuard<'_, Engine>) {
+    #[inline(never)]
+    fn settle(&self, mut core: MutexGuard<'_, Engine>) {
         let mut deferred = Deferred::default();
+        core.settle();
         self.take_output(&mut core, &mut deferred);
         drop(core);
-        self.do_deferred(deferred);
+        self.do_deferred(&mut deferred);
     }
 
     /// A request of the user's has ended.
     #[inline]
-    pub(crate) fn note_ending(&self) {
+    pub(super) fn note_ending(&self) {
         self.endings.fetch_add(1, Relaxed);
     }
 
@@ -195,7 +196,7 @@ impl Shared {
         true
     }
 
-    pub(crate) fn schedule(&self, task: Runnable) {
+    pub(super) fn schedule(&self, task: Runnable) {
         self.tasks.push(task);
         self.poller.wake();
     }
@@ -252,10 +253,10 @@ impl DerefMut for Locked<'_> {
 impl Drop for Locked<'_> {
     #[inline(always)]
     fn drop(&mut self) {
-        if let Some(mut core) = self.core.take()
-            && core.settle()
+        if let Some(core) = self.core.take()
+            && !core.is_settled()
         {
-            self.shared.unlock(core);
+            self.shared.settle(core);
         }
     }
 }

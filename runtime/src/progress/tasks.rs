@@ -1,11 +1,20 @@
 //! The collectives, and other tasks of the rank, that can take a step.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use async_task::Runnable;
 use parking_lot::Mutex;
+
+pub(super) trait Run: Send + Sync {
+    /// Polls the task once.
+    fn run(self: Arc<Self>);
+    /// Ends it without a result.
+    fn cancel(&self);
+}
+
+pub(super) type Runnable = Arc<dyn Run>;
 
 pub(super) struct Tasks {
     /// `None` once no thread is left to run them.
@@ -22,8 +31,8 @@ impl Tasks {
     pub(super) fn push(&self, task: Runnable) {
         let mut ready = self.ready.lock();
         let Some(queue) = &mut *ready else {
-            // Dropping it fails its request.
-            return drop((ready, task));
+            drop(ready);
+            return task.cancel();
         };
         queue.push_back(task);
         self.has_ready.store(true, Relaxed);
@@ -41,7 +50,7 @@ impl Tasks {
     /// Polls one task, and returns whether there was one. No lock may be held.
     #[inline]
     pub(super) fn run_one(&self) -> bool {
-        self.has_ready() && self.pop().map(Runnable::run).is_some()
+        self.has_ready() && self.pop().map(Run::run).is_some()
     }
 
     fn pop(&self) -> Option<Runnable> {
@@ -55,6 +64,6 @@ impl Tasks {
     pub(super) fn end(&self) {
         while self.run_one() {}
         let late = self.ready.lock().take();
-        drop(late);
+        late.into_iter().flatten().for_each(|task| task.cancel());
     }
 }

@@ -18,6 +18,9 @@ const SPIN: Duration = Duration::from_micros(100);
 /// Polls of an idle link between two yields of the core, a few microseconds' worth.
 const BUSY_POLLS: u32 = 128;
 const BUSY_SYSTEM_CALLS: u32 = 8;
+/// How long a collective lingers: so many tries, with so many polls of an idle link between them.
+const LINGERING_TRIES: u32 = 3;
+const LINGERING_POLLS: u32 = 24;
 /// A waiter returns to its home core once in this many yields.
 const YIELDS_AWAY: u32 = 64;
 
@@ -204,14 +207,17 @@ impl Shared {
     /// Takes the links from the driver and polls them. Returns whether there was anything to do.
     #[inline]
     fn take_turn(&self, polls: u32) -> bool {
+        self.poll_as_waiter(polls) | self.do_chores() | self.run_task()
+    }
+
+    #[inline(always)]
+    fn poll_as_waiter(&self, polls: u32) -> bool {
         // A waiter that is never idle would not look for new peers and deaths.
-        let worked = if self.poller.take() {
+        if self.poller.take() {
             self.was_polled.store(true, Relaxed);
-            self.poll_links(Effort::Thorough, 1)
-        } else {
-            self.poll_links(Effort::Quick, polls)
-        };
-        worked | self.do_chores() | self.run_task()
+            return self.poll_links(Effort::Thorough, 1);
+        }
+        self.poll_links(Effort::Quick, polls)
     }
 
     fn yield_core(&self) {
@@ -219,6 +225,34 @@ impl Shared {
             self.cores.go_home();
         }
         std::thread::yield_now();
+    }
+
+    /// Tries to `take` a collective's next message. Between ranks that keep in step it is usually on its
+    /// way, and polling for it costs less than suspending the collective. So a waiter that has the links
+    /// goes on for about a microsecond.
+    #[inline(always)]
+    pub(crate) fn linger<T>(&self, mut take: impl FnMut() -> Option<T>) -> Option<T> {
+        let mut tries = LINGERING_TRIES;
+        loop {
+            let taken = take();
+            tries -= 1;
+            if taken.is_some() || tries == 0 || !self.poll_briefly() {
+                return taken;
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn poll_briefly(&self) -> bool {
+        let polls = if self.cores.ranks_per_core == 1 && self.links.are_cheap_to_poll() {
+            LINGERING_POLLS
+        } else {
+            1
+        };
+        THREAD.get().rank == self.address()
+            && self.poller.is_with_waiters()
+            && !self.is_closed()
+            && self.poll_as_waiter(polls)
     }
 
     /// Looks once for a thread that will not wait, unless it is one whose polls do that.

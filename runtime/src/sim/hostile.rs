@@ -19,8 +19,8 @@ const CUT: u8 = 0xfd;
 pub fn feed_hostile(input: &[u8]) {
     let mut settings = Settings::default();
     (settings.limits.budget, settings.limits.max_message) = (1000, 1000);
-    let (simulation, worlds) = Simulation::new(0, &[0, 1, 1], &settings);
-    let world = &worlds[0];
+    let (simulation, mut worlds) = Simulation::new(0, &[0, 1, 1], &settings);
+    let world = &mut worlds[0];
     let _forming = world.reserve();
     let _sends = [0; 3].map(|tag| {
         world.send(1, tag, Buffer::from(vec![0_u8; 600]).into_parcel(), SendMode::Synchronous)
@@ -81,7 +81,7 @@ pub fn sample_inputs() -> Vec<Vec<u8>> {
         Signal::Digest(Digest {
             group: 0,
             calls: 1,
-            hash: 2,
+            checksum: 2,
             last: "barrier()".into(),
             failed: false,
             is_cut_short: false,

@@ -81,10 +81,8 @@ pub(crate) enum Arrived {
     Aborted,
 }
 
-/// What has happened on a link.
+/// What has happened on a link, other than a head coming.
 pub(crate) enum Event {
-    /// A frame from a peer. Its body is shorter than the head says only if there was no memory.
-    Frame(usize, Head, Bytes),
     /// The end of a transfer from a peer.
     Transfer(usize, u64, Arrived),
     /// The link has taken all of a send, and will not read its source again.

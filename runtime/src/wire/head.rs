@@ -75,6 +75,18 @@ pub(crate) enum Class {
     Refused,
 }
 
+impl Class {
+    const ALL: [Self; 7] = [
+        Self::Data,
+        Self::Credit,
+        Self::Signal,
+        Self::Chunk,
+        Self::Abort,
+        Self::Matched,
+        Self::Refused,
+    ];
+}
+
 /// What let a message leave its sender.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Permit {
@@ -84,6 +96,10 @@ pub(crate) enum Permit {
     Tag,
     /// The receiver asked for any tag.
     AnyTag,
+}
+
+impl Permit {
+    const ALL: [Self; 3] = [Self::Credit, Self::Tag, Self::AnyTag];
 }
 
 /// What all members must agree on about a collective, and where it was called. Texts travel once,
@@ -100,10 +116,18 @@ pub(crate) struct Signature {
 }
 
 impl Signature {
-    /// The fields that members must agree on.
-    #[inline]
-    pub(crate) fn agreed(self) -> [u64; 4] {
-        [self.what, self.root, self.count, self.key]
+    /// Whether members that called this and `other` agree.
+    #[inline(always)]
+    pub(crate) fn agrees_with(&self, other: &Self) -> bool {
+        self.what == other.what
+            && self.root == other.root
+            && self.count == other.count
+            && self.key == other.key
+    }
+
+    #[inline(always)]
+    fn slot(&self) -> usize {
+        (self.what ^ self.site ^ self.root) as usize % SLOTS
     }
 }
 
@@ -136,17 +160,32 @@ pub(crate) struct Malformed(pub &'static str);
 pub(crate) struct SignatureCache(Option<Box<[Option<Signature>; SLOTS]>>);
 
 impl SignatureCache {
-    /// Leaves the signature out if the receiver has it.
-    #[inline]
+    /// Has a head name a signature if the receiver has it, and returns whether it has.
+    #[inline(always)]
+    pub(crate) fn repeat(&self, signature: &Signature, head: &mut Head) -> bool {
+        head.slot = signature.slot() as u8;
+        head.repeats = self
+            .0
+            .as_ref()
+            .is_some_and(|known| known[signature.slot()].as_ref() == Some(signature));
+        head.repeats
+    }
+
+    /// Leaves a head's signature out if the receiver has it.
+    #[inline(always)]
     pub(crate) fn pack(&mut self, head: &mut Head) {
-        let Some(signature) = &head.signature else { return };
-        let slot = (signature.what ^ signature.site ^ signature.root) as usize % SLOTS;
-        let known = &mut self.0.get_or_insert_default()[slot];
-        (head.slot, head.repeats) = (slot as u8, *known == head.signature);
-        if head.repeats {
-            head.signature = None;
-        } else {
-            *known = head.signature;
+        if head.signature.is_some() {
+            self.pack_signature(head);
+        }
+    }
+
+    #[cold]
+    fn pack_signature(&mut self, head: &mut Head) {
+        if let Some(signature) = head.signature.take()
+            && !self.repeat(&signature, head)
+        {
+            head.signature = Some(signature);
+            self.0.get_or_insert_default()[signature.slot()] = head.signature;
         }
     }
 
@@ -154,7 +193,7 @@ impl SignatureCache {
     #[inline]
     pub(crate) fn unpack(&mut self, head: &mut Head) -> Result<(), Malformed> {
         if head.repeats || head.signature.is_some() {
-            let known = &mut self.0.get_or_insert_default()[usize::from(head.slot)];
+            let known = &mut self.0.get_or_insert_default()[usize::from(head.slot) % SLOTS];
             if head.repeats {
                 head.signature = Some(known.ok_or(Malformed("an unknown signature"))?);
             } else {
@@ -176,9 +215,16 @@ impl Head {
         BASE + self.signature.map_or(0, |_| SIGNATURE) + self.trace.map_or(0, |_| TRACE)
     }
 
-    /// Gives the head's bytes, eight at a time.
+    /// Writes the head into [`Self::size`] bytes.
     #[inline(always)]
-    pub(crate) fn write(&self, mut put: impl FnMut([u8; 8])) {
+    pub(crate) fn write(&self, out: &mut [u8]) {
+        let put = |out: &mut [u8; 40], words: [u64; 5]| {
+            out.as_chunks_mut()
+                .0
+                .iter_mut()
+                .zip(words)
+                .for_each(|(out, word)| *out = word.to_le_bytes());
+        };
         let flag = |is_set: bool, flag: u8| if is_set { flag } else { 0 };
         let mode = self.lane as u8
             | (self.permit as u8) << 2
@@ -192,64 +238,56 @@ impl Head {
             | u64::from(mode) << 8
             | u64::from(flags) << 16
             | (self.len as u64) << 24;
-        for word in [first, self.comm, self.kind, self.tag, self.seq] {
-            put(word.to_le_bytes());
+        let (base, rest) = out.split_first_chunk_mut().expect("there is room for the head");
+        put(base, [first, self.comm, self.kind, self.tag, self.seq]);
+        if let Some((Signature { what, root, count, key, site }, out)) =
+            self.signature.and_then(|it| Some((it, rest.first_chunk_mut()?)))
+        {
+            put(out, [what, root, count, key, site]);
         }
-        if let Some(Signature { what, root, count, key, site }) = self.signature {
-            for word in [what, root, count, key, site] {
-                put(word.to_le_bytes());
-            }
-        }
-        if let Some(trace) = &self.trace {
-            trace.as_chunks().0.iter().copied().for_each(put);
+        if let Some(trace) = &self.trace
+            && let Some(out) = rest.last_chunk_mut()
+        {
+            *out = *trace;
         }
     }
 
     pub(crate) fn encode<'a>(&self, out: &'a mut [u8; MAX_HEAD]) -> &'a [u8] {
-        let mut words = out.as_chunks_mut().0.iter_mut();
-        self.write(|word| *words.next().expect("there is room for any head") = word);
-        &out[..self.size()]
+        let out = &mut out[..self.size()];
+        self.write(out);
+        out
     }
 
-    /// The head at the start of `bytes` and its length, or `None` if more bytes are needed.
+    /// Becomes the head at the start of `bytes`, and gives its length, or `None` if more bytes are needed.
+    /// A head is large, so it is read in its place.
     #[inline(always)]
-    pub(crate) fn decode(bytes: &[u8]) -> Result<Option<(Self, usize)>, Malformed> {
-        use Class::{Abort, Chunk, Credit, Data, Matched, Refused, Signal};
+    pub(crate) fn read(&mut self, bytes: &[u8]) -> Result<Option<usize>, Malformed> {
         let words = |at: usize| -> Option<[u64; 5]> {
-            let (words, _) = bytes.get(at..)?.as_chunks();
-            Some(words.first_chunk()?.map(u64::from_le_bytes))
+            let (words, _) = bytes.get(at..)?.first_chunk::<40>()?.as_chunks();
+            Some(std::array::from_fn(|nth| u64::from_le_bytes(words[nth])))
         };
         let Some([first, comm, kind, tag, seq]) = words(0) else { return Ok(None) };
         let [class, mode, flags, ..] = first.to_le_bytes();
-        let classes = [Data, Credit, Signal, Chunk, Abort, Matched, Refused];
-        let permits = [Permit::Credit, Permit::Tag, Permit::AnyTag];
-        let mut head = Self {
-            class: *classes.get(usize::from(class)).ok_or(Malformed("class"))?,
-            lane: *Lane::ALL.get(usize::from(mode & 3)).ok_or(Malformed("lane"))?,
-            permit: *permits.get(usize::from(mode >> 2 & 3)).ok_or(Malformed("permit"))?,
-            is_chunked: mode & IS_CHUNKED != 0,
-            is_synchronous: mode & IS_SYNCHRONOUS != 0,
-            len: (first >> 24) as usize,
-            comm,
-            kind,
-            tag,
-            seq,
-            signature: None,
-            slot: flags >> 4,
-            repeats: flags & REPEATS != 0,
-            trace: None,
-        };
+        self.class = *Class::ALL.get(usize::from(class)).ok_or(Malformed("class"))?;
+        self.lane = *Lane::ALL.get(usize::from(mode & 3)).ok_or(Malformed("lane"))?;
+        self.permit = *Permit::ALL.get(usize::from(mode >> 2 & 3)).ok_or(Malformed("permit"))?;
+        (self.is_chunked, self.is_synchronous) =
+            (mode & IS_CHUNKED != 0, mode & IS_SYNCHRONOUS != 0);
+        (self.len, self.comm, self.kind, self.tag, self.seq) =
+            ((first >> 24) as usize, comm, kind, tag, seq);
+        (self.slot, self.repeats, self.signature, self.trace) =
+            (flags >> 4, flags & REPEATS != 0, None, None);
         let mut end = BASE;
         if flags & HAS_SIGNATURE != 0 {
             let Some([what, root, count, key, site]) = words(end) else { return Ok(None) };
-            head.signature = Some(Signature { what, root, count, key, site });
+            self.signature = Some(Signature { what, root, count, key, site });
             end += SIGNATURE;
         }
         if flags & HAS_TRACE != 0 {
             let Some(trace) = bytes[end..].first_chunk() else { return Ok(None) };
-            (head.trace, end) = (Some(*trace), end + TRACE);
+            (self.trace, end) = (Some(*trace), end + TRACE);
         }
-        Ok(Some((head, end)))
+        Ok(Some(end))
     }
 }
 
@@ -268,7 +306,8 @@ mod tests {
             let mut head = Head { signature, ..Head::default() };
             ours.pack(&mut head);
             repeats += usize::from(signature.is_some() && head.size() == BASE);
-            let (mut head, _) = Head::decode(head.encode(&mut [0; MAX_HEAD])).unwrap().unwrap();
+            let (sent, mut head) = (head, Head::default());
+            head.read(sent.encode(&mut [0; MAX_HEAD])).unwrap().unwrap();
             theirs.unpack(&mut head).unwrap();
             assert_eq!(head.signature, signature);
         }

@@ -1,8 +1,10 @@
 //! How a payload's type is told to its receiver.
 
 use std::any::type_name;
+use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::Arc;
+
+use parking_lot::Mutex;
 
 use crate::error::{self, Error};
 
@@ -20,19 +22,21 @@ pub(crate) fn is_standard(name: &str) -> bool {
 }
 
 /// A payload's type, identified by a fingerprint of its name, size and alignment.
-#[derive(Clone, Debug)]
+#[derive(Clone, Copy, Debug)]
 pub struct Kind {
     pub(crate) fingerprint: u64,
-    name: Name,
+    /// `None` if it has not been looked up, since most receivers know it.
+    name: Option<&'static Name>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 enum Name {
     Known(fn(&mut fmt::Formatter<'_>) -> fmt::Result),
-    Told(Arc<String>),
-    /// It has not been looked up, since most receivers know it.
-    Untold,
+    Told(&'static str),
 }
+
+/// The names of the types that peers have sent to receives of any type. Each is kept once, for good.
+static TOLD: Mutex<BTreeMap<&str, &Name>> = Mutex::new(BTreeMap::new());
 
 impl PartialEq for Kind {
     fn eq(&self, other: &Self) -> bool {
@@ -42,28 +46,33 @@ impl PartialEq for Kind {
 
 impl Kind {
     /// The type of a buffer of `T`.
-    #[inline]
+    #[inline(always)]
     pub fn buffer<T>() -> Self {
-        let name = Name::Known(|f| f.write_str(type_name::<T>()));
+        let name = Some(const { &Name::Known(|f| f.write_str(type_name::<T>())) });
         Self { fingerprint: fingerprint::<T>(type_name::<T>(), false), name }
     }
 
     pub(crate) fn value<V: rkyv::Archive>() -> Self {
-        let name = Name::Known(|f| write!(f, "Value<{}>", type_name::<V>()));
+        let name = Some(const { &Name::Known(|f| write!(f, "Value<{}>", type_name::<V>())) });
         Self { fingerprint: fingerprint::<V::Archived>(type_name::<V>(), true), name }
     }
 
     #[inline]
     pub(crate) fn untold(fingerprint: u64) -> Self {
-        Self { fingerprint, name: Name::Untold }
+        Self { fingerprint, name: None }
     }
 
     pub(crate) fn is_untold(&self) -> bool {
-        matches!(self.name, Name::Untold)
+        self.name.is_none()
     }
 
-    pub(crate) fn told(fingerprint: u64, name: Arc<String>) -> Self {
-        Self { fingerprint, name: Name::Told(name) }
+    pub(crate) fn told(fingerprint: u64, text: &str) -> Self {
+        let mut told = TOLD.lock();
+        let name = told.get(text).copied().unwrap_or_else(|| {
+            let text = &*text.to_owned().leak();
+            *told.entry(text).or_insert(Box::leak(Box::new(Name::Told(text))))
+        });
+        Self { fingerprint, name: Some(name) }
     }
 
     /// The error for `what`, which has this type, being asked for as `expected`.
@@ -77,7 +86,8 @@ impl Kind {
     }
 }
 
-#[inline]
+/// The compiler works it out, since the name is a constant.
+#[inline(always)]
 fn fingerprint<T>(name: &str, archived: bool) -> u64 {
     let layout = (size_of::<T>() as u64) << 8 | u64::from(align_of::<T>().ilog2()) << 1;
     xxhash_rust::xxh3::xxh3_64(name.as_bytes()) ^ (layout | u64::from(archived))
@@ -85,10 +95,10 @@ fn fingerprint<T>(name: &str, archived: bool) -> u64 {
 
 impl fmt::Display for Kind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.name {
-            Name::Known(write) => write(f),
-            Name::Told(name) => f.write_str(name),
-            Name::Untold => f.write_str("unknown"),
+        match self.name {
+            Some(Name::Known(write)) => write(f),
+            Some(Name::Told(name)) => f.write_str(name),
+            None => f.write_str("unknown"),
         }
     }
 }

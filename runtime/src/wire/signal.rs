@@ -99,7 +99,7 @@ pub(crate) struct Pattern {
 pub(crate) struct Digest {
     pub group: u64,
     pub calls: u64,
-    pub hash: u64,
+    pub checksum: u64,
     /// The last call, described.
     pub last: String,
     /// Whether a loss, a revocation or a known mismatch explains any difference.

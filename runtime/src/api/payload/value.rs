@@ -134,8 +134,7 @@ impl<V: Archivable> Carried for Value<V> {
 
     fn from_parcel(Parcel { bytes, .. }: Parcel, depth: usize) -> Result<Self> {
         let kind = Kind::value::<V>();
-        // Pinned last, since the copy that aligns a few bytes is inline.
-        let bytes = bytes.aligned(align_of::<V::Archived>().max(ALIGN)).pinned();
+        let bytes = bytes.aligned(align_of::<V::Archived>().max(ALIGN));
         let archive = ArchiveValidator::with_max_depth(&bytes, NonZeroUsize::new(depth));
         let mut validator = Validator::new(archive, SharedValidator::new());
         match rkyv::api::access_with_context::<V::Archived, _, Cause>(&bytes, &mut validator) {

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::panic::Location;
+use std::ptr;
 
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -19,7 +20,7 @@ pub(crate) fn place(site: Site) -> String {
 const NONE: u64 = u64::MAX;
 
 /// What all members must agree on about one collective.
-#[derive(Clone, Debug)]
+#[derive(Clone, Copy, Debug)]
 pub struct Call {
     /// The method's name.
     pub name: &'static str,
@@ -43,6 +44,7 @@ pub struct Call {
 
 impl Call {
     /// A collective with no arguments, made at the caller's place.
+    #[inline(always)]
     #[track_caller]
     pub fn new(name: &'static str) -> Self {
         Self {
@@ -58,18 +60,47 @@ impl Call {
         }
     }
 
-    pub(crate) fn signature(&self) -> Signature {
-        let seed =
-            self.kind.as_ref().map_or(0, |kind| kind.fingerprint) ^ u64::from(self.key.is_some());
+    /// Whether the two differ at most in their root, their count and the value of their key. Texts are
+    /// compared by address, so it may miss that they do.
+    #[inline(always)]
+    pub(super) fn is_like(&self, other: &Self) -> bool {
+        ptr::eq(self.site, other.site)
+            && self.kind == other.kind
+            && ptr::eq(self.name, other.name)
+            && ptr::eq(self.operator, other.operator)
+            && ptr::eq(self.algorithm, other.algorithm)
+            && self.key.is_some() == other.key.is_some()
+    }
+
+    /// The fingerprints of what is called, and of where. Calls that are alike have the same.
+    pub(super) fn fingerprints(&self) -> [u64; 2] {
+        let seed = self.kind.map_or(0, |kind| kind.fingerprint) ^ u64::from(self.key.is_some());
         let texts = [self.name, self.operator, self.algorithm];
+        let what =
+            texts.iter().fold(seed, |hash, text| hash.rotate_left(17) ^ xxh3_64(text.as_bytes()));
+        [what, xxh3_64(self.site.file().as_bytes()) ^ u64::from(self.site.line())]
+    }
+
+    #[inline(always)]
+    pub(super) fn signature(&self, [what, site]: [u64; 2]) -> Signature {
+        let number = |number: Option<usize>| number.map_or(NONE, |number| number as u64);
         Signature {
-            what: texts
-                .iter()
-                .fold(seed, |hash, text| hash.rotate_left(17) ^ xxh3_64(text.as_bytes())),
-            root: self.root.map_or(NONE, |root| root as u64),
-            count: self.count.map_or(NONE, |count| count as u64),
+            what,
+            root: number(self.root),
+            count: number(self.count),
             key: self.key.unwrap_or(0),
-            site: xxh3_64(self.site.file().as_bytes()) ^ u64::from(self.site.line()),
+            site,
+        }
+    }
+
+    /// The call that is like this one and has that signature.
+    pub(super) fn with(self, signature: &Signature) -> Self {
+        let number = |number: u64| (number != NONE).then_some(number as usize);
+        Self {
+            root: number(signature.root),
+            count: number(signature.count),
+            key: self.key.map(|_| signature.key),
+            ..self
         }
     }
 
@@ -93,7 +124,7 @@ impl Call {
 
 impl fmt::Display for Call {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&describe(&self.text(), self.signature()))
+        f.write_str(&describe(&self.text(), self.signature([0; 2])))
     }
 }
 

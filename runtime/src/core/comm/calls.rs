@@ -6,11 +6,9 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use xxhash_rust::xxh3::xxh3_64_with_seed;
-
 use super::call::{Call, Side, describe};
 use crate::core::names::Names;
-use crate::error::{self, Result};
+use crate::error::{self, Error, Result};
 use crate::wire::Signature;
 
 /// How many finished collectives are remembered, to describe them in an error.
@@ -18,14 +16,26 @@ const REMEMBERED: usize = 32;
 /// How many collectives may be unfinished on one communicator.
 const MOST_RUNNING: usize = 1 << 16;
 
-struct Record {
+/// How many plans are found without a search.
+const RECENT: usize = 16;
+
+/// What is worked out once for all calls that are alike.
+struct Plan {
     call: Call,
+    fingerprints: [u64; 2],
+}
+
+struct Record {
+    plan: usize,
     signature: Signature,
     is_running: bool,
 }
 
 #[derive(Default)]
 pub(crate) struct Calls {
+    plans: Vec<Plan>,
+    /// Some of those, each at the place that its site gives.
+    recent: [u32; RECENT],
     /// The number of the first record.
     first: u64,
     records: VecDeque<Record>,
@@ -35,7 +45,7 @@ pub(crate) struct Calls {
     /// The collectives that others have started and this rank has not, in order: each one's number,
     /// and one world rank's signature.
     ahead: VecDeque<(u64, (usize, Signature))>,
-    hash: u64,
+    checksum: u64,
 }
 
 impl Calls {
@@ -45,56 +55,100 @@ impl Calls {
         self.first + self.records.len() as u64
     }
 
-    /// Adds a collective, and gives the signature that a peer has already sent for it, if any.
-    #[inline]
-    pub(crate) fn begin(&mut self, call: Call) -> Result<Option<(usize, Signature)>> {
+    /// Adds a collective. If a peer has already sent another signature for it, gives that.
+    #[inline(always)]
+    pub(crate) fn begin(&mut self, call: &Call) -> Result<Option<Box<(usize, Signature)>>> {
         if self.running >= MOST_RUNNING {
-            return Err(error::limit(format!(
-                "{MOST_RUNNING} collectives are unfinished on one communicator; await them"
-            )));
+            return Err(too_many());
         }
-        let (number, signature) = (self.next(), call.signature());
-        self.records.push_back(Record { call, signature, is_running: true });
+        let place = std::ptr::from_ref(call.site).addr() / 8 % RECENT;
+        if !self.plans.get(self.recent[place] as usize).is_some_and(|plan| plan.call.is_like(call))
+        {
+            self.recent[place] = self.plan_for(call);
+        }
+        let (number, plan) = (self.next(), self.recent[place] as usize);
+        let signature = call.signature(self.plans[plan].fingerprints);
+        self.records.push_back(Record { plan, signature, is_running: true });
         self.running += 1;
-        self.hash =
-            xxh3_64_with_seed(signature.agreed().map(u64::to_le_bytes).as_flattened(), self.hash);
-        Ok(self.ahead.pop_front_if(|(first, _)| *first == number).map(|(_, theirs)| theirs))
+        // Each step is a bijection, so one call that differs always changes the checksum.
+        let mix =
+            |sum: u64, word: u64| (sum ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29);
+        self.checksum = [signature.what, signature.root, signature.count, signature.key]
+            .into_iter()
+            .fold(self.checksum, mix);
+        let Some((_, theirs)) = self.ahead.front().filter(|(first, _)| *first == number) else {
+            return Ok(None);
+        };
+        let other = (!theirs.1.agrees_with(&signature)).then(|| Box::new(*theirs));
+        self.ahead.pop_front();
+        Ok(other)
     }
 
-    #[inline]
+    /// There are no more plans than the program has ways to call a collective.
+    #[cold]
+    fn plan_for(&mut self, &call: &Call) -> u32 {
+        self.plans.iter().position(|plan| plan.call.is_like(&call)).unwrap_or_else(|| {
+            self.plans.push(Plan { call, fingerprints: call.fingerprints() });
+            self.plans.len() - 1
+        }) as u32
+    }
+
+    #[inline(always)]
     pub(crate) fn end(&mut self, number: u64) {
         self.running -= 1;
         match number.checked_sub(self.first) {
             Some(index) => self.records[index as usize].is_running = false,
-            None => drop(self.stragglers.remove(&number)),
+            None => self.end_straggler(number),
         }
         while self.records.len() > REMEMBERED {
-            let oldest = self.records.pop_front().filter(|oldest| oldest.is_running);
-            self.stragglers.extend(oldest.map(|oldest| (self.first, oldest)));
+            if self.records[0].is_running {
+                self.add_straggler();
+            } else {
+                self.records.pop_front();
+            }
             self.first += 1;
         }
     }
 
-    #[inline]
+    #[cold]
+    fn add_straggler(&mut self) {
+        self.stragglers.extend(self.records.pop_front().map(|oldest| (self.first, oldest)));
+    }
+
+    #[cold]
+    fn end_straggler(&mut self, number: u64) {
+        self.stragglers.remove(&number);
+    }
+
+    #[cold]
+    fn straggler(&self, number: u64) -> Option<&Record> {
+        self.stragglers.get(&number)
+    }
+
+    #[inline(always)]
     fn record(&self, number: u64) -> Option<&Record> {
         match number.checked_sub(self.first) {
             Some(index) => self.records.get(index as usize),
-            None => self.stragglers.get(&number),
+            None => self.straggler(number),
         }
     }
 
-    #[inline]
-    pub(crate) fn get(&self, number: u64) -> Option<(&Call, Signature)> {
-        self.record(number).map(|record| (&record.call, record.signature))
+    #[inline(always)]
+    pub(crate) fn signature(&self, number: u64) -> Option<&Signature> {
+        self.record(number).map(|record| &record.signature)
     }
 
-    pub(super) fn last(&self) -> Option<&Call> {
-        self.records.back().map(|record| &record.call)
+    pub(crate) fn call(&self, number: u64) -> Option<Call> {
+        self.record(number).map(|record| self.plans[record.plan].call.with(&record.signature))
     }
 
-    /// A hash of all the signatures so far.
-    pub(super) fn hash(&self) -> u64 {
-        self.hash
+    pub(super) fn last(&self) -> Option<Call> {
+        self.call(self.next().checked_sub(1)?)
+    }
+
+    /// A checksum of all the signatures so far.
+    pub(super) fn checksum(&self) -> u64 {
+        self.checksum
     }
 
     pub(crate) fn first_unfinished(&self) -> u64 {
@@ -114,26 +168,33 @@ impl Calls {
 
     /// Whether a peer called what this rank, or a third, did. `with_data` says that the signature
     /// came on a message, which this rank would have received had it agreed.
-    #[inline]
-    pub(super) fn check(
+    #[inline(always)]
+    pub(crate) fn check(
         &mut self,
         number: u64,
         peer: usize,
-        theirs: Signature,
+        theirs: &Signature,
         with_data: bool,
     ) -> bool {
         match self.record(number) {
-            Some(mine) => mine.signature.agreed() == theirs.agreed(),
+            Some(mine) => mine.signature.agrees_with(theirs),
             None if number < self.next() => !with_data,
-            None => {
-                let index = self.foreseen(number).unwrap_or_else(|index| {
-                    self.ahead.insert(index, (number, (peer, theirs)));
-                    index
-                });
-                let (_, (_, first)) = self.ahead[index];
-                first.agreed() == theirs.agreed()
+            None if self.ahead.back().is_none_or(|&(last, _)| last < number) => {
+                self.ahead.push_back((number, (peer, *theirs)));
+                true
             }
+            None => self.check_ahead(number, peer, theirs),
         }
+    }
+
+    #[inline(never)]
+    fn check_ahead(&mut self, number: u64, peer: usize, theirs: &Signature) -> bool {
+        let index = self.foreseen(number).unwrap_or_else(|index| {
+            self.ahead.insert(index, (number, (peer, *theirs)));
+            index
+        });
+        let (_, (_, first)) = &self.ahead[index];
+        first.agrees_with(theirs)
     }
 
     /// The two sides of a check that has failed on `rank`.
@@ -149,8 +210,8 @@ impl Calls {
             did: format!("called {}", describe(&names.text(signature.what), signature)),
             place: Some(names.text(signature.site).to_string()),
         };
-        let other = match (self.get(number), self.foreseen(number)) {
-            (Some((call, _)), _) => {
+        let other = match (self.call(number), self.foreseen(number)) {
+            (Some(call), _) => {
                 Side { rank, did: format!("called {call}"), place: Some(call.place()) }
             }
             (_, Ok(index)) => told(self.ahead[index].1),
@@ -158,4 +219,11 @@ impl Calls {
         };
         [other, told(theirs)]
     }
+}
+
+#[cold]
+fn too_many() -> Error {
+    error::limit(format!(
+        "{MOST_RUNNING} collectives are unfinished on one communicator; await them"
+    ))
 }

@@ -33,7 +33,7 @@ impl Digests {
         };
         if explains(&digest, &other)
             || explains(&other, &digest)
-            || (digest.calls, digest.hash) == (other.calls, other.hash)
+            || (digest.calls, digest.checksum) == (other.calls, other.checksum)
         {
             return None;
         }

@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::error::{self, Result};
+use crate::error::{self, Error, Result};
 
 /// The members of a communicator.
 #[derive(Debug)]
@@ -57,13 +57,14 @@ impl Group {
     /// If it is out of range.
     #[inline]
     pub fn check(&self, member: usize) -> Result<()> {
-        let size = self.members.len();
-        if member < size {
-            Ok(())
-        } else {
-            Err(error::invalid(format!(
-                "rank {member} is out of range for a communicator of size {size}"
-            )))
-        }
+        if member < self.members.len() { Ok(()) } else { Err(self.out_of_range(member)) }
+    }
+
+    #[cold]
+    fn out_of_range(&self, member: usize) -> Error {
+        error::invalid(format!(
+            "rank {member} is out of range for a communicator of size {}",
+            self.members.len()
+        ))
     }
 }

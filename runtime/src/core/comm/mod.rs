@@ -91,7 +91,7 @@ impl Comms {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn release(&mut self, id: u64) {
         if let Some(comm) = self.open.get_mut(id) {
             comm.holds -= 1;

@@ -123,7 +123,7 @@ impl Comm {
     }
 
     /// Whether no receive can be started for a message with this tag any more.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn is_unwanted(&self, lane: Lane, tag: u64) -> bool {
         self.failure_for(lane, Some(tag)).is_some()
             || self.will_never_start(lane, Some(tag))
@@ -144,18 +144,14 @@ impl Comm {
         None
     }
 
-    /// Checks a peer's signature for a collective, and describes the disagreement if there is one.
-    #[inline]
-    pub(crate) fn check(
-        &mut self,
+    /// Describes a check that a peer's signature has failed, unless the collective has failed already.
+    pub(crate) fn disagreement(
+        &self,
         number: u64,
         theirs: (usize, Signature),
-        with_data: bool,
         names: &Names,
     ) -> Option<String> {
-        let is_fine = self.failure_for(Lane::Collective, Some(number)).is_some()
-            || self.calls_mut(Lane::Collective).check(number, theirs.0, theirs.1, with_data);
-        (!is_fine).then(|| {
+        self.failure_for(Lane::Collective, Some(number)).is_none().then(|| {
             let rank = self.group.members[self.group.rank];
             disagreement(
                 number,
@@ -172,7 +168,7 @@ impl Comm {
         Digest {
             group: self.group.id,
             calls: calls.next(),
-            hash: calls.hash(),
+            checksum: calls.checksum(),
             last: calls
                 .last()
                 .map(|call| format!("{call} at {}", call.place()))

@@ -31,7 +31,7 @@ impl View<'_> {
         let comm = self.comms.get(route.comm);
         let collective = comm
             .zip(purpose.tag())
-            .and_then(|(comm, number)| Some((comm.calls(route.lane).get(number)?.0, number)));
+            .and_then(|(comm, number)| Some((comm.calls(route.lane).call(number)?, number)));
         let call = match (collective, purpose) {
             (Some((call, number)), _) if route.lane == Lane::Collective => {
                 format!("{call}, collective {}", number + 1)

@@ -7,8 +7,8 @@ use crate::wire::{Lane, Reason, SCHEMA_ADVICE, Signal, Signature};
 
 impl Engine {
     /// Starts a collective and returns its number.
-    #[inline]
-    pub(crate) fn begin(&mut self, id: u64, lane: Lane, call: Call) -> Result<u64> {
+    #[inline(always)]
+    pub(crate) fn begin(&mut self, id: u64, lane: Lane, call: &Call) -> Result<u64> {
         self.membership.check_running()?;
         let comm = self.comms.usable(id)?;
         let (number, foreigner) = (comm.calls(lane).next(), comm.foreigner());
@@ -16,7 +16,7 @@ impl Engine {
         if let Some(theirs) =
             begun.inspect_err(|error| self.collective_failed(id, number, error))?
         {
-            self.check_signature(id, number, theirs, true);
+            self.disagree(id, number, *theirs);
         }
         if let Some(foreigner) = foreigner {
             self.check_type(id, lane, number, foreigner);
@@ -32,7 +32,6 @@ impl Engine {
 
     /// Fails the communicator if a peer has called something else. `with_data` says that the
     /// signature came on a message.
-    #[inline]
     pub(super) fn check_signature(
         &mut self,
         id: u64,
@@ -40,20 +39,35 @@ impl Engine {
         theirs: (usize, Signature),
         with_data: bool,
     ) {
-        if let Some(message) = self
-            .comms
-            .get_mut(id)
-            .and_then(|comm| comm.check(number, theirs, with_data, &self.names))
-        {
+        if self.comms.get_mut(id).is_some_and(|comm| {
+            !comm.calls_mut(Lane::Collective).check(number, theirs.0, &theirs.1, with_data)
+        }) {
+            self.disagree(id, number, theirs);
+        }
+    }
+
+    #[cold]
+    pub(super) fn disagree(&mut self, id: u64, number: u64, theirs: (usize, Signature)) {
+        if let Some(message) = self.comms[id].disagreement(number, theirs, &self.names) {
             self.revoke_from(id, number, Reason::Mismatch(message));
         }
+    }
+
+    /// Gives a collective's signature, and makes sure that a peer has the texts behind it.
+    #[cold]
+    pub(super) fn introduce(&mut self, peer: usize, id: u64, number: u64) -> Option<Signature> {
+        let calls = self.comms.get(id)?.calls(Lane::Collective);
+        let (call, &signature) = calls.call(number).zip(calls.signature(number))?;
+        self.outbox.define(peer, signature.what, || call.text());
+        self.outbox.define(peer, signature.site, || call.place());
+        Some(signature)
     }
 
     /// Fails a collective whose type a member may define differently.
     #[cold]
     fn check_type(&mut self, id: u64, lane: Lane, number: u64, foreigner: usize) {
         let comm = &self.comms[id];
-        let (call, _) = comm.calls(lane).get(number).expect("it has just begun");
+        let call = comm.calls(lane).call(number).expect("it has just begun");
         if let Some(kind) = call.kind.as_ref().filter(|kind| !self.names.is_standard(kind)) {
             let [one, other] = [self.roster.rank.min(foreigner), self.roster.rank.max(foreigner)];
             let message = format!(
@@ -67,19 +81,19 @@ impl Engine {
     }
 
     /// Ends a collective. If it failed, so does the communicator, and the error names the call.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn end(
         &mut self,
         id: u64,
         lane: Lane,
         number: u64,
-        error: Option<Error>,
+        error: Option<&Error>,
     ) -> Result<()> {
         self.running_collectives -= 1;
         self.progress += 1;
-        let Some(comm) = self.comms.get(id) else { return error.map_or(Ok(()), Err) };
-        let error = error.or_else(|| Some(comm.failure_for(lane, Some(number))?.0.clone().into()));
-        let result = error.map_or(Ok(()), |error| Err(self.end_badly(id, lane, number, error)));
+        let Some(comm) = self.comms.get_mut(id) else { return error.cloned().map_or(Ok(()), Err) };
+        let has_failed = error.is_some() || comm.failure_for(lane, Some(number)).is_some();
+        let result = if has_failed { Err(self.end_badly(id, lane, number, error)) } else { Ok(()) };
         self.comms[id].calls_mut(lane).end(number);
         if lane == Lane::Recovery {
             self.discard(id, lane, None, |arrival| arrival.label.tag == number);
@@ -89,9 +103,11 @@ impl Engine {
     }
 
     #[cold]
-    fn end_badly(&mut self, id: u64, lane: Lane, number: u64, error: Error) -> Error {
+    fn end_badly(&mut self, id: u64, lane: Lane, number: u64, error: Option<&Error>) -> Error {
         let comm = &self.comms[id];
-        let (call, _) = comm.calls(lane).get(number).expect("it is running");
+        let failure = || Some(comm.failure_for(lane, Some(number))?.0.clone().into());
+        let error = error.cloned().or_else(failure).expect("it has failed");
+        let call = comm.calls(lane).call(number).expect("it is running");
         let name = format!("{call} on {} at {}", comm.group().name, call.place());
         if lane == Lane::Collective {
             if matches!(error, Error::Finished { .. }) {

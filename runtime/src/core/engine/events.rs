@@ -4,43 +4,36 @@ use super::Engine;
 use crate::core::comm::Early;
 use crate::core::transfer::{Content, End};
 use crate::memory::Bytes;
-use crate::wire::{Arrived, Body, Class, Event, Frame, Head, OpId, Signal};
+use crate::wire::{Body, Class, Event, Frame, Head, OpId, Signal};
 
 impl Engine {
     /// Acts on a link's events, and empties the list.
     #[inline]
     pub(crate) fn on_events(&mut self, events: &mut Vec<Event>) {
-        events.iter_mut().for_each(|event| self.on_event(event));
-        events.clear();
+        if !events.is_empty() {
+            events.drain(..).for_each(|event| self.on_event(event));
+        }
     }
 
-    /// Events are large, so they stay where they are and only what they own is taken.
-    #[inline(always)]
-    fn on_event(&mut self, event: &mut Event) {
-        match *event {
-            Event::Frame(from, ref mut head, ref mut body) => {
-                self.on_frame(from, head, std::mem::take(body))
-            }
+    #[inline(never)]
+    fn on_event(&mut self, event: Event) {
+        match event {
             Event::Sent(op) => self.advance_send(op),
-            Event::Transfer(from, number, ref mut arrived) => {
+            Event::Transfer(from, number, arrived) => {
                 self.progress += 1;
                 self.hear(from);
-                self.on_transfer_end(from, number, std::mem::replace(arrived, Arrived::Aborted));
+                self.on_transfer_end(from, number, arrived);
             }
             Event::Heard { peer, mid_body } => {
                 self.membership.hear(peer);
                 self.progress += u64::from(mid_body);
             }
             Event::Gone { peer, .. } if self.membership.is_halted() => self.outbox.expel(peer),
-            Event::Gone { peer, ref cause, exited } => {
-                self.notice_loss(peer, cause.clone(), exited)
-            }
+            Event::Gone { peer, cause, exited } => self.notice_loss(peer, cause, exited),
             Event::Expelled(_) if self.membership.is_halted() => {}
             Event::Expelled(by) => self.expelled(Some(by)),
             Event::Calling(peer, is_called) => self.membership.set_called(peer, is_called),
-            Event::Unreachable(peer, ref mut frames) => {
-                self.outbox.reroute(peer, std::mem::take(frames))
-            }
+            Event::Unreachable(peer, frames) => self.outbox.reroute(peer, frames),
         }
     }
 
@@ -57,8 +50,9 @@ impl Engine {
         self.membership.hear(from)
     }
 
+    /// A whole frame has come. Its body is shorter than the head says only if there was no memory.
     #[inline(always)]
-    fn on_frame(&mut self, from: usize, head: &mut Head, body: Bytes) {
+    pub(crate) fn on_frame(&mut self, from: usize, head: &mut Head, body: Bytes) {
         let counts = self.hear(from);
         match head.class {
             Class::Data if counts => {

@@ -93,6 +93,17 @@ impl Engine {
         }
     }
 
+    /// Whether the last call has left nothing to do.
+    #[inline(always)]
+    pub(crate) fn is_settled(&self) -> bool {
+        self.outbox.is_empty()
+            & !(self.receiver.has_changes()
+                | self.ops.has_wakers()
+                | self.comms.has_unused()
+                | self.shutdown.has_started()
+                | self.has_chores())
+    }
+
     /// Does what the last call left over. Returns whether there is [output](Self::take_wakers) or a
     /// [chore](Self::has_chores).
     #[inline(always)]
@@ -169,6 +180,7 @@ impl Engine {
     }
 
     /// Ends an operation with an error, and takes it out of the queue that it is in.
+    #[cold]
     fn fail(&mut self, id: OpId, error: Error) {
         let Some(op) = self.ops.pending(id) else { return };
         let error = self.view().explain(error, op.route, &op.purpose);
@@ -183,15 +195,13 @@ impl Engine {
     /// Takes an operation's outcome, or arranges for `waker` to hear of it.
     #[inline(always)]
     pub(crate) fn collect(&mut self, id: OpId, waker: &Waker) -> Poll<Result<Outcome>> {
-        if self.ops.pending(id).is_some() {
-            self.ops.set_waker(id, Some(waker));
-            return Poll::Pending;
-        }
-        self.comms.release(self.ops.get(id).expect("an operation is collected once").route.comm);
-        self.ops.remove(id).map_or(Poll::Pending, Poll::Ready)
+        let Some((comm, outcome)) = self.ops.collect(id, waker) else { return Poll::Pending };
+        self.comms.release(comm);
+        Poll::Ready(outcome)
     }
 
     /// Nobody will collect the operation: a send goes on, and a receive gives its message back.
+    #[inline(never)]
     pub(crate) fn abandon(&mut self, id: OpId) {
         let Some(op) = self.ops.get(id) else { return };
         let (route, send) = (
@@ -201,7 +211,7 @@ impl Engine {
         if let Some(op) = self.ops.pending_mut(id) {
             op.is_abandoned = true;
             let is_receive = matches!(op.purpose, Purpose::Receive(_));
-            self.ops.set_waker(id, None);
+            self.ops.forget_waker(id);
             if is_receive {
                 self.cancel(id, true);
             } else if send.is_some() {

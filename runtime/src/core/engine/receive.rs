@@ -3,18 +3,19 @@
 use super::Engine;
 use crate::core::comm::Early;
 use crate::core::operations::{List, Outcome, Purpose, Route, Selector, Stage};
-use crate::core::transfer::{ANY, Arrival, Content, Label, Match, Matcher, Matches, Posted, Taker};
+use crate::core::transfer::{Arrival, Content, Label, Match, Matcher, Matches, Posted, Taker};
 use crate::error::{self, Result};
 use crate::wire::{Arrived, Class, Frame, Head, Lane, OpId, Pattern, Target, Unreceived};
 
 impl Engine {
     /// Starts a receive or a probe.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn receive(&mut self, route: Route, selector: Selector) -> Result<OpId> {
         match self.sender_for(route, &selector) {
             Ok(peer) => {
+                let (from, receive) = (selector.from, selector.posted());
                 let id = self.start(route, Purpose::Receive(selector), peer);
-                self.post(id);
+                self.post(route, from, receive(id));
                 Ok(id)
             }
             Err(error) => Err(self.view().explain(error, route, &Purpose::Receive(selector))),
@@ -22,7 +23,7 @@ impl Engine {
     }
 
     /// Checks a receive, and gives the rank of the world that it names.
-    #[inline]
+    #[inline(always)]
     fn sender_for(&mut self, route: Route, selector: &Selector) -> Result<Option<usize>> {
         self.membership.check_running()?;
         let comm = self.comms.usable(route.comm)?;
@@ -34,37 +35,33 @@ impl Engine {
     }
 
     /// Gives a receive to the matcher. If that has no message for it, the receive waits there.
-    #[inline]
-    fn post(&mut self, id: OpId) {
-        let op = self.ops.pending_mut(id).expect("only a pending receive is posted");
-        op.stage = Stage::Posted;
-        let (route, &Selector { from, tag, ref kind, capacity, is_probe, .. }) =
-            (op.route, op.selector());
-        let kind = kind.as_ref().map(|kind| kind.fingerprint);
-        let receive = Posted { op: id, tag: tag.unwrap_or(ANY), kind, capacity, is_probe };
+    #[inline(always)]
+    fn post(&mut self, route: Route, from: Option<usize>, receive: Posted) {
         let comm = &mut self.comms[route.comm];
-        comm.matcher_mut(route.lane).post(from, receive, &mut self.matches);
+        if let Some(matched) = comm.matcher_mut(route.lane).post(from, receive, &mut self.matches) {
+            return self.on_match(route.comm, route.lane, receive.op, matched);
+        }
         let is_gone = |peer| self.membership.is_gone(peer);
-        let may_be_hopeless = self.matches.is_empty()
-            && match from {
-                Some(from) => {
-                    is_gone(comm.group().members[from])
-                        || comm.matcher(route.lane).end(from).is_some()
-                }
-                None => comm.next_sender(is_gone).is_none(),
-            };
+        let may_be_hopeless = match from {
+            Some(from) => {
+                is_gone(comm.group().members[from]) || comm.matcher(route.lane).end(from).is_some()
+            }
+            None => comm.next_sender(is_gone).is_none(),
+        };
         if may_be_hopeless {
-            self.ops.doubt(vec![id]);
+            self.ops.doubt(vec![receive.op]);
         }
         if from.is_none() {
             self.comms.note_wildcard(route.comm);
         }
-        self.change_wants(id, 1);
+        self.ops.pending_mut(receive.op).expect("only a pending receive is posted").stage =
+            Stage::Posted;
+        self.change_wants(receive.op, 1);
         self.resolve(route.comm, route.lane);
     }
 
     /// Takes a collective's next message from a member, if all of it is there, with no operation.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn take(&mut self, route: Route, from: usize, number: u64) -> Option<Arrival> {
         let comm = self.comms.get_mut(route.comm)?;
         if self.membership.is_halted() || comm.failure_for(route.lane, Some(number)).is_some() {
@@ -77,7 +74,7 @@ impl Engine {
     }
 
     /// A message's head has come from a peer, with its body or with the number of a transfer.
-    #[inline]
+    #[inline(never)]
     pub(super) fn on_message(&mut self, peer: usize, head: &mut Head, content: Content) {
         self.progress += 1;
         if let Err(malformed) = self.receiver.arrived(peer, head) {
@@ -95,12 +92,12 @@ impl Engine {
     }
 
     /// A link asks where to put the chunks of a message whose head has come.
-    pub(crate) fn on_transfer(&mut self, peer: usize, number: u64, mut head: Head) -> Target {
+    pub(crate) fn on_transfer(&mut self, peer: usize, number: u64, head: &mut Head) -> Target {
         if !self.hear(peer) {
             return Target::Nowhere;
         }
         self.bodies.begin(peer, number);
-        self.on_message(peer, &mut head, Content::Transfer(number));
+        self.on_message(peer, head, Content::Transfer(number));
         let Some(taker) = self.bodies.taker(peer, number) else { return Target::Nowhere };
         let sink = taker.as_mut().and_then(|taker| {
             let sink = self.ops.pending(taker.op)?.selector().sink.clone();
@@ -109,49 +106,75 @@ impl Engine {
         sink.map_or(Target::Pool, Target::Sink)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn deliver(&mut self, peer: usize, head: &Head, content: Content) {
         let Head { comm: id, lane, tag, seq, .. } = *head;
-        if let Some(signature) = head.signature {
-            self.check_signature(id, tag, (peer, signature), true);
-        }
         let member =
             self.comms.get_mut(id).and_then(|comm| Some((comm.group().rank_of(peer)?, comm)));
-        let Some((source, comm)) = member else {
-            return match self.comms.forming(id) {
-                Some(early) => early.push((peer, Early::Message(*head, content))),
-                None => self.throw_away(peer, id, lane, Arrival::new(0, head, content)),
-            };
+        let Some((source, mut comm)) = member else {
+            return self.deliver_early(peer, head, content);
         };
-        let matcher = comm.matcher_mut(lane);
-        if let Err(malformed) =
-            matcher.arrive(Arrival::new(source, head, content), &mut self.matches)
+        if let Some(signature) = &head.signature
+            && !comm.calls_mut(Lane::Collective).check(tag, peer, signature, true)
         {
-            return self.notice_loss(peer, malformed.to_string(), false);
+            self.disagree(id, tag, (peer, *signature));
+            comm = &mut self.comms[id];
         }
+        let matcher = comm.matcher_mut(lane);
+        let arrived = matcher.arrive(Arrival::new(source, head, content), &mut self.matches);
         let is_last = matcher.end(source).is_some();
-        let unwanted =
-            comm.is_unwanted(lane, tag).then(|| comm.matcher_mut(lane).remove(source, seq));
-        self.resolve(id, lane);
-        if let Some(arrival) = unwanted.flatten() {
-            self.throw_away(peer, id, lane, arrival);
+        match arrived {
+            Ok(Some((op, arrival))) => {
+                self.change_wants(op, -1);
+                self.on_taken(peer, id, lane, op, arrival);
+            }
+            Ok(None) if comm.is_unwanted(lane, tag) => {
+                self.throw_away_queued(id, lane, source, seq)
+            }
+            Ok(None) => {}
+            Err(malformed) => return self.notice_loss(peer, malformed.to_string(), false),
         }
+        self.resolve(id, lane);
         if is_last {
             self.on_last_message(id, source);
         }
     }
 
-    /// Acts on what the matcher has just matched.
-    #[inline]
+    /// A message has come for a communicator that is not open, or from a rank that is not in it.
+    #[cold]
+    fn deliver_early(&mut self, peer: usize, head: &Head, content: Content) {
+        match self.comms.forming(head.comm) {
+            Some(early) => early.push((peer, Early::Message(*head, content))),
+            None => self.throw_away(peer, head.comm, head.lane, Arrival::new(0, head, content)),
+        }
+    }
+
+    #[cold]
+    fn throw_away_queued(&mut self, id: u64, lane: Lane, source: usize, seq: u64) {
+        let comm = &mut self.comms[id];
+        if let Some(arrival) = comm.matcher_mut(lane).remove(source, seq) {
+            let peer = comm.group().members[source];
+            self.throw_away(peer, id, lane, arrival);
+        }
+    }
+
+    /// Acts on the receives that have waited in the matcher, and that it has just matched.
+    #[inline(always)]
     fn resolve(&mut self, comm: u64, lane: Lane) {
-        if self.matches.len() > 1 {
-            // Acting on one may call the matcher again.
-            std::mem::take(&mut self.matches)
-                .into_iter()
-                .for_each(|(id, matched)| self.on_match(comm, lane, id, matched));
-        } else if let Some((id, matched)) = self.matches.pop() {
+        if !self.matches.is_empty() {
+            self.resolve_matches(comm, lane);
+        }
+    }
+
+    #[inline(never)]
+    fn resolve_matches(&mut self, comm: u64, lane: Lane) {
+        // Acting on one may call the matcher again.
+        let mut matches = std::mem::take(&mut self.matches);
+        for (id, matched) in matches.drain(..) {
+            self.change_wants(id, -1);
             self.on_match(comm, lane, id, matched);
         }
+        self.matches = matches;
     }
 
     fn with_matcher(&mut self, route: Route, change: impl FnOnce(&mut Matcher, &mut Matches)) {
@@ -161,15 +184,25 @@ impl Engine {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn on_match(&mut self, comm: u64, lane: Lane, id: OpId, matched: Match) {
-        self.change_wants(id, -1);
-        let mut arrival = match matched {
-            Match::Taken(arrival) => arrival,
-            Match::Seen(label) => return self.complete(id, Ok(Outcome::Seen(label))),
-            Match::WrongType(label) | Match::TooLong(label) => return self.refuse(id, label),
-        };
-        let peer = self.comms[comm].group().members[arrival.label.source];
+        match matched {
+            Match::Taken(arrival) => {
+                let peer = self.comms[comm].group().members[arrival.label.source];
+                self.on_taken(peer, comm, lane, id, arrival);
+            }
+            Match::Seen(label) => self.on_seen(id, label),
+            Match::WrongType(label) | Match::TooLong(label) => self.refuse(id, label),
+        }
+    }
+
+    #[inline(never)]
+    fn on_seen(&mut self, id: OpId, label: Label) {
+        self.complete(id, Ok(Outcome::Seen(label)));
+    }
+
+    #[inline(always)]
+    fn on_taken(&mut self, peer: usize, comm: u64, lane: Lane, id: OpId, mut arrival: Arrival) {
         self.settle_with_sender(peer, comm, lane, &mut arrival, Class::Matched);
         match arrival.content {
             Content::Bytes(_) => self.complete(id, Ok(Outcome::Message(arrival))),
@@ -178,7 +211,7 @@ impl Engine {
     }
 
     /// Gives the sender its room back and a synchronous send its `answer`, unless that has been done.
-    #[inline]
+    #[inline(always)]
     fn settle_with_sender(
         &mut self,
         peer: usize,
@@ -191,11 +224,20 @@ impl Engine {
             self.receiver.received(peer, arrival.label.len, &mut self.outbox);
         }
         if std::mem::take(&mut arrival.is_synchronous) {
-            let head = Head { class: answer, lane, comm, seq: arrival.seq, ..Head::default() };
-            self.outbox.send(peer, Frame::empty(head), None);
+            self.answer(peer, answer, comm, lane, arrival.seq);
         }
     }
 
+    #[inline(never)]
+    fn answer(&mut self, peer: usize, class: Class, comm: u64, lane: Lane, seq: u64) {
+        self.outbox.send(
+            peer,
+            Frame::empty(Head { class, lane, comm, seq, ..Head::default() }),
+            None,
+        );
+    }
+
+    #[inline(never)]
     fn await_body(&mut self, peer: usize, taker: Taker) {
         let Content::Transfer(number) = taker.arrival.content else {
             return self.on_body(peer, taker, Arrived::NoMemory);
@@ -238,7 +280,9 @@ impl Engine {
                     return self.fail(id, self.cut_off(peer));
                 }
                 self.ops.set_peer(id, from.map(|_| peer));
-                return self.post(id);
+                let receive =
+                    self.ops.pending(id).expect("a taker has not ended").selector().posted();
+                return self.post(route, from, receive(id));
             }
         };
         self.complete(id, Ok(Outcome::Message(arrival)));
@@ -260,8 +304,7 @@ impl Engine {
     fn refuse(&mut self, id: OpId, label: Label) {
         let op = self.ops.pending_mut(id).expect("it has just matched");
         op.stage = Stage::Started;
-        let (comm, kind, capacity) =
-            (op.route.comm, op.selector().kind.clone(), op.selector().capacity);
+        let (comm, kind, capacity) = (op.route.comm, op.selector().kind, op.selector().capacity);
         let what = self.describe_message(self.comms[comm].group().members[label.source], label);
         let error = match kind.filter(|kind| kind.fingerprint != label.kind) {
             Some(expected) => self.names.kind(label.kind).is_not(&expected, what),
@@ -301,12 +344,8 @@ impl Engine {
         if !matches!(arrival.content, Content::InSink) {
             self.with_matcher(route, |matcher, matches| matcher.put_back(arrival, matches));
         }
-        if let Some(comm) =
-            self.comms.get_mut(route.comm).filter(|comm| comm.is_unwanted(route.lane, tag))
-            && let Some(arrival) = comm.matcher_mut(route.lane).remove(source, seq)
-        {
-            let peer = comm.group().members[source];
-            self.throw_away(peer, route.comm, route.lane, arrival);
+        if self.comms.get(route.comm).is_some_and(|comm| comm.is_unwanted(route.lane, tag)) {
+            self.throw_away_queued(route.comm, route.lane, source, seq);
         }
     }
 

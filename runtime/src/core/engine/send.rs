@@ -3,7 +3,7 @@
 use super::Engine;
 use crate::core::operations::{Op, Outcome, Purpose, Route, Stage};
 use crate::error::{self, Error, Result};
-use crate::wire::{Class, Frame, Head, Kind, Lane, OpId, Signal, TraceContext, Unreceived};
+use crate::wire::{Body, Class, Frame, Head, Kind, Lane, OpId, Signal, TraceContext, Unreceived};
 
 /// A message to be sent, without its body.
 pub(crate) struct Outgoing {
@@ -31,6 +31,13 @@ impl Outgoing {
     }
 }
 
+#[cold]
+fn too_many(limit: u64) -> Error {
+    error::limit(format!(
+        "more than {limit} bytes of sends wait for room; await them, or raise RANKWIRE_SEND_QUEUE"
+    ))
+}
+
 impl Engine {
     /// Checks a message, and fills in its `head`, of which only the length is given.
     #[inline(always)]
@@ -41,7 +48,7 @@ impl Engine {
 
     #[inline(always)]
     fn try_admit(&mut self, message: &Outgoing, head: &mut Head) -> Result<Admitted> {
-        let Outgoing { route: Route { comm: id, lane, .. }, to, tag, ref kind, .. } = *message;
+        let Outgoing { route: Route { comm: id, lane, .. }, to, tag, kind, .. } = *message;
         self.membership.check_running()?;
         let comm = self.comms.usable(id)?;
         comm.group().check(to)?;
@@ -53,12 +60,8 @@ impl Engine {
         if self.membership.is_gone(peer) || outbound.is_stopped {
             return Err(self.membership.absence(peer));
         }
-        let (len, most) = (head.len, self.roster.infos[peer].max_message);
-        if len > most {
-            let name = self.roster.name(peer);
-            return Err(error::limit(format!(
-                "{len} bytes are more than the {most} that {name} accepts; raise RANKWIRE_MAX_MESSAGE"
-            )));
+        if head.len > self.roster.infos[peer].max_message {
+            return Err(self.too_long(peer, head.len));
         }
         (head.lane, head.comm, head.kind, head.tag) = (lane, remote, kind.fingerprint, tag);
         (head.seq, head.is_synchronous) = (outbound.started, message.is_synchronous);
@@ -68,28 +71,32 @@ impl Engine {
             && lane == Lane::Direct
             && self.sender.backlog(peer).is_some_and(|cost| cost > limit)
         {
-            return Err(error::limit(format!(
-                "more than {limit} bytes of sends wait for room; await them, or raise RANKWIRE_SEND_QUEUE"
-            )));
+            return Err(too_many(limit));
         }
         outbound.started += 1;
 
         self.progress += 1;
         self.outbox.define(peer, kind.fingerprint, || {
-            if kind.is_untold() { self.names.kind(kind.fingerprint) } else { kind.clone() }
-                .to_string()
+            if kind.is_untold() { self.names.kind(kind.fingerprint) } else { kind }.to_string()
         });
         if lane == Lane::Collective
-            && let Some((call, signature)) = comm.calls(lane).get(tag)
+            && let Some(signature) = comm.calls(lane).signature(tag)
+            && !(may_leave && self.outbox.repeat(peer, signature, head))
         {
-            self.outbox.define(peer, signature.what, || call.text());
-            self.outbox.define(peer, signature.site, || call.place());
-            head.signature = Some(signature);
+            head.signature = self.introduce(peer, id, tag);
         }
         if may_leave {
             self.outbox.sequence(peer, head);
         }
         Ok(Admitted { peer, may_leave })
+    }
+
+    #[cold]
+    fn too_long(&self, peer: usize, len: usize) -> Error {
+        let (most, name) = (self.roster.infos[peer].max_message, self.roster.name(peer));
+        error::limit(format!(
+            "{len} bytes are more than the {most} that {name} accepts; raise RANKWIRE_MAX_MESSAGE"
+        ))
     }
 
     /// The link that the caller may give the frame to itself, because nothing must go before it.
@@ -99,12 +106,15 @@ impl Engine {
     }
 
     /// Starts the operation for a frame, and queues the frame for its link or holds it back.
+    #[inline(never)]
     pub(crate) fn queue_send(
         &mut self,
         message: &Outgoing,
         admitted: Admitted,
-        frame: Frame,
+        &head: &Head,
+        body: Body,
     ) -> OpId {
+        let frame = Frame { head, body };
         let Admitted { peer, may_leave } = admitted;
         let id = self.start(message.route, message.purpose(), Some(peer));
         if frame.head.is_synchronous {
@@ -122,6 +132,7 @@ impl Engine {
 
     /// Starts the operation for a frame that the idle link could not take at once. The lock has been
     /// released since the frame was admitted, so there may have been bad news.
+    #[inline(never)]
     pub(crate) fn await_link(&mut self, message: &Outgoing, admitted: Admitted) -> OpId {
         let id = self.start(message.route, message.purpose(), Some(admitted.peer));
         self.review(id);

@@ -79,14 +79,8 @@ impl Engine {
             return;
         };
         let (peer, comm) = state.group().address(from);
-        let call = tag
-            .filter(|_| lane == Lane::Collective)
-            .and_then(|number| state.calls(lane).get(number));
-        if let Some((call, signature)) = call {
-            self.outbox.define(peer, signature.what, || call.text());
-            self.outbox.define(peer, signature.site, || call.place());
-        }
-        let signature = call.map(|(_, signature)| signature);
+        let number = tag.filter(|_| lane == Lane::Collective);
+        let signature = number.and_then(|number| self.introduce(peer, reply_to, number));
         self.outbox.signal(peer, &Signal::Waiting { comm, reply_to, lane, tag, signature });
     }
 

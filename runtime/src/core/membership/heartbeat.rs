@@ -31,7 +31,9 @@ impl Membership {
     #[inline]
     pub(crate) fn hear(&mut self, from: usize) -> bool {
         let peer = &mut self.peers[from];
-        peer.heartbeat = Heartbeat { is_fresh: true, ..Heartbeat::default() };
+        if !peer.heartbeat.is_fresh || peer.heartbeat.is_doubted {
+            peer.heartbeat = Heartbeat { is_fresh: true, ..Heartbeat::default() };
+        }
         peer.loss.is_none() && self.halted.is_none()
     }
 

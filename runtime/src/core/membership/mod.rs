@@ -79,7 +79,12 @@ impl Membership {
 
     #[inline]
     pub(super) fn check_running(&self) -> Result<()> {
-        self.halted.as_ref().map_or(Ok(()), |error| Err(error.clone()))
+        if self.halted.is_none() { Ok(()) } else { Err(self.why_halted()) }
+    }
+
+    #[cold]
+    fn why_halted(&self) -> Error {
+        self.halted.clone().expect("it has halted")
     }
 
     #[inline]

@@ -109,7 +109,7 @@ queued! {
 }
 
 /// The first item that a receive of this tag admits.
-#[inline]
+#[inline(always)]
 fn first_for<T: Queued>(queue: &mut Queue<T>, tag: u64) -> Option<&T> {
     if tag == ANY { queue.first() } else { queue.find([tag]) }
 }
@@ -149,15 +149,20 @@ impl Gap {
 }
 
 impl Matcher {
-    #[inline]
+    #[inline(always)]
     fn member(&mut self, source: usize) -> &mut Member {
         if source >= self.members.len() {
-            self.members.resize_with(source + 1, Member::default);
+            self.add_members(source + 1);
         }
         &mut self.members[source]
     }
 
-    #[inline]
+    #[cold]
+    fn add_members(&mut self, count: usize) {
+        self.members.resize_with(count, Member::default);
+    }
+
+    #[inline(always)]
     fn posted_mut(&mut self, from: Option<usize>) -> &mut Queue<Posted> {
         match from {
             Some(source) => &mut self.member(source).posted,
@@ -165,29 +170,38 @@ impl Matcher {
         }
     }
 
-    /// Adds a receive, which takes the earliest message that it admits.
-    #[inline]
-    pub(crate) fn post(&mut self, from: Option<usize>, receive: Posted, matches: &mut Matches) {
+    /// Ends a new receive with the earliest message that it admits, or else adds it.
+    #[inline(always)]
+    pub(crate) fn post(
+        &mut self,
+        from: Option<usize>,
+        receive: Posted,
+        matches: &mut Matches,
+    ) -> Option<Match> {
         if let Some(source) = from.or_else(|| self.earliest_source(receive.tag))
             && let Some(&Arrival { label, seq, .. }) =
                 first_for(&mut self.member(source).queue, receive.tag)
         {
-            let left = receive.leaves(label);
-            let taken = || Match::Taken(self.remove(source, seq).expect("it was found"));
-            return matches.push((receive.op, left.unwrap_or_else(taken)));
+            return receive.leaves(label).or_else(|| self.remove(source, seq).map(Match::Taken));
         }
         self.posted_mut(from).insert(receive);
         if !self.with_gap.is_empty() && receive.tag != ANY {
-            let (sources, before) =
-                (from.map_or(0..=usize::MAX, |from| from..=from), matches.len());
-            for source in Vec::from_iter(self.with_gap.range(sources).copied()) {
-                if matches.len() == before {
-                    self.offer_early(source, receive.tag, matches);
-                }
+            self.post_at_gap(from, receive.tag, matches);
+        }
+        None
+    }
+
+    #[cold]
+    fn post_at_gap(&mut self, from: Option<usize>, tag: u64, matches: &mut Matches) {
+        let (sources, before) = (from.map_or(0..=usize::MAX, |from| from..=from), matches.len());
+        for source in Vec::from_iter(self.with_gap.range(sources).copied()) {
+            if matches.len() == before {
+                self.offer_early(source, tag, matches);
             }
         }
     }
 
+    #[inline(never)]
     fn earliest_source(&mut self, tag: u64) -> Option<usize> {
         let arrivals = self.arrivals.get_or_insert_with(|| {
             let queued = self.members.iter().flat_map(|member| member.queue.iter());
@@ -201,7 +215,7 @@ impl Matcher {
     }
 
     /// Takes the oldest message from `source`, if it has this tag and its body is there.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn take_oldest(&mut self, source: usize, tag: u64) -> Option<Arrival> {
         let is_wanted = |oldest: &Arrival| {
             oldest.label.tag == tag && matches!(oldest.content, Content::Bytes(_))
@@ -213,27 +227,30 @@ impl Matcher {
             .pop_first_if(is_wanted)
     }
 
-    /// Adds a message, which goes to the earliest receive that admits it.
-    #[inline]
+    /// Adds a message, which goes to the earliest receive that admits it. One that has come in order is
+    /// given back with that receive. Any other matches are added to `matches`.
+    #[inline(always)]
     pub(crate) fn arrive(
         &mut self,
         mut arrival: Arrival,
         matches: &mut Matches,
-    ) -> Result<(), Malformed> {
+    ) -> Result<Option<(OpId, Arrival)>, Malformed> {
         self.arrived += 1;
         arrival.order = self.arrived;
-        let member = self.member(arrival.label.source);
-        if member.gap.is_some() || arrival.seq != member.next {
-            return self.arrive_at_gap(arrival, matches);
+        let (has_gaps, member) = (!self.with_gap.is_empty(), self.member(arrival.label.source));
+        if has_gaps || arrival.seq != member.next {
+            return self.arrive_among_gaps(arrival, matches).map(|()| None);
         }
         member.next += 1;
-        self.offer(arrival, matches);
-        self.unblock(matches);
-        Ok(())
+        Ok(self.place(arrival, matches))
     }
 
     #[cold]
-    fn arrive_at_gap(&mut self, arrival: Arrival, matches: &mut Matches) -> Result<(), Malformed> {
+    fn arrive_among_gaps(
+        &mut self,
+        arrival: Arrival,
+        matches: &mut Matches,
+    ) -> Result<(), Malformed> {
         let (source, seq) = (arrival.label.source, arrival.seq);
         self.with_gap.insert(source);
         let member = &mut self.members[source];
@@ -277,7 +294,7 @@ impl Matcher {
     }
 
     /// The earliest receive with one of these tags that a member could satisfy, and whom it names.
-    #[inline]
+    #[inline(always)]
     fn first_receive<const N: usize>(
         &mut self,
         source: usize,
@@ -291,28 +308,31 @@ impl Matcher {
         named.into_iter().chain(unnamed).min_by_key(|(_, receive)| receive.op)
     }
 
-    #[inline]
+    #[inline(always)]
     fn unpost(&mut self, from: Option<usize>, op: OpId) {
-        let posted = self.posted_mut(from);
-        posted.pop_first_if(|first| first.op == op).or_else(|| posted.remove(op.serial));
+        self.posted_mut(from).remove(op.serial);
     }
 
-    /// Gives a message that has come in order to a receive or queues it, ending on the way the
-    /// receives that only look at it.
-    #[inline]
-    fn offer(&mut self, arrival: Arrival, matches: &mut Matches) {
+    /// Finds the receive that takes a message that has come in order, or else queues the message. The
+    /// receives that only look at it end on the way.
+    #[inline(always)]
+    fn place(&mut self, arrival: Arrival, matches: &mut Matches) -> Option<(OpId, Arrival)> {
         let label = arrival.label;
         while let Some((from, receive)) = self.first_receive(label.source, [label.tag, ANY]) {
             self.unpost(from, receive.op);
-            match receive.leaves(label) {
-                Some(left) => matches.push((receive.op, left)),
-                None => return matches.push((receive.op, Match::Taken(arrival))),
-            }
+            let Some(left) = receive.leaves(label) else { return Some((receive.op, arrival)) };
+            matches.push((receive.op, left));
         }
         if let Some(arrivals) = &mut self.arrivals {
             arrivals.insert(Entry::of(&arrival));
         }
         self.members[label.source].queue.insert(arrival);
+        None
+    }
+
+    fn offer(&mut self, arrival: Arrival, matches: &mut Matches) {
+        let taken = self.place(arrival, matches);
+        matches.extend(taken.map(|(op, arrival)| (op, Match::Taken(arrival))));
     }
 
     /// Gives a member's early messages with one tag to the receives that may take them.
@@ -363,13 +383,13 @@ impl Matcher {
     }
 
     /// Takes a message out, if it is queued.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn remove(&mut self, source: usize, seq: u64) -> Option<Arrival> {
         let Member { queue, gap, next, .. } = &mut self.members[source];
         if seq >= *next {
             return gap.as_mut()?.early.remove(seq);
         }
-        let arrival = queue.pop_first_if(|first| first.seq == seq).or_else(|| queue.remove(seq))?;
+        let arrival = queue.remove(seq)?;
         if let Some(arrivals) = &mut self.arrivals {
             arrivals.remove(arrival.order);
         }

@@ -54,12 +54,17 @@ impl Receiver {
     #[inline]
     pub(crate) fn arrived(&mut self, from: usize, head: &mut Head) -> Result<(), Malformed> {
         if head.permit != Permit::Credit {
-            let tag = (head.permit == Permit::Tag).then_some(head.tag);
-            self.change(from, Pattern { comm: head.comm, lane: head.lane, tag }, 1);
+            self.return_permit(from, head);
         }
         let peer = &mut self.peers[from];
         peer.credit.spend(head.len);
         peer.signatures.unpack(head)
+    }
+
+    #[cold]
+    fn return_permit(&mut self, to: usize, head: &Head) {
+        let tag = (head.permit == Permit::Tag).then_some(head.tag);
+        self.change(to, Pattern { comm: head.comm, lane: head.lane, tag }, 1);
     }
 
     /// Notes that a message has left the queue. Credit goes back a quarter of the share at a time.

@@ -27,9 +27,9 @@ use super::{Assembler, Due, Effort, Inbound, Link, SLICE, SendQueue};
 use crate::bootstrap::Keys;
 use crate::bootstrap::Roster;
 use crate::error::Result;
-use crate::memory::{POOLED, Pool};
+use crate::memory::{Bytes, POOLED, Pool};
 use crate::settings::Limits;
-use crate::wire::{Body, Event, Frame, MAX_HEAD, OpId};
+use crate::wire::{Event, Frame, Head, MAX_HEAD, OpId};
 
 /// This many sends between two polls leave at once. Further small ones share packets.
 const BURST: u32 = 4;
@@ -207,11 +207,11 @@ impl Quic {
                 _ => {}
             }
         }
-        let before = inbound.events.len();
+        let before = inbound.frames;
         self.read(handle, inbound);
         if let Some(reason) = ending {
             self.on_ended(handle, reason);
-        } else if is_lone && matches!(inbound.events.get(before), Some(Event::Frame(..))) {
+        } else if is_lone && inbound.frames > before {
             return self.activate(handle);
         }
         self.transmit(handle, now);
@@ -307,9 +307,9 @@ impl Quic {
 }
 
 impl Link for Quic {
-    fn try_send(&mut self, rank: usize, Frame { head, body }: &Frame) -> bool {
+    fn try_send(&mut self, rank: usize, head: &Head, body: &Bytes) -> bool {
         let peer = &mut self.peers[rank];
-        let (Some(handle), Body::Bytes(body)) = (peer.chosen, body) else { return false };
+        let Some(handle) = peer.chosen else { return false };
         if body.len() >= POOLED || !peer.backlog.is_empty() || !peer.unwritten.has_room() {
             return false;
         }

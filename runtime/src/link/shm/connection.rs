@@ -7,7 +7,7 @@
 use std::fs::File;
 use std::sync::Arc;
 
-use super::ring::{FIRST, Memory, Reader, Writer};
+use super::ring::{Reader, Writer};
 use super::segment::{Flag, Half, LOANS, Lender, RING_LINES};
 use super::socket::{Note, Socket};
 use crate::link::send_queue::Staging;
@@ -67,13 +67,11 @@ impl Connection {
 
     /// Sends a frame if one record will do for it.
     #[inline]
-    pub(super) fn try_send(&mut self, Frame { head, body }: &Frame) -> bool {
-        let sent = match body {
-            Body::Bytes(body) if body.len() < POOLED => self.push_whole(head, body),
-            Body::Bytes(body) if self.theirs.has(Flag::PoolMapped) => {
-                self.lend(head, body, 0) == Some(true)
-            }
-            _ => false,
+    pub(super) fn try_send(&mut self, head: &Head, body: &Bytes) -> bool {
+        let sent = if body.len() < POOLED {
+            self.push_whole(head, body)
+        } else {
+            self.theirs.has(Flag::PoolMapped) && self.lend(head, body, 0) == Some(true)
         };
         if sent {
             self.wake_reader();
@@ -99,16 +97,11 @@ impl Connection {
 
     #[inline(always)]
     fn push_whole(&mut self, head: &Head, body: &[u8]) -> bool {
-        self.writer.push_with(STREAM, head.size() + body.len(), |memory, mut at| {
-            let (near, far) = body.split_at(body.len().min(FIRST.saturating_sub(head.size())));
-            if !far.is_empty() {
-                memory.write(at + head.size() + near.len(), far);
-            }
-            head.write(|word| {
-                memory.write(at, &word);
-                at += 8;
-            });
-            memory.write(at, near);
+        let size = head.size();
+        self.writer.push_with(STREAM, size + body.len(), |record| {
+            // The reader keeps taking the first line away, so the head is written last.
+            record[size..].copy_from_slice(body);
+            head.write(&mut record[..size]);
         })
     }
 
@@ -128,6 +121,7 @@ impl Connection {
 
     /// Sends a reference to the body in a record of at least `room` bytes. `None` if that cannot be
     /// done, `false` if the ring is full.
+    #[inline(never)]
     fn lend(&mut self, head: &Head, body: &Bytes, room: usize) -> Option<bool> {
         let offset = self.pool.locate(body)?;
         let slot = (0..LOANS).find(|&slot| self.mine.is_free(slot))?;
@@ -136,9 +130,9 @@ impl Connection {
         let (place, mut encoded) =
             ([slot as u64, offset as u64].map(u64::to_le_bytes), [0; MAX_HEAD]);
         let (place, head) = (place.as_flattened(), head.encode(&mut encoded));
-        let sent = self.writer.push_with(LOAN, room.max(place.len() + head.len()), |memory, at| {
-            memory.write(at, place);
-            memory.write(at + place.len(), head);
+        let sent = self.writer.push_with(LOAN, room.max(place.len() + head.len()), |record| {
+            record[..place.len()].copy_from_slice(place);
+            record[place.len()..][..head.len()].copy_from_slice(head);
         });
         if sent {
             self.pool.lend(body.clone(), is_over);
@@ -181,14 +175,14 @@ impl Connection {
         most: usize,
         inbound: &mut Inbound,
     ) -> Result<(), Malformed> {
-        let (before, mut taken) = (inbound.events.len(), 0);
+        let (before, mut taken) = (inbound.frames, 0);
         let mut take = |kind, record: &[u8]| {
             if kind == STREAM {
                 return self.assembler.feed(record, inbound).map(|()| record.len());
             }
             let (head, body) = borrow(self.lender.as_mut(), record).ok_or(Malformed("loan"))?;
             let copied = if head.class == Class::Chunk { head.len } else { 0 };
-            self.assembler.take_lent(head, body, inbound.events).map(|()| copied)
+            self.assembler.take_lent(head, body, inbound).map(|()| copied)
         };
         while taken < most
             && let Some(len) = self.reader.pop(&mut take)?
@@ -198,7 +192,7 @@ impl Connection {
         if self.reader.must_wake_writer() {
             self.socket.ring();
         }
-        if inbound.events.len() == before {
+        if inbound.frames == before {
             inbound.events.push(Event::Heard { peer, mid_body: true });
         }
         Ok(())
@@ -261,8 +255,8 @@ impl Carrier for Connection {
 
 fn borrow(lender: Option<&mut Lender>, record: &[u8]) -> Option<(Head, Bytes)> {
     let (slot, rest) = record.split_first_chunk()?;
-    let (offset, head) = rest.split_first_chunk()?;
-    let (head, _) = Head::decode(head).ok()??;
+    let ((offset, rest), mut head) = (rest.split_first_chunk()?, Head::default());
+    head.read(rest).ok()??;
     let [slot, offset] = [slot, offset].map(|word| u64::from_le_bytes(*word) as usize);
     Some((head, lender?.borrow(slot, offset, head.len)?))
 }

@@ -23,9 +23,9 @@ use socket::Note;
 use super::{Due, Effort, Inbound, Link, SLICE, SendQueue};
 use crate::bootstrap::Keys;
 use crate::bootstrap::Roster;
-use crate::memory::Pool;
+use crate::memory::{Bytes, Pool};
 use crate::settings::Limits;
-use crate::wire::{Event, Frame, OpId};
+use crate::wire::{Event, Frame, Head, OpId};
 
 /// The pause before a handshake is tried again.
 const RETRY: Duration = Duration::from_millis(2);
@@ -218,13 +218,13 @@ impl Shm {
 
 impl Link for Shm {
     #[inline]
-    fn try_send(&mut self, rank: usize, frame: &Frame) -> bool {
+    fn try_send(&mut self, rank: usize, head: &Head, body: &Bytes) -> bool {
         let Peer { connection: Some(connection), is_ready: true, backlog, is_over: false, .. } =
             &mut self.peers[rank]
         else {
             return false;
         };
-        backlog.is_empty() && connection.try_send(frame)
+        backlog.is_empty() && connection.try_send(head, body)
     }
 
     fn queue(&mut self, rank: usize, frame: Frame, receipt: Option<OpId>, _: &mut Vec<Event>) {

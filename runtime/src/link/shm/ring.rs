@@ -10,8 +10,8 @@ use std::sync::atomic::Ordering::{self, Acquire, Relaxed, Release};
 use crate::wire::Malformed;
 
 const LINE: usize = 64;
-/// How many bytes of a record lie in its first line.
-pub(super) const FIRST: usize = LINE - 8;
+/// The writer asks for the line this far ahead, so that it owns it by the time that it gets there.
+const AHEAD: usize = 4;
 const READER_ASLEEP: usize = 0;
 /// How many lines the reader is done with.
 const TAIL: usize = 2 * LINE;
@@ -26,7 +26,9 @@ pub(super) trait Memory {
     fn store(&self, at: usize, word: u64, order: Ordering);
     fn swap(&self, at: usize, word: u64) -> u64;
     fn fence(&self);
-    fn write(&self, at: usize, bytes: &[u8]);
+    /// Hints that a line is about to be written.
+    fn prepare(&self, _at: usize) {}
+    fn write(&self, at: usize, len: usize, with: impl FnOnce(&mut [u8]));
     fn read<R>(&self, at: usize, len: usize, with: impl FnOnce(&[u8]) -> R) -> R;
 }
 
@@ -44,6 +46,7 @@ fn mark(position: usize) -> u64 {
     (position as u64) << 25 | 1 << 24
 }
 
+#[inline(always)]
 fn needs_waking(memory: &impl Memory, flag: usize) -> bool {
     memory.fence();
     memory.load(flag, Relaxed) != 0 && memory.swap(flag, 0) != 0
@@ -64,16 +67,16 @@ impl<M: Memory> Writer<M> {
 
     /// Adds a record of a `kind` above 0, if there is room. It must be under a third of the ring.
     pub(super) fn push(&mut self, kind: u8, parts: [&[u8]; 2]) -> bool {
-        self.push_with(kind, parts[0].len() + parts[1].len(), |memory, at| {
-            memory.write(at, parts[0]);
-            memory.write(at + parts[0].len(), parts[1]);
+        self.push_with(kind, parts[0].len() + parts[1].len(), |record| {
+            let (first, second) = record.split_at_mut(parts[0].len());
+            first.copy_from_slice(parts[0]);
+            second.copy_from_slice(parts[1]);
         })
     }
 
-    /// The same, with `fill` writing the `len` bytes at the place that it is given. The reader
-    /// keeps taking the line with the [`FIRST`] of them away, so those are best written last.
+    /// The same, with `fill` writing the `len` bytes.
     #[inline(always)]
-    pub(super) fn push_with(&mut self, kind: u8, len: usize, fill: impl FnOnce(&M, usize)) -> bool {
+    pub(super) fn push_with(&mut self, kind: u8, len: usize, fill: impl FnOnce(&mut [u8])) -> bool {
         let (lines, left) = (lines_for(len), self.dirty.len() - self.index());
         let skipped = if lines > left { left } else { 0 };
         // One more line must be free, since its first word may need clearing.
@@ -84,10 +87,15 @@ impl<M: Memory> Writer<M> {
             return false;
         }
         if skipped > 0 {
-            self.publish(SKIP, 0, skipped, |_, _| {});
+            self.skip(skipped);
         }
         self.publish(kind, len, lines, fill);
         true
+    }
+
+    #[cold]
+    fn skip(&mut self, lines: usize) {
+        self.publish(SKIP, 0, lines, |_| {});
     }
 
     #[inline]
@@ -96,7 +104,7 @@ impl<M: Memory> Writer<M> {
     }
 
     #[inline(always)]
-    fn publish(&mut self, kind: u8, len: usize, lines: usize, fill: impl FnOnce(&M, usize)) {
+    fn publish(&mut self, kind: u8, len: usize, lines: usize, fill: impl FnOnce(&mut [u8])) {
         let (start, word) = (self.index(), mark(self.head) | (len as u64) << 8 | u64::from(kind));
         self.dirty[start] = false;
         if lines > 1 {
@@ -107,7 +115,10 @@ impl<M: Memory> Writer<M> {
         if std::mem::take(&mut self.dirty[next]) {
             self.memory.store(RECORDS + next * LINE, 0, Relaxed);
         }
-        fill(&self.memory, RECORDS + start * LINE + 8);
+        for line in (self.head + AHEAD..).take(lines.min(2)) {
+            self.memory.prepare(RECORDS + (line & (self.dirty.len() - 1)) * LINE);
+        }
+        self.memory.write(RECORDS + start * LINE + 8, len, fill);
         self.memory.store(RECORDS + start * LINE, word, Release);
     }
 
@@ -235,7 +246,9 @@ mod tests {
             loom::sync::atomic::fence(Ordering::SeqCst);
         }
 
-        fn write(&self, at: usize, bytes: &[u8]) {
+        fn write(&self, at: usize, len: usize, with: impl FnOnce(&mut [u8])) {
+            let mut bytes = vec![0; len];
+            with(&mut bytes);
             for (at, word) in (at..).step_by(8).zip(bytes.as_chunks().0) {
                 self.store(at, u64::from_le_bytes(*word), Relaxed);
             }

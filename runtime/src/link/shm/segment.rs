@@ -3,6 +3,7 @@
 
 use std::fs::File;
 use std::io;
+use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{self, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
@@ -47,8 +48,13 @@ struct Segment {
 #[derive(Clone)]
 pub(super) struct Half {
     segment: Arc<Segment>,
-    start: usize,
+    base: NonNull<u8>,
 }
+
+// SAFETY: `base` points into the segment, which any thread may use.
+unsafe impl Send for Half {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Half {}
 
 /// Makes the file for a new segment.
 pub(super) fn create() -> io::Result<File> {
@@ -73,14 +79,17 @@ pub(super) fn map(file: &File) -> io::Result<[Half; 2]> {
         map: Mapping::new(file, 0, 2 * HALF, Contents::Rings)?,
         peer_has_hung_up: AtomicBool::new(false),
     });
-    Ok([0, HALF].map(|start| Half { segment: segment.clone(), start }))
+    let base = |start| {
+        NonNull::new(segment.map.as_mut_ptr().wrapping_add(start)).expect("a mapping is never null")
+    };
+    Ok([0, HALF].map(|start| Half { segment: segment.clone(), base: base(start) }))
 }
 
 impl Half {
     #[inline]
     fn pointer(&self, at: usize, len: usize) -> *mut u8 {
         assert!(at + len <= HALF);
-        self.segment.map.as_mut_ptr().wrapping_add(self.start + at)
+        self.base.as_ptr().wrapping_add(at)
     }
 
     #[inline]
@@ -147,14 +156,21 @@ impl Memory for Half {
         std::sync::atomic::fence(Ordering::SeqCst);
     }
 
-    #[inline]
-    fn write(&self, at: usize, bytes: &[u8]) {
-        // SAFETY: the range is inside the mapping, and the ring writes only lines that the reader
-        // is done with.
+    #[cfg(target_arch = "x86_64")]
+    #[inline(always)]
+    fn prepare(&self, at: usize) {
+        let line = self.base.as_ptr().wrapping_add(RING + at);
+        // SAFETY: it is only a hint, which faults on no address and which older processors ignore.
         unsafe {
-            self.pointer(RING + at, bytes.len())
-                .copy_from_nonoverlapping(bytes.as_ptr(), bytes.len())
-        }
+            std::arch::asm!("prefetchw [{}]", in(reg) line, options(nostack, readonly, preserves_flags))
+        };
+    }
+
+    #[inline(always)]
+    fn write(&self, at: usize, len: usize, with: impl FnOnce(&mut [u8])) {
+        // SAFETY: the range is inside the mapping, and the ring writes only lines that the reader is
+        // done with. Meanwhile the reader looks only at the word before the range.
+        with(unsafe { std::slice::from_raw_parts_mut(self.pointer(RING + at, len), len) });
     }
 
     #[inline]
