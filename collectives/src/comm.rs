@@ -233,7 +233,7 @@ impl Comm {
     ///
     /// It fails if no sender is left or the communicator has failed. It also fails if the message
     /// is not a `P`, and then leaves it in place; [`Raw`](crate::Raw) takes any.
-    #[inline]
+    #[inline(always)]
     #[track_caller]
     #[doc(alias = "MPI_Recv", alias = "MPI_Irecv")]
     pub fn recv<P: Payload>(

@@ -65,15 +65,17 @@ impl Executor {
         job.0.watch_tasks(self.has_running_task());
     }
 
-    /// A test for whether a task is being polled, or blocking work computes.
-    fn has_running_task(&self) -> impl Fn() -> bool + Send + Sync + use<> {
+    /// A test for whether a task is being polled, or blocking work computes. A task that sleeps in
+    /// one of our blocking calls keeps its worker awake, and does not count.
+    fn has_running_task(&self) -> impl Fn(usize) -> bool + Send + Sync + use<> {
         let (metrics, threads) = (self.runtime.metrics(), self.threads.clone());
-        move || {
-            let is_awake = |worker| metrics.worker_park_unpark_count(worker) % 2 == 0;
+        move |blocked_tasks| {
+            let is_awake = |&worker: &usize| metrics.worker_park_unpark_count(worker) % 2 == 0;
             let computes = |thread: &PathBuf| {
                 fs::read(thread.join("syscall")).is_ok_and(|call| call.starts_with(b"running"))
             };
-            (0..metrics.num_workers()).any(is_awake) || threads.lock().iter().any(computes)
+            (0..metrics.num_workers()).filter(is_awake).count() > blocked_tasks
+                || threads.lock().iter().any(computes)
         }
     }
 

@@ -13,6 +13,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// arguments that it quotes, as in `recv(from 1, tag 7)`, are as they were given.
 #[derive(Clone)]
 #[non_exhaustive]
+// With a tag of one byte, the compiler moves every result in pieces that straddle its words.
+#[repr(usize)]
 #[expect(missing_docs, reason = "each variant explains its fields")]
 pub enum Error {
     /// `rank` died, froze or cannot be reached.

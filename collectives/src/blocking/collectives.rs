@@ -3,7 +3,7 @@
 
 use std::panic::Location;
 
-use rankwire_runtime::payload::Carried;
+use rankwire_runtime::payload::{self, Carried};
 use rankwire_runtime::{Call, error};
 
 use crate::op::Op;
@@ -25,7 +25,7 @@ impl Comm {
     /// If the collective fails, or the root's slice has another length than this member's.
     #[track_caller]
     pub fn blocking_bcast<T: Element>(&mut self, root: usize, data: &mut [T]) -> Result<()> {
-        let mine = (root == self.rank()).then(|| self.payload(&*data));
+        let mine = if root == self.rank() { Some(self.copy_in(data)?) } else { None };
         let roots = self.bcast(root, mine).wait()?;
         if roots.len() != data.len() {
             return Err(self.misfit("bcast", roots.len(), data.len()));
@@ -46,7 +46,7 @@ impl Comm {
         data: &mut [T],
         op: impl Op<T>,
     ) -> Result<()> {
-        let result = self.reduce(root, &*data, op).wait()?;
+        let result = self.reduce(root, self.copy_in(data)?, op).wait()?;
         self.put("reduce", result.as_slice(), data).map(drop)
     }
 
@@ -64,7 +64,7 @@ impl Comm {
     /// If the collective fails.
     #[track_caller]
     pub fn blocking_allreduce<T: Element>(&mut self, data: &mut [T], op: impl Op<T>) -> Result<()> {
-        let result = self.allreduce(&*data, op).wait()?;
+        let result = self.allreduce(self.copy_in(data)?, op).wait()?;
         self.put("allreduce", &[result], data).map(drop)
     }
 
@@ -74,7 +74,7 @@ impl Comm {
     /// If the collective fails.
     #[track_caller]
     pub fn blocking_scan<T: Element>(&mut self, data: &mut [T], op: impl Op<T>) -> Result<()> {
-        let result = self.scan(&*data, op).wait()?;
+        let result = self.scan(self.copy_in(data)?, op).wait()?;
         self.put("scan", &[result], data).map(drop)
     }
 
@@ -84,7 +84,7 @@ impl Comm {
     /// If the collective fails.
     #[track_caller]
     pub fn blocking_exscan<T: Element>(&mut self, data: &mut [T], op: impl Op<T>) -> Result<()> {
-        let result = self.exscan(&*data, op).wait()?;
+        let result = self.exscan(self.copy_in(data)?, op).wait()?;
         self.put("exscan", result.as_slice(), data).map(drop)
     }
 
@@ -99,7 +99,7 @@ impl Comm {
         into: &mut [T],
         op: impl Op<T>,
     ) -> Result<usize> {
-        let part = self.reduce_scatter(data, op).wait()?;
+        let part = self.reduce_scatter(self.copy_in(data)?, op).wait()?;
         self.put("reduce_scatter", &[part], into)
     }
 
@@ -115,7 +115,11 @@ impl Comm {
         data: &[T],
         into: &mut [T],
     ) -> Result<usize> {
-        let parts = (root == self.rank()).then(|| self.payload(data).split_even(self.size()));
+        let parts = if root == self.rank() {
+            Some(self.copy_in(data)?.split_even(self.size()))
+        } else {
+            None
+        };
         let part = self.scatter(root, parts).wait()?;
         self.put("scatter", &[part], into)
     }
@@ -132,7 +136,7 @@ impl Comm {
         data: &[T],
         into: &mut [T],
     ) -> Result<Vec<usize>> {
-        let parts = self.gather(root, data).wait()?.unwrap_or_default();
+        let parts = self.gather(root, self.copy_in(data)?).wait()?.unwrap_or_default();
         self.put("gather", &parts, into).map(|_| lengths(&parts))
     }
 
@@ -147,7 +151,7 @@ impl Comm {
         data: &[T],
         into: &mut [T],
     ) -> Result<Vec<usize>> {
-        let parts = self.allgather(data).wait()?;
+        let parts = self.allgather(self.copy_in(data)?).wait()?;
         self.put("allgather", &parts, into).map(|_| lengths(&parts))
     }
 
@@ -163,7 +167,7 @@ impl Comm {
         counts: &[usize],
         into: &mut [T],
     ) -> Result<Vec<usize>> {
-        let (total, mut rest) = (counts.iter().map(|&count| count as u128).sum::<u128>(), data);
+        let total = counts.iter().map(|&count| count as u128).sum::<u128>();
         if total != data.len() as u128 {
             // It fails as a collective, so that the other members do not wait.
             let error = error::invalid(format!(
@@ -173,9 +177,20 @@ impl Comm {
             let call = Call { kind: Buffer::<T>::kind(), ..Call::new("alltoallv") };
             return self.start(call, |_| async { Err(error) }).wait();
         }
-        let parts = counts.iter().filter_map(|&count| rest.split_off(..count)).collect();
+        let (data, mut end) = (self.copy_in(data)?, 0);
+        let part = |count: &usize| {
+            end += count;
+            data.slice(end - count..end)
+        };
+        let parts = counts.iter().map(part).collect();
         let parts = self.alltoallv(parts).wait()?;
         self.put("alltoallv", &parts, into).map(|_| lengths(&parts))
+    }
+
+    /// A pooled copy of the input. With no memory for it the communicator fails, so that nobody waits.
+    #[inline]
+    fn copy_in<T: Element>(&self, data: &[T]) -> Result<Buffer<T>> {
+        payload::try_copy(data, self.inner.pool()).inspect_err(|_| self.revoke())
     }
 
     /// Copies parts one after the other into the start of a slice, and gives their length in all.

@@ -108,23 +108,34 @@ impl Comm {
     /// A [`blocking_send`](Self::blocking_send) and a [`blocking_recv`](Self::blocking_recv) at once,
     /// with one tag. When neighbours trade long slices, this saves each a copy.
     ///
+    /// `to` and `from` are each a rank, or `None` at the edge of a grid, which leaves that half out. It
+    /// gives `None` if `from` is.
+    ///
     /// # Errors
     /// If either fails. If the send does, a message that had begun to arrive in the slice is lost.
     #[track_caller]
-    #[doc(alias = "MPI_Sendrecv")]
+    #[doc(alias = "MPI_Sendrecv", alias = "MPI_PROC_NULL")]
     pub fn blocking_sendrecv<T: Element, U: Element>(
         &self,
-        to: usize,
-        from: impl Into<Source>,
+        to: impl Into<Option<usize>>,
+        from: impl Into<Option<usize>>,
         tag: u32,
         data: &[T],
         into: &mut [U],
-    ) -> Result<Envelope> {
-        self.inner.blocking_sendrecv(
-            (to, tag),
-            Runs::of(data, ALL),
-            (from.into().0, Some(tag)),
-            Runs::of_mut(into, ALL),
-        )
+    ) -> Result<Option<Envelope>> {
+        match (to.into(), from.into()) {
+            (Some(to), from @ Some(_)) => self
+                .inner
+                .blocking_sendrecv(
+                    (to, tag),
+                    Runs::of(data, ALL),
+                    (from, Some(tag)),
+                    Runs::of_mut(into, ALL),
+                )
+                .map(Some),
+            (Some(to), None) => self.blocking_send(to, tag, data).map(|()| None),
+            (None, Some(from)) => self.blocking_recv(from, tag, into).map(Some),
+            (None, None) => Ok(None),
+        }
     }
 }

@@ -170,6 +170,9 @@ async fn live<T>(
 ) -> Result<T> {
     let number = rank.config.0.rank;
     let on_failure = |failure: Failure| {
+        if let Some(reason) = rank.stop_reason() {
+            return reason;
+        }
         let (message, after) = (failure.message(), failure.after());
         let error = match failure {
             Failure::Error(error) => error.downcast().map_or_else(

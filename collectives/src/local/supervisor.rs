@@ -61,6 +61,11 @@ impl Rank {
         self.launcher.tell(&Notice::Failed { message, after });
     }
 
+    /// Why the supervisor has stopped the job, if it has.
+    pub(super) fn stop_reason(&self) -> Option<Error> {
+        self.stop.borrow().clone()
+    }
+
     /// Waits until the supervisor stops the job, and gives the reason.
     pub(super) async fn stopped(&self) -> Error {
         let stopped =
@@ -141,9 +146,13 @@ impl Supervisor {
 impl Drop for Supervisor {
     /// Ends the threads, even if a communicator that outlives the job keeps its socket open.
     fn drop(&mut self) {
-        for socket in &*self.sockets {
-            let _ = socket.shutdown(Shutdown::Both);
-        }
+        hang_up(&self.sockets);
+    }
+}
+
+fn hang_up(sockets: &[UnixStream]) {
+    for socket in sockets {
+        let _ = socket.shutdown(Shutdown::Both);
     }
 }
 
@@ -161,6 +170,8 @@ impl Watcher {
             }
         }
         self.stop.send_replace(Some(self.reason_to_stop()));
+        // A body that is in a blocking call cannot be dropped. Losing the launcher fails that call.
+        hang_up(&self.sockets);
     }
 
     fn on_notice(&mut self, rank: usize, notice: Option<Notice>) {

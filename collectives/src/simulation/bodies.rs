@@ -177,7 +177,7 @@ fn a_revocation_in_the_middle_of_bodies_ends_all_of_them_and_corrupts_none() {
     for_each_seed(|rng| {
         let (size, seed, count) = (rng.usize(2..=4), rng.u64(..), rng.usize(1..8));
         let revoker = rng.usize(..size);
-        let program = async |comm: Comm| {
+        let program = async |mut comm: Comm| {
             let [mut rng, mut other] =
                 [1, 2].map(|salt| Rng::with_seed(seed ^ salt ^ (comm.rank() as u64) << 8));
             let revoke = async {
@@ -187,11 +187,15 @@ fn a_revocation_in_the_middle_of_bodies_ends_all_of_them_and_corrupts_none() {
             let work = async {
                 match comm.rank() {
                     0 => drop(receive_all(&comm, seed, count * (size - 1), &mut rng).await),
-                    _ => drop(send_all(&comm, seed, count, &mut rng).await),
+                    _ => {
+                        let sent = send_all(&comm, seed, count, &mut rng).await;
+                        assert!(matches!(sent, Ok(()) | Err(Error::Revoked { .. })), "{sent:?}");
+                    }
                 }
             };
             futures_lite::future::zip(revoke, work).await;
-            Ok(())
+            // It keeps every rank from finishing before all have seen how their sends ended.
+            comm.agree(0).await.map(drop)
         };
         simulate(rng, size, |_, _| {}, program).into_iter().for_each(Result::unwrap);
     });

@@ -1,9 +1,10 @@
 //! Blocking calls on the caller's own slices, strides, synchronous sends and probes that do not wait.
 
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::Duration;
 
 use rankwire::op::{self, Max, Sum};
-use rankwire::{Any, Buffer, Error, Stride, Transport, even_part};
+use rankwire::{Any, Buffer, Error, Local, Stride, Transport, even_part};
 
 use crate::{LINKS, assert_says, local, on_both_links};
 
@@ -310,4 +311,64 @@ fn a_slice_or_counts_that_do_not_fit_are_named() {
         Ok(())
     });
     told.unwrap();
+}
+
+#[test]
+fn ranks_at_the_ends_of_a_line_leave_out_half_of_the_exchange() {
+    on_both_links(3, async |world| {
+        let (rank, mut into) = (world.rank(), [9]);
+        let got = world.blocking_sendrecv(
+            (rank < 2).then_some(rank + 1),
+            rank.checked_sub(1),
+            0,
+            &[rank],
+            &mut into,
+        )?;
+        assert_eq!(
+            (got.map(|envelope| envelope.source), into),
+            (rank.checked_sub(1), [rank.checked_sub(1).unwrap_or(9)])
+        );
+        // Nothing is sent, or the finish would fail for it.
+        assert_says(
+            &world.blocking_sendrecv(0, 7, 0, &[1], &mut into).unwrap_err(),
+            &["rank 7 is out of range"],
+        );
+        Ok(())
+    });
+}
+
+#[test]
+fn testing_in_a_loop_ends_any_request_on_a_plain_thread() {
+    on_both_links(2, async |mut world| {
+        let test = move || {
+            let mut sum = world.allreduce_one(2, Sum);
+            std::iter::repeat_with(|| sum.try_wait()).flatten().next().unwrap()
+        };
+        assert_eq!(std::thread::spawn(test).join().unwrap()?, 4);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_deadlock_of_blocking_calls_is_reported_from_the_body_and_from_a_task() {
+    for is_spawned in [false, true] {
+        let stalled = Local::new(2).stall_timeout(Duration::from_secs(1)).run(async |world| {
+            let send = move || world.blocking_send_synchronous(1 - world.rank(), 3, &[1]);
+            Ok(if is_spawned { tokio::spawn(async move { send() }).await? } else { send() }?)
+        });
+        let error = stalled.unwrap_err();
+        assert!(matches!(error, Error::Stalled { .. }), "{error}");
+        assert_says(&error, &["send_synchronous(to 1, tag 3)", "blocking.rs"]);
+    }
+}
+
+#[test]
+fn reductions_of_different_lengths_name_both_calls() {
+    let told = local(2, Transport::Auto).run(async |mut world| {
+        Ok(world.blocking_allreduce(&mut vec![0_u32; 3 + world.rank()], Sum)?)
+    });
+    assert_says(
+        &told.unwrap_err(),
+        &["rank 0 called allreduce(sum, u32 x 3)", "rank 1 called allreduce(sum, u32 x 4)"],
+    );
 }

@@ -20,7 +20,7 @@ fn a_poll_that_finds_nothing_looks_once() {
             world.send(me, 1, [1_u8]).await?;
             assert_eq!(or(world.recv::<Bytes>(other, 0), world.recv(me, 1)).await?.tag, 1);
         }
-        // One spin looks at a link 128 times before it first reads the clock.
+        // One spin looks at a link hundreds of times.
         let steps = (steps_taken() - before) / 100;
         assert!(steps < 128, "{steps} steps");
         Ok(world.barrier().await?)

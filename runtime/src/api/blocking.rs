@@ -152,7 +152,9 @@ impl Communicator {
     ) -> Result<Envelope> {
         let site = Location::caller();
         self.borrowing(from, into, site, |receive| {
-            self.lending(to, data, SendMode::Standard, site, Request::wait)?;
+            if !receive.was_refused() {
+                self.lending(to, data, SendMode::Standard, site, Request::wait)?;
+            }
             receive.wait()
         })
     }

@@ -97,7 +97,8 @@ impl Endpoint {
     }
 
     /// Says how to tell that one of the rank's tasks is running, so that the rank is not stalled.
-    pub fn watch_tasks(&self, has_running_task: impl Fn() -> bool + Send + Sync + 'static) {
+    /// The test is given the number of tasks that sleep in a blocking call.
+    pub fn watch_tasks(&self, has_running_task: impl Fn(usize) -> bool + Send + Sync + 'static) {
         self.rank.user_threads.watch_tasks(Box::new(has_running_task));
     }
 

@@ -1,9 +1,7 @@
 //! Messages from one rank to another.
 
 use std::panic::Location;
-use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, Waker};
 
 use super::Communicator;
 use super::payload::{Kind, Parcel, Payload};
@@ -276,11 +274,6 @@ impl Communicator {
     /// As a probe does.
     #[track_caller]
     pub fn try_probe(&self, from: Option<usize>, tag: Option<u32>) -> Result<Option<Envelope>> {
-        self.id.rank.look();
-        let mut probe = self.probe(from, tag);
-        match Pin::new(&mut probe).poll(&mut Context::from_waker(Waker::noop())) {
-            Poll::Ready(seen) => seen.map(Some),
-            Poll::Pending => Ok(None),
-        }
+        self.probe(from, tag).try_wait().transpose()
     }
 }

@@ -2,12 +2,13 @@
 
 use std::ops::Deref;
 use std::sync::{Arc, Weak};
+use std::task::{Poll, Waker};
 
 use parking_lot::Mutex;
 
 use super::Backlog;
 use super::payload::{Parcel, Payload};
-use crate::core::{Route, Selector};
+use crate::core::{Outcome, Route, Selector};
 use crate::error::{Error, Result};
 use crate::progress::Shared;
 use crate::wire::OpId;
@@ -28,6 +29,17 @@ impl Rank {
     #[inline(never)]
     pub(super) fn receive(&self, route: Route, selector: Selector) -> Result<OpId> {
         self.lock().receive(route, selector)
+    }
+
+    /// Collects an operation, or has any `waker` hear of its end. An outcome is large, so it is put in its place.
+    #[inline(never)]
+    pub(super) fn collect(
+        &self,
+        id: OpId,
+        waker: Option<&Waker>,
+        outcome: &mut Outcome,
+    ) -> Poll<Result<()>> {
+        self.lock().collect(id, waker, outcome)
     }
 
     /// Gives a received parcel its type. The core must not be locked.

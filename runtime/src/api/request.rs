@@ -2,7 +2,7 @@
 
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, Waker};
 
 use super::rank::Rank;
 use super::spans::MessageSpan;
@@ -70,6 +70,29 @@ impl<T> Request<T> {
         }
     }
 
+    /// Looks once, and gives the result if the operation has ended. Calling it in a loop makes progress
+    /// on any thread. The look may do a step of a collective, with its operator.
+    ///
+    /// # Panics
+    /// If the result has been taken before.
+    #[doc(alias = "MPI_Test")]
+    pub fn try_wait(&mut self) -> Option<Result<T>> {
+        match &self.state {
+            State::Operation(operation, ..) => operation.rank.look(false),
+            State::Task(task) => task.shared().look(true),
+            State::Ready(_) | State::Refused(_) => {}
+        }
+        match Pin::new(self).poll(&mut Context::from_waker(Waker::noop())) {
+            Poll::Ready(result) => Some(result),
+            Poll::Pending => None,
+        }
+    }
+
+    /// Whether it failed as it was started.
+    pub(super) fn was_refused(&self) -> bool {
+        matches!(self.state, State::Ready(Some(Err(_))) | State::Refused(_))
+    }
+
     #[inline(always)]
     pub(super) fn operation(rank: &Arc<Rank>, started: Result<OpId>, convert: Convert<T>) -> Self {
         match started {
@@ -94,7 +117,7 @@ impl<T> Request<T> {
             State::Operation(.., slot) => *slot = Some(Box::new(span)),
             State::Ready(Some(result)) => span.end(result.as_ref().map(|_| &Outcome::Done)),
             State::Refused(Some(unseen)) => span.end(Err(unseen.peek())),
-            State::Ready(None) | State::Refused(None) | State::Task(..) => {}
+            _ => {}
         }
         self
     }
@@ -132,25 +155,30 @@ impl<T> Future for Request<T> {
 impl<T> Request<T> {
     #[inline(never)]
     fn poll_started(&mut self, cx: &mut Context<'_>) -> Poll<Result<T>> {
+        // A waker with no data wakes nobody, so its caller only looks and does not wait.
+        let may_wait = !cx.waker().data().is_null();
         let result = match &mut self.state {
             State::Ready(result) => result.take().expect(POLLED_AGAIN),
             State::Refused(unseen) => Err(unseen.take().expect(POLLED_AGAIN).see()),
             State::Operation(operation, convert, span) => {
-                let mut poll = match span {
-                    None => operation.drive(cx, self.is_waiting),
-                    Some(span) => operation.drive_traced(cx, self.is_waiting, span),
+                let (mut outcome, has_waited) = (Outcome::Done, self.is_waiting);
+                let poll = match span {
+                    None => operation.drive(cx, has_waited, &mut outcome),
+                    Some(span) => operation.drive_traced(cx, has_waited, &mut outcome, span),
                 };
-                operation.rank.user_threads.set_waiting(&mut self.is_waiting, poll.is_pending());
-                match &mut poll {
-                    Poll::Ready(Ok(outcome)) => convert(&operation.rank, outcome),
-                    Poll::Ready(Err(error)) => Err(error.clone()),
-                    Poll::Pending => return Poll::Pending,
-                }
+                operation
+                    .rank
+                    .user_threads
+                    .set_waiting(&mut self.is_waiting, may_wait && poll.is_pending());
+                std::task::ready!(poll)?;
+                convert(&operation.rank, &mut outcome)
             }
             State::Task(task) => {
                 let (shared, waker) = (task.shared(), cx.waker());
-                let poll = shared.poll_request(waker, self.is_waiting, || task.collect(waker));
-                shared.user_threads.set_waiting(&mut self.is_waiting, poll.is_pending());
+                let poll = shared.poll_request(waker, self.is_waiting, |waker| task.collect(waker));
+                shared
+                    .user_threads
+                    .set_waiting(&mut self.is_waiting, may_wait && poll.is_pending());
                 let ended = std::task::ready!(poll)
                     .ok_or_else(|| error::closed("this rank has left the job"));
                 self.state = State::Ready(None);
@@ -197,10 +225,16 @@ impl Operation {
     }
 
     #[inline(always)]
-    fn drive(&mut self, cx: &mut Context<'_>, has_waited: bool) -> Poll<Result<Outcome>> {
-        let (id, waker) = (self.id.expect(POLLED_AGAIN), cx.waker());
-        let poll =
-            self.rank.poll_request(waker, has_waited, || self.rank.lock().collect(id, waker));
+    fn drive(
+        &mut self,
+        cx: &mut Context<'_>,
+        has_waited: bool,
+        outcome: &mut Outcome,
+    ) -> Poll<Result<()>> {
+        let id = self.id.expect(POLLED_AGAIN);
+        let poll = self
+            .rank
+            .poll_request(cx.waker(), has_waited, |waker| self.rank.collect(id, waker, outcome));
         self.id.take_if(|_| poll.is_ready());
         poll
     }
@@ -210,23 +244,25 @@ impl Operation {
         &mut self,
         cx: &mut Context<'_>,
         has_waited: bool,
+        outcome: &mut Outcome,
         span: &mut MessageSpan,
-    ) -> Poll<Result<Outcome>> {
+    ) -> Poll<Result<()>> {
         span.awaited();
-        let outcome = std::task::ready!(self.drive(cx, has_waited));
-        span.end(outcome.as_ref());
-        Poll::Ready(outcome)
+        let ended = std::task::ready!(self.drive(cx, has_waited, outcome));
+        span.end(ended.as_ref().map(|()| &*outcome));
+        Poll::Ready(ended)
     }
 }
 
 impl Future for Operation {
     type Output = Result<Outcome>;
 
+    #[inline]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<Outcome>> {
-        let id = self.id.expect(POLLED_AGAIN);
-        let poll = self.rank.lock().collect(id, cx.waker());
+        let mut outcome = Outcome::Done;
+        let poll = self.rank.collect(self.id.expect(POLLED_AGAIN), Some(cx.waker()), &mut outcome);
         self.id.take_if(|_| poll.is_ready());
-        poll
+        poll.map_ok(|()| outcome)
     }
 }
 

@@ -39,14 +39,17 @@ pub struct Round {
     span: Option<Arc<CollectiveSpan>>,
 }
 
+/// Sends that have not ended, with their receivers.
+type Sends = Vec<(usize, Operation)>;
+
 /// What the collectives of one communicator share.
 struct Common {
     rank: Arc<Rank>,
     group: Arc<Group>,
     comm: u64,
-    /// Each collective's sends that have not ended, with their receivers. They are awaited last, so
+    /// Each collective's sends. They are awaited last, so
     /// that no collective waits for room while its peers wait for it to receive.
-    sends: Mutex<BTreeMap<(Lane, u64), Vec<(usize, Operation)>>>,
+    sends: Mutex<BTreeMap<(Lane, u64), Sends>>,
     /// Changed only under that lock.
     has_sends: AtomicBool,
 }
@@ -130,7 +133,8 @@ impl Communicator {
             {
                 result = Err(error);
             }
-            round.end(result.as_ref().err()).map(|()| result.ok().expect("an error ends it badly"))
+            round.end(result.as_ref().err())?;
+            Ok(result.unwrap_or_else(|_| unreachable!("an error ends it badly")))
         })
     }
 
@@ -208,7 +212,7 @@ impl Round {
     }
 
     #[inline(never)]
-    fn take_sends(&self) -> Vec<(usize, Operation)> {
+    fn take_sends(&self) -> Sends {
         let mut sends = self.common.sends.lock();
         let own = sends.remove(&(self.lane, self.number));
         self.common.has_sends.store(!sends.is_empty(), Relaxed);
@@ -326,7 +330,7 @@ impl Round {
         let rank = &self.common.rank;
         let take = || {
             rank.lock()
-                .take(self.route(), from, self.number)
+                .take(self.route(), from, Some(self.number), |_| true)
                 .map(|mut arrival| unpack(&mut arrival).data)
         };
         self.span.is_none().then(|| rank.linger(take))?

@@ -14,7 +14,7 @@ use super::transfer::{ANY, Arrival, Label, Posted};
 use crate::error::Result;
 use crate::memory::Sink;
 use crate::steps::step;
-use crate::wire::{Kind, Lane, OpId};
+use crate::wire::{Kind, Lane, OpId, Pattern};
 
 /// The serial of a slot that holds no operation.
 const STALE: u64 = u64::MAX;
@@ -41,10 +41,16 @@ pub(crate) struct Selector {
 
 /// Ranks here are those of the communicator.
 pub(super) enum Purpose {
-    Send { to: usize, tag: u64 },
+    Send {
+        to: usize,
+        tag: u64,
+        is_synchronous: bool,
+    },
     Receive(Selector),
     Watch(Vec<usize>),
     Finish,
+    /// It ended as it started.
+    Nothing,
 }
 
 /// How far an operation has got.
@@ -98,7 +104,9 @@ pub(super) struct Op {
     /// Its places in the list of its peer and in that of its communicator.
     places: [usize; 2],
     waker: Option<Waker>,
-    outcome: Option<Result<Outcome>>,
+    /// Once it has ended, whether it ended well. `outcome` is then how.
+    result: Option<Result<()>>,
+    outcome: Outcome,
 }
 
 /// To be woken once no lock is held.
@@ -179,12 +187,24 @@ impl Purpose {
         match self {
             Self::Send { tag, .. } => Some(*tag),
             Self::Receive(selector) => selector.tag,
-            Self::Watch(_) | Self::Finish => None,
+            Self::Watch(_) | Self::Finish | Self::Nothing => None,
         }
     }
 }
 
+/// Writes over a value that owns nothing. With no drop in between, the new one is made in its place.
+#[inline(always)]
+fn fill<T>(place: &mut T, value: T) {
+    std::mem::forget(std::mem::replace(place, value));
+}
+
 impl Op {
+    #[inline(always)]
+    fn end(&mut self, outcome: Result<Outcome>) {
+        let result = outcome.map(|outcome| fill(&mut self.outcome, outcome));
+        fill(&mut self.result, Some(result));
+    }
+
     #[inline]
     pub(super) fn peer(&self) -> Option<usize> {
         self.peer
@@ -195,6 +215,12 @@ impl Op {
     pub(super) fn selector(&self) -> &Selector {
         let Purpose::Receive(selector) = &self.purpose else { unreachable!("it is a receive") };
         selector
+    }
+
+    /// What a receive's senders are told of it, and whether it is from any member.
+    pub(super) fn want(&self) -> (Pattern, bool) {
+        let Selector { from, tag, .. } = *self.selector();
+        (Pattern { comm: self.route.comm, lane: self.route.lane, tag }, from.is_none())
     }
 
     #[inline]
@@ -231,19 +257,9 @@ impl Operations {
         peer: Option<usize>,
         now: Duration,
     ) -> OpId {
-        let id = OpId {
-            serial: self.serial,
-            slot: self.stale.pop().unwrap_or_else(|| self.add_slot(route)),
-        };
-        self.serial += 1;
-        let op = &mut self.slots[id.slot];
-        if let Purpose::Watch(members) = &mut op.purpose {
-            *members = Vec::new();
-        }
-        // What is left of a stale operation owns nothing.
-        std::mem::forget(std::mem::replace(&mut op.purpose, purpose));
-        (op.serial, op.route, op.peer, op.since) = (id.serial, route, peer, now);
-        (op.stage, op.has_asked, op.is_abandoned) = (Stage::Started, false, false);
+        let (id, op) = self.occupy(route, purpose);
+        (op.peer, op.since, op.stage, op.has_asked, op.is_abandoned) =
+            (peer, now, Stage::Started, false, false);
         if slot(route.comm) >= self.by_comm.len() {
             self.by_comm.resize(slot(route.comm) + 1, Vec::new());
         }
@@ -251,11 +267,32 @@ impl Operations {
         id
     }
 
+    /// Keeps the outcome of something that needs no waiting, until it is collected.
+    #[inline(always)]
+    pub(super) fn start_ended(&mut self, route: Route, outcome: Outcome) -> OpId {
+        let (id, op) = self.occupy(route, Purpose::Nothing);
+        op.end(Ok(outcome));
+        id
+    }
+
+    #[inline(always)]
+    fn occupy(&mut self, route: Route, purpose: Purpose) -> (OpId, &mut Op) {
+        let id = OpId {
+            serial: self.serial,
+            slot: self.stale.pop().unwrap_or_else(|| self.add_slot(route)),
+        };
+        self.serial += 1;
+        let op = &mut self.slots[id.slot];
+        (op.serial, op.route) = (id.serial, route);
+        fill(&mut op.purpose, purpose);
+        (id, op)
+    }
+
     #[cold]
     fn add_slot(&mut self, route: Route) -> usize {
         self.slots.push(Op {
             route,
-            purpose: Purpose::Finish,
+            purpose: Purpose::Nothing,
             stage: Stage::Started,
             since: Duration::ZERO,
             has_asked: false,
@@ -264,7 +301,8 @@ impl Operations {
             peer: None,
             places: [0; 2],
             waker: None,
-            outcome: None,
+            result: None,
+            outcome: Outcome::Done,
         });
         self.slots.len() - 1
     }
@@ -316,20 +354,20 @@ impl Operations {
     /// The operation, if it has not ended.
     #[inline]
     pub(super) fn pending(&self, id: OpId) -> Option<&Op> {
-        self.get(id).filter(|op| op.outcome.is_none())
+        self.get(id).filter(|op| op.result.is_none())
     }
 
     #[inline]
     pub(super) fn pending_mut(&mut self, id: OpId) -> Option<&mut Op> {
         step();
-        self.slots.get_mut(id.slot).filter(|op| op.serial == id.serial && op.outcome.is_none())
+        self.slots.get_mut(id.slot).filter(|op| op.serial == id.serial && op.result.is_none())
     }
 
     /// Ends an operation unless it has ended. Returns whether nobody will collect it.
     #[inline(always)]
     pub(super) fn complete(&mut self, id: OpId, outcome: Result<Outcome>) -> bool {
         let Some(op) = self.pending_mut(id) else { return false };
-        op.outcome.get_or_insert(outcome);
+        op.end(outcome);
         let (waker, lane, is_abandoned) = (op.waker.take(), op.route.lane, op.is_abandoned);
         if let Some(waker) = waker {
             self.wakes_user |= lane == Lane::Direct;
@@ -339,16 +377,16 @@ impl Operations {
         is_abandoned
     }
 
-    /// Takes an operation's outcome and frees its slot, and gives its communicator too. If it has not
-    /// ended, `waker` will hear when it does.
+    /// An operation's communicator, if it has ended. Otherwise any `waker` will hear when it does.
     #[inline(always)]
-    pub(super) fn collect(&mut self, id: OpId, waker: &Waker) -> Option<(u64, Result<Outcome>)> {
+    pub(super) fn ended(&mut self, id: OpId, waker: Option<&Waker>) -> Option<u64> {
         let op = &mut self.slots[id.slot];
         assert!(op.serial == id.serial, "an operation is collected once");
-        if op.outcome.is_some() {
-            return Some((op.route.comm, self.free(id.slot)?));
+        if op.result.is_some() {
+            return Some(op.route.comm);
         }
-        if !op.waker.as_ref().is_some_and(|known| known.will_wake(waker))
+        if let Some(waker) = waker
+            && !op.waker.as_ref().is_some_and(|known| known.will_wake(waker))
             && let Some(earlier) = op.waker.replace(waker.clone())
         {
             self.wakers.push_another(earlier);
@@ -360,23 +398,31 @@ impl Operations {
         self.slots[id.slot].waker.take().into_iter().for_each(|waker| self.wakers.push(waker));
     }
 
-    /// Frees the slot of an operation that has no waker, and gives its outcome if it has one.
-    pub(super) fn remove(&mut self, id: OpId) -> Option<Result<Outcome>> {
-        if self.slots[id.slot].outcome.is_none() {
+    /// [Frees](Self::free) an operation that need not have ended, and that has no waker.
+    pub(super) fn remove(&mut self, id: OpId, outcome: &mut Outcome) -> Result<()> {
+        if self.slots[id.slot].result.is_none() {
             self.unlist(id.slot);
         }
-        self.free(id.slot)
+        self.free(id, outcome)
     }
 
+    /// Frees the slot of an operation that has ended, and trades its outcome for one that is `Done`.
     #[inline(always)]
-    fn free(&mut self, slot: usize) -> Option<Result<Outcome>> {
-        self.stale.push(slot);
-        let op = &mut self.slots[slot];
+    pub(super) fn free(&mut self, id: OpId, outcome: &mut Outcome) -> Result<()> {
+        self.stale.push(id.slot);
+        let op = &mut self.slots[id.slot];
         op.serial = STALE;
-        if let Purpose::Receive(Selector { sink: sink @ Some(_), .. }) = &mut op.purpose {
-            *sink = None;
+        if let Purpose::Receive(Selector { sink: Some(_), .. }) | Purpose::Watch(_) = op.purpose {
+            op.purpose = Purpose::Nothing;
         }
-        op.outcome.take()
+        fill(outcome, std::mem::replace(&mut op.outcome, Outcome::Done));
+        match op.result {
+            Some(Err(_)) => op.result.take().unwrap_or(Ok(())),
+            _ => {
+                fill(&mut op.result, None);
+                Ok(())
+            }
+        }
     }
 
     fn ids<'a>(&'a self, slots: &'a [usize]) -> impl ExactSizeIterator<Item = OpId> + Clone {

@@ -54,6 +54,11 @@ impl<T: Queued> Queue<T> {
         self.remove(key)
     }
 
+    pub(super) fn last(&self) -> Option<&T> {
+        step();
+        self.recent.back().or_else(|| self.old.as_ref()?.items.values().next_back())
+    }
+
     /// The first item that has one of these tags.
     #[inline(always)]
     pub(super) fn find<const N: usize>(&mut self, tags: [u64; N]) -> Option<&T> {

@@ -47,8 +47,8 @@ struct Inner {
 
 #[derive(Default)]
 struct Unused {
-    /// Blocks by size, the most recently used last, each with the time at which it came back.
-    blocks: BTreeMap<usize, VecDeque<(Block, Duration)>>,
+    /// Blocks by size and by whether they are shared, the most recently used last, each with the time at which it came back.
+    blocks: BTreeMap<(usize, bool), VecDeque<(Block, Duration)>>,
     bytes: usize,
     now: Duration,
     /// Whether the job is over, so that nothing will age any more.
@@ -101,7 +101,8 @@ impl Pool {
         let bytes = if len < POOLED || align > page() {
             BytesMut::zeroed_on_heap(len, align).map(|bytes| (bytes, false))
         } else {
-            self.lease(len).map(|(lease, is_reused)| (BytesMut::leased(lease, len), is_reused))
+            self.lease(len, true)
+                .map(|(lease, is_reused)| (BytesMut::leased(lease, len), is_reused))
         };
         bytes.ok_or_else(|| no_memory(len))
     }
@@ -140,25 +141,26 @@ impl Pool {
 
     /// A block that peers can read, if there is room for one.
     pub(crate) fn allocate_shared(&self, len: usize) -> Option<BytesMut> {
-        let (lease, _) = self.lease(len).filter(|(lease, _)| lease.offset().is_some())?;
+        let (lease, _) = self.lease(len, false)?;
         Some(BytesMut::leased(lease, len))
     }
 
     /// A block, and whether it has been used before. One that has not holds zeroes.
-    fn lease(&self, len: usize) -> Option<(Lease, bool)> {
+    fn lease(&self, len: usize, may_be_private: bool) -> Option<(Lease, bool)> {
         // Four sizes per doubling: the rest of a block is never touched, so it costs no pages.
         let size =
             len.checked_next_multiple_of((len.checked_next_power_of_two()? / 8).max(page()))?;
-        let take = || self.0.unused.lock().take(size);
-        let reused = take().or_else(|| self.reclaim().then(take)?);
+        let take = |is_shared| self.0.unused.lock().take(size, is_shared);
+        let shared = take(true).or_else(|| self.reclaim().then(|| take(true))?);
+        let reused = shared.or_else(|| may_be_private.then(|| take(false))?);
         let is_reused = reused.is_some();
-        let block = Some(reused.or_else(|| self.grow(len, size))?);
+        let block = Some(reused.or_else(|| self.grow(len, size, may_be_private))?);
         let forfeit = AtomicBool::new(false);
         Some((Lease { pool: self.clone(), block, size, forfeit }, is_reused))
     }
 
     /// A new block of `size` bytes, of which `len` are about to be filled.
-    fn grow(&self, len: usize, size: usize) -> Option<Block> {
+    fn grow(&self, len: usize, size: usize, may_be_private: bool) -> Option<Block> {
         self.release(RELEASED_AT_ONCE, |unused, _| unused > SPARE);
         if !headroom::has_room_for(len) {
             self.release(usize::MAX, |_, _| true);
@@ -173,7 +175,7 @@ impl Pool {
             map.advise(Advice::DontDump).ok()?;
             Some(Block::Private(map.into()))
         };
-        shared().or_else(private)
+        shared().or_else(|| may_be_private.then(private)?)
     }
 
     fn arena(&self) -> Option<&Arena> {
@@ -247,8 +249,8 @@ fn no_memory(len: usize) -> error::Error {
 }
 
 impl Unused {
-    fn take(&mut self, size: usize) -> Option<Block> {
-        let (block, _) = self.blocks.get_mut(&size)?.pop_back()?;
+    fn take(&mut self, size: usize, is_shared: bool) -> Option<Block> {
+        let (block, _) = self.blocks.get_mut(&(size, is_shared))?.pop_back()?;
         self.bytes -= size;
         Some(block)
     }
@@ -256,7 +258,7 @@ impl Unused {
     fn take_oldest(&mut self, wanted: impl Fn(usize, Duration) -> bool) -> Option<(Block, usize)> {
         step();
         let firsts = self.blocks.iter_mut().filter(|(_, blocks)| !blocks.is_empty());
-        let (&size, blocks) = firsts.min_by_key(|(_, blocks)| blocks[0].1)?;
+        let (&(size, _), blocks) = firsts.min_by_key(|(_, blocks)| blocks[0].1)?;
         wanted(self.bytes, self.now - blocks[0].1).then(|| {
             self.bytes -= size;
             (blocks.pop_front().expect("it is not empty").0, size)
@@ -303,7 +305,11 @@ impl Drop for Lease {
         let mut unused = self.pool.0.unused.lock();
         let now = unused.now;
         unused.bytes += self.size;
-        unused.blocks.entry(self.size).or_default().push_back((block, now));
+        unused
+            .blocks
+            .entry((self.size, matches!(block, Block::Shared { .. })))
+            .or_default()
+            .push_back((block, now));
         if unused.is_closed {
             drop(unused);
             self.pool.release(usize::MAX, |_, _| true);
@@ -330,6 +336,15 @@ mod tests {
         let (shared, private) =
             (pool.allocate(MIB, 8).unwrap().freeze(), pool.allocate(MIB, 8).unwrap().freeze());
         assert_eq!((pool.locate(&shared), pool.locate(&private)), (Some(0), None));
+    }
+
+    #[test]
+    fn an_unused_private_block_does_not_stand_in_for_a_shared_one() {
+        let pool = Pool::new(MIB);
+        let (shared, private) = (pool.allocate(MIB, 8).unwrap(), pool.allocate(MIB, 8).unwrap());
+        assert!(pool.allocate_shared(MIB).is_none());
+        drop((shared, private));
+        assert_eq!(pool.locate(&pool.allocate_shared(MIB).unwrap().freeze()), Some(0));
     }
 
     #[test]

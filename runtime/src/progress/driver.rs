@@ -36,7 +36,9 @@ impl Duties for Driver<'_> {
 
     fn sleep(&self) {
         let timeout = match self.shared.arm_links() {
-            _ if self.shared.tasks.has_ready_under_lock() || self.shared.lock().has_chores() => {
+            _ if self.shared.tasks.has_ready_under_lock()
+                || self.shared.has_chores_under_lock() =>
+            {
                 return;
             }
             Due::Now => return,

@@ -57,6 +57,13 @@ impl Links {
         !self.has_connections.load(Relaxed)
     }
 
+    /// Whether a link could get on with its work at once.
+    pub(super) fn have_backlog(&self) -> bool {
+        self.states
+            .iter()
+            .any(|state| state.lock().link.as_ref().is_some_and(|link| link.due() == Due::Now))
+    }
+
     pub(super) fn tick(&self, passed: Duration) {
         self.states
             .iter()
@@ -183,7 +190,10 @@ impl Shared {
             if worked || polls == 0 || self.tasks.has_ready() {
                 break worked;
             }
-            std::hint::spin_loop();
+            // A pause lasts as long as four polls, and a message that comes meanwhile waits for it.
+            if polls.is_multiple_of(4) {
+                std::hint::spin_loop();
+            }
         };
         if core.is_unsettled || !events.is_empty() || worked && index == NETWORK {
             self.settle_link(index, state);
@@ -203,9 +213,18 @@ impl Shared {
         (0..CATCH_UP).take_while(|_| self.poll_links(Effort::Thorough, 1)).for_each(drop);
     }
 
-    /// Has a link carry out the commands that wait for it.
-    pub(super) fn flush(&self, index: usize, deferred: &mut Deferred) {
-        self.exchange(index, self.links.states[index].lock(), deferred);
+    /// Has a link carry out the commands that wait for it, unless it is busy. Then that is a chore for
+    /// whoever polls, since a service's thread must not wait while another encrypts.
+    pub(super) fn try_flush(&self, index: usize, deferred: &mut Deferred) {
+        match self.links.states[index].try_lock() {
+            Some(state) => self.exchange(index, state, deferred),
+            None => self.leave_chore(deferred),
+        }
+    }
+
+    /// Has every link carry out the commands that wait for it.
+    pub(super) fn flush(&self) {
+        (0..LINKS).for_each(|index| self.settle_link(index, self.links.states[index].lock()));
     }
 
     /// Trades events for commands until neither side has any, and releases the link.

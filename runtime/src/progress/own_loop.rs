@@ -110,25 +110,28 @@ impl Loop {
         cx.waker().wake_by_ref();
         Poll::Pending
     }
-
-    #[inline]
-    async fn run<F: Future>(&self, shared: &Shared, future: F) -> F::Output {
-        let (mut future, mut thread) = (pin!(future), Thread::of_loop(shared, &self.waker));
-        poll_fn(|cx| self.poll(shared, &mut thread, future.as_mut(), cx)).await
-    }
 }
 
 impl Shared {
     /// Runs the one future of the thread that awaits this.
     pub(crate) async fn run_alone<F: Future>(&self, future: F) -> F::Output {
-        Loop::new().run(self, future).await
+        let own = Loop::new();
+        let (mut future, mut thread) = (pin!(future), Thread::of_loop(self, &own.waker));
+        poll_fn(|cx| own.poll(self, &mut thread, future.as_mut(), cx)).await
     }
 
     /// Blocks the calling thread until `future` has ended.
     #[inline]
     pub(crate) fn block_on<F: Future>(&self, future: F) -> F::Output {
-        let own = SPARE.take().unwrap_or_else(Loop::new);
-        let output = futures_lite::future::block_on(own.run(self, future));
+        let (own, mut blocked) = (SPARE.take().unwrap_or_else(Loop::new), None);
+        let (mut future, mut thread) = (pin!(future), Thread::of_loop(self, &own.waker));
+        let output = futures_lite::future::block_on(poll_fn(|cx| {
+            let poll = own.poll(self, &mut thread, future.as_mut(), cx);
+            if poll.is_pending() && blocked.is_none() {
+                blocked = tokio::task::try_id().map(|_| self.user_threads.block_task());
+            }
+            poll
+        }));
         SPARE.set(Some(own));
         self.stop_polling();
         output

@@ -27,7 +27,7 @@ pub(crate) struct Shared {
     pub(super) links: Links,
     pub(super) poller: Arc<Poller>,
     pub(super) tasks: Tasks,
-    /// Whether the core has work left that nothing from outside will set off. Set under its lock.
+    /// Whether the core has work left that nothing from outside will set off.
     has_chores: AtomicBool,
     is_closed: AtomicBool,
     /// Whether anyone has polled since the timer thread last looked.
@@ -136,9 +136,19 @@ impl Shared {
         deferred.wakes_user |= core.take_wakers(&mut deferred.wakers);
         deferred.has_commands = core.has_commands();
         if core.has_chores() {
-            self.has_chores.store(true, Relaxed);
-            deferred.wakes_driver = true;
+            self.leave_chore(deferred);
         }
+    }
+
+    pub(super) fn leave_chore(&self, deferred: &mut Deferred) {
+        self.has_chores.store(true, Relaxed);
+        deferred.wakes_driver = true;
+    }
+
+    /// Whether there is a chore. Settling the core sets the flag for all that has been left under its lock.
+    pub(super) fn has_chores_under_lock(&self) -> bool {
+        drop(self.lock());
+        self.has_chores.load(Relaxed)
     }
 
     #[inline]
@@ -146,7 +156,7 @@ impl Shared {
         while let Some(link) = deferred.has_commands.iter().position(|&has_commands| has_commands) {
             deferred.has_commands[link] = false;
             if !self.process.has_forked_into_this() {
-                self.flush(link, deferred);
+                self.try_flush(link, deferred);
             }
         }
         if deferred.wakes_user {
@@ -187,6 +197,7 @@ impl Shared {
     #[cold]
     fn do_some_chores(&self) -> bool {
         self.has_chores.store(false, Relaxed);
+        self.flush();
         let exits = self.lock().take_exit_news();
         if !exits.is_empty() {
             // What a rank sent before its end should still be received.
@@ -220,6 +231,7 @@ impl Shared {
     /// Leaves the job, and has the rank's threads end.
     pub(crate) fn close(&self, error: Error) {
         self.lock().leave(error);
+        self.flush();
         self.is_closed.store(true, Relaxed);
         self.poller.0.bell.ring();
         self.timer_bell.ring();

@@ -36,8 +36,8 @@ enum End<T> {
 /// A task, as its request sees it.
 pub(crate) trait Join<T>: Send + Sync {
     fn shared(&self) -> &Arc<Shared>;
-    /// Takes the output, or `None` if the task was cancelled.
-    fn collect(&self, waker: &Waker) -> Poll<Option<T>>;
+    /// Takes the output, or `None` if the task was cancelled. Until then any `waker` is kept.
+    fn collect(&self, waker: Option<&Waker>) -> Poll<Option<T>>;
     /// Has the output dropped.
     fn detach(&self);
 }
@@ -141,11 +141,14 @@ impl<F: Future<Output: Send> + Send + 'static> Join<F::Output> for Task<F> {
         &self.shared
     }
 
-    fn collect(&self, waker: &Waker) -> Poll<Option<F::Output>> {
+    fn collect(&self, waker: Option<&Waker>) -> Poll<Option<F::Output>> {
         let mut end = self.end.lock();
         let earlier = match &mut *end {
-            End::Awaited(Some(known)) if known.will_wake(waker) => None,
-            End::Awaited(known) => known.replace(waker.clone()),
+            End::Awaited(known) => {
+                let is_new =
+                    |waker: &&Waker| !known.as_ref().is_some_and(|known| known.will_wake(waker));
+                waker.filter(is_new).and_then(|waker| known.replace(waker.clone()))
+            }
             End::Reached(output) => return Poll::Ready(output.take()),
             End::Detached => return Poll::Ready(None),
         };

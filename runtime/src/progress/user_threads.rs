@@ -11,7 +11,19 @@ pub(crate) struct UserThreads {
     waiting: AtomicUsize,
     /// The status file of the thread that runs the rank's body, unless there is no `/proc`.
     body: OnceLock<Option<PathBuf>>,
-    has_running_task: OnceLock<Box<dyn Fn() -> bool + Send + Sync>>,
+    /// Tasks of tokio's that sleep in a blocking call.
+    blocked_tasks: AtomicUsize,
+    /// Given that number, it tells whether another task is running.
+    has_running_task: OnceLock<Box<dyn Fn(usize) -> bool + Send + Sync>>,
+}
+
+/// Counts a task as blocked until it is dropped.
+pub(super) struct BlockedTask<'a>(&'a AtomicUsize);
+
+impl Drop for BlockedTask<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Relaxed);
+    }
 }
 
 impl UserThreads {
@@ -30,12 +42,17 @@ impl UserThreads {
         self.waiting.load(Relaxed) > 0
     }
 
+    pub(super) fn block_task(&self) -> BlockedTask<'_> {
+        self.blocked_tasks.fetch_add(1, Relaxed);
+        BlockedTask(&self.blocked_tasks)
+    }
+
     /// The calling thread runs the rank's body.
     pub(crate) fn adopt_body(&self) {
         self.body.get_or_init(|| Path::new("/proc/thread-self/stat").canonicalize().ok());
     }
 
-    pub(crate) fn watch_tasks(&self, has_running_task: Box<dyn Fn() -> bool + Send + Sync>) {
+    pub(crate) fn watch_tasks(&self, has_running_task: Box<dyn Fn(usize) -> bool + Send + Sync>) {
         self.has_running_task.get_or_init(|| has_running_task);
     }
 
@@ -51,6 +68,6 @@ impl UserThreads {
                 .get()
                 .and_then(Option::as_ref)
                 .is_some_and(|stat| std::fs::read(stat).is_ok_and(is_running))
-            && !self.has_running_task.get().is_some_and(|is_running| is_running())
+            && !self.has_running_task.get().is_some_and(|has| has(self.blocked_tasks.load(Relaxed)))
     }
 }

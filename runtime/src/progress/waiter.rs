@@ -16,36 +16,52 @@ use crate::link::Effort;
 /// How long a thread that has nothing else to do polls before it sleeps.
 const SPIN: Duration = Duration::from_micros(100);
 /// Polls of an idle link between two yields of the core, a few microseconds' worth.
-const BUSY_POLLS: u32 = 128;
+const BUSY_POLLS: u32 = 320;
 const BUSY_SYSTEM_CALLS: u32 = 8;
-/// How long a collective lingers: so many tries, with so many polls of an idle link between them.
-const LINGERING_TRIES: u32 = 3;
-const LINGERING_POLLS: u32 = 24;
+/// The polls of an idle link in a look that lingers, which take under a microsecond.
+const LINGERING_POLLS: u32 = 64;
 /// A waiter returns to its home core once in this many yields.
 const YIELDS_AWAY: u32 = 64;
 
 /// What a thread knows of the loop that it runs. Ranks and wakers are known by their addresses.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub(super) struct Thread {
     /// The rank that the loop spins for.
-    pub rank: usize,
+    rank: usize,
     /// The loop's own waker.
-    pub waker: usize,
-    /// Another waker under which a request has stayed pending since the loop last had control. It may
-    /// be a combinator's, which returns to the loop, or a nested executor's, which parks the thread.
-    pub other_waker: usize,
-    /// Whether the last such poll returned to the loop.
-    pub trusts_others: bool,
-    /// Whether the loop has spun in vain, and no request has begun to wait since.
-    pub is_spun_out: bool,
+    waker: usize,
+    others: Others,
+    last_wait: Wait,
     /// For a worker: the rank's endings when a request last stayed pending, until the worker hands over.
     endings: Option<u64>,
 }
 
+/// What is known of wakers other than the loop's own. One may be a combinator's, whose pending poll
+/// returns to the loop, or a nested executor's, which parks the thread.
+#[derive(Clone, Copy, PartialEq)]
+enum Others {
+    /// A pending poll under one hands over to the driver.
+    Doubted,
+    /// The last such poll returned to the loop, so the next only looks.
+    Trusted,
+    /// A poll under this one has stayed pending since the loop last had control.
+    Pending { waker: usize, is_trusted: bool },
+}
+
+/// How the thread's last wait went.
+#[derive(Clone, Copy, PartialEq)]
+enum Wait {
+    /// Polling ended it, as it does between ranks that keep in step. The next look lingers, since
+    /// that costs less than suspending the caller and resuming it.
+    Short,
+    /// A look has found nothing since, or a new request has begun to wait.
+    Unknown,
+    /// The loop spun in vain. It does not spin again until a new request waits.
+    Long,
+}
+
 thread_local! {
-    pub(super) static THREAD: Cell<Thread> = const {
-        Cell::new(Thread { rank: 0, waker: 0, other_waker: 0, trusts_others: false, is_spun_out: false, endings: None })
-    };
+    pub(super) static THREAD: Cell<Thread> = const { Cell::new(Thread::NO_LOOP) };
     static YIELDS: Cell<u32> = const { Cell::new(0) };
 }
 
@@ -59,19 +75,26 @@ pub(super) enum Spun {
 }
 
 impl Thread {
+    const NO_LOOP: Self =
+        Self { rank: 0, waker: 0, others: Others::Doubted, last_wait: Wait::Short, endings: None };
+
+    #[inline]
     pub(super) fn of_loop(shared: &Shared, waker: &Waker) -> Self {
-        Self { rank: shared.address(), waker: waker.data().addr(), ..Self::default() }
+        Self { rank: shared.address(), waker: waker.data().addr(), ..Self::NO_LOOP }
     }
 
     /// The loop has control again, with nothing to run.
+    #[inline]
     pub(super) fn regain_control(&mut self) {
-        self.trusts_others |= std::mem::take(&mut self.other_waker) != 0;
+        if let Others::Pending { .. } = self.others {
+            self.others = Others::Trusted;
+        }
     }
 }
 
 impl Shared {
     #[inline]
-    pub(super) fn address(&self) -> usize {
+    fn address(&self) -> usize {
         std::ptr::from_ref(self).addr()
     }
 
@@ -80,61 +103,87 @@ impl Shared {
         THREAD.get().rank == self.address() || !self.settings.spin.is_zero()
     }
 
-    /// Polls a request. `collect` takes its result, or registers `waker`. `has_waited` says that an
-    /// earlier poll has left it pending.
+    /// Polls a request. `collect` takes its result, or else keeps the waker that it is given, if any.
+    /// `has_waited` says that an earlier poll has left it pending.
     #[inline(always)]
     pub(crate) fn poll_request<T>(
         &self,
         waker: &Waker,
         has_waited: bool,
-        mut collect: impl FnMut() -> Poll<T>,
+        mut collect: impl FnMut(Option<&Waker>) -> Poll<T>,
     ) -> Poll<T> {
         if has_waited {
-            self.note_repoll(waker);
+            note_repoll(waker);
         }
-        let endings = self.endings.load(Relaxed);
-        let poll = collect();
-        if poll.is_ready() || !self.help(waker, has_waited, endings) {
-            return poll;
+        let (mut kept, mut endings, mut is_last) = (None, 0, false);
+        loop {
+            let poll = collect(kept);
+            if poll.is_ready() || is_last {
+                return poll;
+            } else if kept.is_none() {
+                self.look_in_poll(waker);
+                (kept, endings) = (Some(waker), self.endings.load(Relaxed));
+            } else if self.stay_pending(waker, has_waited, endings) {
+                is_last = true;
+            } else {
+                return poll;
+            }
         }
-        collect()
     }
 
-    /// A request that is polled again before the loop has had control is under a nested executor.
+    /// Whether a poll under this waker may keep the links, because the thread will not sleep on it.
     #[inline]
-    fn note_repoll(&self, waker: &Waker) {
-        let thread = THREAD.get();
-        if thread.other_waker != 0 && thread.other_waker == waker.data().addr() {
-            THREAD.set(Thread { other_waker: 0, trusts_others: false, ..thread });
+    fn keeps_links(&self, thread: &Thread, waker: usize) -> bool {
+        // A waker with no data wakes nobody, so its caller only looks.
+        if thread.rank != self.address() {
+            return waker == 0 && !self.settings.spin.is_zero();
         }
+        let is_trusted =
+            matches!(thread.others, Others::Trusted | Others::Pending { is_trusted: true, .. });
+        waker == thread.waker || waker == 0 || is_trusted && self.poller.is_with_waiters()
     }
 
-    /// Does this thread's part for a pending request, and returns whether that may have ended it.
-    fn help(&self, waker: &Waker, has_waited: bool, endings: u64) -> bool {
+    fn look_in_poll(&self, waker: &Waker) {
+        let (thread, waker) = (THREAD.get(), waker.data().addr());
         if self.is_closed() || self.process.has_forked_into_this() {
             // No driver is left to run a collective to its error.
             while self.run_task() {}
-            return true;
+        } else if self.keeps_links(&thread, waker) {
+            let lingers = thread.last_wait == Wait::Short && waker != 0 && waker == thread.waker;
+            self.take_turn(if lingers { self.lingering_polls() } else { 1 });
         }
+    }
+
+    #[inline(always)]
+    fn lingering_polls(&self) -> u32 {
+        if self.cores.ranks_per_core == 1 && self.links.are_cheap_to_poll() {
+            LINGERING_POLLS
+        } else {
+            1
+        }
+    }
+
+    /// Sees to it that a pending request will end. Returns whether it may have ended meanwhile.
+    fn stay_pending(&self, waker: &Waker, has_waited: bool, endings: u64) -> bool {
         let (mut thread, address) = (THREAD.get(), waker.data().addr());
-        // A waker with no data wakes nobody, so its caller is not about to sleep.
-        if thread.rank != self.address() && address == 0 {
-            return !self.settings.spin.is_zero() && self.take_turn(1);
+        if address == 0 || self.is_closed() {
+            return false;
         } else if thread.rank != self.address() {
             return self.spin_for_service(waker, endings);
         }
-        let is_other = address != thread.waker && address != 0;
-        if is_other {
-            (thread.other_waker, thread.endings) = (address, Some(endings));
-            thread.trusts_others &= self.poller.is_with_waiters();
+        if address != thread.waker {
+            let is_trusted = self.keeps_links(&thread, address);
+            (thread.others, thread.endings) =
+                (Others::Pending { waker: address, is_trusted }, Some(endings));
+            if !is_trusted {
+                self.poller.hand_over();
+            }
         }
-        thread.is_spun_out &= has_waited;
+        if !has_waited || thread.last_wait == Wait::Short {
+            thread.last_wait = Wait::Unknown;
+        }
         THREAD.set(thread);
-        if is_other && !thread.trusts_others {
-            self.poller.hand_over();
-            return false;
-        }
-        self.take_turn(1)
+        false
     }
 
     fn spin_for_service(&self, waker: &Waker, endings: u64) -> bool {
@@ -171,11 +220,14 @@ impl Shared {
     /// Spins for a thread that has nothing else to do, if a request gives it a reason to.
     #[inline]
     pub(super) fn spin_in_loop(&self, thread: &mut Thread, is_done: impl Fn() -> bool) -> Spun {
-        if thread.is_spun_out || !self.user_threads.has_waiting_request() || self.is_closed() {
+        if thread.last_wait == Wait::Long
+            || !self.user_threads.has_waiting_request()
+            || self.is_closed()
+        {
             return Spun::Idle;
         }
         let spun = self.spin(SPIN.max(self.settings.spin), is_done);
-        thread.is_spun_out = spun == Spun::Idle;
+        thread.last_wait = if spun == Spun::Idle { Wait::Long } else { Wait::Short };
         spun
     }
 
@@ -232,36 +284,36 @@ impl Shared {
     /// goes on for about a microsecond.
     #[inline(always)]
     pub(crate) fn linger<T>(&self, mut take: impl FnMut() -> Option<T>) -> Option<T> {
-        let mut tries = LINGERING_TRIES;
+        let mut tries = 3;
         loop {
             let taken = take();
             tries -= 1;
-            if taken.is_some() || tries == 0 || !self.poll_briefly() {
+            let may_poll = || {
+                THREAD.get().rank == self.address()
+                    && self.poller.is_with_waiters()
+                    && !self.is_closed()
+            };
+            if taken.is_some()
+                || tries == 0
+                || !may_poll()
+                || !self.poll_as_waiter(self.lingering_polls())
+            {
                 return taken;
             }
         }
     }
 
-    #[inline(always)]
-    fn poll_briefly(&self) -> bool {
-        let polls = if self.cores.ranks_per_core == 1 && self.links.are_cheap_to_poll() {
-            LINGERING_POLLS
-        } else {
-            1
-        };
-        THREAD.get().rank == self.address()
-            && self.poller.is_with_waiters()
-            && !self.is_closed()
-            && self.poll_as_waiter(polls)
-    }
-
-    /// Looks once for a thread that will not wait, unless it is one whose polls do that.
-    pub(crate) fn look(&self) {
+    /// Looks once for a thread that will not wait, unless it is one whose polls do that. Tasks may run a
+    /// user's operator, so it runs one only if the caller asks about a task.
+    pub(crate) fn look(&self, runs_task: bool) {
         if THREAD.get().rank != self.address()
             && !self.is_closed()
             && !self.process.has_forked_into_this()
         {
-            self.take_turn(1);
+            let worked = self.poll_as_waiter(1) | self.do_chores() | (runs_task && self.run_task());
+            if self.tasks.has_ready() || worked && self.links.have_backlog() {
+                self.poller.hand_over();
+            }
             self.stop_polling();
         }
     }
@@ -272,5 +324,14 @@ impl Shared {
         if THREAD.get().rank != self.address() && self.user_threads.has_waiting_request() {
             self.poller.hand_over();
         }
+    }
+}
+
+/// A request that is polled again before the loop has had control is under a nested executor.
+#[inline]
+fn note_repoll(again: &Waker) {
+    let thread = THREAD.get();
+    if matches!(thread.others, Others::Pending { waker, .. } if waker == again.data().addr()) {
+        THREAD.set(Thread { others: Others::Doubted, ..thread });
     }
 }

@@ -74,6 +74,7 @@ pub fn sample_inputs() -> Vec<Vec<u8>> {
         Signal::Define { fingerprint: 1, text: "bcast\n\nf64".into() },
         Signal::Want([None, tag].map(|tag| (Pattern { comm, lane: Lane::Direct, tag }, 1)).into()),
         Signal::WantNothing,
+        Signal::Forgotten,
         Signal::Never { comm, lane: Lane::Direct, tag: None },
         Signal::Waiting { comm, reply_to: 1, lane, tag, signature },
         Signal::Never { comm, lane, tag },

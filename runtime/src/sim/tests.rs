@@ -8,7 +8,7 @@ use crate::link::sim::Packet;
 use crate::payload::{Buffer, Carried};
 use crate::settings::Settings;
 use crate::wire::{Body, Frame, Head, Kind, MAX_HEAD, Signal};
-use crate::{IfDropped, SendMode};
+use crate::{Communicator, IfDropped, Request, SendMode};
 
 #[test]
 fn the_news_of_an_exit_does_not_overtake_messages_that_have_arrived() {
@@ -76,4 +76,104 @@ fn a_receive_from_any_outlives_a_sender_that_dies_in_the_middle_of_a_body() {
     assert!(block_on(poll_once(&mut received)).is_none());
     deliver(&simulation, 2, small, &[2]);
     assert_eq!(block_on(received).unwrap().data, [2]);
+}
+
+#[test]
+fn a_receive_from_any_fails_rather_than_leave_a_hole_in_a_dead_senders_messages() {
+    let (simulation, worlds) = Simulation::new(0, &[0, 0, 0], &Settings::default());
+    let [first, second] = [(); 2].map(|()| worlds[0].recv::<Buffer<u8>>(None, None));
+    begin_body(&simulation, 1);
+    deliver(
+        &simulation,
+        1,
+        Head { len: 1, seq: 1, kind: Kind::buffer::<u8>().fingerprint, ..Head::default() },
+        &[1],
+    );
+    simulation.network.lock().inboxes[0].push((1, Packet::Left));
+    while simulation.step(0) {}
+    assert_eq!(block_on(second).unwrap().data, [1]);
+    assert!(matches!(block_on(poll_once(first)), Some(Err(Error::Lost { rank: 1, .. }))));
+}
+
+#[test]
+fn the_messages_behind_a_body_that_was_cut_off_are_void_in_any_order_of_receives() {
+    let (simulation, worlds) = Simulation::new(0, &[0, 0], &Settings::default());
+    begin_body(&simulation, 1);
+    deliver(&simulation, 1, Head { seq: 1, tag: 2, ..Head::default() }, &[]);
+    simulation.network.lock().inboxes[0].push((1, Packet::Left));
+    while simulation.step(0) {}
+    for tag in [2, 0] {
+        assert!(matches!(
+            worlds[0].try_probe(Some(1), Some(tag)),
+            Err(Error::Lost { rank: 1, .. })
+        ));
+    }
+}
+
+fn with_no_budget(size: usize) -> (Simulation, Vec<Communicator>) {
+    let mut settings = Settings::default();
+    settings.limits.budget = 0;
+    Simulation::new(0, &vec![0; size], &settings)
+}
+
+fn send(comm: &Communicator, tag: u32) -> Request<()> {
+    comm.send(0, tag, Buffer::from([tag]).into_parcel(), SendMode::Standard)
+}
+
+fn settle(simulation: &Simulation, size: usize) {
+    while (0..size).any(|rank| simulation.step(rank)) || simulation.carry() {}
+}
+
+/// How many of the sends have ended.
+fn count_ended(sends: &mut [Request<()>]) -> usize {
+    sends.iter_mut().filter_map(|send| block_on(poll_once(send))).count()
+}
+
+#[test]
+fn a_permit_that_crosses_the_end_of_asking_is_not_renewed() {
+    let (simulation, worlds) = with_no_budget(2);
+    let _first = [0, 1, 2].map(|tag| send(&worlds[1], tag));
+    let mut later = [2; 50].map(|tag| send(&worlds[1], tag));
+    settle(&simulation, 2);
+    let _wanted =
+        (worlds[0].probe(Some(1), Some(1)), worlds[0].recv::<Buffer<u32>>(Some(1), Some(2)));
+    // Rank 1 uses both permits, and rank 0 gives credit back before those messages have reached it.
+    while simulation.step(1)
+        || simulation.carry()
+        || simulation.network.lock().inboxes[0].is_empty() && simulation.step(0)
+    {}
+    let _plug = worlds[0].recv::<Buffer<u32>>(Some(1), Some(0));
+    settle(&simulation, 2);
+    assert!(count_ended(&mut later) <= 1);
+}
+
+#[test]
+fn many_receives_from_any_let_each_sender_overdraw_by_one_message() {
+    let (simulation, worlds) = with_no_budget(5);
+    let _plugs = Vec::from_iter(worlds[1..].iter().map(|world| send(world, 0)));
+    let mut sends =
+        Vec::from_iter(worlds[1..].iter().flat_map(|world| [1; 50].map(|tag| send(world, tag))));
+    settle(&simulation, 5);
+    let _receives = [(); 50].map(|()| worlds[0].recv::<Buffer<u32>>(None, Some(1)));
+    settle(&simulation, 5);
+    assert!((50..=54).contains(&count_ended(&mut sends)));
+}
+
+#[test]
+fn an_early_message_is_kept_for_its_receive_although_the_communicator_is_dropped() {
+    let (simulation, mut worlds) = Simulation::new(0, &[0, 0], &Settings::default());
+    let receives = [Some(7), None, Some(5)].map(|tag| worlds[0].recv::<Buffer<u8>>(Some(1), tag));
+    worlds.remove(0);
+    for (seq, tag) in [(0, 7), (2, 5), (1, 9)] {
+        deliver(
+            &simulation,
+            1,
+            Head { seq, tag, kind: Kind::buffer::<u8>().fingerprint, ..Head::default() },
+            &[],
+        );
+    }
+    assert_eq!(
+        receives.map(|receive| block_on(poll_once(receive)).unwrap().unwrap().tag),
+        [7, 9, 5]
+    );
 }

@@ -15,8 +15,10 @@ pub(crate) enum Signal {
     },
     /// Changes in what the sender's receives wait for, while the receiver has no credit with it.
     Want(Vec<Want>),
-    /// All earlier wants are void.
+    /// All earlier wants are void. Answered with `Forgotten`.
     WantNothing,
+    /// No later message uses a permit from before the `WantNothing`.
+    Forgotten,
     /// A receive has waited long. Answered with `Never` if nothing will come.
     Waiting {
         comm: u64,

@@ -34,6 +34,17 @@ pub fn for_overwrite<T: Element>(pool: &Pool, len: usize) -> BufferMut<T> {
     BufferMut::new(bytes.unwrap_or_else(|error| panic!("{error}")))
 }
 
+/// A copy in the pool.
+///
+/// # Errors
+/// If there is no memory.
+#[inline]
+pub fn try_copy<T: Element>(items: &[T], pool: &Pool) -> Result<Buffer<T>> {
+    let mut copy = BufferMut::new(pool.allocate(size_of_val(items), align_of::<T>())?);
+    copy.copy_from_slice(items);
+    Ok(copy.freeze())
+}
+
 /// Which of `len` items are in part `part` of `parts`, as [`Buffer::split_even`] cuts them.
 ///
 /// # Panics

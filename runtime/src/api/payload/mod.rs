@@ -4,7 +4,7 @@ mod buffer;
 mod raw;
 mod value;
 
-pub use buffer::{Buffer, BufferMut, even_part, for_overwrite, zeroed};
+pub use buffer::{Buffer, BufferMut, even_part, for_overwrite, try_copy, zeroed};
 pub use raw::Raw;
 pub use value::{Archivable, Value, archive};
 

@@ -37,13 +37,16 @@ impl View<'_> {
                 format!("{call}, collective {}", number + 1)
             }
             (Some((call, _)), _) => call.to_string(),
-            (_, Purpose::Send { to, tag }) => format!("send(to {to}, tag {tag})"),
+            (_, Purpose::Send { to, tag, is_synchronous }) => {
+                let name = if *is_synchronous { "send_synchronous" } else { "send" };
+                format!("{name}(to {to}, tag {tag})")
+            }
             (_, Purpose::Receive(Selector { from, tag, is_probe, .. })) => {
                 let name = if *is_probe { "probe" } else { "recv" };
                 format!("{name}(from {}, tag {})", or_any(*from), or_any(*tag))
             }
             (_, Purpose::Watch(_)) => "watch".to_owned(),
-            (_, Purpose::Finish) => return "finish".to_owned(),
+            (_, Purpose::Finish | Purpose::Nothing) => return "finish".to_owned(),
         };
         comm.map_or_else(|| call.clone(), |comm| format!("{call} on {}", comm.group().name))
     }
@@ -109,7 +112,7 @@ impl View<'_> {
             } else if !(site.is_empty() && peers.is_empty()) {
                 let is_held = op.peer().is_some_and(|peer| self.sender.is_held(peer, id));
                 let no_room = is_held.then(|| {
-                    "the receiver has no room; it must receive earlier messages first".into()
+                    "the receiver has no room; it must receive earlier messages first, or have a larger RANKWIRE_BUDGET".into()
                 });
                 let near_miss = self.near_miss_for_report(op).or(no_room);
                 let silence = peers.iter().find_map(|&peer| self.membership.silence(peer));

@@ -96,7 +96,7 @@ impl Engine {
         let result = if has_failed { Err(self.end_badly(id, lane, number, error)) } else { Ok(()) };
         self.comms[id].calls_mut(lane).end(number);
         if lane == Lane::Recovery {
-            self.discard(id, lane, None, |arrival| arrival.label.tag == number);
+            self.discard(id, lane, |label, _| label.tag == number);
         }
         self.comms.release(id);
         result
@@ -188,7 +188,7 @@ impl Engine {
             self.outbox.signal(peer, &Signal::Revoke { comm, from, reason: reason.clone() });
         }
         self.ops.doubt(self.ops.on_comm(id).collect());
-        self.discard(id, Lane::Direct, None, |_| true);
-        self.discard(id, Lane::Collective, None, |arrival| arrival.label.tag >= from);
+        self.discard(id, Lane::Direct, |_, _| true);
+        self.discard(id, Lane::Collective, |label, _| label.tag >= from);
     }
 }

@@ -29,15 +29,16 @@ impl Engine {
     pub(crate) fn drop_comm(&mut self, id: u64) {
         for (from, early) in self.comms.drop(id) {
             if let Early::Message(head, content) = early {
-                self.throw_away(from, id, head.lane, Arrival::new(0, &head, content));
+                self.throw_away(from, id, head.lane, Arrival::new(0, &head, content, 0));
             }
         }
-        self.discard(id, Lane::Direct, None, |_| true);
+        // An early message may be kept for a receive that stands behind another.
+        self.discard(id, Lane::Direct, |_, is_early| !is_early);
     }
 
     /// Ends a communicator, and tells the next member what this rank has called on it.
     pub(super) fn close_comm(&mut self, id: u64) {
-        Lane::ALL.into_iter().for_each(|lane| self.discard(id, lane, None, |_| true));
+        Lane::ALL.into_iter().for_each(|lane| self.discard(id, lane, |_, _| true));
         let Some(comm) = self.comms.remove(id) else { return };
         let Group { rank, members, name, .. } = &**comm.group();
         if members.len() > 1 && !self.membership.is_halted() {

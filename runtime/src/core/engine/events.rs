@@ -97,7 +97,8 @@ impl Engine {
             Signal::Want(wants) => {
                 wants.into_iter().for_each(|want| self.sender.on_want(from, want, &mut self.outbox))
             }
-            Signal::WantNothing => self.sender.on_want_nothing(from),
+            Signal::WantNothing => self.sender.on_want_nothing(from, &mut self.outbox),
+            Signal::Forgotten => self.receiver.on_forgotten(from),
             Signal::Waiting { comm, reply_to, lane, tag, signature } => {
                 if let Some((number, signature)) = tag.zip(signature) {
                     self.check_signature(comm, number, (from, signature), false);

@@ -4,7 +4,7 @@ use super::Engine;
 use crate::core::operations::{List, Outcome, Purpose, Route, Stage};
 use crate::core::transfer::End;
 use crate::error::{self, Error, Result};
-use crate::wire::{Arrived, Lane, OpId, Signal};
+use crate::wire::{Lane, OpId, Signal};
 
 impl Engine {
     /// The lost ranks of the world.
@@ -66,9 +66,7 @@ impl Engine {
         let is_news = self.membership.lose(rank, cause, exited, &mut self.outbox);
         if is_news {
             self.receiver.forget(rank);
-            for number in self.bodies.coming_from(rank) {
-                self.on_transfer_end(rank, number, Arrived::Aborted);
-            }
+            self.abort_transfers(rank);
             self.on_gone(rank);
         }
         is_news
@@ -103,7 +101,7 @@ impl Engine {
         }
         let (membership, comm) = (&self.membership, self.comms.get_mut(comm)?);
         let error = match (&op.purpose, op.peer(), comm.failure_for(lane, op.purpose.tag())) {
-            (Purpose::Finish, ..) => return None,
+            (Purpose::Finish | Purpose::Nothing, ..) => return None,
             (Purpose::Watch(watched), ..) => {
                 let peer = |&member: &usize| comm.group().members[member];
                 if let Some(&lost) = watched.iter().find(|member| membership.is_lost(peer(member)))

@@ -3,6 +3,7 @@
 //! Handlers do not call each other in circles. What one sets off, such as a frame to this rank
 //! itself or the review of an operation, is queued and done by [`Engine::settle`].
 
+mod bodies;
 mod collectives;
 mod comms;
 mod events;
@@ -11,6 +12,7 @@ mod finish;
 mod receive;
 mod send;
 mod tick;
+mod wants;
 
 use std::sync::Arc;
 use std::task::{Poll, Waker};
@@ -187,17 +189,22 @@ impl Engine {
         match op.purpose {
             Purpose::Send { .. } => self.withdraw(id),
             Purpose::Receive(_) => self.cancel(id, false),
-            Purpose::Watch(_) | Purpose::Finish => {}
+            Purpose::Watch(_) | Purpose::Finish | Purpose::Nothing => {}
         }
         self.complete(id, Err(error));
     }
 
-    /// Takes an operation's outcome, or arranges for `waker` to hear of it.
+    /// Takes an operation's outcome, or arranges for any `waker` to hear of it.
     #[inline(always)]
-    pub(crate) fn collect(&mut self, id: OpId, waker: &Waker) -> Poll<Result<Outcome>> {
-        let Some((comm, outcome)) = self.ops.collect(id, waker) else { return Poll::Pending };
+    pub(crate) fn collect(
+        &mut self,
+        id: OpId,
+        waker: Option<&Waker>,
+        outcome: &mut Outcome,
+    ) -> Poll<Result<()>> {
+        let Some(comm) = self.ops.ended(id, waker) else { return Poll::Pending };
         self.comms.release(comm);
-        Poll::Ready(outcome)
+        Poll::Ready(self.ops.free(id, outcome))
     }
 
     /// Nobody will collect the operation: a send goes on, and a receive gives its message back.
@@ -206,7 +213,7 @@ impl Engine {
         let Some(op) = self.ops.get(id) else { return };
         let (route, send) = (
             op.route,
-            if let Purpose::Send { to, tag } = op.purpose { Some((to, tag)) } else { None },
+            if let Purpose::Send { to, tag, .. } = op.purpose { Some((to, tag)) } else { None },
         );
         if let Some(op) = self.ops.pending_mut(id) {
             op.is_abandoned = true;
@@ -218,11 +225,10 @@ impl Engine {
                 return;
             }
         }
-        match (self.ops.remove(id), send) {
-            (Some(Ok(Outcome::Message(arrival))), _) => self.put_back(route, arrival),
-            (Some(Err(Error::Finished { .. })), Some((to, tag))) => {
-                self.note_unsent(route, to, tag)
-            }
+        let mut outcome = Outcome::Done;
+        match (self.ops.remove(id, &mut outcome), outcome, send) {
+            (_, Outcome::Message(arrival), _) => self.put_back(route, arrival),
+            (Err(Error::Finished { .. }), _, Some((to, tag))) => self.note_unsent(route, to, tag),
             _ => {}
         }
         self.comms.release(route.comm);

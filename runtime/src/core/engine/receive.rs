@@ -2,15 +2,26 @@
 
 use super::Engine;
 use crate::core::comm::Early;
-use crate::core::operations::{List, Outcome, Purpose, Route, Selector, Stage};
+use crate::core::operations::{Outcome, Purpose, Route, Selector, Stage};
 use crate::core::transfer::{Arrival, Content, Label, Match, Matcher, Matches, Posted, Taker};
 use crate::error::{self, Result};
-use crate::wire::{Arrived, Class, Frame, Head, Lane, OpId, Pattern, Target, Unreceived};
+use crate::wire::{Class, Frame, Head, Lane, OpId, Signal, Unreceived};
 
 impl Engine {
     /// Starts a receive or a probe.
     #[inline(always)]
     pub(crate) fn receive(&mut self, route: Route, selector: Selector) -> Result<OpId> {
+        let suits = |label: &Label| {
+            !selector.is_probe
+                && label.len <= selector.capacity
+                && selector.kind.is_none_or(|kind| kind.fingerprint == label.kind)
+        };
+        if let Some(arrival) =
+            selector.from.and_then(|from| self.take(route, from, selector.tag, suits))
+        {
+            self.comms.hold(route.comm);
+            return Ok(self.ops.start_ended(route, Outcome::Message(arrival)));
+        }
         match self.sender_for(route, &selector) {
             Ok(peer) => {
                 let (from, receive) = (selector.from, selector.posted());
@@ -36,7 +47,7 @@ impl Engine {
 
     /// Gives a receive to the matcher. If that has no message for it, the receive waits there.
     #[inline(always)]
-    fn post(&mut self, route: Route, from: Option<usize>, receive: Posted) {
+    pub(super) fn post(&mut self, route: Route, from: Option<usize>, receive: Posted) {
         let comm = &mut self.comms[route.comm];
         if let Some(matched) = comm.matcher_mut(route.lane).post(from, receive, &mut self.matches) {
             return self.on_match(route.comm, route.lane, receive.op, matched);
@@ -60,23 +71,31 @@ impl Engine {
         self.resolve(route.comm, route.lane);
     }
 
-    /// Takes a collective's next message from a member, if all of it is there, with no operation.
+    /// Receives a member's oldest message with no operation, if all of it is there, it has this tag and it
+    /// `suits` the receive.
     #[inline(always)]
-    pub(crate) fn take(&mut self, route: Route, from: usize, number: u64) -> Option<Arrival> {
+    pub(crate) fn take(
+        &mut self,
+        route: Route,
+        from: usize,
+        tag: Option<u64>,
+        suits: impl FnOnce(&Label) -> bool,
+    ) -> Option<Arrival> {
         let comm = self.comms.get_mut(route.comm)?;
-        if self.membership.is_halted() || comm.failure_for(route.lane, Some(number)).is_some() {
+        if self.membership.is_halted() || comm.failure_for(route.lane, tag).is_some() {
             return None;
         }
-        let arrival = comm.matcher_mut(route.lane).take_oldest(from, number)?;
+        let is_wanted = |label: &Label| tag.is_none_or(|tag| tag == label.tag) && suits(label);
+        let mut arrival = comm.matcher_mut(route.lane).take_oldest(from, is_wanted)?;
+        let peer = comm.group().members[from];
         self.progress += 1;
-        self.receiver.received(comm.group().members[from], arrival.label.len, &mut self.outbox);
+        self.settle_with_sender(peer, route.comm, route.lane, &mut arrival, Class::Matched);
         Some(arrival)
     }
 
     /// A message's head has come from a peer, with its body or with the number of a transfer.
     #[inline(never)]
     pub(super) fn on_message(&mut self, peer: usize, head: &mut Head, content: Content) {
-        self.progress += 1;
         if let Err(malformed) = self.receiver.arrived(peer, head) {
             return self.notice_loss(peer, malformed.to_string(), false);
         }
@@ -89,21 +108,6 @@ impl Engine {
         if self.receiver.must_start_asking(peer) {
             self.start_asking(peer);
         }
-    }
-
-    /// A link asks where to put the chunks of a message whose head has come.
-    pub(crate) fn on_transfer(&mut self, peer: usize, number: u64, head: &mut Head) -> Target {
-        if !self.hear(peer) {
-            return Target::Nowhere;
-        }
-        self.bodies.begin(peer, number);
-        self.on_message(peer, head, Content::Transfer(number));
-        let Some(taker) = self.bodies.taker(peer, number) else { return Target::Nowhere };
-        let sink = taker.as_mut().and_then(|taker| {
-            let sink = self.ops.pending(taker.op)?.selector().sink.clone();
-            sink.inspect(|_| taker.uses_sink = true)
-        });
-        sink.map_or(Target::Pool, Target::Sink)
     }
 
     #[inline(always)]
@@ -120,20 +124,35 @@ impl Engine {
             self.disagree(id, tag, (peer, *signature));
             comm = &mut self.comms[id];
         }
-        let matcher = comm.matcher_mut(lane);
-        let arrived = matcher.arrive(Arrival::new(source, head, content), &mut self.matches);
-        let is_last = matcher.end(source).is_some();
-        match arrived {
-            Ok(Some((op, arrival))) => {
-                self.change_wants(op, -1);
-                self.on_taken(peer, id, lane, op, arrival);
-            }
-            Ok(None) if comm.is_unwanted(lane, tag) => {
-                self.throw_away_queued(id, lane, source, seq)
-            }
-            Ok(None) => {}
-            Err(malformed) => return self.notice_loss(peer, malformed.to_string(), false),
+        if comm.failure_for(lane, Some(tag)).is_some() {
+            // A receive that is about to fail must not take it.
+            return self.throw_away(peer, id, lane, Arrival::new(source, head, content, 0));
         }
+        // An arrival is large, so it is made only where it goes.
+        self.progress += 1;
+        let (matcher, order) = (comm.matcher_mut(lane), self.progress);
+        let arrival = || Arrival::new(source, head, content, order);
+        let is_in_order = matcher.arrive_in_order(source, seq);
+        if is_in_order && let Some(op) = matcher.taker(Label::of(source, head), &mut self.matches) {
+            let is_last = matcher.end(source).is_some();
+            self.change_wants(op, -1);
+            self.on_taken(peer, id, lane, op, arrival());
+            return self.after_arrival(id, lane, source, is_last);
+        } else if is_in_order {
+            matcher.queue(arrival());
+        } else if let Err(malformed) = matcher.arrive_among_gaps(arrival(), &mut self.matches) {
+            return self.notice_loss(peer, malformed.to_string(), false);
+        }
+        let is_last = matcher.end(source).is_some();
+        if comm.is_unwanted(lane, tag) {
+            self.throw_away_queued(id, lane, source, seq);
+        }
+        self.after_arrival(id, lane, source, is_last);
+    }
+
+    /// `is_last` says that the member has said that it will send no more.
+    #[inline(always)]
+    fn after_arrival(&mut self, id: u64, lane: Lane, source: usize, is_last: bool) {
         self.resolve(id, lane);
         if is_last {
             self.on_last_message(id, source);
@@ -145,14 +164,17 @@ impl Engine {
     fn deliver_early(&mut self, peer: usize, head: &Head, content: Content) {
         match self.comms.forming(head.comm) {
             Some(early) => early.push((peer, Early::Message(*head, content))),
-            None => self.throw_away(peer, head.comm, head.lane, Arrival::new(0, head, content)),
+            None => self.throw_away(peer, head.comm, head.lane, Arrival::new(0, head, content, 0)),
         }
     }
 
     #[cold]
     fn throw_away_queued(&mut self, id: u64, lane: Lane, source: usize, seq: u64) {
         let comm = &mut self.comms[id];
-        if let Some(arrival) = comm.matcher_mut(lane).remove(source, seq) {
+        // An early message may be kept for a receive that stands behind another.
+        if !comm.matcher(lane).is_early(source, seq)
+            && let Some(arrival) = comm.matcher_mut(lane).remove(source, seq)
+        {
             let peer = comm.group().members[source];
             self.throw_away(peer, id, lane, arrival);
         }
@@ -237,65 +259,7 @@ impl Engine {
         );
     }
 
-    #[inline(never)]
-    fn await_body(&mut self, peer: usize, taker: Taker) {
-        let Content::Transfer(number) = taker.arrival.content else {
-            return self.on_body(peer, taker, Arrived::NoMemory);
-        };
-        if let Some(arrived) = self.bodies.take(peer, number) {
-            return self.on_body(peer, taker, arrived);
-        }
-        self.ops.set_peer(taker.op, Some(peer));
-        self.ops.pending_mut(taker.op).expect("it has just matched").stage = Stage::Matched(number);
-        *self.bodies.taker(peer, number).expect("it has not ended") = Some(taker);
-    }
-
-    pub(super) fn on_transfer_end(&mut self, peer: usize, number: u64, arrived: Arrived) {
-        if let Some((taker, arrived)) = self.bodies.end(peer, number, arrived) {
-            self.on_body(peer, taker, arrived);
-        }
-    }
-
-    fn on_body(&mut self, peer: usize, taker: Taker, arrived: Arrived) {
-        let Taker { op: id, mut arrival, uses_sink } = taker;
-        let op = self.ops.pending_mut(id).expect("a taker has not ended");
-        op.stage = Stage::Started;
-        let (route, from, Label { source, len, .. }) =
-            (op.route, op.selector().from, arrival.label);
-        arrival.content = match arrived {
-            Arrived::Whole(bytes) => Content::Bytes(bytes),
-            Arrived::InSink => Content::InSink,
-            Arrived::NoMemory => {
-                let what = self.describe_message(peer, arrival.label);
-                return self.fail(
-                    id,
-                    error::limit(format!("there was no memory for the {len} bytes of {what}")),
-                );
-            }
-            Arrived::Aborted => {
-                // It is as if the sender had stopped before this message, so no later one takes its place.
-                self.discard(route.comm, route.lane, Some(source), |later| later.seq > arrival.seq);
-                let is_lost = from.is_some() && self.membership.is_lost(peer);
-                if uses_sink || is_lost || self.comms.get(route.comm).is_none() {
-                    return self.fail(id, self.cut_off(peer));
-                }
-                self.ops.set_peer(id, from.map(|_| peer));
-                let receive =
-                    self.ops.pending(id).expect("a taker has not ended").selector().posted();
-                return self.post(route, from, receive(id));
-            }
-        };
-        self.complete(id, Ok(Outcome::Message(arrival)));
-    }
-
-    fn cut_off(&self, peer: usize) -> error::Error {
-        if self.membership.is_lost(peer) {
-            return self.membership.absence(peer);
-        }
-        error::revoked(peer, format!("{} gave up the send halfway", self.roster.name(peer)))
-    }
-
-    fn describe_message(&self, peer: usize, label: Label) -> String {
+    pub(super) fn describe_message(&self, peer: usize, label: Label) -> String {
         format!("the message from {} with tag {}", self.roster.name(peer), label.tag)
     }
 
@@ -309,7 +273,7 @@ impl Engine {
         let error = match kind.filter(|kind| kind.fingerprint != label.kind) {
             Some(expected) => self.names.kind(label.kind).is_not(&expected, what),
             None => error::invalid(format!(
-                "{what} has {} bytes, and the slice has room for {capacity}; the message stays where it is",
+                "{what} has {} bytes, and the receive has room for {capacity} bytes; the message stays where it is",
                 label.len
             )),
         };
@@ -339,6 +303,7 @@ impl Engine {
         }
     }
 
+    /// Returns a message whose receive was dropped to its place.
     pub(super) fn put_back(&mut self, route: Route, arrival: Arrival) {
         let (Label { source, tag, .. }, seq) = (arrival.label, arrival.seq);
         if !matches!(arrival.content, Content::InSink) {
@@ -349,17 +314,12 @@ impl Engine {
         }
     }
 
-    /// Throws away queued messages that nothing can receive any more, of one member or of all.
-    pub(super) fn discard(
-        &mut self,
-        id: u64,
-        lane: Lane,
-        from: Option<usize>,
-        unwanted: impl Fn(&Arrival) -> bool,
-    ) {
+    /// Throws away queued messages that nothing can receive any more. `unwanted` is also told whether
+    /// the message is early.
+    pub(super) fn discard(&mut self, id: u64, lane: Lane, unwanted: impl Fn(Label, bool) -> bool) {
         let Some(comm) = self.comms.get_mut(id) else { return };
         let group = comm.group().clone();
-        for arrival in comm.matcher_mut(lane).discard(from, unwanted) {
+        for arrival in comm.matcher_mut(lane).discard(unwanted) {
             self.throw_away(group.members[arrival.label.source], id, lane, arrival);
         }
     }
@@ -373,49 +333,17 @@ impl Engine {
         if let Content::Transfer(number) = arrival.content {
             self.bodies.discard(peer, number);
         }
+        // If the communicator has failed, that is what must end a synchronous send.
+        if let Some(state) = self.comms.get(comm).filter(|_| arrival.is_synchronous)
+            && let Some((reason, from)) = state.failure_for(lane, None).cloned()
+            && let Some(member) = state.group().rank_of(peer)
+        {
+            self.outbox.signal(
+                peer,
+                &Signal::Revoke { comm: state.group().address(member).1, from, reason },
+            );
+            arrival.is_synchronous = false;
+        }
         self.settle_with_sender(peer, comm, lane, &mut arrival, Class::Refused);
-    }
-
-    /// One more receive waits in the matcher, or one fewer. Senders that have no credit are told.
-    #[inline]
-    fn change_wants(&mut self, id: OpId, count: i64) {
-        if self.receiver.is_asking() {
-            self.tell_wants(id, count);
-        }
-    }
-
-    #[cold]
-    fn tell_wants(&mut self, id: OpId, count: i64) {
-        let Some((op, comm)) =
-            self.ops.get(id).and_then(|op| Some((op, self.comms.get(op.route.comm)?)))
-        else {
-            return;
-        };
-        let pattern = Pattern { comm: op.route.comm, lane: op.route.lane, tag: op.purpose.tag() };
-        for peer in op.peer().map_or_else(|| self.receiver.asked(), |peer| vec![peer]) {
-            if comm.group().rank_of(peer).is_some() {
-                self.receiver.change(peer, pattern, count);
-            }
-        }
-    }
-
-    /// Tells a peer that has run out of credit of every receive that it could satisfy.
-    #[cold]
-    fn start_asking(&mut self, peer: usize) {
-        let with_wildcards = self.comms.with_wildcards_for(peer);
-        let wildcards =
-            with_wildcards.iter().flat_map(|&id| self.comms[id].matcher(Lane::Direct).posted(None));
-        let named = [List::Receives, List::Collectives]
-            .into_iter()
-            .flat_map(|list| self.ops.with_peer(Some(peer), list));
-        let ops =
-            named.chain(wildcards.map(|receive| receive.op)).filter_map(|id| self.ops.get(id));
-        let posted = ops.filter(|op| op.stage == Stage::Posted);
-        let patterns = posted.map(|op| Pattern {
-            comm: op.route.comm,
-            lane: op.route.lane,
-            tag: op.purpose.tag(),
-        });
-        self.receiver.start_asking(peer, patterns.collect());
     }
 }

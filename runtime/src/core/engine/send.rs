@@ -27,7 +27,7 @@ pub(crate) struct Admitted {
 
 impl Outgoing {
     fn purpose(&self) -> Purpose {
-        Purpose::Send { to: self.to, tag: self.tag }
+        Purpose::Send { to: self.to, tag: self.tag, is_synchronous: self.is_synchronous }
     }
 }
 

@@ -4,16 +4,24 @@ use std::collections::BTreeMap;
 
 use super::Arrival;
 use crate::steps::step;
-use crate::wire::{Arrived, OpId};
+use crate::wire::{Arrived, Lane, OpId};
 
 /// By peer, and by the number that the link gave the transfer.
 #[derive(Default)]
 pub(crate) struct Bodies(BTreeMap<(usize, u64), State>);
 
 enum State {
-    Coming(Option<Taker>),
+    Coming(Place, Option<Taker>),
     /// Its message has met no receive yet.
     Ended(Arrived),
+}
+
+/// Which of its sender's messages a body belongs to.
+#[derive(Clone, Copy)]
+pub(crate) struct Place {
+    pub comm: u64,
+    pub lane: Lane,
+    pub seq: u64,
 }
 
 /// A receive that has matched a message, and waits for the body.
@@ -25,14 +33,14 @@ pub(crate) struct Taker {
 }
 
 impl Bodies {
-    pub(crate) fn begin(&mut self, from: usize, number: u64) {
-        self.0.insert((from, number), State::Coming(None));
+    pub(crate) fn begin(&mut self, from: usize, number: u64, place: Place) {
+        self.0.insert((from, number), State::Coming(place, None));
     }
 
     /// `None` if the message has been discarded, and otherwise its receive, if it has one.
     pub(crate) fn taker(&mut self, from: usize, number: u64) -> Option<&mut Option<Taker>> {
         match self.0.get_mut(&(from, number))? {
-            State::Coming(taker) => Some(taker),
+            State::Coming(_, taker) => Some(taker),
             State::Ended(_) => None,
         }
     }
@@ -69,11 +77,12 @@ impl Bodies {
         self.0.remove(&(from, number));
     }
 
-    /// The numbers of a peer's transfers that have not ended.
-    pub(crate) fn coming_from(&self, from: usize) -> Vec<u64> {
+    /// A peer's transfers that have not ended, in order.
+    pub(crate) fn coming_from(&self, from: usize) -> Vec<(u64, Place)> {
         let all = self.0.range((from, 0)..=(from, u64::MAX));
-        all.filter(|(_, state)| matches!(state, State::Coming(_)))
-            .map(|(&(_, number), _)| number)
-            .collect()
+        all.filter_map(|(&(_, number), state)| {
+            if let State::Coming(place, _) = state { Some((number, *place)) } else { None }
+        })
+        .collect()
     }
 }

@@ -52,7 +52,6 @@ pub(crate) struct Matcher {
     from_any: Queue<Posted>,
     /// The queued messages of all members that have come in order. It is made by the first receive from any.
     arrivals: Option<Queue<Entry>>,
-    arrived: u64,
     /// The members that have a gap, and those of them that have a blocked receive.
     with_gap: BTreeSet<usize>,
     blocked: BTreeSet<usize>,
@@ -66,6 +65,8 @@ struct Member {
     next: u64,
     gap: Option<Box<Gap>>,
     end: Option<End>,
+    /// The first message that is void, and whether one after it may have been received.
+    voided: Option<(u64, bool)>,
 }
 
 #[derive(Default)]
@@ -214,11 +215,15 @@ impl Matcher {
         first_for(arrivals, tag).map(|entry| entry.source)
     }
 
-    /// Takes the oldest message from `source`, if it has this tag and its body is there.
+    /// Takes the oldest message from `source`, if its body is there and it is wanted.
     #[inline(always)]
-    pub(crate) fn take_oldest(&mut self, source: usize, tag: u64) -> Option<Arrival> {
+    pub(crate) fn take_oldest(
+        &mut self,
+        source: usize,
+        is_wanted: impl FnOnce(&Label) -> bool,
+    ) -> Option<Arrival> {
         let is_wanted = |oldest: &Arrival| {
-            oldest.label.tag == tag && matches!(oldest.content, Content::Bytes(_))
+            matches!(oldest.content, Content::Bytes(_)) && is_wanted(&oldest.label)
         };
         self.members
             .get_mut(source)
@@ -227,26 +232,19 @@ impl Matcher {
             .pop_first_if(is_wanted)
     }
 
-    /// Adds a message, which goes to the earliest receive that admits it. One that has come in order is
-    /// given back with that receive. Any other matches are added to `matches`.
+    /// Whether a message is the next from its member, and no gap is open. It must then be given to its
+    /// [taker](Self::taker) or be [queued](Self::queue). Any other must [arrive among gaps](Self::arrive_among_gaps).
     #[inline(always)]
-    pub(crate) fn arrive(
-        &mut self,
-        mut arrival: Arrival,
-        matches: &mut Matches,
-    ) -> Result<Option<(OpId, Arrival)>, Malformed> {
-        self.arrived += 1;
-        arrival.order = self.arrived;
-        let (has_gaps, member) = (!self.with_gap.is_empty(), self.member(arrival.label.source));
-        if has_gaps || arrival.seq != member.next {
-            return self.arrive_among_gaps(arrival, matches).map(|()| None);
-        }
-        member.next += 1;
-        Ok(self.place(arrival, matches))
+    pub(crate) fn arrive_in_order(&mut self, source: usize, seq: u64) -> bool {
+        let (has_gaps, member) = (!self.with_gap.is_empty(), self.member(source));
+        let is_in_order = !has_gaps && seq == member.next;
+        member.next += u64::from(is_in_order);
+        is_in_order
     }
 
+    /// Adds any message, which goes to the earliest receive that may take it.
     #[cold]
-    fn arrive_among_gaps(
+    pub(crate) fn arrive_among_gaps(
         &mut self,
         arrival: Arrival,
         matches: &mut Matches,
@@ -313,26 +311,32 @@ impl Matcher {
         self.posted_mut(from).remove(op.serial);
     }
 
-    /// Finds the receive that takes a message that has come in order, or else queues the message. The
-    /// receives that only look at it end on the way.
+    /// Takes out the earliest receive that takes a message that has come in order. The receives before it
+    /// that only look at the message end too.
     #[inline(always)]
-    fn place(&mut self, arrival: Arrival, matches: &mut Matches) -> Option<(OpId, Arrival)> {
-        let label = arrival.label;
-        while let Some((from, receive)) = self.first_receive(label.source, [label.tag, ANY]) {
+    pub(crate) fn taker(&mut self, label: Label, matches: &mut Matches) -> Option<OpId> {
+        loop {
+            let (from, receive) = self.first_receive(label.source, [label.tag, ANY])?;
             self.unpost(from, receive.op);
-            let Some(left) = receive.leaves(label) else { return Some((receive.op, arrival)) };
+            let Some(left) = receive.leaves(label) else { return Some(receive.op) };
             matches.push((receive.op, left));
         }
+    }
+
+    /// Keeps a message that has come in order, and that has no taker.
+    #[inline(always)]
+    pub(crate) fn queue(&mut self, arrival: Arrival) {
         if let Some(arrivals) = &mut self.arrivals {
             arrivals.insert(Entry::of(&arrival));
         }
-        self.members[label.source].queue.insert(arrival);
-        None
+        self.members[arrival.label.source].queue.insert(arrival);
     }
 
     fn offer(&mut self, arrival: Arrival, matches: &mut Matches) {
-        let taken = self.place(arrival, matches);
-        matches.extend(taken.map(|(op, arrival)| (op, Match::Taken(arrival))));
+        match self.taker(arrival.label, matches) {
+            Some(op) => matches.push((op, Match::Taken(arrival))),
+            None => self.queue(arrival),
+        }
     }
 
     /// Gives a member's early messages with one tag to the receives that may take them.
@@ -396,17 +400,46 @@ impl Matcher {
         Some(arrival)
     }
 
-    /// Takes out the messages that are `unwanted`, of one member or of all.
-    pub(crate) fn discard(
-        &mut self,
-        from: Option<usize>,
-        unwanted: impl Fn(&Arrival) -> bool,
-    ) -> Vec<Arrival> {
-        let sources = from.map_or(0..self.members.len(), |from| from..from + 1);
-        let queued =
-            sources.flat_map(|source| self.queued(source)).filter(|arrival| unwanted(arrival));
-        let places = Vec::from_iter(queued.map(|arrival| (arrival.label.source, arrival.seq)));
+    /// Whether a message that has come has overtaken one that has not.
+    pub(crate) fn is_early(&self, source: usize, seq: u64) -> bool {
+        seq >= self.members[source].next
+    }
+
+    /// Takes out the messages that are `unwanted`, which is also told whether each is early.
+    pub(crate) fn discard(&mut self, unwanted: impl Fn(Label, bool) -> bool) -> Vec<Arrival> {
+        let queued = (0..self.members.len()).flat_map(|source| self.queued(source));
+        let unwanted = queued.filter(|arrival| {
+            unwanted(arrival.label, self.is_early(arrival.label.source, arrival.seq))
+        });
+        let places = Vec::from_iter(unwanted.map(|arrival| (arrival.label.source, arrival.seq)));
         places.into_iter().filter_map(|(source, seq)| self.remove(source, seq)).collect()
+    }
+
+    /// Takes out a member's messages from `seq` on, of which the first is not here if it `is_matched`.
+    /// Also gives whether one of them may have been received. Later messages must be voided first.
+    pub(crate) fn void(
+        &mut self,
+        source: usize,
+        seq: u64,
+        is_matched: bool,
+    ) -> (Vec<Arrival>, bool) {
+        let mut voided = Vec::new();
+        while let Member { queue, gap, .. } = self.member(source)
+            && let Some(last) = gap
+                .as_ref()
+                .and_then(|gap| gap.early.last())
+                .or(queue.last())
+                .map(|last| last.seq)
+                .filter(|&last| last >= seq)
+        {
+            voided.extend(self.remove(source, last));
+        }
+        let member = &mut self.members[source];
+        let (end, had_hole) = member.voided.unwrap_or((member.next, member.gap.is_some()));
+        let has_hole =
+            had_hole || end.saturating_sub(seq) > voided.len() as u64 + u64::from(is_matched);
+        member.voided = Some((seq.min(end), has_hole));
+        (voided, has_hole)
     }
 
     /// A member's messages, in its order.

@@ -11,7 +11,7 @@ mod receiver;
 mod sender;
 mod unreceived;
 
-pub(super) use bodies::{Bodies, Taker};
+pub(super) use bodies::{Bodies, Place, Taker};
 pub(super) use matcher::{ANY, End, Match, Matcher, Matches, Posted};
 pub(super) use receiver::Receiver;
 pub(super) use sender::Sender;
@@ -42,7 +42,7 @@ pub(crate) struct Arrival {
     pub(super) is_charged: bool,
     /// Whether its sender still waits to hear of the match.
     pub(super) is_synchronous: bool,
-    /// Its place among the arrivals from all senders, which the matcher gives it.
+    /// Its place among the arrivals from all senders.
     order: u64,
 }
 
@@ -58,17 +58,24 @@ pub(crate) enum Content {
     Missing,
 }
 
+impl Label {
+    #[inline(always)]
+    pub(super) fn of(source: usize, head: &Head) -> Self {
+        Self { source, tag: head.tag, kind: head.kind, len: head.len }
+    }
+}
+
 impl Arrival {
     #[inline(always)]
-    pub(super) fn new(source: usize, head: &Head, content: Content) -> Self {
+    pub(super) fn new(source: usize, head: &Head, content: Content, order: u64) -> Self {
         Self {
-            label: Label { source, tag: head.tag, kind: head.kind, len: head.len },
+            label: Label::of(source, head),
             content,
             trace: head.trace.map(Box::new),
             seq: head.seq,
             is_charged: true,
             is_synchronous: head.is_synchronous,
-            order: 0,
+            order,
         }
     }
 }

@@ -4,6 +4,8 @@
 //! waits for. So that sender is told how many receives wait, by pattern, and may send as many. After
 //! that only changes are told. Each head says which permit it used, and the receiver gives that permit
 //! back. So once all frames have arrived, the sender's permits equal the receives that wait.
+//!
+//! Receives from any member count as one for each pattern, since every sender is told of them.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -32,6 +34,10 @@ struct Peer {
     /// Set while the peer is told what the receives wait for. Starting costs a step for each receive,
     /// so it goes on for this many more changes even if there is credit again.
     asking: Option<usize>,
+    /// How many receives from any member wait with each pattern, while the peer is told.
+    wildcards: BTreeMap<Pattern, i64>,
+    /// How often it has been told to forget its permits, and has not yet answered.
+    unforgotten: u32,
     signatures: SignatureCache,
 }
 
@@ -41,6 +47,8 @@ impl Receiver {
             credit: Credit::new(roster.share(roster.rank)),
             owed: 0,
             asking: None,
+            wildcards: BTreeMap::new(),
+            unforgotten: 0,
             signatures: SignatureCache::default(),
         };
         Self {
@@ -64,7 +72,9 @@ impl Receiver {
     #[cold]
     fn return_permit(&mut self, to: usize, head: &Head) {
         let tag = (head.permit == Permit::Tag).then_some(head.tag);
-        self.change(to, Pattern { comm: head.comm, lane: head.lane, tag }, 1);
+        if self.peers[to].unforgotten == 0 {
+            self.change(to, Pattern { comm: head.comm, lane: head.lane, tag }, false, 1);
+        }
     }
 
     /// Notes that a message has left the queue. Credit goes back a quarter of the share at a time.
@@ -92,22 +102,31 @@ impl Receiver {
         !peer.credit.has_room() && peer.asking.is_none()
     }
 
-    pub(crate) fn start_asking(&mut self, from: usize, receives: Vec<Pattern>) {
+    /// Each receive is given with whether it is from any member.
+    pub(crate) fn start_asking(&mut self, from: usize, receives: Vec<(Pattern, bool)>) {
         self.asked.insert(from);
         self.peers[from].asking = Some(2 * receives.len());
-        receives.into_iter().for_each(|pattern| self.change(from, pattern, 1));
+        receives
+            .into_iter()
+            .for_each(|(pattern, is_wildcard)| self.change(from, pattern, is_wildcard, 1));
     }
 
     fn stop_asking_if_due(&mut self, from: usize, outbox: &mut Outbox) {
         if self.peers[from].asking == Some(0) && self.peers[from].credit.has_room() {
             self.forget(from);
+            self.peers[from].unforgotten += 1;
             outbox.signal(from, &Signal::WantNothing);
         }
+    }
+
+    pub(crate) fn on_forgotten(&mut self, from: usize) {
+        self.peers[from].unforgotten = self.peers[from].unforgotten.saturating_sub(1);
     }
 
     /// Stops asking a peer, and does not tell it.
     pub(crate) fn forget(&mut self, from: usize) {
         self.peers[from].asking = None;
+        self.peers[from].wildcards.clear();
         self.asked.remove(&from);
         self.changes.retain(|&(peer, _), _| peer != from);
     }
@@ -121,13 +140,19 @@ impl Receiver {
         self.asked.iter().copied().collect()
     }
 
-    /// So many more receives wait for a peer, or fewer.
-    pub(crate) fn change(&mut self, from: usize, pattern: Pattern, count: i64) {
+    /// One more receive waits for a peer if `count` is 1, and one fewer if it is -1.
+    pub(crate) fn change(&mut self, from: usize, pattern: Pattern, is_wildcard: bool, count: i64) {
         step();
-        if let Some(left) = &mut self.peers[from].asking {
-            *left = left.saturating_sub(1);
-            *self.changes.entry((from, pattern)).or_default() += count;
+        let Peer { asking: Some(left), wildcards, .. } = &mut self.peers[from] else { return };
+        *left = left.saturating_sub(1);
+        if is_wildcard {
+            let before = wildcards.remove(&pattern).unwrap_or(0);
+            wildcards.extend((before + count > 0).then_some((pattern, before + count)));
+            if before.min(before + count) > 0 {
+                return;
+            }
         }
+        *self.changes.entry((from, pattern)).or_default() += count;
     }
 
     #[inline]

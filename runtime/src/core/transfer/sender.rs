@@ -8,7 +8,7 @@ use super::credit::{Credit, cost};
 use crate::bootstrap::Roster;
 use crate::core::outbox::Outbox;
 use crate::steps::step;
-use crate::wire::{Frame, Head, OpId, Pattern, Permit, Want};
+use crate::wire::{Frame, Head, OpId, Pattern, Permit, Signal, Want};
 
 pub(crate) struct Sender {
     peers: Vec<Peer>,
@@ -155,8 +155,9 @@ impl Sender {
         }
     }
 
-    pub(crate) fn on_want_nothing(&mut self, from: usize) {
+    pub(crate) fn on_want_nothing(&mut self, from: usize, outbox: &mut Outbox) {
         self.peers[from].permits = FxHashMap::default();
+        outbox.signal(from, &Signal::Forgotten);
     }
 
     pub(crate) fn await_match(&mut self, to: usize, head: &Head, op: OpId) {

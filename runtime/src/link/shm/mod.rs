@@ -45,7 +45,7 @@ pub(crate) struct Shm {
     handshakes: Slab<handshake::Handshake>,
     /// When to look at handshakes that could not go on.
     retry: Option<Instant>,
-    /// Whether a send has left work since the last poll.
+    /// Whether a backlog may get further without a word from its peer.
     disturbed: bool,
     /// Whether the last poll found no record.
     was_quiet: bool,
@@ -155,7 +155,7 @@ impl Shm {
     fn poll_sockets(&mut self, inbound: &mut Inbound) -> bool {
         if self.retry.take_if(|retry| *retry <= Instant::now()).is_some() {
             self.resume_handshakes();
-            self.disturbed = !self.behind.is_empty();
+            self.disturbed |= !self.behind.is_empty();
         }
         let mut ready = [MaybeUninit::uninit(); 64];
         let Ok((ready, _)) = epoll::wait(&*self.epoll, &mut ready, Some(&Timespec::default()))
@@ -252,10 +252,8 @@ impl Link for Shm {
             }
         }
         self.was_quiet = !worked;
-        if !self.behind.is_empty() {
-            worked |= self.flush(inbound.events);
-        }
-        self.disturbed = false;
+        self.disturbed = !self.behind.is_empty() && self.flush(inbound.events);
+        worked |= self.disturbed;
         if effort == Effort::Thorough || !self.handshakes.is_empty() {
             worked |= self.poll_sockets(inbound);
         }
