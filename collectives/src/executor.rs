@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use std::{fs, io, thread};
 
 use parking_lot::Mutex;
+use rankwire_runtime::WorkerHooks;
 use tokio::runtime::{Builder, Runtime};
 
 use crate::Job;
@@ -21,8 +22,8 @@ pub(crate) struct Executor {
     runtime: Runtime,
     /// The folders in /proc of its living threads.
     threads: Arc<Mutex<BTreeSet<PathBuf>>>,
-    /// What a worker does when it has nothing to run, once the rank has joined.
-    before_park: Arc<OnceLock<Box<dyn Fn() + Send + Sync>>>,
+    /// Set once the rank has joined.
+    hooks: Arc<OnceLock<WorkerHooks>>,
 }
 
 /// A runtime that runs no tasks any more, and whose blocking work may still go on.
@@ -43,16 +44,17 @@ impl Executor {
     pub(crate) fn new(workers: usize) -> io::Result<Self> {
         let threads = Arc::new(Mutex::new(BTreeSet::new()));
         let (started, stopped) = (threads.clone(), threads.clone());
-        let before_park = Arc::new(OnceLock::<Box<dyn Fn() + Send + Sync>>::new());
-        let hook = before_park.clone();
+        let hooks = Arc::new(OnceLock::<WorkerHooks>::new());
+        let (parking, woken) = (hooks.clone(), hooks.clone());
         let runtime = Builder::new_multi_thread()
             .worker_threads(workers)
             .on_thread_start(move || _ = started.lock().insert(this_thread()))
             .on_thread_stop(move || _ = stopped.lock().remove(&this_thread()))
-            .on_thread_park(move || hook.get().into_iter().for_each(|hook| hook()))
+            .on_thread_park(move || parking.get().into_iter().for_each(WorkerHooks::before_park))
+            .on_thread_unpark(move || woken.get().into_iter().for_each(WorkerHooks::after_park))
             .enable_all()
             .build()?;
-        Ok(Self { runtime, threads, before_park })
+        Ok(Self { runtime, threads, hooks })
     }
 
     pub(crate) fn block_on<T>(&self, body: impl Future<Output = T>) -> T {
@@ -61,7 +63,13 @@ impl Executor {
 
     /// Lets its idle workers poll for a rank, and that rank see whether they run anything.
     pub(crate) fn serve(&self, job: &Job) {
-        self.before_park.get_or_init(|| Box::new(job.0.before_park()));
+        self.hooks.get_or_init(|| job.0.worker_hooks());
+        // A worker is known for one only once it has parked, which a new one does at once.
+        let metrics = self.runtime.metrics();
+        while (0..metrics.num_workers()).any(|worker| metrics.worker_park_unpark_count(worker) == 0)
+        {
+            thread::yield_now();
+        }
         job.0.watch_tasks(self.has_running_task());
     }
 

@@ -32,7 +32,7 @@ mod wire;
 
 pub use api::{
     Backlog, Communicator, Endpoint, Envelope, IfDropped, Message, Receive, Request, Reservation,
-    Round, Runs, SendMode, join, payload, ready,
+    Round, Runs, SendMode, WorkerHooks, join, payload, ready,
 };
 pub use bootstrap::{Launcher, Roster, control, list_ranks, random_secret, runs, stall};
 pub use wire::{Lane, TraceContext, Unreceived};

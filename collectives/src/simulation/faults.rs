@@ -121,7 +121,13 @@ fn survivors_agree_on_every_shrink_and_at_most_one_side_goes_on() {
         };
         let body = async |mut comm: Comm| {
             for round in (0..).step_by(2) {
-                let went_well = play(&mut comm, &script).await.is_ok();
+                let played = play(&mut comm, &script).await;
+                assert!(
+                    round < 1000,
+                    "every round fails, with {played:?} on {:?}",
+                    comm.world_ranks()
+                );
+                let went_well = played.is_ok();
                 let all_well = comm.agree(went_well.into()).await?;
                 note(round, vec![all_well as usize]);
                 if all_well == 1 {

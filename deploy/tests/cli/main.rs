@@ -19,3 +19,4 @@ mod scene;
 mod sort;
 mod sort_options;
 mod trace;
+mod valgrind;

@@ -113,11 +113,25 @@ impl Endpoint {
         self.rank.block_on(future)
     }
 
-    /// What a worker of the rank's own executor calls when it has nothing to run. If a task of that
-    /// worker waits for a request, the worker polls the links for a moment.
-    pub fn before_park(&self) -> impl Fn() + Send + Sync + use<> {
-        let rank = Arc::downgrade(&self.rank.shared);
-        move || rank.upgrade().iter().for_each(|rank| rank.before_park())
+    /// What the workers of the rank's own executor call.
+    pub fn worker_hooks(&self) -> WorkerHooks {
+        WorkerHooks(Arc::downgrade(&self.rank.shared))
+    }
+}
+
+/// Lets the workers of a rank's own executor poll for it.
+pub struct WorkerHooks(Weak<Shared>);
+
+impl WorkerHooks {
+    /// The calling worker has been woken.
+    pub fn after_park(&self) {
+        self.0.upgrade().iter().for_each(|shared| shared.adopt_worker());
+    }
+
+    /// The calling worker has nothing to run. If one of its tasks waits for a request, it polls the
+    /// links for a moment.
+    pub fn before_park(&self) {
+        self.0.upgrade().iter().for_each(|shared| shared.before_park());
     }
 }
 

@@ -16,7 +16,7 @@ mod unseen;
 pub use background::Backlog;
 pub use blocking::Runs;
 pub use communicator::{Communicator, Reservation};
-pub use endpoint::Endpoint;
+pub use endpoint::{Endpoint, WorkerHooks};
 pub use join::join;
 pub use messages::{Envelope, Message, SendMode};
 pub use request::{Request, ready};

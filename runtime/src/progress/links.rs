@@ -57,13 +57,6 @@ impl Links {
         !self.has_connections.load(Relaxed)
     }
 
-    /// Whether a link could get on with its work at once.
-    pub(super) fn have_backlog(&self) -> bool {
-        self.states
-            .iter()
-            .any(|state| state.lock().link.as_ref().is_some_and(|link| link.due() == Due::Now))
-    }
-
     pub(super) fn tick(&self, passed: Duration) {
         self.states
             .iter()

@@ -128,7 +128,7 @@ impl Shared {
         let output = futures_lite::future::block_on(poll_fn(|cx| {
             let poll = own.poll(self, &mut thread, future.as_mut(), cx);
             if poll.is_pending() && blocked.is_none() {
-                blocked = tokio::task::try_id().map(|_| self.user_threads.block_task());
+                blocked = THREAD.get().is_worker_of(self).then(|| self.user_threads.block_task());
             }
             poll
         }));

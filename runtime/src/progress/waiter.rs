@@ -83,6 +83,11 @@ impl Thread {
         Self { rank: shared.address(), waker: waker.data().addr(), ..Self::NO_LOOP }
     }
 
+    /// Whether it is a worker of the rank's own executor.
+    pub(super) fn is_worker_of(&self, shared: &Shared) -> bool {
+        self.rank == shared.address() && self.waker == 0
+    }
+
     /// The loop has control again, with nothing to run.
     #[inline]
     pub(super) fn regain_control(&mut self) {
@@ -202,6 +207,11 @@ impl Shared {
         true
     }
 
+    /// The calling thread is a worker of the rank's own executor.
+    pub(crate) fn adopt_worker(&self) {
+        THREAD.set(Thread { rank: self.address(), ..THREAD.get() });
+    }
+
     /// A worker of the rank's own executor has nothing to run.
     pub(crate) fn before_park(&self) {
         let mut thread = Thread { rank: self.address(), ..THREAD.get() };
@@ -311,7 +321,8 @@ impl Shared {
             && !self.process.has_forked_into_this()
         {
             let worked = self.poll_as_waiter(1) | self.do_chores() | (runs_task && self.run_task());
-            if self.tasks.has_ready() || worked && self.links.have_backlog() {
+            // One look for each call would be too slow for a long body, in either direction.
+            if self.tasks.has_ready() || worked && self.lock().is_mid_body() {
                 self.poller.hand_over();
             }
             self.stop_polling();

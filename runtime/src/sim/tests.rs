@@ -7,7 +7,7 @@ use crate::error::Error;
 use crate::link::sim::Packet;
 use crate::payload::{Buffer, Carried};
 use crate::settings::Settings;
-use crate::wire::{Body, Frame, Head, Kind, MAX_HEAD, Signal};
+use crate::wire::{Body, Frame, Head, Kind, Lane, MAX_HEAD, Signal};
 use crate::{Communicator, IfDropped, Request, SendMode};
 
 #[test]
@@ -142,6 +142,7 @@ fn a_permit_that_crosses_the_end_of_asking_is_not_renewed() {
         || simulation.carry()
         || simulation.network.lock().inboxes[0].is_empty() && simulation.step(0)
     {}
+    assert!(!simulation.network.lock().inboxes[0].is_empty());
     let _plug = worlds[0].recv::<Buffer<u32>>(Some(1), Some(0));
     settle(&simulation, 2);
     assert!(count_ended(&mut later) <= 1);
@@ -176,4 +177,84 @@ fn an_early_message_is_kept_for_its_receive_although_the_communicator_is_dropped
         receives.map(|receive| block_on(poll_once(receive)).unwrap().unwrap().tag),
         [7, 9, 5]
     );
+}
+
+fn byte_from(simulation: &Simulation, from: usize, seq: u64, byte: u8) {
+    deliver(
+        simulation,
+        from,
+        Head { len: 1, seq, kind: Kind::buffer::<u8>().fingerprint, ..Head::default() },
+        &[byte],
+    );
+}
+
+#[test]
+fn receives_that_wait_again_after_a_death_keep_their_order() {
+    let (simulation, worlds) = Simulation::new(0, &[0, 0, 0], &Settings::default());
+    let receives = [(); 2].map(|()| worlds[0].recv::<Buffer<u8>>(None, None));
+    begin_body(&simulation, 1);
+    deliver(
+        &simulation,
+        1,
+        Head {
+            len: 8,
+            seq: 1,
+            kind: Kind::buffer::<u8>().fingerprint,
+            is_chunked: true,
+            ..Head::default()
+        },
+        &[],
+    );
+    [0, 1].into_iter().for_each(|seq| byte_from(&simulation, 2, seq, seq as u8));
+    simulation.network.lock().inboxes[0].push((1, Packet::Left));
+    while simulation.step(0) {}
+    assert_eq!(receives.map(|receive| block_on(receive).unwrap().data[0]), [0, 1]);
+}
+
+#[test]
+fn a_message_that_is_put_back_behind_a_body_that_was_cut_off_is_void() {
+    let (simulation, worlds) = Simulation::new(0, &[0, 0], &Settings::default());
+    let dropped = worlds[0].recv::<Buffer<u8>>(Some(1), Some(2));
+    begin_body(&simulation, 1);
+    deliver(
+        &simulation,
+        1,
+        Head { seq: 1, tag: 2, kind: Kind::buffer::<u8>().fingerprint, ..Head::default() },
+        &[],
+    );
+    simulation.network.lock().inboxes[0].push((1, Packet::Left));
+    while simulation.step(0) {}
+    drop(dropped);
+    assert!(matches!(worlds[0].try_probe(Some(1), None), Err(Error::Lost { rank: 1, .. })));
+}
+
+#[test]
+fn a_receive_whose_message_has_come_early_outlives_the_word_that_no_more_will() {
+    let (simulation, worlds) = Simulation::new(0, &[0, 0], &Settings::default());
+    let receives = [None, Some(0)].map(|tag| worlds[0].recv::<Buffer<u8>>(Some(1), tag));
+    byte_from(&simulation, 1, 1, 1);
+    let never = Frame::signal(&Signal::Never { comm: 0, lane: Lane::Direct, tag: Some(0) });
+    let Body::Bytes(body) = &never.body else { unreachable!() };
+    deliver(&simulation, 1, never.head, body);
+    byte_from(&simulation, 1, 0, 0);
+    assert_eq!(receives.map(|receive| block_on(receive).unwrap().data[0]), [0, 1]);
+}
+
+#[test]
+fn a_loss_that_was_kept_back_is_told_as_soon_as_another_host_is_heard() {
+    let (simulation, worlds) = Simulation::new(0, &[0, 1, 2, 3], &Settings::default());
+    let settle = || while (0..4).any(|rank| simulation.step(rank)) || simulation.carry() {};
+    simulation.stall(0, 1, u32::MAX);
+    for tick in (0..60).take_while(|_| worlds[0].lost().is_empty()) {
+        if tick == 15 {
+            // Rank 0 now hears no other host, so its word against rank 1 is not credible.
+            simulation.stall(0, 3, u32::MAX);
+        }
+        simulation.tick();
+        settle();
+    }
+    assert_eq!((worlds[0].lost(), worlds[2].lost()), (vec![1], vec![]));
+    let _sent = worlds[2].send(0, 7, Buffer::from([9_u8]).into_parcel(), SendMode::Standard);
+    settle();
+    assert_eq!(worlds[2].lost(), [1]);
 }

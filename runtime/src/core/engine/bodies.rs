@@ -1,10 +1,11 @@
 //! Messages whose body follows the head in chunks, from the match to the last chunk or the sender's loss.
 
 use super::Engine;
+use crate::core::comm::Early;
 use crate::core::operations::{Outcome, Stage};
-use crate::core::transfer::{Content, Label, Place, Taker};
+use crate::core::transfer::{Content, Place, Taker};
 use crate::error;
-use crate::wire::{Arrived, Head, Target};
+use crate::wire::{Arrived, Head, OpId, Target};
 
 impl Engine {
     /// A link asks where to put the chunks of a message whose head has come.
@@ -45,7 +46,7 @@ impl Engine {
         let Taker { op: id, mut arrival, uses_sink } = taker;
         let op = self.ops.pending_mut(id).expect("a taker has not ended");
         op.stage = Stage::Started;
-        let (route, from, Label { len, .. }) = (op.route, op.selector().from, arrival.label);
+        let (route, len) = (op.route, arrival.label.len);
         arrival.content = match arrived {
             Arrived::Whole(bytes) => Content::Bytes(bytes),
             Arrived::InSink => Content::InSink,
@@ -62,26 +63,35 @@ impl Engine {
                     Place { comm: route.comm, lane: route.lane, seq: arrival.seq },
                     true,
                 );
-                if uses_sink || leaves_hole || from.is_some() && self.membership.is_lost(peer) {
-                    return self.fail(id, self.cut_off(peer));
-                }
-                self.ops.set_peer(id, from.map(|_| peer));
-                let receive =
-                    self.ops.pending(id).expect("a taker has not ended").selector().posted();
-                return self.post(route, from, receive(id));
+                return self.wait_again(peer, id, !uses_sink && !leaves_hole);
             }
         };
         self.complete(id, Ok(Outcome::Message(arrival)));
     }
 
-    /// Ends the transfers of a peer that is lost.
-    pub(super) fn abort_transfers(&mut self, peer: usize) {
-        for (number, place) in self.bodies.coming_from(peer).into_iter().rev() {
-            if self.bodies.taker(peer, number).is_some_and(|taker| taker.is_none()) {
-                self.void(peer, place, false);
-            }
-            self.on_transfer_end(peer, number, Arrived::Aborted);
+    /// The message that a receive had matched is void. If it `may`, it waits for another.
+    fn wait_again(&mut self, peer: usize, id: OpId, may: bool) {
+        let op = self.ops.pending_mut(id).expect("a taker has not ended");
+        op.stage = Stage::Started;
+        let (route, from, receive) = (op.route, op.selector().from, op.selector().posted());
+        if !may || from.is_some() && self.membership.is_lost(peer) {
+            return self.fail(id, self.cut_off(peer));
         }
+        self.ops.set_peer(id, from.map(|_| peer));
+        self.post(route, from, receive(id));
+    }
+
+    /// Ends the transfers of a peer that is lost. The latest is voided first, and the earliest receive is
+    /// the first to wait again.
+    pub(super) fn abort_transfers(&mut self, peer: usize) {
+        let mut takers = Vec::new();
+        for (number, place) in self.bodies.coming_from(peer).into_iter().rev() {
+            let taker = self.bodies.end(peer, number, Arrived::Aborted).map(|(taker, _)| taker);
+            let leaves_hole = self.void(peer, place, taker.is_some());
+            takers.extend(taker.map(|taker| (taker.op, !taker.uses_sink && !leaves_hole)));
+        }
+        takers.sort_unstable();
+        takers.into_iter().for_each(|(id, may)| self.wait_again(peer, id, may));
     }
 
     /// A message's body will never come. It is as if its sender had stopped before it, so that no later
@@ -94,7 +104,16 @@ impl Engine {
     ) -> bool {
         let member =
             self.comms.get_mut(id).and_then(|comm| Some((comm.group().rank_of(peer)?, comm)));
-        let Some((source, comm)) = member else { return true };
+        let Some((source, comm)) = member else {
+            let is_void = |(from, early): &mut (usize, Early)| {
+                *from == peer
+                    && matches!(early, Early::Message(head, _) if head.lane == lane && head.seq >= seq)
+            };
+            let voided =
+                self.comms.forming(id).map(|early| Vec::from_iter(early.extract_if(.., is_void)));
+            self.throw_away_early(id, voided.unwrap_or_default());
+            return true;
+        };
         let (voided, leaves_hole) = comm.matcher_mut(lane).void(source, seq, is_matched);
         voided.into_iter().for_each(|arrival| self.throw_away(peer, id, lane, arrival));
         leaves_hole

@@ -27,13 +27,19 @@ impl Engine {
 
     /// The user is done with a communicator. It stays until what was started on it has ended.
     pub(crate) fn drop_comm(&mut self, id: u64) {
-        for (from, early) in self.comms.drop(id) {
+        let early = self.comms.drop(id);
+        self.throw_away_early(id, early);
+        // A message that has overtaken others may be kept for a receive that stands behind another.
+        self.discard(id, Lane::Direct, |_, is_early| !is_early);
+    }
+
+    /// Throws away what has come for a communicator that is not open.
+    pub(super) fn throw_away_early(&mut self, id: u64, early: Vec<(usize, Early)>) {
+        for (from, early) in early {
             if let Early::Message(head, content) = early {
                 self.throw_away(from, id, head.lane, Arrival::new(0, &head, content, 0));
             }
         }
-        // An early message may be kept for a receive that stands behind another.
-        self.discard(id, Lane::Direct, |_, is_early| !is_early);
     }
 
     /// Ends a communicator, and tells the next member what this rank has called on it.

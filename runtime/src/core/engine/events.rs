@@ -25,7 +25,7 @@ impl Engine {
                 self.on_transfer_end(from, number, arrived);
             }
             Event::Heard { peer, mid_body } => {
-                self.membership.hear(peer);
+                self.membership.hear(peer, &mut self.outbox);
                 self.progress += u64::from(mid_body);
             }
             Event::Gone { peer, .. } if self.membership.is_halted() => self.outbox.expel(peer),
@@ -47,7 +47,7 @@ impl Engine {
     #[inline]
     pub(super) fn hear(&mut self, from: usize) -> bool {
         self.outbox.meet(from);
-        self.membership.hear(from)
+        self.membership.hear(from, &mut self.outbox)
     }
 
     /// A whole frame has come. Its body is shorter than the head says only if there was no memory.

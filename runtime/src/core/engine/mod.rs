@@ -239,6 +239,11 @@ impl Engine {
         self.names.kind(fingerprint)
     }
 
+    /// Whether a send is waiting, or a body is coming.
+    pub(crate) fn is_mid_body(&self) -> bool {
+        self.ops.has_pending_sends() || self.bodies.are_coming()
+    }
+
     /// It changes whenever the program gets on.
     pub(crate) fn progress(&self) -> u64 {
         self.progress

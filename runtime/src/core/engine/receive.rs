@@ -146,6 +146,12 @@ impl Engine {
         let is_last = matcher.end(source).is_some();
         if comm.is_unwanted(lane, tag) {
             self.throw_away_queued(id, lane, source, seq);
+            // It may have closed a gap.
+            while lane == Lane::Direct
+                && let Some(arrival) = self.comms[id].matcher_mut(lane).take_first(source)
+            {
+                self.throw_away(peer, id, lane, arrival);
+            }
         }
         self.after_arrival(id, lane, source, is_last);
     }

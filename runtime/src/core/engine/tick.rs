@@ -117,7 +117,7 @@ impl Engine {
                 self.comms[id].matcher(Lane::Direct).posted(None).next().map(|receive| receive.op);
             return wildcard.into_iter().for_each(|wildcard| self.ask(wildcard));
         };
-        while let Some(op) = self.comms[id].matcher_mut(lane).first_posted(member, tag) {
+        while let Some(op) = self.comms[id].matcher_mut(lane).first_unserved(member, tag) {
             self.fail(op, self.has_dropped(peer));
         }
     }

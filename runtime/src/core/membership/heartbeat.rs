@@ -29,12 +29,25 @@ pub(super) struct Heartbeat {
 impl Membership {
     /// Notes a sign of life, and returns whether what came with it counts.
     #[inline]
-    pub(crate) fn hear(&mut self, from: usize) -> bool {
-        let peer = &mut self.peers[from];
-        if !peer.heartbeat.is_fresh || peer.heartbeat.is_doubted {
-            peer.heartbeat = Heartbeat { is_fresh: true, ..Heartbeat::default() };
+    pub(crate) fn hear(&mut self, from: usize, outbox: &mut Outbox) -> bool {
+        let heartbeat = &self.peers[from].heartbeat;
+        if !heartbeat.is_fresh || heartbeat.is_doubted {
+            self.hear_anew(from, outbox);
         }
-        peer.loss.is_none() && self.halted.is_none()
+        self.peers[from].loss.is_none() && self.halted.is_none()
+    }
+
+    /// Losses that were kept back go out before any answer to the peer. Otherwise the others
+    /// could shrink, again and again, to a group with a member that this rank has given up.
+    #[cold]
+    fn hear_anew(&mut self, from: usize, outbox: &mut Outbox) {
+        self.peers[from].heartbeat = Heartbeat { is_fresh: true, ..Heartbeat::default() };
+        if self.roster.is_remote(from) {
+            self.remote_silence = Duration::ZERO;
+            for news in std::mem::take(&mut self.unconfirmed) {
+                self.gossip(&news, true, outbox);
+            }
+        }
     }
 
     /// A peer has fallen silent. The fault may be this rank's own link, so it tries all the others.
@@ -78,11 +91,6 @@ impl Membership {
                 && self.roster.is_remote(peer)
             {
                 self.remote_silence = Duration::ZERO;
-            }
-        }
-        if self.remote_silence.is_zero() {
-            for news in std::mem::take(&mut self.unconfirmed) {
-                self.gossip(&news, true, outbox);
             }
         }
         self.others()

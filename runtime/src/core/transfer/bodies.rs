@@ -73,6 +73,11 @@ impl Bodies {
         Some((taker, arrived))
     }
 
+    /// Whether one may be under way.
+    pub(crate) fn are_coming(&self) -> bool {
+        !self.0.is_empty()
+    }
+
     pub(crate) fn discard(&mut self, from: usize, number: u64) {
         self.0.remove(&(from, number));
     }

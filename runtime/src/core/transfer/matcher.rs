@@ -271,10 +271,13 @@ impl Matcher {
         Ok(())
     }
 
-    /// Returns a message whose receive was dropped to its place.
+    /// Returns a message whose receive was dropped to its place, unless it has become void.
     pub(crate) fn put_back(&mut self, arrival: Arrival, matches: &mut Matches) {
         let Label { source, tag, .. } = arrival.label;
         let member = &mut self.members[source];
+        if member.voided.is_some_and(|(first, _)| arrival.seq > first) {
+            return;
+        }
         match member.gap.as_mut().filter(|_| arrival.seq >= member.next) {
             Some(gap) => {
                 gap.early.insert(arrival);
@@ -400,6 +403,11 @@ impl Matcher {
         Some(arrival)
     }
 
+    /// Takes out a member's first message that has come in order.
+    pub(crate) fn take_first(&mut self, source: usize) -> Option<Arrival> {
+        self.remove(source, self.members[source].queue.first()?.seq)
+    }
+
     /// Whether a message that has come has overtaken one that has not.
     pub(crate) fn is_early(&self, source: usize, seq: u64) -> bool {
         seq >= self.members[source].next
@@ -456,9 +464,11 @@ impl Matcher {
         from.map_or(Some(&self.from_any), named).into_iter().flat_map(Queue::iter)
     }
 
-    /// The first receive that names both this member and this tag.
-    pub(crate) fn first_posted(&mut self, source: usize, tag: u64) -> Option<OpId> {
-        self.member(source).posted.find([tag]).map(|receive| receive.op)
+    /// The first receive that names both this member and this tag, unless an early message may yet be its.
+    pub(crate) fn first_unserved(&mut self, source: usize, tag: u64) -> Option<OpId> {
+        let Member { posted, gap, .. } = self.member(source);
+        let has_early = gap.as_mut().is_some_and(|gap| gap.early.find([tag]).is_some());
+        posted.find([tag]).map(|receive| receive.op).filter(|_| !has_early)
     }
 
     pub(crate) fn set_end(&mut self, source: usize, end: End) {

@@ -12,11 +12,17 @@ const MIB: u64 = 1 << 20;
 pub const FIVE: [&str; 5] = ["bcast", "scatter", "gather", "allreduce", "alltoallv"];
 /// The most that this mean may be on one host, as a multiple of Open MPI's.
 pub const FIVE_ON_HOST: f64 = 0.5;
+/// What two ranks with a core each are timed in, and at which sizes. A barrier has no size.
+pub const PAIR_OPERATIONS: [&str; 8] =
+    ["pingpong", "stream", "barrier", "bcast", "gather", "allgather", "allreduce", "alltoallv"];
+pub const PAIR_SIZES: [u64; 4] = [8, 64, KIB, 64 * KIB];
 pub const PLOTTED: [&str; 3] = ["bcast", "scatter", "gather"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "kebab-case")]
 pub enum Section {
+    /// Two ranks with a core each, from 8 B to 64 KiB
+    Pair,
     /// The table of ratios to Open MPI
     Table,
     /// Plots of time against size
@@ -37,6 +43,7 @@ pub enum Section {
 
 impl Section {
     pub const USUAL: &[Self] = &[
+        Self::Pair,
         Self::Table,
         Self::Sizes,
         Self::Ranks,
@@ -75,7 +82,7 @@ impl Tool {
     pub fn of(section: Section) -> &'static [Self] {
         match section {
             Section::Sizes | Section::Ranks => &Self::ALL,
-            Section::Scaling => &[Self::Rankwire, Self::OpenMpi],
+            Section::Pair | Section::Scaling => &[Self::Rankwire, Self::OpenMpi],
             _ => &[Self::Rankwire, Self::OpenMpi, Self::Tuned],
         }
     }
@@ -114,6 +121,12 @@ pub fn calls(section: Section, place: Place, slots: u64) -> Vec<Call> {
     let plotted = matches!(place, Place::Host | Place::LabSlow | Place::Cluster);
     let mut calls = Vec::new();
     match section {
+        Section::Pair if place == Place::Host => {
+            for op in PAIR_OPERATIONS {
+                let sizes = if op == "barrier" { &PAIR_SIZES[..1] } else { &PAIR_SIZES };
+                calls.extend(sizes.iter().map(|&bytes| call(op, 2, bytes)));
+            }
+        }
         Section::Table => {
             calls.extend(
                 table(place).iter().map(|&(op, ranks, bytes, _)| call(op, ranks.min(most), bytes)),

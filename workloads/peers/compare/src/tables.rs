@@ -1,7 +1,7 @@
 //! The report's tables, as text that is not yet marked up.
 
 use crate::place::Place;
-use crate::plan::{self, FIVE, FIVE_ON_HOST, Section, Tool};
+use crate::plan::{self, FIVE, FIVE_ON_HOST, PAIR_OPERATIONS, PAIR_SIZES, Section, Tool};
 use crate::results::{Call, Case, Results};
 
 pub struct Table {
@@ -13,7 +13,7 @@ pub struct Table {
 
 /// The tables that have any rows.
 pub fn all(results: &Results) -> Vec<Table> {
-    let tables = [ratios(results), scaling(results), workloads(results)];
+    let tables = [pair(results), ratios(results), scaling(results), workloads(results)];
     tables.into_iter().filter(|table| !table.rows.is_empty()).collect()
 }
 
@@ -30,6 +30,55 @@ pub fn calls(results: &Results, section: Section, place: Place) -> Vec<Call> {
     let plan = plan::calls(section, place, slots);
     calls.sort_by_key(|call| plan.iter().position(|planned| planned == call));
     calls
+}
+
+fn geometric_mean(ratios: &[f64]) -> f64 {
+    ratios.iter().product::<f64>().powf(1.0 / ratios.len() as f64)
+}
+
+fn pair(results: &Results) -> Table {
+    let (mut rows, mut small, mut all) = (Vec::new(), Vec::new(), Vec::new());
+    for op in PAIR_OPERATIONS {
+        let cells = PAIR_SIZES.map(|bytes| {
+            let case = Case::Messages(Call {
+                section: Section::Pair,
+                place: Place::Host,
+                op: op.into(),
+                ranks: 2,
+                bytes,
+            });
+            let best = |tool: Tool| {
+                results
+                    .samples(&case, tool.name())
+                    .iter()
+                    .map(|sample| sample.seconds)
+                    .reduce(f64::min)
+            };
+            let (ours, theirs) = best(Tool::Rankwire).zip(best(Tool::OpenMpi))?;
+            small.extend((bytes <= 64).then_some(ours / theirs));
+            all.push(ours / theirs);
+            Some(format!("{:.2} ({})", ours / theirs, time(ours)))
+        });
+        if cells.iter().any(Option::is_some) {
+            rows.push(
+                [op.to_owned()].into_iter().chain(cells.map(Option::unwrap_or_default)).collect(),
+            );
+        }
+    }
+    for (name, ratios) in [("geometric mean up to 64 B", small), ("geometric mean of all", all)] {
+        if !ratios.is_empty() {
+            let mut row = vec![name.into(), format!("{:.2}", geometric_mean(&ratios))];
+            row.resize(1 + PAIR_SIZES.len(), String::new());
+            rows.push(row);
+        }
+    }
+    Table {
+        title: "Two ranks with a core each",
+        note: "Rankwire's time over Open MPI's, so below 1 Rankwire is faster, and in brackets Rankwire's \
+               time. Each side's is its best of the alternating runs.",
+        heads: &["Operation", "8 B", "64 B", "1 KiB", "64 KiB"],
+        rows,
+    }
 }
 
 fn ratios(results: &Results) -> Table {
@@ -58,7 +107,7 @@ fn ratios(results: &Results) -> Table {
             if FIVE.contains(&&*call.op) && call.bytes > 8 {
                 five.push(ratio);
                 if five.len() == FIVE.len() {
-                    let mean = five.iter().product::<f64>().powf(1.0 / FIVE.len() as f64);
+                    let mean = geometric_mean(&five);
                     let mut row = vec![setting, "geometric mean of these five".into()];
                     row.resize(6, String::new());
                     row.extend(verdict(mean, (place == Place::Host).then_some(FIVE_ON_HOST)));
@@ -181,10 +230,30 @@ mod tests {
     use crate::results::Sample;
 
     #[test]
+    fn a_pair_is_compared_by_each_sides_best_run() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let mut results = Results::open(file.path()).unwrap();
+        for call in &plan::calls(Section::Pair, Place::Host, 8)[1..3] {
+            let ours = if call.bytes == 64 { 4e-6 } else { 1e-6 };
+            for (round, slowness) in [(0, 3.0), (1, 1.0)] {
+                for (tool, seconds) in [("rankwire", ours * slowness), ("openmpi", 2e-6)] {
+                    let (case, tool) = (Case::Messages(call.clone()), tool.into());
+                    results
+                        .add(Sample { case, tool, seconds, peak_bytes: None, round: Some(round) })
+                        .unwrap();
+                }
+            }
+        }
+        let rows = pair(&results).rows;
+        assert_eq!(rows[0], ["pingpong", "", "2.00 (4.00 µs)", "0.50 (1.00 µs)", ""]);
+        assert_eq!([&rows[1][1], &rows[2][1]], ["2.00", "1.00"]);
+    }
+
+    #[test]
     fn ratios_are_to_the_faster_setting_and_misses_are_shown() {
         let file = tempfile::NamedTempFile::new().unwrap();
         let mut results = Results::open(file.path()).unwrap();
-        for call in &plan::calls(Section::Table, Place::Host, 8)[2..7] {
+        for call in &plan::calls(Section::Table, Place::Host, 8)[3..8] {
             let ours = if call.op == "gather" { 4e-3 } else { 1e-3 };
             for (tool, seconds) in [("rankwire", ours), ("openmpi", 3e-3), ("openmpi-tuned", 2e-3)]
             {

@@ -94,7 +94,9 @@ pub fn measure(session: &mut Session, programs: &Programs, section: Section) -> 
             MATRICES.iter().try_for_each(|file| matrix(session, &host, file, 10, &[]))
         }
         Section::Sort => SORTED.iter().try_for_each(|input| sort(session, programs, input)),
-        Section::Table | Section::Sizes | Section::Ranks | Section::Scaling => Ok(()),
+        Section::Pair | Section::Table | Section::Sizes | Section::Ranks | Section::Scaling => {
+            Ok(())
+        }
     }
 }
 
