@@ -25,7 +25,7 @@ use crate::{
 #[doc(alias = "MPI_Comm")]
 pub struct Comm {
     pub(crate) inner: Communicator,
-    hosts: Arc<Hosts>,
+    pub(crate) hosts: Arc<Hosts>,
     algorithm: Algorithm,
     pub(crate) key: Option<u64>,
 }
@@ -172,7 +172,7 @@ impl Comm {
     ///
     /// It fails if the receiver is lost or has finished, the communicator has failed, or a
     /// [limit](crate::Limits) is passed.
-    #[inline]
+    #[inline(always)]
     #[track_caller]
     #[doc(alias = "MPI_Send", alias = "MPI_Isend")]
     pub fn send(&self, to: usize, tag: u32, data: impl IntoPayload) -> Request<()> {
@@ -313,6 +313,17 @@ impl Comm {
         data.into_payload(self.inner.pool())
     }
 
+    /// Gives a call its key and any forced algorithm, and returns that or `Auto`.
+    #[inline(always)]
+    pub(crate) fn choose(&mut self, call: &mut Call) -> Algorithm {
+        call.key = self.key.take();
+        if self.algorithm == Algorithm::Auto || !self.algorithm.applies_to(call.name) {
+            return Algorithm::Auto;
+        }
+        call.algorithm = self.algorithm.name();
+        self.algorithm
+    }
+
     /// Starts a collective as a task.
     #[inline(always)]
     pub(crate) fn start<T, F>(
@@ -324,14 +335,33 @@ impl Comm {
         T: Send + 'static,
         F: Future<Output = Result<T>> + Send + 'static,
     {
-        let forced =
-            if self.algorithm.applies_to(call.name) { self.algorithm } else { Algorithm::Auto };
-        (call.key, call.algorithm) =
-            (self.key.take(), if forced == Algorithm::Auto { "" } else { forced.name() });
+        let forced = self.choose(&mut call);
+        self.start_chosen(&call, forced, body)
+    }
+
+    /// The same for a call that [`Self::choose`] has seen.
+    #[inline(never)]
+    pub(crate) fn start_chosen<T, F>(
+        &mut self,
+        call: &Call,
+        forced: Algorithm,
+        body: impl FnOnce(Collective) -> F + Send + 'static,
+    ) -> Request<T>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<T>> + Send + 'static,
+    {
         let hosts = self.hosts.clone();
-        self.inner.collective(Lane::Collective, call, move |round| {
+        self.inner.collective(Lane::Collective, *call, move |round| {
             body(Collective { round, hosts, forced })
         })
+    }
+
+    /// Whether all members are on one host, and can read `data` with no copy of it being made first.
+    #[inline(always)]
+    pub(crate) fn is_near(&self, data: Option<&impl Payload>) -> bool {
+        self.hosts.count() == 1
+            && !data.is_some_and(|data| self.inner.pool().would_share(data.parts().1))
     }
 }
 

@@ -35,6 +35,7 @@ impl Hosts {
         }
     }
 
+    #[inline]
     pub(crate) fn count(&self) -> usize {
         self.members.len()
     }

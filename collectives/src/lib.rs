@@ -35,6 +35,7 @@ mod bcast;
 mod blocking;
 mod comm;
 mod config;
+mod exchange;
 mod executor;
 mod fold;
 mod gather;

@@ -29,7 +29,7 @@ pub(crate) struct Team<'a> {
 impl Collective {
     #[inline(always)]
     pub(crate) fn everyone(&self) -> Team<'_> {
-        Team { round: &self.round, members: None, rank: self.round.rank(), size: self.round.size() }
+        Team::all(&self.round)
     }
 
     /// The members on this rank's host.
@@ -93,6 +93,11 @@ impl Collective {
 
 impl<'a> Team<'a> {
     #[inline(always)]
+    pub(crate) fn all(round: &'a Round) -> Self {
+        Self { round, members: None, rank: round.rank(), size: round.size() }
+    }
+
+    #[inline(always)]
     fn member(&self, rank: usize) -> usize {
         self.members.map_or(rank, |members| members[rank])
     }
@@ -145,18 +150,29 @@ impl<'a> Team<'a> {
             };
             parcels.push(parcel);
         }
-        // The rest are asked for at once, so that none waits for room behind another.
-        let mut later = (parcels.len()..self.size)
+        self.recv_rest(mine, parcels, Ok).await
+    }
+
+    /// Does the rest of that, for the ranks that `parts` does not have yet. All are asked for at once, so that
+    /// none waits for room behind another.
+    #[inline(always)]
+    pub(crate) async fn recv_rest<P>(
+        &self,
+        mut mine: Option<P>,
+        mut parts: Vec<P>,
+        open: impl Fn(Parcel) -> Result<P>,
+    ) -> Result<Vec<P>> {
+        let mut later = (parts.len()..self.size)
             .filter(|&rank| rank != self.rank)
             .map(|rank| self.round.recv_later(self.member(rank)));
-        let Some(first) = later.next() else { return Ok(parcels) };
+        let Some(first) = later.next() else { return Ok(parts) };
         for receive in [first].into_iter().chain(Vec::from_iter(later)) {
-            parcels.push(receive.await?);
-            if parcels.len() == self.rank {
-                parcels.extend(mine.take());
+            parts.push(open(receive.await?)?);
+            if parts.len() == self.rank {
+                parts.extend(mine.take());
             }
         }
-        Ok(parcels)
+        Ok(parts)
     }
 
     /// The rank `distance` places on, going round. `distance` is at most the size.

@@ -31,8 +31,8 @@ pub mod trace;
 mod wire;
 
 pub use api::{
-    Backlog, Communicator, Endpoint, Envelope, IfDropped, Message, Receive, Request, Reservation,
-    Round, Runs, SendMode, WorkerHooks, join, payload, ready,
+    Backlog, Begun, Communicator, Endpoint, Envelope, IfDropped, Message, Receive, Request,
+    Reservation, Round, Runs, SendMode, WorkerHooks, join, payload, ready,
 };
 pub use bootstrap::{Launcher, Roster, control, list_ranks, random_secret, runs, stall};
 pub use wire::{Lane, TraceContext, Unreceived};

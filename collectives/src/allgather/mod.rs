@@ -18,12 +18,21 @@ impl Comm {
     /// Gives every member every member's `data`, in rank order. Parts may differ in length.
     #[track_caller]
     #[doc(alias = "MPI_Allgather", alias = "MPI_Allgatherv")]
+    #[inline]
     pub fn allgather<D: IntoPayload>(&mut self, data: D) -> Request<Vec<D::Payload>> {
-        let mine = self.payload(data).into_parcel();
-        self.start(
-            Call { kind: D::Payload::kind(), ..Call::new("allgather") },
-            move |collective| async move { collective.open_all(allgather(&collective, mine).await?) },
-        )
+        let mine = self.payload(data);
+        let mut call = Call { kind: D::Payload::kind(), ..Call::new("allgather") };
+        let forced = self.choose(&mut call);
+        if forced == Algorithm::Auto && self.is_near(Some(&mine)) && self.size() <= DIRECT_RANKS {
+            let parts = Vec::with_capacity(self.size());
+            return self.exchange(&call, Algorithm::Direct, |mut exchange| {
+                exchange.send_each(|_| &mine);
+                exchange.recv_from_all(mine, parts, |parts| parts)
+            });
+        }
+        self.start_chosen(&call, forced, move |collective| async move {
+            collective.open_all(allgather(&collective, mine.into_parcel()).await?)
+        })
     }
 }
 

@@ -5,12 +5,13 @@ mod scattered;
 mod tree;
 
 use rankwire_runtime::Call;
-use rankwire_runtime::payload::Parcel;
+use rankwire_runtime::memory::POOLED;
+use rankwire_runtime::payload::{Carried, Parcel};
 
 use crate::fold::{Kernel, concat, like};
-use crate::op::Op;
+use crate::op::{Op, Typed};
 use crate::team::{Collective, Team};
-use crate::tree::{BINOMIAL, WIDE};
+use crate::tree::{BINOMIAL, Tree, WIDE};
 use crate::{
     Algorithm, Buffer, BufferMut, Comm, Element, IntoPayload, Request, Result, bcast, reduce,
 };
@@ -23,25 +24,67 @@ impl Comm {
     /// arrays must have one length.
     #[track_caller]
     #[doc(alias = "MPI_Allreduce")]
+    #[inline]
     pub fn allreduce<T: Element>(
         &mut self,
         data: impl IntoPayload<Payload = Buffer<T>>,
         op: impl Op<T>,
     ) -> Request<Buffer<T>> {
-        let (call, mine, kernel) = self.reduction(Call::new("allreduce"), data, op);
-        self.start(call, move |collective| async move {
-            collective.round.open(allreduce(&collective, mine, &kernel).await?)
-        })
+        let mine = self.payload(data);
+        let call = reduce::call(Call::new("allreduce"), &mine, &op);
+        self.start_allreduce(call, mine, Typed::new(op), |result| result)
     }
 
     /// An [`allreduce`](Self::allreduce) of one value.
     #[track_caller]
+    #[inline]
     pub fn allreduce_one<T: Element>(&mut self, value: T, op: impl Op<T>) -> Request<T> {
-        let (call, mine, kernel) = self.reduction(Call::new("allreduce"), [value], op);
-        self.start(call, move |collective| async move {
-            let result: Buffer<T> =
-                collective.round.open(allreduce(&collective, mine, &kernel).await?)?;
-            Ok(result[0])
+        let mine = self.payload([value]);
+        let call = reduce::call(Call::new("allreduce"), &mine, &op);
+        self.start_allreduce(call, mine, Typed::new(op), |result| result[0])
+    }
+
+    /// Ends with what `finish` makes of the result.
+    #[inline(always)]
+    pub(crate) fn start_allreduce<T: Element, O: Op<T>, R: Send + 'static>(
+        &mut self,
+        mut call: Call,
+        mine: Buffer<T>,
+        kernel: Typed<T, O>,
+        finish: impl FnOnce(Buffer<T>) -> R + Send + 'static,
+    ) -> Request<R> {
+        let forced = self.choose(&mut call);
+        // Between two ranks, recursive doubling has one round.
+        if forced == Algorithm::Auto
+            && self.size() == 2
+            && size_of_val(&*mine) < POOLED
+            && !call.runs_user_code
+        {
+            return self.exchange(&call, Algorithm::RecursiveDoubling, |mut exchange| {
+                let other = 1 - exchange.rank;
+                exchange.send(other, &mine);
+                exchange.recv(other, move |theirs| {
+                    let (left, right) = if other == 0 { (theirs, mine) } else { (mine, theirs) };
+                    kernel.fold_short(left, &right).map(finish)
+                })
+            });
+        }
+        // So has a leaf of the tree within a host.
+        if forced == Algorithm::Auto
+            && self.size() > 2
+            && self.hosts.count() == 1
+            && !reduce::is_large(size_of_val(&*mine), self.size())
+            && let tree = Tree::new(WIDE, self.size(), 0, self.rank())
+            && let (Some(parent), None) = (tree.parent(), tree.children().next())
+        {
+            return self.exchange(&call, Algorithm::Binomial, |mut exchange| {
+                exchange.send(parent, &mine);
+                exchange.recv(parent, |result| Ok(finish(result)))
+            });
+        }
+        self.start_chosen(&call, forced, move |collective| async move {
+            let result = allreduce(&collective, mine.into_parcel(), &kernel).await?;
+            collective.round.open(result).map(finish)
         })
     }
 
@@ -55,6 +98,11 @@ impl Comm {
         data: BufferMut<T>,
         op: impl Op<T>,
     ) -> Request<BufferMut<T>> {
+        if size_of_val(&*data) < POOLED {
+            let mine = data.freeze();
+            let call = reduce::call(Call::new("allreduce"), &mine, &op);
+            return self.start_allreduce(call, mine, Typed::new(op), Buffer::into_mut);
+        }
         let (call, mine, kernel) = self.reduction(Call::new("allreduce"), data, op);
         self.start(call, move |collective| async move {
             let mut result = allreduce(&collective, mine, &kernel).await?;
@@ -79,7 +127,10 @@ pub(crate) async fn allreduce(
     let everyone = collective.everyone();
     match collective.forced {
         Algorithm::Auto if everyone.size == 2 => doubling::allreduce(everyone, mine, kernel).await,
-        Algorithm::Auto if collective.hosts.count() == 1 && !reduce::is_large(&mine, everyone) => {
+        Algorithm::Auto
+            if collective.hosts.count() == 1
+                && !reduce::is_large(mine.bytes.len(), everyone.size) =>
+        {
             tree::allreduce(everyone, WIDE, mine, kernel).await
         }
         _ => Box::pin(in_general(collective, mine, kernel)).await,
@@ -99,7 +150,7 @@ async fn in_general(collective: &Collective, mine: Parcel, kernel: &dyn Kernel) 
         }
         _ => {
             let host = collective.host();
-            let is_large = reduce::is_large(&mine, host);
+            let is_large = reduce::is_large(mine.bytes.len(), host.size);
             let mut result = reduce::by_size(host, WIDE, 0, mine, kernel).await?;
             if let Some(hosts) = collective.leaders().filter(|hosts| hosts.size > 1) {
                 result = Some(

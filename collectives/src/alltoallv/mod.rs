@@ -18,28 +18,32 @@ impl Comm {
     /// must be one part for each member, and they may differ in length.
     #[track_caller]
     #[doc(alias = "MPI_Alltoall", alias = "MPI_Alltoallv")]
+    #[inline]
     pub fn alltoallv<D: IntoPayload>(&mut self, parts: Vec<D>) -> Request<Vec<D::Payload>> {
-        let parts = parts.into_iter().map(|part| self.payload(part).into_parcel()).collect();
-        self.start(
-            Call { kind: D::Payload::kind(), ..Call::new("alltoallv") },
-            move |collective| async move {
-                let (team, parts) = (collective.everyone(), collective.one_each(parts)?);
-                // Both send the same messages in the same order, so ranks need not choose alike.
-                let is_pairwise = match collective.forced {
-                    Algorithm::Auto => {
-                        collective.hosts.count() > 1
-                            && team.size > PAIRWISE_RANKS
-                            && parts.iter().map(|part| part.bytes.len()).sum::<usize>()
-                                > PAIRWISE_BYTES
-                    }
-                    forced => forced == Algorithm::Pairwise,
-                };
-                collective.open_all(if is_pairwise {
-                    pairwise::alltoallv(team, parts).await?
-                } else {
-                    direct::alltoallv(team, parts).await?
-                })
-            },
-        )
+        let mut parts: Vec<_> = parts.into_iter().map(|part| self.payload(part)).collect();
+        let mut call = Call { kind: D::Payload::kind(), ..Call::new("alltoallv") };
+        let forced = self.choose(&mut call);
+        // Both send the same messages in the same order, so ranks need not choose alike.
+        let is_pairwise = match forced {
+            Algorithm::Auto => {
+                self.hosts.count() > 1
+                    && self.size() > PAIRWISE_RANKS
+                    && parts.iter().map(|part| part.parts().1.len()).sum::<usize>() > PAIRWISE_BYTES
+            }
+            forced => forced == Algorithm::Pairwise,
+        };
+        if !is_pairwise && parts.len() == self.size() {
+            return self.exchange(&call, Algorithm::Direct, |mut exchange| {
+                exchange.send_each(|to| &parts[to]);
+                let mine = parts.swap_remove(exchange.rank);
+                parts.clear();
+                exchange.recv_from_all(mine, parts, |parts| parts)
+            });
+        }
+        self.start_chosen(&call, forced, move |collective| async move {
+            let parts =
+                collective.one_each(parts.into_iter().map(Carried::into_parcel).collect())?;
+            collective.open_all(pairwise::alltoallv(collective.everyone(), parts).await?)
+        })
     }
 }

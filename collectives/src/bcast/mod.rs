@@ -20,22 +20,27 @@ impl Comm {
     /// ignored.
     #[track_caller]
     #[doc(alias = "MPI_Bcast", alias = "broadcast")]
+    #[inline]
     pub fn bcast<P: Payload>(&mut self, root: usize, data: Option<P>) -> Request<P> {
-        self.start(
-            Call { root: Some(root), kind: P::kind(), ..Call::new("bcast") },
-            move |collective| async move {
-                let data = collective.roots(root, data)?;
-                let parcel = data.clone().map(P::into_parcel);
-                let parcel =
-                    if collective.forced == Algorithm::Auto && collective.hosts.count() == 1 {
-                        direct::bcast(collective.everyone(), root, parcel).await?
-                    } else {
-                        // Boxed, to keep the task of the quickest case small.
-                        Box::pin(bcast(&collective, root, parcel)).await?
-                    };
-                data.map_or_else(|| collective.round.open(parcel), Ok)
-            },
-        )
+        let mut call = Call { root: Some(root), kind: P::kind(), ..Call::new("bcast") };
+        let (forced, is_root) = (self.choose(&mut call), root == self.rank());
+        let data = data.filter(|_| is_root);
+        if forced == Algorithm::Auto
+            && self.is_near(data.as_ref())
+            && root < self.size()
+            && data.is_some() == is_root
+        {
+            return self.exchange(&call, Algorithm::Direct, |mut exchange| {
+                let Some(data) = data else { return exchange.recv(root, Ok) };
+                exchange.send_each(|_| &data);
+                exchange.end(data)
+            });
+        }
+        self.start_chosen(&call, forced, move |collective| async move {
+            let data = collective.roots(root, data)?;
+            let parcel = bcast(&collective, root, data.clone().map(P::into_parcel)).await?;
+            data.map_or_else(|| collective.round.open(parcel), Ok)
+        })
     }
 }
 
@@ -46,7 +51,7 @@ async fn bcast(collective: &Collective, root: usize, mut data: Option<Parcel>) -
         Algorithm::Binomial => binomial::bcast(everyone, BINOMIAL, root, data).await,
         Algorithm::Chain => chain::bcast(everyone, root, data, 0).await,
         Algorithm::Direct => direct::bcast(everyone, root, data).await,
-
+        _ if collective.hosts.count() == 1 => direct::bcast(everyone, root, data).await,
         _ => {
             let (leaders, leader) = collective.leaders_under(root);
             if let Some(hosts) = collective.among(&leaders) {

@@ -65,7 +65,7 @@ fn prepare(array: &mut Parcel, len: usize, align: usize) -> Result<()> {
 }
 
 #[cold]
-fn other_length(sent: usize, len: usize) -> crate::Error {
+pub(crate) fn other_length(sent: usize, len: usize) -> crate::Error {
     error::invalid(format!("a rank sent {sent} bytes to be combined with {len}"))
 }
 

@@ -14,25 +14,34 @@ impl Comm {
     /// differ in length.
     #[track_caller]
     #[doc(alias = "MPI_Gather", alias = "MPI_Gatherv")]
+    #[inline]
     pub fn gather<D: IntoPayload>(
         &mut self,
         root: usize,
         data: D,
     ) -> Request<Option<Vec<D::Payload>>> {
-        let mine = self.payload(data).into_parcel();
-        self.start(
-            Call { root: Some(root), kind: D::Payload::kind(), ..Call::new("gather") },
-            move |collective| async move {
-                collective.round.group().check(root)?;
-                let team = collective.everyone();
-                // Every byte must reach the root once whatever is done, so by default nothing is relayed.
-                let parts = match collective.forced {
-                    Algorithm::Linear => linear::gather(team, root, mine).await,
-                    Algorithm::Binomial => binomial::gather(team, root, mine).await,
-                    _ => direct::gather(team, root, mine).await,
-                };
-                parts?.map(|parts| collective.open_all(parts)).transpose()
-            },
-        )
+        let mine = self.payload(data);
+        let mut call = Call { root: Some(root), kind: D::Payload::kind(), ..Call::new("gather") };
+        let forced = self.choose(&mut call);
+        // Every byte must reach the root once whatever is done, so by default nothing is relayed.
+        if matches!(forced, Algorithm::Auto | Algorithm::Direct) && root < self.size() {
+            let parts = Vec::with_capacity(if root == self.rank() { self.size() } else { 0 });
+            return self.exchange(&call, Algorithm::Direct, |mut exchange| {
+                if exchange.rank == root {
+                    return exchange.recv_from_all(mine, parts, Some);
+                }
+                exchange.send(root, &mine);
+                exchange.end(None)
+            });
+        }
+        self.start_chosen(&call, forced, move |collective| async move {
+            collective.round.group().check(root)?;
+            let (team, mine) = (collective.everyone(), mine.into_parcel());
+            let parts = match collective.forced {
+                Algorithm::Linear => linear::gather(team, root, mine).await,
+                _ => binomial::gather(team, root, mine).await,
+            };
+            parts?.map(|parts| collective.open_all(parts)).transpose()
+        })
     }
 }

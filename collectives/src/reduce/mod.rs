@@ -46,23 +46,25 @@ impl Comm {
         op: O,
     ) -> (Call, Parcel, Typed<T, O>) {
         let data = self.payload(data);
-        let (count, mine) = (Some(data.len()), data.into_parcel());
-        (
-            Call {
-                operator: O::NAME,
-                kind: Some(mine.kind),
-                count,
-                runs_user_code: O::built_in().is_none(),
-                ..call
-            },
-            mine,
-            Typed::new(op),
-        )
+        (self::call(call, &data, &op), data.into_parcel(), Typed::new(op))
     }
 }
 
-pub(crate) fn is_large(data: &Parcel, team: Team) -> bool {
-    data.bytes.len() >= team.size * LARGE_PART
+/// Adds what the members of a reduction must agree on.
+#[inline(always)]
+pub(crate) fn call<T: Element, O: Op<T>>(call: Call, data: &Buffer<T>, _: &O) -> Call {
+    Call {
+        operator: O::NAME,
+        kind: Buffer::<T>::kind(),
+        count: Some(data.len()),
+        runs_user_code: O::built_in().is_none(),
+        ..call
+    }
+}
+
+#[inline]
+pub(crate) fn is_large(bytes: usize, ranks: usize) -> bool {
+    bytes >= ranks * LARGE_PART
 }
 
 /// Whether an operator may be applied host by host.
@@ -109,7 +111,9 @@ pub(crate) async fn by_size(
 ) -> Result<Option<Parcel>> {
     match team.size {
         1 => Ok(Some(mine)),
-        3.. if is_large(&mine, team) => direct::reduce(team, root, mine, kernel).await,
+        3.. if is_large(mine.bytes.len(), team.size) => {
+            direct::reduce(team, root, mine, kernel).await
+        }
         _ => binomial::reduce(team, radix, root, mine, kernel).await,
     }
 }

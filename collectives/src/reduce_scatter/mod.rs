@@ -39,7 +39,8 @@ async fn reduce_scatter(
     if is_auto && hosts < everyone.size && reduce::may_go_by_hosts(collective, kernel) {
         by_hosts(collective, mine, kernel).await
     } else if kernel.commutes()
-        && (collective.forced == Algorithm::Ring || is_auto && reduce::is_large(&mine, everyone))
+        && (collective.forced == Algorithm::Ring
+            || is_auto && reduce::is_large(mine.bytes.len(), everyone.size))
     {
         ring::reduce_scatter(everyone, mine, kernel).await
     } else {

@@ -1,7 +1,7 @@
 //! One rank deals out a part to each.
 
 mod binomial;
-mod direct;
+mod linear;
 
 use rankwire_runtime::Call;
 
@@ -12,24 +12,32 @@ impl Comm {
     /// member; what the others pass is ignored. Parts may differ in length.
     #[track_caller]
     #[doc(alias = "MPI_Scatter", alias = "MPI_Scatterv")]
+    #[inline]
     pub fn scatter<P: Payload>(&mut self, root: usize, parts: Option<Vec<P>>) -> Request<P> {
-        self.start(
-            Call { root: Some(root), kind: P::kind(), ..Call::new("scatter") },
-            move |collective| async move {
-                let parts = collective
-                    .roots(root, parts)?
-                    .map(|parts| parts.into_iter().map(P::into_parcel).collect());
-                let (team, parts) = (
-                    collective.everyone(),
-                    parts.map(|parts| collective.one_each(parts)).transpose()?,
-                );
-                // Every byte must leave the root once whatever is done, so by default nothing is relayed.
-                let mine = match collective.forced {
-                    Algorithm::Binomial => binomial::scatter(team, root, parts).await,
-                    forced => direct::scatter(team, root, parts, forced == Algorithm::Linear).await,
-                };
-                collective.round.open(mine?)
-            },
-        )
+        let mut call = Call { root: Some(root), kind: P::kind(), ..Call::new("scatter") };
+        let (forced, is_root) = (self.choose(&mut call), root == self.rank());
+        let parts = parts.filter(|_| is_root);
+        let is_valid =
+            root < self.size() && parts.as_ref().map(Vec::len) == is_root.then_some(self.size());
+        // Every byte must leave the root once whatever is done, so by default nothing is relayed.
+        if matches!(forced, Algorithm::Auto | Algorithm::Direct) && is_valid {
+            return self.exchange(&call, Algorithm::Direct, |mut exchange| {
+                let Some(mut parts) = parts else { return exchange.recv(root, Ok) };
+                exchange.send_each(|to| &parts[to]);
+                exchange.end(parts.swap_remove(root))
+            });
+        }
+        self.start_chosen(&call, forced, move |collective| async move {
+            let parts = collective
+                .roots(root, parts)?
+                .map(|parts| parts.into_iter().map(P::into_parcel).collect());
+            let (team, parts) =
+                (collective.everyone(), parts.map(|parts| collective.one_each(parts)).transpose()?);
+            let mine = match collective.forced {
+                Algorithm::Linear => linear::scatter(team, root, parts).await,
+                _ => binomial::scatter(team, root, parts).await,
+            };
+            collective.round.open(mine?)
+        })
     }
 }

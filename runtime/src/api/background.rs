@@ -34,9 +34,15 @@ impl Communicator {
         let len = parcel.bytes.len();
         let _span = trace::is_on()
             .then(|| MessageSpan::send(&self.group, to, Some(tag), len, &mut parcel.trace));
-        let (message, body) =
-            outgoing(self.route_at(site), to, tag.into(), parcel, SendMode::Standard);
-        let started = self.id.rank.send(&message, body);
+        let message = outgoing(
+            self.route_at(site),
+            to,
+            tag.into(),
+            parcel.kind,
+            parcel.trace,
+            SendMode::Standard,
+        );
+        let started = self.id.rank.send(&message, &parcel.bytes);
         started.map(|id| drop(id.map(|id| Operation::new(&self.id.rank, id))))
     }
 

@@ -3,9 +3,9 @@
 use std::panic::Location;
 use std::sync::Arc;
 
+use super::begun::Rounds;
 use super::rank::Rank;
 use super::request::Request;
-use super::round::Rounds;
 use crate::bootstrap::Roster;
 use crate::bootstrap::control::Notice;
 use crate::core::{Group, Outcome, Route, Site};

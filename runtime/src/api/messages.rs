@@ -5,13 +5,15 @@ use std::sync::Arc;
 
 use super::Communicator;
 use super::payload::{Kind, Parcel, Payload};
+use super::rank::Rank;
 use super::request::{Convert, Request, ready};
 use super::spans::MessageSpan;
-use crate::core::{Arrival, Content, Label, Outcome, Outgoing, Route, Selector, Site};
+use super::taken::Taken;
+use crate::core::{Arrival, Content, Label, Outcome, Outgoing, Received, Route, Selector, Site};
 use crate::error::{self, Error, Result};
 use crate::memory::{Bytes, Sink, Source};
 use crate::trace;
-use crate::wire::{Body, OpId};
+use crate::wire::{Body, OpId, TraceContext};
 
 /// A received message.
 #[derive(Clone, Debug)]
@@ -91,20 +93,17 @@ pub(super) fn unpack(arrival: &mut Arrival) -> Message<Parcel> {
     }
 }
 
-/// A parcel as the core sends it.
+/// A message as the core sends it.
 #[inline(always)]
 pub(super) fn outgoing(
     route: Route,
     to: usize,
     tag: u64,
-    parcel: Parcel,
+    kind: Kind,
+    trace: Option<Box<TraceContext>>,
     mode: SendMode,
-) -> (Outgoing, Body) {
-    let Parcel { kind, bytes, trace } = parcel;
-    (
-        Outgoing { route, to, tag, kind, trace, is_synchronous: mode == SendMode::Synchronous },
-        Body::Bytes(bytes),
-    )
+) -> Outgoing {
+    Outgoing { route, to, tag, kind, trace, is_synchronous: mode == SendMode::Synchronous }
 }
 
 impl Communicator {
@@ -124,8 +123,9 @@ impl Communicator {
         mode: SendMode,
         site: Site,
     ) -> Request<()> {
-        let (message, body) = outgoing(self.route_at(site), to, tag.into(), parcel, mode);
-        self.start_send(message, body)
+        let Parcel { kind, bytes, trace } = parcel;
+        let message = outgoing(self.route_at(site), to, tag.into(), kind, trace, mode);
+        self.start_send(message, bytes.len(), |message| self.id.rank.send(message, &bytes))
     }
 
     /// Starts a send of the `len` bytes of a source, which is not read once the send has ended well.
@@ -138,50 +138,49 @@ impl Communicator {
         mode: SendMode,
         site: Site,
     ) -> Request<()> {
-        let parcel = Parcel { kind, bytes: Bytes::EMPTY, trace: None };
-        let (message, empty) = outgoing(self.route_at(site), to, tag.into(), parcel, mode);
-        let body = match len {
-            0 => empty,
-            // No link carries it, and the core copies nothing.
-            _ if to == self.group.rank => match self.pool().allocate(len, 1) {
-                Ok(mut copy) => {
-                    source.read(0, &mut copy);
-                    Body::Bytes(copy.freeze())
-                }
-                Err(error) => return self.refuse(error, site),
-            },
-            _ => Body::Source(source, len),
-        };
-        self.start_send(message, body)
+        if len > 0 && to != self.group.rank {
+            let message = outgoing(self.route_at(site), to, tag.into(), kind, None, mode);
+            let body = Body::Source(source, len);
+            return self.start_send(message, len, |message| {
+                self.id.rank.lock().send(message, body).map(Some)
+            });
+        }
+        // No link carries it, and the core copies nothing.
+        match self.pool().allocate(len, 1) {
+            Ok(mut copy) => {
+                source.read(0, &mut copy);
+                self.send_at(
+                    to,
+                    tag,
+                    Parcel { kind, bytes: copy.freeze(), trace: None },
+                    mode,
+                    site,
+                )
+            }
+            Err(error) => self.refuse(error, site),
+        }
     }
 
+    /// `send` gives `None` if the send has already ended well.
     #[inline(always)]
-    fn start_send(&self, message: Outgoing, body: Body) -> Request<()> {
-        if trace::is_on() {
-            self.send_traced(message, body)
-        } else {
-            self.send_untraced(&message, body)
-        }
+    fn start_send(
+        &self,
+        mut message: Outgoing,
+        len: usize,
+        send: impl FnOnce(&Outgoing) -> Result<Option<OpId>>,
+    ) -> Request<()> {
+        let span = trace::is_on().then(|| self.send_span(&mut message, len));
+        let request = match send(&message).transpose() {
+            None => ready(Ok(())),
+            Some(started) => self.unfinished_send(&message, started),
+        };
+        if let Some(span) = span { request.traced(span) } else { request }
     }
 
     #[cold]
-    fn send_traced(&self, mut message: Outgoing, body: Body) -> Request<()> {
-        let span = MessageSpan::send(
-            &self.group,
-            message.to,
-            Some(message.tag as u32),
-            body.len(),
-            &mut message.trace,
-        );
-        self.send_untraced(&message, body).traced(span)
-    }
-
-    #[inline(always)]
-    fn send_untraced(&self, message: &Outgoing, body: Body) -> Request<()> {
-        match self.id.rank.send(message, body).transpose() {
-            None => ready(Ok(())),
-            Some(started) => self.unfinished_send(message, started),
-        }
+    fn send_span(&self, message: &mut Outgoing, len: usize) -> Box<MessageSpan> {
+        let tag = Some(message.tag as u32);
+        Box::new(MessageSpan::send(&self.group, message.to, tag, len, &mut message.trace))
     }
 
     #[inline(never)]
@@ -247,14 +246,49 @@ impl Communicator {
 
     #[inline(always)]
     fn start_receive<T>(&self, site: Site, selector: Selector, convert: Convert<T>) -> Request<T> {
+        if trace::is_on() {
+            return self.receive_traced(site, selector, convert);
+        }
+        let mut message = None;
+        match self.take_or_receive(site, selector, &mut message).transpose() {
+            Some(started) => Request::operation(&self.id.rank, started, convert),
+            None => Request::taken(
+                Taken::new(&self.rounds.common, message.expect("there is no operation")),
+                convert,
+            ),
+        }
+    }
+
+    /// Starts an operation, unless the `message` is at hand. That is large, so it is put in its place.
+    #[inline(never)]
+    fn take_or_receive(
+        &self,
+        site: Site,
+        selector: Selector,
+        message: &mut Option<Received>,
+    ) -> Result<Option<OpId>> {
+        let (mut access, route) = (self.id.rank.access(), self.route_at(site));
+        let started = match Rank::take(&mut access, route, &selector).map(Arrival::into_received) {
+            Some(Ok(received)) => {
+                *message = Some(received);
+                Ok(None)
+            }
+            Some(Err(arrival)) => Ok(Some(access.core().received(route, arrival))),
+            None => access.core().receive(route, selector).map(Some),
+        };
+        access.release();
+        started
+    }
+
+    #[cold]
+    fn receive_traced<T>(&self, site: Site, selector: Selector, convert: Convert<T>) -> Request<T> {
         let (from, tag) = (selector.from, selector.tag.map(|tag| tag as u32));
         let started = self.id.rank.receive(self.route_at(site), selector);
-        let request = Request::operation(&self.id.rank, started, convert);
-        if trace::is_on() {
-            request.traced(MessageSpan::receive(&self.group, from, tag))
-        } else {
-            request
-        }
+        Request::operation(&self.id.rank, started, convert).traced(Box::new(MessageSpan::receive(
+            &self.group,
+            from,
+            tag,
+        )))
     }
 
     /// Starts a probe.

@@ -1,6 +1,7 @@
 //! What the layers above call: the job, communicators, requests and payloads.
 
 mod background;
+mod begun;
 mod blocking;
 mod communicator;
 mod endpoint;
@@ -11,9 +12,11 @@ mod rank;
 mod request;
 mod round;
 mod spans;
+mod taken;
 mod unseen;
 
 pub use background::Backlog;
+pub use begun::Begun;
 pub use blocking::Runs;
 pub use communicator::{Communicator, Reservation};
 pub use endpoint::{Endpoint, WorkerHooks};

@@ -8,9 +8,10 @@ use parking_lot::Mutex;
 
 use super::Backlog;
 use super::payload::{Parcel, Payload};
-use crate::core::{Outcome, Route, Selector};
+use crate::core::{Arrival, Expected, Outcome, Outgoing, Route, Selector};
 use crate::error::{Error, Result};
-use crate::progress::Shared;
+use crate::memory::Bytes;
+use crate::progress::{Access, Shared};
 use crate::wire::OpId;
 
 pub(crate) struct Rank {
@@ -25,10 +26,27 @@ impl Rank {
         Self { shared: shared.into(), backlogs: Mutex::default(), unseen: Mutex::default() }
     }
 
+    /// Starts a send. Returns `None` if it has already ended well.
+    #[inline(never)]
+    pub(super) fn send(&self, message: &Outgoing, body: &Bytes) -> Result<Option<OpId>> {
+        self.access().send(message, body)
+    }
+
     /// Starts a receive or a probe.
     #[inline(never)]
     pub(super) fn receive(&self, route: Route, selector: Selector) -> Result<OpId> {
-        self.lock().receive(route, selector)
+        let mut access = self.access();
+        match Self::take(&mut access, route, &selector) {
+            Some(arrival) => Ok(access.core().received(route, arrival)),
+            None => access.core().receive(route, selector),
+        }
+    }
+
+    /// The message of a new receive, if it is at hand.
+    #[inline(always)]
+    pub(super) fn take(access: &mut Access, route: Route, selector: &Selector) -> Option<Arrival> {
+        let from = selector.from.filter(|_| !selector.is_probe)?;
+        access.take(Expected::new(route, from, selector.tag), |label| selector.suits(label), false)
     }
 
     /// Collects an operation, or has any `waker` hear of its end. An outcome is large, so it is put in its place.
@@ -40,6 +58,16 @@ impl Rank {
         outcome: &mut Outcome,
     ) -> Poll<Result<()>> {
         self.lock().collect(id, waker, outcome)
+    }
+
+    /// Does that for a first poll, which may linger for the message of a receive.
+    #[inline(never)]
+    pub(super) fn pull(&self, id: OpId, looks: u32, outcome: &mut Outcome) -> Poll<Result<()>> {
+        let pulled = self.access().pull(id, looks, outcome);
+        if matches!(pulled, Some(Poll::Pending)) {
+            self.stop_lingering();
+        }
+        pulled.unwrap_or(Poll::Pending)
     }
 
     /// Gives a received parcel its type. The core must not be locked.

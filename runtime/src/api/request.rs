@@ -6,6 +6,7 @@ use std::task::{Context, Poll, Waker};
 
 use super::rank::Rank;
 use super::spans::MessageSpan;
+use super::taken::Taken;
 use super::unseen::{IfDropped, Unseen};
 use crate::core::Outcome;
 use crate::error::{self, Error, Result};
@@ -35,6 +36,7 @@ enum State<T> {
     Ready(Option<Result<T>>),
     /// A send or a collective that has failed at once.
     Refused(Option<Unseen>),
+    Taken(Taken, Convert<T>),
     /// With its span, if it is traced.
     Operation(Operation, Convert<T>, Option<Box<MessageSpan>>),
     Task(Arc<dyn Join<Result<T, Unseen>>>),
@@ -65,6 +67,7 @@ impl<T> Request<T> {
         match &mut self.state {
             State::Ready(result) => result.take().expect(POLLED_AGAIN),
             State::Refused(unseen) => Err(unseen.take().expect(POLLED_AGAIN).see()),
+            State::Taken(taken, convert) => Self::convert(taken, *convert),
             State::Operation(Operation { rank, .. }, ..) => rank.shared.clone().block_on(self),
             State::Task(task) => task.shared().clone().block_on(self),
         }
@@ -80,7 +83,7 @@ impl<T> Request<T> {
         match &self.state {
             State::Operation(operation, ..) => operation.rank.look(false),
             State::Task(task) => task.shared().look(true),
-            State::Ready(_) | State::Refused(_) => {}
+            State::Ready(_) | State::Refused(_) | State::Taken(..) => {}
         }
         match Pin::new(self).poll(&mut Context::from_waker(Waker::noop())) {
             Poll::Ready(result) => Some(result),
@@ -104,17 +107,32 @@ impl<T> Request<T> {
         }
     }
 
+    #[inline(always)]
+    pub(super) fn taken(taken: Taken, convert: Convert<T>) -> Self {
+        Self { state: State::Taken(taken, convert), is_waiting: false }
+    }
+
+    #[inline(always)]
+    fn convert(taken: &mut Taken, convert: Convert<T>) -> Result<T> {
+        let mut outcome = taken.collect().expect(POLLED_AGAIN);
+        convert(&taken.common.rank, &mut outcome)
+    }
+
     #[cold]
     pub(super) fn refused(rank: &Arc<Rank>, error: Error) -> Self {
-        let state = State::Refused(Some(Unseen::new(rank, error, IfDropped::KeepMistake)));
-        Self { state, is_waiting: false }
+        Self::unseen(Unseen::new(rank, error, IfDropped::KeepMistake))
+    }
+
+    #[inline]
+    pub(super) fn unseen(unseen: Unseen) -> Self {
+        Self { state: State::Refused(Some(unseen)), is_waiting: false }
     }
 
     /// Ends a message's span when the request ends.
     #[cold]
-    pub(super) fn traced(mut self, span: MessageSpan) -> Self {
+    pub(super) fn traced(mut self, span: Box<MessageSpan>) -> Self {
         match &mut self.state {
-            State::Operation(.., slot) => *slot = Some(Box::new(span)),
+            State::Operation(.., slot) => *slot = Some(span),
             State::Ready(Some(result)) => span.end(result.as_ref().map(|_| &Outcome::Done)),
             State::Refused(Some(unseen)) => span.end(Err(unseen.peek())),
             _ => {}
@@ -147,6 +165,7 @@ impl<T> Future for Request<T> {
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<T>> {
         match &mut self.state {
             State::Ready(result) => Poll::Ready(result.take().expect(POLLED_AGAIN)),
+            State::Taken(taken, convert) => Poll::Ready(Self::convert(taken, *convert)),
             _ => self.poll_started(cx),
         }
     }
@@ -160,6 +179,7 @@ impl<T> Request<T> {
         let result = match &mut self.state {
             State::Ready(result) => result.take().expect(POLLED_AGAIN),
             State::Refused(unseen) => Err(unseen.take().expect(POLLED_AGAIN).see()),
+            State::Taken(taken, convert) => Self::convert(taken, *convert),
             State::Operation(operation, convert, span) => {
                 let (mut outcome, has_waited) = (Outcome::Done, self.is_waiting);
                 let poll = match span {
@@ -198,7 +218,7 @@ impl<T> Request<T> {
                 task.shared().user_threads.set_waiting(&mut self.is_waiting, false);
                 task.detach();
             }
-            State::Ready(_) | State::Refused(_) => {}
+            State::Ready(_) | State::Refused(_) | State::Taken(..) => {}
         }
     }
 }
@@ -232,9 +252,12 @@ impl Operation {
         outcome: &mut Outcome,
     ) -> Poll<Result<()>> {
         let id = self.id.expect(POLLED_AGAIN);
-        let poll = self
-            .rank
-            .poll_request(cx.waker(), has_waited, |waker| self.rank.collect(id, waker, outcome));
+        let (rank, waker) = (&self.rank, cx.waker());
+        let looks = if has_waited { None } else { rank.looks_in_poll(waker) };
+        let poll = match looks.map(|looks| rank.pull(id, looks, outcome)) {
+            Some(ended @ Poll::Ready(_)) => ended,
+            _ => rank.poll_request(waker, has_waited, |waker| rank.collect(id, waker, outcome)),
+        };
         self.id.take_if(|_| poll.is_ready());
         poll
     }

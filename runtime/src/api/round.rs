@@ -1,10 +1,8 @@
-//! Runs a collective as a task, and gives it send and receive.
+//! Send and receive for the task of a collective.
 
-use std::any::{Any, TypeId};
+use std::any::Any;
 use std::collections::BTreeMap;
-use std::future::poll_fn;
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::pin::{Pin, pin};
+use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -12,19 +10,17 @@ use std::task::{Context, Poll};
 
 use parking_lot::Mutex;
 
+use super::Reservation;
 use super::messages::{SendMode, arrival, body, outgoing, unpack};
 use super::payload::{Parcel, Payload};
 use super::rank::Rank;
-use super::request::{Operation, Request};
+use super::request::Operation;
 use super::spans::CollectiveSpan;
 use super::unseen::{IfDropped, Unseen};
-use super::{Communicator, Reservation};
 use crate::bootstrap::Roster;
-use crate::core::{Call, Group, Outcome, Route, Selector, Site, place};
+use crate::core::{Expected, Group, Outcome, Route, Selector, Site};
 use crate::error::{self, Error, Result};
 use crate::memory::{Bytes, Pool, Sink};
-use crate::progress::Task;
-use crate::trace;
 use crate::wire::{Lane, OpId};
 
 /// One collective's view of its communicator. Its messages meet no others, and those between two
@@ -43,10 +39,10 @@ pub struct Round {
 type Sends = Vec<(usize, Operation)>;
 
 /// What the collectives of one communicator share.
-struct Common {
-    rank: Arc<Rank>,
-    group: Arc<Group>,
-    comm: u64,
+pub(super) struct Common {
+    pub rank: Arc<Rank>,
+    pub group: Arc<Group>,
+    pub comm: u64,
     /// Each collective's sends. They are awaited last, so
     /// that no collective waits for room while its peers wait for it to receive.
     sends: Mutex<BTreeMap<(Lane, u64), Sends>>,
@@ -54,106 +50,34 @@ struct Common {
     has_sends: AtomicBool,
 }
 
-/// What a communicator keeps from one collective to the next.
-pub(super) struct Rounds {
-    common: Arc<Common>,
-    /// The latest task for each type of future.
-    tasks: Vec<(TypeId, Box<dyn Any + Send + Sync>)>,
-}
-
-impl Rounds {
+impl Common {
     pub(super) fn new(id: &Reservation, group: &Arc<Group>) -> Self {
-        let common = Common {
+        Self {
             rank: id.rank.clone(),
             group: group.clone(),
             comm: id.comm,
             sends: Mutex::default(),
             has_sends: AtomicBool::new(false),
-        };
-        Self { common: Arc::new(common), tasks: Vec::new() }
-    }
-
-    /// Runs a future in the last task of its type, or in a new one if that is still in use.
-    #[inline(always)]
-    fn start<T: Send + 'static, F>(
-        &mut self,
-        starts_here: bool,
-        make: impl FnOnce() -> F,
-    ) -> Request<T>
-    where
-        F: Future<Output = Result<T, Unseen>> + Send + 'static,
-    {
-        let new = || Task::<F>::new(self.common.rank.shared.clone());
-        let place =
-            self.tasks.iter().position(|(of, _)| *of == TypeId::of::<F>()).unwrap_or_else(|| {
-                self.tasks.push((TypeId::of::<F>(), Box::new(new())));
-                self.tasks.len() - 1
-            });
-        let task =
-            self.tasks[place].1.downcast_mut::<Arc<Task<F>>>().expect("it is listed by its type");
-        if !task.is_free() {
-            *task = new();
         }
-        Request::task(task, task.start(starts_here, make))
-    }
-}
-
-impl Communicator {
-    /// Numbers a collective and starts `body` as its task.
-    #[inline(always)]
-    pub fn collective<T, F>(
-        &mut self,
-        lane: Lane,
-        call: Call,
-        body: impl FnOnce(Round) -> F + Send + 'static,
-    ) -> Request<T>
-    where
-        T: Send + 'static,
-        F: Future<Output = Result<T>> + Send + 'static,
-    {
-        let round = match self.begin(lane, &call) {
-            Ok(round) => round,
-            Err(error) => return Request::refused(&self.id.rank, error),
-        };
-        // A service's thread must stay free.
-        let starts_here = !call.runs_user_code || self.id.rank.may_use_thread();
-        // The body is made inside the task, which would otherwise have room for it twice.
-        self.rounds.start(starts_here, || async move {
-            let mut result = {
-                let mut body = pin!(body(round.clone()));
-                poll_fn(|cx| {
-                    catch_unwind(AssertUnwindSafe(|| body.as_mut().poll(cx)))
-                        .unwrap_or_else(|panic| Poll::Ready(Err(round.panicked(&*panic))))
-                })
-                .await
-            };
-            if round.common.has_sends.load(Relaxed)
-                && result.is_ok()
-                && let Err(error) = Box::pin(round.flush()).await
-            {
-                result = Err(error);
-            }
-            round.end(result.as_ref().err())?;
-            Ok(result.unwrap_or_else(|_| unreachable!("an error ends it badly")))
-        })
     }
 
+    /// The core's lock may be held, so no operation is dropped under the lock of the sends.
     #[inline(never)]
-    fn begin(&self, lane: Lane, call: &Call) -> Result<Round> {
-        let span = if trace::is_on() { CollectiveSpan::start(call, &self.group) } else { None };
-        let begun = self.id.rank.lock().begin(self.id.comm, lane, call);
-        if let Some(span) = &span {
-            begun
-                .as_ref()
-                .map_or_else(|error| span.end(Some(error)), |&number| span.number(number));
-        }
-        let number = begun.map_err(|error| {
-            error::during(
-                error,
-                format_args!("{} on {} at {}", call.name, self.group.name, place(call.site)),
-            )
-        })?;
-        Ok(Round { common: self.rounds.common.clone(), lane, site: call.site, number, span })
+    pub(super) fn keep_send(&self, lane: Lane, number: u64, to: usize, id: OpId) {
+        let mut sends = self.sends.lock();
+        sends.entry((lane, number)).or_default().push((to, Operation::new(&self.rank, id)));
+        self.has_sends.store(true, Relaxed);
+    }
+
+    #[cold]
+    pub(super) fn panicked(&self, panic: &(dyn Any + Send)) -> Error {
+        let (rank, message) = (self.rank.roster.rank, crate::panic_message(panic));
+        error::failed(rank, format!("the operator panicked on rank {rank}: {message}"))
+    }
+
+    #[cold]
+    pub(super) fn unseen(&self, error: Error) -> Unseen {
+        Unseen::new(&self.rank, error, IfDropped::KeepMistake)
     }
 }
 
@@ -182,15 +106,24 @@ impl Future for Receive<'_> {
 }
 
 impl Round {
+    #[inline]
+    pub(super) fn new(
+        common: Arc<Common>,
+        route: Route,
+        number: u64,
+        span: Option<Arc<CollectiveSpan>>,
+    ) -> Self {
+        Self { common, lane: route.lane, site: route.site, number, span }
+    }
+
     #[inline(always)]
     fn route(&self) -> Route {
         Route { comm: self.common.comm, lane: self.lane, site: self.site }
     }
 
     #[cold]
-    fn panicked(&self, panic: &(dyn Any + Send)) -> Error {
-        let (rank, message) = (self.roster().rank, crate::panic_message(panic));
-        error::failed(rank, format!("the operator panicked on rank {rank}: {message}"))
+    pub(super) fn panicked(&self, panic: &(dyn Any + Send)) -> Error {
+        self.common.panicked(panic)
     }
 
     /// Awaits an operation that depends on a member.
@@ -201,14 +134,9 @@ impl Round {
         }
     }
 
-    #[inline(never)]
-    fn keep_send(&self, to: usize, id: OpId) {
-        let mut sends = self.common.sends.lock();
-        sends
-            .entry((self.lane, self.number))
-            .or_default()
-            .push((to, Operation::new(&self.common.rank, id)));
-        self.common.has_sends.store(true, Relaxed);
+    #[inline]
+    pub(super) fn may_have_sends(&self) -> bool {
+        self.common.has_sends.load(Relaxed)
     }
 
     #[inline(never)]
@@ -220,14 +148,14 @@ impl Round {
     }
 
     #[inline(never)]
-    fn end(&self, error: Option<&Error>) -> Result<(), Unseen> {
+    pub(super) fn end(&self, error: Option<&Error>) -> Result<(), Unseen> {
         let Common { rank, comm, .. } = &*self.common;
         let ended = rank.lock().end(*comm, self.lane, self.number, error);
         if error.is_some() {
             self.take_sends();
         }
         self.span.as_ref().inspect(|span| span.end(ended.as_ref().err()));
-        ended.map_err(|error| Unseen::new(rank, error, IfDropped::KeepMistake))
+        ended.map_err(|error| self.common.unseen(error))
     }
 
     fn selector(&self, from: usize) -> Selector {
@@ -301,9 +229,10 @@ impl Round {
     #[inline(always)]
     pub fn send(&self, to: usize, mut parcel: Parcel) -> Result<()> {
         let span = self.span.as_ref().and_then(|span| span.send(self.group(), to, &mut parcel));
-        let (message, body) = outgoing(self.route(), to, self.number, parcel, SendMode::Standard);
-        if let Some(id) = self.common.rank.send(&message, body)? {
-            self.keep_send(to, id);
+        let message =
+            outgoing(self.route(), to, self.number, parcel.kind, parcel.trace, SendMode::Standard);
+        if let Some(id) = self.common.rank.send(&message, &parcel.bytes)? {
+            self.common.keep_send(self.lane, self.number, to, id);
         }
         span.inspect(|span| span.end(Ok(&Outcome::Done)));
         Ok(())
@@ -327,13 +256,10 @@ impl Round {
     /// The next message from a member, if it is there or comes within a moment.
     #[inline(never)]
     pub fn try_recv(&self, from: usize) -> Option<Parcel> {
-        let rank = &self.common.rank;
-        let take = || {
-            rank.lock()
-                .take(self.route(), from, Some(self.number), |_| true)
-                .map(|mut arrival| unpack(&mut arrival).data)
-        };
-        self.span.is_none().then(|| rank.linger(take))?
+        let expected =
+            self.span.is_none().then(|| Expected::new(self.route(), from, Some(self.number)))?;
+        let mut arrival = self.common.rank.access().take(expected, |_| true, true)?;
+        Some(unpack(&mut arrival).data)
     }
 
     /// Starts a receive of the next message from a member. The signature vouches for its type.

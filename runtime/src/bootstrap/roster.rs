@@ -147,6 +147,7 @@ impl Roster {
     }
 
     /// Whether a type of the user's own may be defined differently on a peer.
+    #[inline]
     pub(crate) fn is_foreign(&self, peer: usize) -> bool {
         let (mine, theirs) = (&self.infos[self.rank], &self.infos[peer]);
         mine.executable != theirs.executable

@@ -27,7 +27,7 @@ mod transfer;
 
 pub use comm::{Call, Group, Site};
 pub(crate) use comm::{WORLD, place};
-pub(crate) use engine::{Engine, Outgoing};
+pub(crate) use engine::{Engine, Expected, Next, Outgoing};
 pub(crate) use operations::{Outcome, Route, Selector, Wakers};
 pub(crate) use outbox::{LINKS, NETWORK, SHARED_MEMORY};
-pub(crate) use transfer::{Arrival, Content, Label};
+pub(crate) use transfer::{Arrival, Content, Label, Received};

@@ -166,6 +166,12 @@ impl Selector {
         Self { from, tag, kind: None, is_probe: false, capacity: usize::MAX, sink: None }
     }
 
+    /// Whether the receive can take a message whose tag fits.
+    #[inline(always)]
+    pub(crate) fn suits(&self, label: &Label) -> bool {
+        label.len <= self.capacity && self.kind.is_none_or(|kind| kind.fingerprint == label.kind)
+    }
+
     /// The receive as the matcher keeps it, given its id.
     #[inline(always)]
     pub(super) fn posted(&self) -> impl FnOnce(OpId) -> Posted + use<> {
@@ -208,6 +214,11 @@ impl Op {
     #[inline]
     pub(super) fn peer(&self) -> Option<usize> {
         self.peer
+    }
+
+    #[inline]
+    pub(super) fn has_waker(&self) -> bool {
+        self.waker.is_some()
     }
 
     /// Panics unless it is a receive.
@@ -399,6 +410,7 @@ impl Operations {
     }
 
     /// [Frees](Self::free) an operation that need not have ended, and that has no waker.
+    #[inline(always)]
     pub(super) fn remove(&mut self, id: OpId, outcome: &mut Outcome) -> Result<()> {
         if self.slots[id.slot].result.is_none() {
             self.unlist(id.slot);

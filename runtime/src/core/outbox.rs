@@ -97,10 +97,15 @@ impl Outbox {
         self.peers[to].signatures.repeat(signature, head)
     }
 
+    #[inline(always)]
+    pub(super) fn link(&self, to: usize) -> Option<usize> {
+        self.peers[to].link
+    }
+
     /// The link to a peer, if no command waits for it.
     #[inline]
     pub(super) fn idle_link(&self, to: usize) -> Option<usize> {
-        self.peers[to].link.filter(|&link| self.commands[link].is_empty())
+        self.link(to).filter(|&link| self.commands[link].is_empty())
     }
 
     /// Queues a frame whose head has been [sequenced](Self::sequence).

@@ -53,13 +53,15 @@ impl<T> Table<T> {
     #[inline]
     pub(super) fn get(&self, id: u64) -> Option<&T> {
         step();
-        self.slots.get(slot(id)).filter(|(own, _)| *own == id)?.1.as_deref()
+        let (own, value) = self.slots.get(slot(id))?;
+        if *own == id { value.as_deref() } else { None }
     }
 
     #[inline]
     pub(super) fn get_mut(&mut self, id: u64) -> Option<&mut T> {
         step();
-        self.slots.get_mut(slot(id)).filter(|(own, _)| *own == id)?.1.as_deref_mut()
+        let (own, value) = self.slots.get_mut(slot(id))?;
+        if *own == id { value.as_deref_mut() } else { None }
     }
 
     /// Each slot's id and value, or `None` if it is empty, so that a search can count its looks.

@@ -66,6 +66,12 @@ impl Incoming {
     }
 }
 
+/// Whether a frame is no part of a transfer, and its body needs no block.
+#[inline(always)]
+fn is_small(head: &Head) -> bool {
+    !head.is_chunked && !matches!(head.class, Class::Chunk | Class::Abort) && head.len < POOLED
+}
+
 impl Assembler {
     pub(super) fn new(peer: usize, pool: Pool, max_message: usize) -> Self {
         Self {
@@ -82,6 +88,15 @@ impl Assembler {
 
     pub(super) fn is_mid_body(&self) -> bool {
         self.partial.is_some() || !self.transfers.is_empty()
+    }
+
+    /// The body of the small frame that the next `bytes` of the stream are, if they are just that. They
+    /// must then not be fed.
+    #[inline(always)]
+    pub(super) fn whole<'a>(&self, bytes: &'a [u8], head: &mut Head) -> Option<&'a [u8]> {
+        let body = bytes.get(head.read(bytes).ok()??..)?;
+        (self.partial.is_none() && self.head.is_empty() && is_small(head) && body.len() == head.len)
+            .then_some(body)
     }
 
     /// Takes the next bytes of the stream.
@@ -107,9 +122,7 @@ impl Assembler {
             if !self.take_head(&mut bytes, &mut head)? {
                 break;
             }
-            let is_plain = !head.is_chunked && !matches!(head.class, Class::Chunk | Class::Abort);
-            if is_plain
-                && head.len < POOLED
+            if is_small(&head)
                 && let Some(body) = bytes.split_off(..head.len)
             {
                 inbound.deliver(self.peer, &mut head, BytesMut::copy(body, 1).freeze());

@@ -80,6 +80,11 @@ pub(crate) trait Link: Send {
     /// Sends a frame if all of it can be taken at once, and returns whether it was.
     fn try_send(&mut self, peer: usize, head: &Head, body: &Bytes) -> bool;
 
+    /// Takes a peer's next frame if all of it is there within `looks` looks, and it is no part of a transfer.
+    fn try_recv(&mut self, _peer: usize, _head: &mut Head, _looks: u32) -> Option<Bytes> {
+        None
+    }
+
     /// Sends a frame when it can, connecting first if need be. [`Event::Sent`] brings `receipt` back.
     fn queue(&mut self, peer: usize, frame: Frame, receipt: Option<OpId>, events: &mut Vec<Event>);
 

@@ -174,6 +174,26 @@ impl Link for SimLink {
             })
     }
 
+    fn try_recv(&mut self, peer: usize, head: &mut Head, looks: u32) -> Option<Bytes> {
+        let network = &mut *self.network.lock();
+        // Packets move while a receive looks.
+        (0..network.rng.u32(..=4 * looks)).for_each(|_| _ = network.carry());
+        let inbox = &mut network.inboxes[self.rank];
+        let place = inbox.iter().position(|&(from, _)| from == peer)?;
+        let body = match &inbox[place].1 {
+            Packet::Stream(bytes) => {
+                Bytes::from_vec(self.peers[peer].1.whole(bytes, head)?.to_vec())
+            }
+            Packet::Loan(lent, bytes) if lent.class == Class::Data => {
+                *head = *lent;
+                bytes.clone()
+            }
+            _ => return None,
+        };
+        inbox.remove(place);
+        Some(body)
+    }
+
     fn queue(&mut self, peer: usize, frame: Frame, receipt: Option<OpId>, _: &mut Vec<Event>) {
         self.peers[peer].0.push(frame, receipt);
     }

@@ -10,12 +10,11 @@ use std::time::Duration;
 use parking_lot::{Mutex, MutexGuard};
 
 use super::shared::{Deferred, Shared};
-use crate::core::{Engine, LINKS, NETWORK, Outgoing, SHARED_MEMORY};
-use crate::error::Result;
+use crate::core::{Engine, LINKS, NETWORK, SHARED_MEMORY};
 use crate::link::{Due, Effort, Inbound, Link, Receiver};
 use crate::memory::Bytes;
 use crate::steps::step;
-use crate::wire::{Body, Command, Event, Frame, Head, OpId, Target};
+use crate::wire::{Body, Command, Event, Head, Target};
 
 /// How many polls it takes at most to read what has arrived.
 const CATCH_UP: usize = 256;
@@ -27,7 +26,7 @@ pub(crate) struct Links {
     has_connections: AtomicBool,
 }
 
-struct State {
+pub(super) struct State {
     /// `None` once it is closed.
     link: Option<Box<dyn Link>>,
     /// Both are empty while the lock is free.
@@ -51,6 +50,11 @@ impl Links {
         }
     }
 
+    #[inline(always)]
+    pub(super) fn try_lock(&self, index: usize) -> Option<MutexGuard<'_, State>> {
+        self.states[index].try_lock()
+    }
+
     /// Whether a quick poll makes no system call.
     #[inline]
     pub(super) fn are_cheap_to_poll(&self) -> bool {
@@ -65,6 +69,21 @@ impl Links {
 }
 
 impl State {
+    #[inline(always)]
+    pub(super) fn try_send(&mut self, peer: usize, head: &Head, body: &Bytes) -> bool {
+        self.link.as_mut().is_some_and(|link| link.try_send(peer, head, body))
+    }
+
+    #[inline(always)]
+    pub(super) fn try_recv(&mut self, peer: usize, head: &mut Head, looks: u32) -> Option<Bytes> {
+        self.link.as_mut()?.try_recv(peer, head, looks)
+    }
+
+    pub(super) fn carry_out(&mut self, command: Command) {
+        self.commands.push(command);
+        self.carry_out_commands();
+    }
+
     #[inline(never)]
     fn carry_out_commands(&mut self) {
         for command in self.commands.drain(..) {
@@ -85,7 +104,7 @@ impl State {
 
     /// Whether the link has work that the sleeping driver does not know of.
     #[inline]
-    fn outruns_driver(&self) -> bool {
+    pub(super) fn outruns_driver(&self) -> bool {
         matches!((&self.armed, &self.link), (Some(armed), Some(link)) if link.due() < *armed)
     }
 }
@@ -125,35 +144,6 @@ impl Receiver for Core<'_> {
 }
 
 impl Shared {
-    /// Starts a send. Returns `None` if it has already ended well.
-    #[inline(never)]
-    pub(crate) fn send(&self, message: &Outgoing, body: Body) -> Result<Option<OpId>> {
-        let mut head = Head { len: body.len(), ..Head::default() };
-        let mut core = self.lock();
-        let admitted = core.admit(message, &mut head)?;
-        // A link's lock comes before the core's, so here it may only be tried.
-        let idle = core.idle_link(admitted, &head);
-        let Some((index, mut state)) =
-            idle.and_then(|index| Some((index, self.links.states[index].try_lock()?)))
-        else {
-            return Ok(Some(core.queue_send(message, admitted, &head, body)));
-        };
-        core.unlock_only();
-        if let (Some(link), Body::Bytes(body)) = (&mut state.link, &body)
-            && link.try_send(admitted.peer, &head, body)
-        {
-            if state.outruns_driver() {
-                self.poller.wake();
-            }
-            return Ok(None);
-        }
-        let id = self.lock_bare().await_link(message, admitted);
-        state.commands.push(Command::Send(admitted.peer, Frame { head, body }, Some(id)));
-        state.carry_out_commands();
-        self.settle_link(index, state);
-        Ok(Some(id))
-    }
-
     /// Polls the links until one has work, at most `polls` times. Returns whether one had.
     #[inline]
     pub(super) fn poll_links(&self, effort: Effort, polls: u32) -> bool {
@@ -195,7 +185,7 @@ impl Shared {
     }
 
     #[inline(never)]
-    fn settle_link(&self, index: usize, state: MutexGuard<'_, State>) {
+    pub(super) fn settle_link(&self, index: usize, state: MutexGuard<'_, State>) {
         let mut deferred = Deferred::default();
         self.exchange(index, state, &mut deferred);
         self.do_deferred(&mut deferred);

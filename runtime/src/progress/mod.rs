@@ -8,6 +8,7 @@
 //!
 //! A link's lock comes before the core's. Wakers and collectives run with no lock held.
 
+mod access;
 mod bell;
 mod driver;
 mod links;
@@ -22,6 +23,7 @@ mod timer;
 mod user_threads;
 mod waiter;
 
+pub(crate) use access::Access;
 pub(crate) use links::Links;
 pub(crate) use shared::Shared;
 pub(crate) use task::{Join, Task};

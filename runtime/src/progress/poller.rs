@@ -58,7 +58,12 @@ pub(super) struct Poller<P = Native>(pub P);
 impl<P: Primitives> Poller<P> {
     #[inline]
     fn state(&self) -> State {
-        [State::Driver, State::Asleep, State::Waiter, State::Away][usize::from(self.0.load() & 3)]
+        match self.0.load() & 3 {
+            0 => State::Driver,
+            1 => State::Asleep,
+            2 => State::Waiter,
+            _ => State::Away,
+        }
     }
 
     #[inline]
@@ -101,6 +106,13 @@ impl<P: Primitives> Poller<P> {
         }
     }
 
+    /// Whether a waiter has polled since the driver last looked.
+    #[inline]
+    pub(super) fn is_taken(&self) -> bool {
+        self.state() == State::Waiter
+    }
+
+    #[inline]
     pub(super) fn is_with_waiters(&self) -> bool {
         matches!(self.state(), State::Waiter | State::Away)
     }

@@ -108,10 +108,12 @@ impl Shared {
 
     #[inline(always)]
     pub(crate) fn lock(&self) -> Locked<'_> {
-        if self.process.has_forked_into_this() {
-            return self.lock_in_child();
-        }
-        Locked { shared: self, core: Some(self.core.lock()) }
+        Locked { shared: self, core: Some(self.lock_core()) }
+    }
+
+    #[inline(always)]
+    pub(super) fn lock_core(&self) -> MutexGuard<'_, Engine> {
+        if self.process.has_forked_into_this() { self.lock_in_child() } else { self.core.lock() }
     }
 
     /// The core's lock alone, for a thread that holds a link's and sees to the core's output itself.
@@ -122,12 +124,12 @@ impl Shared {
 
     /// A forked child has copies of the links, and must not say anything on them.
     #[cold]
-    fn lock_in_child(&self) -> Locked<'_> {
+    fn lock_in_child(&self) -> MutexGuard<'_, Engine> {
         const FORKED: &str = "a forked child cannot use its parent's job";
         let mut core = self.core.try_lock().expect(FORKED);
         self.is_closed.store(true, Relaxed);
         core.halt(error::closed(FORKED));
-        Locked { shared: self, core: Some(core) }
+        core
     }
 
     /// Notes what a core that has settled leaves to be done.
@@ -169,7 +171,7 @@ impl Shared {
     }
 
     #[inline(never)]
-    fn settle(&self, mut core: MutexGuard<'_, Engine>) {
+    pub(super) fn settle(&self, mut core: MutexGuard<'_, Engine>) {
         let mut deferred = Deferred::default();
         core.settle();
         self.take_output(&mut core, &mut deferred);
@@ -235,14 +237,6 @@ impl Shared {
         self.is_closed.store(true, Relaxed);
         self.poller.0.bell.ring();
         self.timer_bell.ring();
-    }
-}
-
-impl Locked<'_> {
-    /// Releases the lock when the core has no output but what the caller sees to.
-    #[inline]
-    pub(super) fn unlock_only(mut self) {
-        self.core = None;
     }
 }
 

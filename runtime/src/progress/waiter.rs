@@ -20,6 +20,8 @@ const BUSY_POLLS: u32 = 320;
 const BUSY_SYSTEM_CALLS: u32 = 8;
 /// The polls of an idle link in a look that lingers, which take under a microsecond.
 const LINGERING_POLLS: u32 = 64;
+/// The looks at one ring that take as long.
+const LINGERING_LOOKS: u32 = 192;
 /// A waiter returns to its home core once in this many yields.
 const YIELDS_AWAY: u32 = 64;
 
@@ -88,6 +90,12 @@ impl Thread {
         self.rank == shared.address() && self.waker == 0
     }
 
+    /// Whether a look under this waker lingers.
+    #[inline(always)]
+    fn lingers(&self, waker: usize) -> bool {
+        self.last_wait == Wait::Short && waker != 0 && waker == self.waker
+    }
+
     /// The loop has control again, with nothing to run.
     #[inline]
     pub(super) fn regain_control(&mut self) {
@@ -105,7 +113,7 @@ impl Shared {
 
     /// Whether the calling thread may be held up by the rank's work.
     pub(crate) fn may_use_thread(&self) -> bool {
-        THREAD.get().rank == self.address() || !self.settings.spin.is_zero()
+        self.is_own_thread() || !self.settings.spin.is_zero()
     }
 
     /// Polls a request. `collect` takes its result, or else keeps the waker that it is given, if any.
@@ -154,8 +162,7 @@ impl Shared {
             // No driver is left to run a collective to its error.
             while self.run_task() {}
         } else if self.keeps_links(&thread, waker) {
-            let lingers = thread.last_wait == Wait::Short && waker != 0 && waker == thread.waker;
-            self.take_turn(if lingers { self.lingering_polls() } else { 1 });
+            self.take_turn(if thread.lingers(waker) { self.lingering_polls() } else { 1 });
         }
     }
 
@@ -289,37 +296,55 @@ impl Shared {
         std::thread::yield_now();
     }
 
-    /// Tries to `take` a collective's next message. Between ranks that keep in step it is usually on its
-    /// way, and polling for it costs less than suspending the collective. So a waiter that has the links
-    /// goes on for about a microsecond.
     #[inline(always)]
-    pub(crate) fn linger<T>(&self, mut take: impl FnMut() -> Option<T>) -> Option<T> {
-        let mut tries = 3;
-        loop {
-            let taken = take();
-            tries -= 1;
-            let may_poll = || {
-                THREAD.get().rank == self.address()
-                    && self.poller.is_with_waiters()
-                    && !self.is_closed()
-            };
-            if taken.is_some()
-                || tries == 0
-                || !may_poll()
-                || !self.poll_as_waiter(self.lingering_polls())
-            {
-                return taken;
-            }
-        }
+    fn is_own_thread(&self) -> bool {
+        THREAD.get().rank == self.address()
+    }
+
+    /// A waiter that finds its messages with no poll must poll now and then, to keep the links.
+    #[inline(always)]
+    pub(super) fn is_due_to_poll(&self) -> bool {
+        !self.poller.is_taken() && self.may_keep_links()
+    }
+
+    #[cold]
+    fn may_keep_links(&self) -> bool {
+        self.poller.is_with_waiters()
+            && self.is_own_thread()
+            && !self.is_closed()
+            && !self.process.has_forked_into_this()
+    }
+
+    #[cold]
+    pub(super) fn keep_links(&self) {
+        self.poll_as_waiter(1);
+    }
+
+    /// How often a collective looks for its next message. Between ranks that keep in step that is
+    /// usually on its way, and looking costs less than suspending the collective.
+    #[inline(always)]
+    pub(super) fn looks_before_waiting(&self) -> u32 {
+        let lingers =
+            self.cores.ranks_per_core == 1 && self.poller.is_taken() && self.is_own_thread();
+        if lingers { LINGERING_LOOKS } else { 1 }
+    }
+
+    /// The same for the first poll of a receive, if that lingers.
+    #[inline(always)]
+    pub(crate) fn looks_in_poll(&self, waker: &Waker) -> Option<u32> {
+        let looks = self.looks_before_waiting();
+        (looks > 1 && THREAD.get().lingers(waker.data().addr())).then_some(looks)
+    }
+
+    /// A receive has lingered in vain.
+    pub(crate) fn stop_lingering(&self) {
+        THREAD.set(Thread { last_wait: Wait::Unknown, ..THREAD.get() });
     }
 
     /// Looks once for a thread that will not wait, unless it is one whose polls do that. Tasks may run a
     /// user's operator, so it runs one only if the caller asks about a task.
     pub(crate) fn look(&self, runs_task: bool) {
-        if THREAD.get().rank != self.address()
-            && !self.is_closed()
-            && !self.process.has_forked_into_this()
-        {
+        if !self.is_own_thread() && !self.is_closed() && !self.process.has_forked_into_this() {
             let worked = self.poll_as_waiter(1) | self.do_chores() | (runs_task && self.run_task());
             // One look for each call would be too slow for a long body, in either direction.
             if self.tasks.has_ready() || worked && self.lock().is_mid_body() {
@@ -332,7 +357,7 @@ impl Shared {
     /// A thread of the user's goes back to its own work, and the requests of others may be pending.
     #[inline]
     pub(super) fn stop_polling(&self) {
-        if THREAD.get().rank != self.address() && self.user_threads.has_waiting_request() {
+        if !self.is_own_thread() && self.user_threads.has_waiting_request() {
             self.poller.hand_over();
         }
     }

@@ -75,18 +75,6 @@ pub(crate) enum Class {
     Refused,
 }
 
-impl Class {
-    const ALL: [Self; 7] = [
-        Self::Data,
-        Self::Credit,
-        Self::Signal,
-        Self::Chunk,
-        Self::Abort,
-        Self::Matched,
-        Self::Refused,
-    ];
-}
-
 /// What let a message leave its sender.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Permit {
@@ -98,13 +86,9 @@ pub(crate) enum Permit {
     AnyTag,
 }
 
-impl Permit {
-    const ALL: [Self; 3] = [Self::Credit, Self::Tag, Self::AnyTag];
-}
-
 /// What all members must agree on about a collective, and where it was called. Texts travel once,
 /// as [`Signal::Define`](super::Signal::Define).
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Signature {
     /// Fingerprint of the collective's name, type, operator and forced algorithm.
     pub what: u64,
@@ -163,11 +147,9 @@ impl SignatureCache {
     /// Has a head name a signature if the receiver has it, and returns whether it has.
     #[inline(always)]
     pub(crate) fn repeat(&self, signature: &Signature, head: &mut Head) -> bool {
-        head.slot = signature.slot() as u8;
-        head.repeats = self
-            .0
-            .as_ref()
-            .is_some_and(|known| known[signature.slot()].as_ref() == Some(signature));
+        let slot = signature.slot();
+        head.repeats = self.0.as_ref().is_some_and(|known| known[slot].as_ref() == Some(signature));
+        head.slot = slot as u8;
         head.repeats
     }
 
@@ -187,6 +169,12 @@ impl SignatureCache {
             head.signature = Some(signature);
             self.0.get_or_insert_default()[signature.slot()] = head.signature;
         }
+    }
+
+    /// The signature that a head repeats.
+    #[inline(always)]
+    pub(crate) fn repeated(&self, head: &Head) -> Option<&Signature> {
+        self.0.as_ref().filter(|_| head.repeats)?[usize::from(head.slot) % SLOTS].as_ref()
     }
 
     /// Undoes [`Self::pack`].
@@ -268,9 +256,28 @@ impl Head {
         };
         let Some([first, comm, kind, tag, seq]) = words(0) else { return Ok(None) };
         let [class, mode, flags, ..] = first.to_le_bytes();
-        self.class = *Class::ALL.get(usize::from(class)).ok_or(Malformed("class"))?;
-        self.lane = *Lane::ALL.get(usize::from(mode & 3)).ok_or(Malformed("lane"))?;
-        self.permit = *Permit::ALL.get(usize::from(mode >> 2 & 3)).ok_or(Malformed("permit"))?;
+        self.class = match class {
+            0 => Class::Data,
+            1 => Class::Credit,
+            2 => Class::Signal,
+            3 => Class::Chunk,
+            4 => Class::Abort,
+            5 => Class::Matched,
+            6 => Class::Refused,
+            _ => return Err(Malformed("class")),
+        };
+        self.lane = match mode & 3 {
+            0 => Lane::Direct,
+            1 => Lane::Collective,
+            2 => Lane::Recovery,
+            _ => return Err(Malformed("lane")),
+        };
+        self.permit = match mode >> 2 & 3 {
+            0 => Permit::Credit,
+            1 => Permit::Tag,
+            2 => Permit::AnyTag,
+            _ => return Err(Malformed("permit")),
+        };
         (self.is_chunked, self.is_synchronous) =
             (mode & IS_CHUNKED != 0, mode & IS_SYNCHRONOUS != 0);
         (self.len, self.comm, self.kind, self.tag, self.seq) =

@@ -1,9 +1,9 @@
 //! One call of each operation, written as a program would write it.
 
-use rankwire::{Buffer, Comm, Result, Value, op::Sum};
+use rankwire::{Buffer, BufferMut, Comm, Result, Value, op::Sum};
 
 use super::{
-    contents::Contents,
+    contents::{Contents, Term},
     operation::{Operation, WINDOW},
 };
 
@@ -22,13 +22,14 @@ struct Parcel {
 pub(super) struct Case {
     operation: Operation,
     bytes: usize,
-    /// The arrays that `pingpong-slice` sends from and receives into.
+    /// The arrays that `pingpong-slice` and `copy` read and write.
     arrays: [Vec<u8>; 2],
 }
 
 impl Case {
     pub(super) fn new(operation: Operation, bytes: usize) -> Self {
-        let len = if operation == Operation::PingpongSlice { bytes } else { 0 };
+        let len =
+            if matches!(operation, Operation::PingpongSlice | Operation::Copy) { bytes } else { 0 };
         Self { operation, bytes, arrays: [vec![0; len], vec![0; len]] }
     }
 }
@@ -112,10 +113,17 @@ pub(super) async fn call(
             }
         }
         (Operation::Allreduce, _) => {
-            let len = bytes / size_of::<f64>();
-            let mut terms = comm.buffer_for_overwrite::<f64>(len);
-            contents.produce_terms(rank, &mut terms);
-            contents.consume_sums(size, len, &comm.allreduce(terms, Sum).await?);
+            let sums = comm.allreduce(terms::<f64>(comm, bytes, contents), Sum).await?;
+            contents.consume_sums(size, bytes, &sums);
+        }
+        (Operation::AllreduceF32, _) => {
+            let sums = comm.allreduce(terms::<f32>(comm, bytes, contents), Sum).await?;
+            contents.consume_sums(size, bytes, &sums);
+        }
+        (Operation::Copy, _) => {
+            contents.produce(rank, out);
+            into.copy_from_slice(std::hint::black_box(out));
+            contents.consume(rank, 0..bytes, into);
         }
         (Operation::Alltoallv, _) => {
             let parts = fresh(comm, bytes * size, contents).split_even(size);
@@ -132,6 +140,13 @@ fn fresh(comm: &Comm, bytes: usize, contents: &mut impl Contents) -> Buffer<u8> 
     let mut data = comm.buffer_for_overwrite(bytes);
     contents.produce(comm.rank(), &mut data);
     data.freeze()
+}
+
+/// The same for the terms of a sum.
+fn terms<T: Term>(comm: &Comm, bytes: usize, contents: &mut impl Contents) -> BufferMut<T> {
+    let mut terms = comm.buffer_for_overwrite(bytes / size_of::<T>());
+    contents.produce_terms(comm.rank(), &mut terms);
+    terms
 }
 
 async fn send_parcel(

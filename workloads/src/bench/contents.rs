@@ -4,6 +4,11 @@ use std::{hint::black_box, ops::Range};
 
 const CACHE_LINE: usize = 64;
 
+/// A type that is summed.
+pub(super) trait Term: rankwire::Element + From<u16> + Into<f64> {}
+
+impl<T: rankwire::Element + From<u16> + Into<f64>> Term for T {}
+
 /// Each rank's data is a sequence of bytes or terms, of which a message carries a stretch.
 pub(super) trait Contents {
     /// Writes the start of `rank`'s bytes.
@@ -11,9 +16,9 @@ pub(super) trait Contents {
     /// Reads what should be the stretch `range` of `rank`'s bytes.
     fn consume(&mut self, rank: usize, range: Range<usize>, data: &[u8]);
     /// Writes `rank`'s terms of a sum.
-    fn produce_terms(&mut self, rank: usize, terms: &mut [f64]);
-    /// Reads what should be `len` sums of the terms of `ranks` ranks.
-    fn consume_sums(&mut self, ranks: usize, len: usize, sums: &[f64]);
+    fn produce_terms<T: Term>(&mut self, rank: usize, terms: &mut [T]);
+    /// Reads what should be `bytes` bytes of sums of the terms of `ranks` ranks.
+    fn consume_sums<T: Term>(&mut self, ranks: usize, bytes: usize, sums: &[T]);
 }
 
 /// Writes every byte and reads every cache line, exactly as the MPI peer does.
@@ -24,7 +29,7 @@ pub(super) struct Touched {
 
 impl Contents for Touched {
     fn produce(&mut self, _: usize, data: &mut [u8]) {
-        // As doubles these bytes are normal numbers, so that sums meet no slow case.
+        // As floats these bytes are normal numbers, so that sums meet no slow case.
         data.fill(0x30 + self.round);
         self.round = (self.round + 1) % 16;
     }
@@ -33,11 +38,11 @@ impl Contents for Touched {
         black_box(data.iter().step_by(CACHE_LINE).fold(0_u8, |sum, &byte| sum.wrapping_add(byte)));
     }
 
-    fn produce_terms(&mut self, rank: usize, terms: &mut [f64]) {
+    fn produce_terms<T: Term>(&mut self, rank: usize, terms: &mut [T]) {
         self.produce(rank, bytemuck::cast_slice_mut(terms));
     }
 
-    fn consume_sums(&mut self, _: usize, _: usize, sums: &[f64]) {
+    fn consume_sums<T: Term>(&mut self, _: usize, _: usize, sums: &[T]) {
         self.consume(0, 0..0, bytemuck::cast_slice(sums));
     }
 }
@@ -61,14 +66,17 @@ impl Contents for Checked {
         self.wrong |= !range.map(|at| byte(rank, at)).eq(data.iter().copied());
     }
 
-    // Whole numbers add exactly in any order.
-    fn produce_terms(&mut self, rank: usize, terms: &mut [f64]) {
-        terms.iter_mut().enumerate().for_each(|(at, term)| *term = ((rank + 1) * (at + 1)) as f64);
+    // Small whole numbers add exactly in any order.
+    fn produce_terms<T: Term>(&mut self, rank: usize, terms: &mut [T]) {
+        terms
+            .iter_mut()
+            .enumerate()
+            .for_each(|(at, term)| *term = u16::from(byte(rank, at)).into());
     }
 
-    fn consume_sums(&mut self, ranks: usize, len: usize, sums: &[f64]) {
-        let first = ranks * (ranks + 1) / 2;
-        self.wrong |= !(1..=len).map(|times| (first * times) as f64).eq(sums.iter().copied());
+    fn consume_sums<T: Term>(&mut self, ranks: usize, bytes: usize, sums: &[T]) {
+        let sum = |at| (0..ranks).map(|rank| f64::from(byte(rank, at))).sum::<f64>();
+        self.wrong |= !(0..bytes / size_of::<T>()).map(sum).eq(sums.iter().map(|&sum| sum.into()));
     }
 }
 

@@ -89,7 +89,7 @@ impl Measurement {
 /// Times `operation`, then runs it once more and checks every byte. All ranks call this and get the
 /// same answer.
 ///
-/// `bytes` is the message for the pingpongs, stream, bcast and allreduce, and one rank's block for
+/// `bytes` is the message for the pingpongs, stream, bcast, the allreduces and copy, and one rank's block for
 /// scatter, gather, allgather and alltoallv.
 pub async fn measure(
     comm: &mut Comm,

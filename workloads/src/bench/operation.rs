@@ -31,8 +31,12 @@ pub enum Operation {
     Allgather,
     /// [`Comm::allreduce`](rankwire::Comm::allreduce): a sum of doubles.
     Allreduce,
+    /// The same with `f32`.
+    AllreduceF32,
     /// [`Comm::alltoallv`](rankwire::Comm::alltoallv).
     Alltoallv,
+    /// Each rank copies one array of its own into another. It is the yardstick for the others.
+    Copy,
 }
 
 impl Operation {
@@ -48,7 +52,9 @@ impl Operation {
         Self::Gather,
         Self::Allgather,
         Self::Allreduce,
+        Self::AllreduceF32,
         Self::Alltoallv,
+        Self::Copy,
     ];
 
     /// The name on the command line and in results.
@@ -64,7 +70,9 @@ impl Operation {
             Self::Gather => "gather",
             Self::Allgather => "allgather",
             Self::Allreduce => "allreduce",
+            Self::AllreduceF32 => "allreduce-f32",
             Self::Alltoallv => "alltoallv",
+            Self::Copy => "copy",
         }
     }
 
@@ -81,7 +89,7 @@ impl Operation {
     pub(super) fn blocks(self, ranks: usize) -> usize {
         match self {
             Self::Barrier => 0,
-            Self::PingpongSlice => 2,
+            Self::PingpongSlice | Self::Copy => 2,
             Self::Scatter | Self::Gather | Self::Allgather | Self::Alltoallv => ranks,
             _ => 1,
         }

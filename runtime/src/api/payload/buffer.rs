@@ -49,9 +49,13 @@ pub fn try_copy<T: Element>(items: &[T], pool: &Pool) -> Result<Buffer<T>> {
 ///
 /// # Panics
 /// If there is no such part.
+#[inline]
 pub fn even_part(len: usize, part: usize, parts: usize) -> Range<usize> {
     assert!(part < parts, "there is no part {part} of {parts}");
-    let cut = |part: usize| (len as u128 * part as u128 / parts as u128) as usize;
+    let cut = |part: usize| match len.checked_mul(part) {
+        Some(product) => product / parts,
+        None => (len as u128 * part as u128 / parts as u128) as usize,
+    };
     cut(part)..cut(part + 1)
 }
 
@@ -262,6 +266,18 @@ impl<T: Element> Carried for Buffer<T> {
     #[inline(always)]
     fn into_parcel(self) -> Parcel {
         Parcel { kind: Kind::buffer::<T>(), bytes: self.bytes, trace: None }
+    }
+
+    #[inline(always)]
+    fn parts(&self) -> (Kind, &Bytes) {
+        (Kind::buffer::<T>(), &self.bytes)
+    }
+
+    #[inline(always)]
+    fn as_is(bytes: Bytes) -> Result<Self, Bytes> {
+        let fits =
+            bytes.len().is_multiple_of(size_of::<T>()) && bytes.as_ptr().cast::<T>().is_aligned();
+        if fits { Ok(Self::new(bytes)) } else { Err(bytes) }
     }
 
     #[inline(always)]

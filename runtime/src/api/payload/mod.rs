@@ -68,6 +68,16 @@ pub trait Carried: Sized {
     #[doc(hidden)]
     fn into_parcel(self) -> Parcel;
 
+    /// The same, lent.
+    #[doc(hidden)]
+    fn parts(&self) -> (Kind, &Bytes);
+
+    /// Reads bytes that are known to have been sent as this type, if that takes no work.
+    #[doc(hidden)]
+    fn as_is(bytes: Bytes) -> Result<Self, Bytes> {
+        Err(bytes)
+    }
+
     /// Reads bytes that are known to have been sent as this type. Archives may nest `depth` deep.
     #[doc(hidden)]
     fn from_parcel(parcel: Parcel, depth: usize) -> Result<Self>;

@@ -5,7 +5,7 @@ use std::ops::Deref;
 
 use super::{Carried, IntoPayload, Kind, Parcel, Payload};
 use crate::error::Result;
-use crate::memory::Pool;
+use crate::memory::{Bytes, Pool};
 
 /// A message of any type, as its bytes: to be cast, passed on with its type, or thrown away.
 #[derive(Clone)]
@@ -65,6 +65,10 @@ impl Carried for Raw {
 
     fn into_parcel(self) -> Parcel {
         self.parcel
+    }
+
+    fn parts(&self) -> (Kind, &Bytes) {
+        (self.parcel.kind, &self.parcel.bytes)
     }
 
     fn from_parcel(parcel: Parcel, depth: usize) -> Result<Self> {

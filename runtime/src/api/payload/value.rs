@@ -132,6 +132,10 @@ impl<V: Archivable> Carried for Value<V> {
         Parcel { kind: Kind::value::<V>(), bytes: self.bytes, trace: None }
     }
 
+    fn parts(&self) -> (Kind, &Bytes) {
+        (Kind::value::<V>(), &self.bytes)
+    }
+
     fn from_parcel(Parcel { bytes, .. }: Parcel, depth: usize) -> Result<Self> {
         let kind = Kind::value::<V>();
         let bytes = bytes.aligned(align_of::<V::Archived>().max(ALIGN));

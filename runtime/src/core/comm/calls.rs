@@ -11,8 +11,8 @@ use crate::core::names::Names;
 use crate::error::{self, Error, Result};
 use crate::wire::Signature;
 
-/// How many finished collectives are remembered, to describe them in an error.
-const REMEMBERED: usize = 32;
+/// How many of the latest collectives are remembered, to describe them in an error.
+const REMEMBERED: u64 = 32;
 /// How many collectives may be unfinished on one communicator.
 const MOST_RUNNING: usize = 1 << 16;
 
@@ -25,6 +25,7 @@ struct Plan {
     fingerprints: [u64; 2],
 }
 
+#[derive(Clone, Copy, Default)]
 struct Record {
     plan: usize,
     signature: Signature,
@@ -36,10 +37,11 @@ pub(crate) struct Calls {
     plans: Vec<Plan>,
     /// Some of those, each at the place that its site gives.
     recent: [u32; RECENT],
-    /// The number of the first record.
-    first: u64,
-    records: VecDeque<Record>,
-    /// Those before `first` that are still running.
+    /// The number that the next collective gets.
+    next: u64,
+    /// The latest, each at the place that its number gives.
+    records: Vec<Record>,
+    /// Earlier ones that are still running.
     stragglers: BTreeMap<u64, Record>,
     running: usize,
     /// The collectives that others have started and this rank has not, in order: each one's number,
@@ -52,7 +54,7 @@ impl Calls {
     /// The number that the next collective gets.
     #[inline]
     pub(crate) fn next(&self) -> u64 {
-        self.first + self.records.len() as u64
+        self.next
     }
 
     /// Adds a collective. If a peer has already sent another signature for it, gives that.
@@ -68,7 +70,12 @@ impl Calls {
         }
         let (number, plan) = (self.next(), self.recent[place] as usize);
         let signature = call.signature(self.plans[plan].fingerprints);
-        self.records.push_back(Record { plan, signature, is_running: true });
+        let place = (number % REMEMBERED) as usize;
+        if self.records.get(place).is_none_or(|oldest| oldest.is_running) {
+            self.make_room(place);
+        }
+        self.records[place] = Record { plan, signature, is_running: true };
+        self.next += 1;
         self.running += 1;
         // Each step is a bijection, so one call that differs always changes the checksum.
         let mix =
@@ -96,23 +103,18 @@ impl Calls {
     #[inline(always)]
     pub(crate) fn end(&mut self, number: u64) {
         self.running -= 1;
-        match number.checked_sub(self.first) {
-            Some(index) => self.records[index as usize].is_running = false,
-            None => self.end_straggler(number),
-        }
-        while self.records.len() > REMEMBERED {
-            if self.records[0].is_running {
-                self.add_straggler();
-            } else {
-                self.records.pop_front();
-            }
-            self.first += 1;
+        match self.records.get_mut((number % REMEMBERED) as usize) {
+            Some(record) if number + REMEMBERED >= self.next => record.is_running = false,
+            _ => self.end_straggler(number),
         }
     }
 
     #[cold]
-    fn add_straggler(&mut self) {
-        self.stragglers.extend(self.records.pop_front().map(|oldest| (self.first, oldest)));
+    fn make_room(&mut self, place: usize) {
+        match self.records.get(place) {
+            Some(&oldest) => _ = self.stragglers.insert(self.next - REMEMBERED, oldest),
+            None => self.records.push(Record::default()),
+        }
     }
 
     #[cold]
@@ -127,9 +129,10 @@ impl Calls {
 
     #[inline(always)]
     fn record(&self, number: u64) -> Option<&Record> {
-        match number.checked_sub(self.first) {
-            Some(index) => self.records.get(index as usize),
-            None => self.straggler(number),
+        match self.next.checked_sub(number)? {
+            0 => None,
+            1..=REMEMBERED => self.records.get((number % REMEMBERED) as usize),
+            _ => self.straggler(number),
         }
     }
 
@@ -152,8 +155,9 @@ impl Calls {
     }
 
     pub(crate) fn first_unfinished(&self) -> u64 {
-        let finished = self.records.iter().take_while(|record| !record.is_running).count();
-        self.stragglers.keys().next().copied().unwrap_or(self.first + finished as u64)
+        let latest = self.next.saturating_sub(REMEMBERED)..self.next;
+        let mut numbers = self.stragglers.keys().copied().chain(latest);
+        numbers.find(|&number| !self.has_ended(number)).unwrap_or(self.next)
     }
 
     /// Whether a collective has been started here and has ended.

@@ -87,7 +87,7 @@ impl Comms {
     #[inline]
     pub(super) fn hold(&mut self, id: u64) {
         if let Some(comm) = self.open.get_mut(id) {
-            comm.holds += 1;
+            comm.hold();
         }
     }
 

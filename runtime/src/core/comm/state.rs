@@ -61,6 +61,12 @@ impl Comm {
         &self.group
     }
 
+    /// Keeps it open until it is released.
+    #[inline]
+    pub(crate) fn hold(&mut self) {
+        self.holds += 1;
+    }
+
     #[inline]
     pub(crate) fn foreigner(&self) -> Option<usize> {
         self.foreigner

@@ -13,6 +13,9 @@ impl Engine {
         let comm = self.comms.usable(id)?;
         let (number, foreigner) = (comm.calls(lane).next(), comm.foreigner());
         let begun = comm.calls_mut(lane).begin(call);
+        if begun.is_ok() {
+            comm.hold();
+        }
         if let Some(theirs) =
             begun.inspect_err(|error| self.collective_failed(id, number, error))?
         {
@@ -24,7 +27,6 @@ impl Engine {
         if lane == Lane::Recovery {
             self.shutdown.note_recovery();
         }
-        self.comms.hold(id);
         self.running_collectives += 1;
         self.progress += 1;
         Ok(number)
@@ -92,7 +94,27 @@ impl Engine {
         self.running_collectives -= 1;
         self.progress += 1;
         let Some(comm) = self.comms.get_mut(id) else { return error.cloned().map_or(Ok(()), Err) };
-        let has_failed = error.is_some() || comm.failure_for(lane, Some(number)).is_some();
+        if lane == Lane::Recovery
+            || error.is_some()
+            || comm.failure_for(lane, Some(number)).is_some()
+        {
+            return self.end_unusually(id, lane, number, error);
+        }
+        comm.calls_mut(lane).end(number);
+        self.comms.release(id);
+        Ok(())
+    }
+
+    /// Ends an agreement, or a collective that has failed.
+    #[cold]
+    fn end_unusually(
+        &mut self,
+        id: u64,
+        lane: Lane,
+        number: u64,
+        error: Option<&Error>,
+    ) -> Result<()> {
+        let has_failed = lane != Lane::Recovery || error.is_some();
         let result = if has_failed { Err(self.end_badly(id, lane, number, error)) } else { Ok(()) };
         self.comms[id].calls_mut(lane).end(number);
         if lane == Lane::Recovery {

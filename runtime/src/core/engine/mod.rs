@@ -9,6 +9,7 @@ mod comms;
 mod events;
 mod failure;
 mod finish;
+mod prediction;
 mod receive;
 mod send;
 mod tick;
@@ -18,6 +19,7 @@ use std::sync::Arc;
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
+pub(crate) use prediction::{Expected, Next};
 pub(crate) use send::Outgoing;
 
 use super::comm::{Comms, Digests};
@@ -227,7 +229,7 @@ impl Engine {
         }
         let mut outcome = Outcome::Done;
         match (self.ops.remove(id, &mut outcome), outcome, send) {
-            (_, Outcome::Message(arrival), _) => self.put_back(route, arrival),
+            (_, Outcome::Message(arrival), _) => self.put_back(route.comm, route.lane, arrival),
             (Err(Error::Finished { .. }), _, Some((to, tag))) => self.note_unsent(route, to, tag),
             _ => {}
         }
@@ -245,6 +247,7 @@ impl Engine {
     }
 
     /// It changes whenever the program gets on.
+    #[inline]
     pub(crate) fn progress(&self) -> u64 {
         self.progress
     }

@@ -1,7 +1,7 @@
 //! Receives, and the messages that arrive for them.
 
 use super::Engine;
-use crate::core::comm::Early;
+use crate::core::comm::{Early, Group};
 use crate::core::operations::{Outcome, Purpose, Route, Selector, Stage};
 use crate::core::transfer::{Arrival, Content, Label, Match, Matcher, Matches, Posted, Taker};
 use crate::error::{self, Result};
@@ -11,17 +11,6 @@ impl Engine {
     /// Starts a receive or a probe.
     #[inline(always)]
     pub(crate) fn receive(&mut self, route: Route, selector: Selector) -> Result<OpId> {
-        let suits = |label: &Label| {
-            !selector.is_probe
-                && label.len <= selector.capacity
-                && selector.kind.is_none_or(|kind| kind.fingerprint == label.kind)
-        };
-        if let Some(arrival) =
-            selector.from.and_then(|from| self.take(route, from, selector.tag, suits))
-        {
-            self.comms.hold(route.comm);
-            return Ok(self.ops.start_ended(route, Outcome::Message(arrival)));
-        }
         match self.sender_for(route, &selector) {
             Ok(peer) => {
                 let (from, receive) = (selector.from, selector.posted());
@@ -31,6 +20,13 @@ impl Engine {
             }
             Err(error) => Err(self.view().explain(error, route, &Purpose::Receive(selector))),
         }
+    }
+
+    /// An operation for a receive that has taken its message, so that dropping it puts that back.
+    #[inline(always)]
+    pub(crate) fn received(&mut self, route: Route, arrival: Arrival) -> OpId {
+        self.comms.hold(route.comm);
+        self.ops.start_ended(route, Outcome::Message(arrival))
     }
 
     /// Checks a receive, and gives the rank of the world that it names.
@@ -69,28 +65,6 @@ impl Engine {
             Stage::Posted;
         self.change_wants(receive.op, 1);
         self.resolve(route.comm, route.lane);
-    }
-
-    /// Receives a member's oldest message with no operation, if all of it is there, it has this tag and it
-    /// `suits` the receive.
-    #[inline(always)]
-    pub(crate) fn take(
-        &mut self,
-        route: Route,
-        from: usize,
-        tag: Option<u64>,
-        suits: impl FnOnce(&Label) -> bool,
-    ) -> Option<Arrival> {
-        let comm = self.comms.get_mut(route.comm)?;
-        if self.membership.is_halted() || comm.failure_for(route.lane, tag).is_some() {
-            return None;
-        }
-        let is_wanted = |label: &Label| tag.is_none_or(|tag| tag == label.tag) && suits(label);
-        let mut arrival = comm.matcher_mut(route.lane).take_oldest(from, is_wanted)?;
-        let peer = comm.group().members[from];
-        self.progress += 1;
-        self.settle_with_sender(peer, route.comm, route.lane, &mut arrival, Class::Matched);
-        Some(arrival)
     }
 
     /// A message's head has come from a peer, with its body or with the number of a transfer.
@@ -205,10 +179,15 @@ impl Engine {
         self.matches = matches;
     }
 
-    fn with_matcher(&mut self, route: Route, change: impl FnOnce(&mut Matcher, &mut Matches)) {
-        if let Some(comm) = self.comms.get_mut(route.comm) {
-            change(comm.matcher_mut(route.lane), &mut self.matches);
-            self.resolve(route.comm, route.lane);
+    fn with_matcher(
+        &mut self,
+        id: u64,
+        lane: Lane,
+        change: impl FnOnce(&mut Matcher, &mut Matches),
+    ) {
+        if let Some(comm) = self.comms.get_mut(id) {
+            change(comm.matcher_mut(lane), &mut self.matches);
+            self.resolve(id, lane);
         }
     }
 
@@ -240,7 +219,7 @@ impl Engine {
 
     /// Gives the sender its room back and a synchronous send its `answer`, unless that has been done.
     #[inline(always)]
-    fn settle_with_sender(
+    pub(super) fn settle_with_sender(
         &mut self,
         peer: usize,
         comm: u64,
@@ -294,12 +273,14 @@ impl Engine {
         match (op.stage, op.peer()) {
             (Stage::Posted, _) => {
                 self.change_wants(id, -1);
-                self.with_matcher(route, |matcher, matches| matcher.cancel(from, id, matches));
+                self.with_matcher(route.comm, route.lane, |matcher, matches| {
+                    matcher.cancel(from, id, matches)
+                });
             }
             (Stage::Matched(number), Some(peer)) => {
                 match self.bodies.taker(peer, number).and_then(Option::take) {
                     Some(taker) if is_kept && !taker.uses_sink => {
-                        self.put_back(route, taker.arrival)
+                        self.put_back(route.comm, route.lane, taker.arrival)
                     }
                     Some(taker) => self.throw_away(peer, route.comm, route.lane, taker.arrival),
                     None => {}
@@ -310,14 +291,23 @@ impl Engine {
     }
 
     /// Returns a message whose receive was dropped to its place.
-    pub(super) fn put_back(&mut self, route: Route, arrival: Arrival) {
+    pub(super) fn put_back(&mut self, id: u64, lane: Lane, arrival: Arrival) {
         let (Label { source, tag, .. }, seq) = (arrival.label, arrival.seq);
         if !matches!(arrival.content, Content::InSink) {
-            self.with_matcher(route, |matcher, matches| matcher.put_back(arrival, matches));
+            self.with_matcher(id, lane, |matcher, matches| matcher.put_back(arrival, matches));
         }
-        if self.comms.get(route.comm).is_some_and(|comm| comm.is_unwanted(route.lane, tag)) {
-            self.throw_away_queued(route.comm, route.lane, source, seq);
+        if self.comms.get(id).is_some_and(|comm| comm.is_unwanted(lane, tag)) {
+            self.throw_away_queued(id, lane, source, seq);
         }
+    }
+
+    /// The same for a receive that had no operation, and so has not kept its communicator open.
+    pub(crate) fn take_back(&mut self, id: u64, group: &Group, arrival: Arrival) {
+        if self.comms.get(id).is_some() {
+            return self.put_back(id, Lane::Direct, arrival);
+        }
+        let Label { source, tag, .. } = arrival.label;
+        self.unreceived.add(group.members[source], id, Unreceived::one(tag, Some(&group.name)));
     }
 
     /// Throws away queued messages that nothing can receive any more. `unwanted` is also told whether

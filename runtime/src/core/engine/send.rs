@@ -39,6 +39,13 @@ fn too_many(limit: u64) -> Error {
 }
 
 impl Engine {
+    /// Starts a send that a link must work at.
+    pub(crate) fn send(&mut self, message: &Outgoing, body: Body) -> Result<OpId> {
+        let mut head = Head { len: body.len(), ..Head::default() };
+        let admitted = self.admit(message, &mut head)?;
+        Ok(self.queue_send(message, admitted, &head, body))
+    }
+
     /// Checks a message, and fills in its `head`, of which only the length is given.
     #[inline(always)]
     pub(crate) fn admit(&mut self, message: &Outgoing, head: &mut Head) -> Result<Admitted> {

@@ -232,6 +232,29 @@ impl Matcher {
             .pop_first_if(is_wanted)
     }
 
+    #[inline(always)]
+    pub(crate) fn has_queued(&self, source: usize) -> bool {
+        self.members.get(source).is_some_and(|member| !member.queue.is_empty())
+    }
+
+    /// Lets a message pass to a new receive, or takes out the `posted` one that admits it. The message must be
+    /// the next from its member, and nothing may wait here that could come before either. Returns whether it has.
+    #[inline(always)]
+    pub(crate) fn pass(&mut self, source: usize, seq: u64, posted: Option<OpId>) -> bool {
+        let Some(member) = self.members.get_mut(source) else { return false };
+        let passes = member.next == seq
+            && member.end.is_none()
+            && member.voided.is_none()
+            && self.from_any.is_empty()
+            && self.with_gap.is_empty()
+            && match posted {
+                Some(op) => member.posted.pop_first_if(|first| first.op == op).is_some(),
+                None => member.queue.is_empty() && member.posted.is_empty(),
+            };
+        member.next += u64::from(passes);
+        passes
+    }
+
     /// Whether a message is the next from its member, and no gap is open. It must then be given to its
     /// [taker](Self::taker) or be [queued](Self::queue). Any other must [arrive among gaps](Self::arrive_among_gaps).
     #[inline(always)]

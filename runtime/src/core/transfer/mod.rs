@@ -46,6 +46,16 @@ pub(crate) struct Arrival {
     order: u64,
 }
 
+/// The little that is left to keep of an arrival that has been received whole, and is not traced.
+pub(crate) struct Received {
+    source: u32,
+    tag: u32,
+    kind: u64,
+    seq: u64,
+    order: u64,
+    body: Bytes,
+}
+
 /// Where the body of a message is.
 #[derive(Debug)]
 pub(crate) enum Content {
@@ -60,12 +70,50 @@ pub(crate) enum Content {
 
 impl Label {
     #[inline(always)]
-    pub(super) fn of(source: usize, head: &Head) -> Self {
+    pub(crate) fn of(source: usize, head: &Head) -> Self {
         Self { source, tag: head.tag, kind: head.kind, len: head.len }
     }
 }
 
+impl From<Received> for Arrival {
+    #[inline(always)]
+    fn from(Received { source, tag, kind, seq, order, body }: Received) -> Self {
+        Self {
+            label: Label { source: source as usize, tag: tag.into(), kind, len: body.len() },
+            content: Content::Bytes(body),
+            trace: None,
+            seq,
+            is_charged: false,
+            is_synchronous: false,
+            order,
+        }
+    }
+}
+
 impl Arrival {
+    /// Shrinks a message of the user's that a receive has taken, or gives it back.
+    #[inline(always)]
+    pub(crate) fn into_received(self) -> Result<Received, Self> {
+        let Self {
+            label: Label { source, tag, kind, .. },
+            content: Content::Bytes(body),
+            trace: None,
+            seq,
+            order,
+            ..
+        } = self
+        else {
+            return Err(self);
+        };
+        Ok(Received { source: source as u32, tag: tag as u32, kind, seq, order, body })
+    }
+
+    /// A whole message that its receive has taken as it came.
+    #[inline(always)]
+    pub(crate) fn taken(source: usize, head: &Head, body: Bytes, order: u64) -> Self {
+        Self { is_charged: false, ..Self::new(source, head, Content::Bytes(body), order) }
+    }
+
     #[inline(always)]
     pub(super) fn new(source: usize, head: &Head, content: Content, order: u64) -> Self {
         Self {

@@ -13,7 +13,7 @@ use super::credit::{Credit, cost};
 use crate::bootstrap::Roster;
 use crate::core::outbox::Outbox;
 use crate::steps::step;
-use crate::wire::{Frame, Head, Malformed, Pattern, Permit, Signal, SignatureCache};
+use crate::wire::{Frame, Head, Malformed, Pattern, Permit, Signal, Signature, SignatureCache};
 
 /// One signal lists at most this many wants.
 const WANTS: usize = 128;
@@ -69,6 +69,19 @@ impl Receiver {
         peer.signatures.unpack(head)
     }
 
+    /// The signature that a head from a peer repeats.
+    #[inline(always)]
+    pub(crate) fn repeated(&self, from: usize, head: &Head) -> Option<&Signature> {
+        self.peers[from].signatures.repeated(head)
+    }
+
+    /// A message that used credit has been received as it arrived.
+    #[inline(always)]
+    pub(crate) fn passed(&mut self, from: usize, len: usize, outbox: &mut Outbox) {
+        self.peers[from].credit.spend(len);
+        self.received(from, len, outbox);
+    }
+
     #[cold]
     fn return_permit(&mut self, to: usize, head: &Head) {
         let tag = (head.permit == Permit::Tag).then_some(head.tag);
@@ -78,7 +91,7 @@ impl Receiver {
     }
 
     /// Notes that a message has left the queue. Credit goes back a quarter of the share at a time.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn received(&mut self, from: usize, len: usize, outbox: &mut Outbox) {
         let peer = &mut self.peers[from];
         peer.owed += cost(len);

@@ -12,7 +12,7 @@ use super::segment::{Flag, Half, LOANS, Lender, RING_LINES};
 use super::socket::{Note, Socket};
 use crate::link::send_queue::Staging;
 use crate::link::{Assembler, Carrier, Inbound, Offer, SLICE, SendQueue, Transfer};
-use crate::memory::{Bytes, POOLED, Pool};
+use crate::memory::{Bytes, BytesMut, POOLED, Pool};
 use crate::wire::{Body, Class, Event, Frame, Head, MAX_HEAD, Malformed};
 
 /// A record with the next bytes of the stream of frames.
@@ -53,8 +53,8 @@ impl Connection {
         mine.set(Flag::Ready);
         Self {
             socket: Arc::new(socket),
-            writer: Writer::new(mine.clone(), RING_LINES),
-            reader: Reader::new(theirs.clone(), RING_LINES),
+            writer: Writer::new(mine.clone()),
+            reader: Reader::new(theirs.clone()),
             mine,
             theirs,
             assembler,
@@ -167,6 +167,28 @@ impl Connection {
         self.socket.ring();
     }
 
+    /// Takes the next record if it is one whole frame.
+    #[inline(always)]
+    pub(super) fn try_recv(&mut self, head: &mut Head) -> Option<Bytes> {
+        let body = self.reader.pop(|kind, record| {
+            let body = if kind == STREAM {
+                self.assembler.whole(record, head).map(|body| BytesMut::copy(body, 1).freeze())
+            } else {
+                borrow(self.lender.as_mut(), record, head, |head| head.class == Class::Data)
+            };
+            body.ok_or(Malformed("left to a poll"))
+        });
+        self.wake_writer();
+        body.ok()?
+    }
+
+    #[inline(always)]
+    fn wake_writer(&mut self) {
+        if self.reader.must_wake_writer() {
+            self.socket.ring();
+        }
+    }
+
     /// Takes records until it has `most` bytes. A [`SLICE`] is at least all the small ones that the ring holds.
     #[inline]
     pub(super) fn receive(
@@ -180,7 +202,9 @@ impl Connection {
             if kind == STREAM {
                 return self.assembler.feed(record, inbound).map(|()| record.len());
             }
-            let (head, body) = borrow(self.lender.as_mut(), record).ok_or(Malformed("loan"))?;
+            let mut head = Head::default();
+            let body = borrow(self.lender.as_mut(), record, &mut head, |_| true)
+                .ok_or(Malformed("loan"))?;
             let copied = if head.class == Class::Chunk { head.len } else { 0 };
             self.assembler.take_lent(head, body, inbound).map(|()| copied)
         };
@@ -189,9 +213,7 @@ impl Connection {
         {
             taken += len.max(SLICE / RING_LINES);
         }
-        if self.reader.must_wake_writer() {
-            self.socket.ring();
-        }
+        self.wake_writer();
         if inbound.frames == before {
             inbound.events.push(Event::Heard { peer, mid_body: true });
         }
@@ -253,10 +275,17 @@ impl Carrier for Connection {
     }
 }
 
-fn borrow(lender: Option<&mut Lender>, record: &[u8]) -> Option<(Head, Bytes)> {
+/// Reads the head of a loan's record, and borrows the body if the frame `is_wanted`.
+#[inline(never)]
+fn borrow(
+    lender: Option<&mut Lender>,
+    record: &[u8],
+    head: &mut Head,
+    is_wanted: fn(&Head) -> bool,
+) -> Option<Bytes> {
     let (slot, rest) = record.split_first_chunk()?;
-    let ((offset, rest), mut head) = (rest.split_first_chunk()?, Head::default());
-    head.read(rest).ok()??;
+    let (offset, rest) = rest.split_first_chunk()?;
+    head.read(rest).ok()?.filter(|_| is_wanted(head))?;
     let [slot, offset] = [slot, offset].map(|word| u64::from_le_bytes(*word) as usize);
-    Some((head, lender?.borrow(slot, offset, head.len)?))
+    lender?.borrow(slot, offset, head.len)
 }

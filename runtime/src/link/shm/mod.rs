@@ -49,6 +49,8 @@ pub(crate) struct Shm {
     disturbed: bool,
     /// Whether the last poll found no record.
     was_quiet: bool,
+    /// The peer whose ring a receive has read since the last poll.
+    last_read: Option<usize>,
 }
 
 #[derive(Default)]
@@ -108,6 +110,7 @@ impl Shm {
             retry: None,
             disturbed: false,
             was_quiet: false,
+            last_read: None,
         })
     }
 
@@ -227,6 +230,29 @@ impl Link for Shm {
         backlog.is_empty() && connection.try_send(head, body)
     }
 
+    #[inline]
+    fn try_recv(&mut self, rank: usize, head: &mut Head, mut looks: u32) -> Option<Bytes> {
+        let Peer { connection: Some(connection), is_over: false, .. } = &mut self.peers[rank]
+        else {
+            return None;
+        };
+        if !connection.reader.is_empty() {
+            connection.reader.read_ahead();
+        }
+        while connection.reader.is_empty() {
+            looks -= 1;
+            if looks == 0 || !self.behind.is_empty() {
+                return None;
+            }
+            // A pause lasts as long as many looks, and a message that comes meanwhile waits for it.
+            if looks.is_multiple_of(8) {
+                std::hint::spin_loop();
+            }
+        }
+        self.last_read = Some(rank);
+        connection.try_recv(head)
+    }
+
     fn queue(&mut self, rank: usize, frame: Frame, receipt: Option<OpId>, _: &mut Vec<Event>) {
         let peer = &mut self.peers[rank];
         if !peer.is_over {
@@ -239,7 +265,8 @@ impl Link for Shm {
     #[inline]
     fn poll(&mut self, effort: Effort, inbound: &mut Inbound) -> bool {
         // A record that ends a silence is most likely alone, and looking behind it is a cache miss.
-        let (most, mut worked) = (if self.was_quiet { 1 } else { SLICE }, false);
+        // Receives that read a ring themselves do so for less than a poll would.
+        let (last_read, mut worked) = (self.last_read.take(), false);
         for index in (0..self.open.len()).rev() {
             let peer = self.open[index];
             if self.peers[peer]
@@ -247,6 +274,7 @@ impl Link for Shm {
                 .as_ref()
                 .is_some_and(|connection| !connection.reader.is_empty())
             {
+                let most = if self.was_quiet || last_read == Some(peer) { 1 } else { SLICE };
                 self.receive(peer, most, inbound);
                 worked = true;
             }

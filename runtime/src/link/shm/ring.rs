@@ -22,12 +22,17 @@ const SKIP: u8 = 0;
 
 /// The memory that a ring lives in. It starts as zeroes.
 pub(super) trait Memory {
+    /// How many lines its records have, a power of two.
+    const LINES: usize;
+
     fn load(&self, at: usize, order: Ordering) -> u64;
     fn store(&self, at: usize, word: u64, order: Ordering);
     fn swap(&self, at: usize, word: u64) -> u64;
     fn fence(&self);
     /// Hints that a line is about to be written.
     fn prepare(&self, _at: usize) {}
+    /// Hints that a line is about to be read.
+    fn fetch(&self, _at: usize) {}
     fn write(&self, at: usize, len: usize, with: impl FnOnce(&mut [u8]));
     fn read<R>(&self, at: usize, len: usize, with: impl FnOnce(&[u8]) -> R) -> R;
 }
@@ -61,8 +66,8 @@ pub(super) struct Writer<M> {
 }
 
 impl<M: Memory> Writer<M> {
-    pub(super) fn new(memory: M, lines: usize) -> Self {
-        Self { memory, head: 0, tail: 0, dirty: vec![false; lines].into() }
+    pub(super) fn new(memory: M) -> Self {
+        Self { memory, head: 0, tail: 0, dirty: vec![false; M::LINES].into() }
     }
 
     /// Adds a record of a `kind` above 0, if there is room. It must be under a third of the ring.
@@ -77,11 +82,11 @@ impl<M: Memory> Writer<M> {
     /// The same, with `fill` writing the `len` bytes.
     #[inline(always)]
     pub(super) fn push_with(&mut self, kind: u8, len: usize, fill: impl FnOnce(&mut [u8])) -> bool {
-        let (lines, left) = (lines_for(len), self.dirty.len() - self.index());
+        let (lines, left) = (lines_for(len), M::LINES - self.index());
         let skipped = if lines > left { left } else { 0 };
         // One more line must be free, since its first word may need clearing.
         let fits = |ring: &Self| {
-            ring.head.wrapping_sub(ring.tail).saturating_add(skipped + lines) < ring.dirty.len()
+            ring.head.wrapping_sub(ring.tail).saturating_add(skipped + lines) < M::LINES
         };
         if !(fits(self) || self.has_tail_moved() && fits(self)) {
             return false;
@@ -100,7 +105,7 @@ impl<M: Memory> Writer<M> {
 
     #[inline]
     fn index(&self) -> usize {
-        self.head & (self.dirty.len() - 1)
+        self.head & (M::LINES - 1)
     }
 
     #[inline(always)]
@@ -115,8 +120,11 @@ impl<M: Memory> Writer<M> {
         if std::mem::take(&mut self.dirty[next]) {
             self.memory.store(RECORDS + next * LINE, 0, Relaxed);
         }
-        for line in (self.head + AHEAD..).take(lines.min(2)) {
-            self.memory.prepare(RECORDS + (line & (self.dirty.len() - 1)) * LINE);
+        let prepare =
+            |nth| self.memory.prepare(RECORDS + (self.head + AHEAD + nth) % M::LINES * LINE);
+        prepare(0);
+        if lines > 1 {
+            prepare(1);
         }
         self.memory.write(RECORDS + start * LINE + 8, len, fill);
         self.memory.store(RECORDS + start * LINE, word, Release);
@@ -144,20 +152,21 @@ impl<M: Memory> Writer<M> {
 
 pub(super) struct Reader<M> {
     memory: M,
-    lines: usize,
     tail: usize,
     /// The tail as the writer can know it.
     told: usize,
+    /// The lines of the last record.
+    stride: usize,
 }
 
 impl<M: Memory> Reader<M> {
-    pub(super) fn new(memory: M, lines: usize) -> Self {
-        Self { memory, lines, tail: 0, told: 0 }
+    pub(super) fn new(memory: M) -> Self {
+        Self { memory, tail: 0, told: 0, stride: 1 }
     }
 
     #[inline]
     fn peek(&self) -> Option<u64> {
-        let word = self.memory.load(RECORDS + (self.tail & (self.lines - 1)) * LINE, Acquire);
+        let word = self.memory.load(RECORDS + (self.tail & (M::LINES - 1)) * LINE, Acquire);
         (word >> 24 == mark(self.tail) >> 24).then_some(word)
     }
 
@@ -166,27 +175,39 @@ impl<M: Memory> Reader<M> {
         self.peek().is_none()
     }
 
-    /// Shows the next record's kind and bytes to `take`, if there is one.
-    #[inline]
+    /// The reader has found a record at once, so it may be behind. It asks for the record after that one,
+    /// supposing that both are like the last.
+    #[inline(always)]
+    pub(super) fn read_ahead(&self) {
+        let fetch =
+            |line| self.memory.fetch(RECORDS + (self.tail + self.stride + line) % M::LINES * LINE);
+        fetch(0);
+        if self.stride > 1 {
+            fetch(1);
+        }
+    }
+
+    /// Shows the next record's kind and bytes to `take`, if there is one. It stays if `take` fails.
+    #[inline(always)]
     pub(super) fn pop<R>(
         &mut self,
         take: impl FnOnce(u8, &[u8]) -> Result<R, Malformed>,
     ) -> Result<Option<R>, Malformed> {
         while let Some(word) = self.peek() {
             let (kind, len, index) =
-                (word as u8, usize::from((word >> 8) as u16), self.tail & (self.lines - 1));
+                (word as u8, usize::from((word >> 8) as u16), self.tail & (M::LINES - 1));
             if kind == SKIP {
-                self.tail += self.lines - index;
+                self.tail += M::LINES - index;
                 continue;
             }
-            if index + lines_for(len) > self.lines {
+            if index + lines_for(len) > M::LINES {
                 return Err(Malformed("past the end of the ring"));
             }
             let taken =
-                self.memory.read(RECORDS + index * LINE + 8, len, |bytes| take(kind, bytes));
-            self.tail += lines_for(len);
-
-            return taken.map(Some);
+                self.memory.read(RECORDS + index * LINE + 8, len, |bytes| take(kind, bytes))?;
+            self.stride = lines_for(len);
+            self.tail += self.stride;
+            return Ok(Some(taken));
         }
         Ok(None)
     }
@@ -195,7 +216,7 @@ impl<M: Memory> Reader<M> {
     /// the fence off the path of most messages.
     #[inline]
     pub(super) fn must_wake_writer(&mut self) -> bool {
-        if self.tail - self.told < self.lines / 4 {
+        if self.tail - self.told < M::LINES / 4 {
             return false;
         }
         self.told = self.tail;
@@ -229,6 +250,8 @@ mod tests {
     struct Model(Arc<Vec<AtomicU64>>);
 
     impl Memory for Model {
+        const LINES: usize = LINES;
+
         fn load(&self, at: usize, order: Ordering) -> u64 {
             self.0[at / 8].load(order)
         }
@@ -287,8 +310,7 @@ mod tests {
         model.preemption_bound = Some(2);
         model.check(move || {
             let memory = Model(Arc::new((0..size(LINES) / 8).map(|_| AtomicU64::new(0)).collect()));
-            let (mut writer, mut reader) =
-                (Writer::new(memory.clone(), LINES), Reader::new(memory, LINES));
+            let (mut writer, mut reader) = (Writer::new(memory.clone()), Reader::new(memory));
             let bells = Arc::new([Bell::default(), Bell::default()]);
             let (sent, writers_bells) = (records.clone(), bells.clone());
             let writing = loom::thread::spawn(move || {

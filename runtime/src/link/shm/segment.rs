@@ -137,6 +137,8 @@ impl Half {
 }
 
 impl Memory for Half {
+    const LINES: usize = RING_LINES;
+
     #[inline]
     fn load(&self, at: usize, order: Ordering) -> u64 {
         self.word(RING + at).load(order)
@@ -164,6 +166,14 @@ impl Memory for Half {
         unsafe {
             std::arch::asm!("prefetchw [{}]", in(reg) line, options(nostack, readonly, preserves_flags))
         };
+    }
+
+    #[cfg(target_arch = "x86_64")]
+    #[inline(always)]
+    fn fetch(&self, at: usize) {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        // SAFETY: it is only a hint, and every x86-64 processor has it.
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(self.base.as_ptr().wrapping_add(RING + at).cast()) };
     }
 
     #[inline(always)]
