@@ -8,6 +8,7 @@ use rankwire_runtime::sim::Simulation;
 
 use super::reference::{ALGORITHMS, ROOTED, UNROOTED, check};
 use super::{for_each_seed, simulate};
+use crate::op::{Max, Sum};
 use crate::{Algorithm, Comm, Error, Result};
 
 #[derive(Clone, Copy, Debug)]
@@ -150,5 +151,31 @@ fn survivors_agree_on_every_shrink_and_at_most_one_side_goes_on() {
                 );
             }
         }
+    });
+}
+
+#[test]
+fn a_signature_that_both_sides_know_is_still_checked() {
+    for_each_seed(|rng| {
+        // Both calls have been made before, so the odd one is sent as a repeat.
+        let (size, odd) = (rng.usize(2..=3), rng.usize(4..8));
+        let body = async |mut world: Comm| {
+            for round in 0..8 {
+                let is_sum = (round % 2 == 0) != (round == odd && world.rank() == 1);
+                let result = if is_sum {
+                    world.allreduce_one(1_u64, Sum).await
+                } else {
+                    world.allreduce_one(1_u64, Max).await
+                };
+                assert!(round != odd || result.is_err(), "the odd one gave {result:?}");
+                result?;
+            }
+            Ok(())
+        };
+        let results = simulate(rng, size, |_, _| {}, body);
+        assert!(
+            results.iter().any(|result| matches!(result, Err(Error::Mismatch { .. }))),
+            "{results:?}"
+        );
     });
 }

@@ -50,20 +50,22 @@ struct Program<'a, T> {
     future: Pin<Box<dyn Future<Output = Result<T>> + 'a>>,
     woken: Arc<Woken>,
     result: Option<Result<T>>,
+    /// Whether it is polled as the body of `run` is, rather than as a task of a service.
+    is_body: bool,
 }
 
 impl<T> Program<'_, T> {
-    fn step(&mut self) -> bool {
-        let is_due = self.result.is_none() && self.woken.0.swap(false, Relaxed);
-        if is_due
-            && let Poll::Ready(result) = self
-                .future
-                .as_mut()
-                .poll(&mut Context::from_waker(&Waker::from(self.woken.clone())))
-        {
+    fn step(&mut self, simulation: &Simulation, rank: usize) -> bool {
+        if self.result.is_some() || !self.woken.0.swap(false, Relaxed) {
+            return false;
+        }
+        let waker = Waker::from(self.woken.clone());
+        let mut poll = || self.future.as_mut().poll(&mut Context::from_waker(&waker));
+        let poll = if self.is_body { simulation.as_own_loop(rank, &waker, poll) } else { poll() };
+        if let Poll::Ready(result) = poll {
             self.result = Some(result);
         }
-        is_due
+        true
     }
 }
 
@@ -100,7 +102,12 @@ fn simulate_with_budget<T>(
             let value = body(Comm::new(world)).await.inspect_err(|_| simulation.leave(rank))?;
             simulation.endpoint(rank).finish().await.map(|()| value)
         };
-        Program { future: Box::pin(life), woken: Arc::new(Woken(true.into())), result: None }
+        Program {
+            future: Box::pin(life),
+            woken: Arc::new(Woken(true.into())),
+            result: None,
+            is_body: rng.bool(),
+        }
     };
     let mut programs: Vec<_> = worlds.into_iter().enumerate().map(program).collect();
 
@@ -110,7 +117,7 @@ fn simulate_with_budget<T>(
         while steps > 0 {
             meddle(&simulation, rng);
             let mut act = |actor: usize| match (actor / size, actor % size) {
-                (0, rank) => simulation.is_awake(rank) && programs[rank].step(),
+                (0, rank) => simulation.is_awake(rank) && programs[rank].step(&simulation, rank),
                 (1, rank) => simulation.step(rank),
                 _ => simulation.carry(),
             };

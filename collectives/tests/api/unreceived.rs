@@ -231,3 +231,19 @@ fn a_refused_tell_that_nobody_awaits_fails_the_job() {
         Ok(())
     });
 }
+
+#[test]
+fn a_message_whose_receive_is_dropped_after_its_communicator_is_reported() {
+    fails_saying(&["rank 1 never received", "from rank 0 with tag 7", "dup"], async |mut world| {
+        let copy = world.dup().await?;
+        if world.rank() == 0 {
+            copy.send(1, 7, [1_u8]).await?;
+        } else {
+            copy.probe(0, 7).await?;
+            let receive = copy.recv::<Buffer<u8>>(0, 7);
+            drop(copy);
+            drop(receive);
+        }
+        Ok(world.barrier().await?)
+    });
+}

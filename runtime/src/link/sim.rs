@@ -177,7 +177,7 @@ impl Link for SimLink {
     fn try_recv(&mut self, peer: usize, head: &mut Head, looks: u32) -> Option<Bytes> {
         let network = &mut *self.network.lock();
         // Packets move while a receive looks.
-        (0..network.rng.u32(..=4 * looks)).for_each(|_| _ = network.carry());
+        (0..network.rng.u32(..=looks.min(20))).take_while(|_| network.carry()).for_each(drop);
         let inbox = &mut network.inboxes[self.rank];
         let place = inbox.iter().position(|&(from, _)| from == peer)?;
         let body = match &inbox[place].1 {

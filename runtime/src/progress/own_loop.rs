@@ -120,6 +120,14 @@ impl Shared {
         poll_fn(|cx| own.poll(self, &mut thread, future.as_mut(), cx)).await
     }
 
+    /// Makes one poll under `waker` as the loop would.
+    #[cfg(feature = "sim")]
+    pub(crate) fn as_own_loop<T>(&self, waker: &Waker, poll: impl FnOnce() -> T) -> T {
+        let mut thread = Thread::of_loop(self, waker);
+        let _entered = Entered { outer: THREAD.replace(thread), inner: &mut thread };
+        poll()
+    }
+
     /// Blocks the calling thread until `future` has ended.
     #[inline]
     pub(crate) fn block_on<F: Future>(&self, future: F) -> F::Output {

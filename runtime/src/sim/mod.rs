@@ -6,6 +6,7 @@ mod tests;
 
 use std::cell::Cell;
 use std::sync::Arc;
+use std::task::Waker;
 use std::time::Duration;
 
 pub use hostile::{feed_hostile, sample_inputs};
@@ -42,6 +43,8 @@ impl Simulation {
         let network = Arc::new(Mutex::new(Network::new(seed, size)));
         let info = |&machine: &u64| PeerInfo {
             machine,
+            // Whether a rank lingers must not depend on the real cores.
+            cores: Default::default(),
             ..PeerInfo::new(format!("host{machine}"), settings)
         };
         let infos: Vec<_> = machines.iter().map(info).collect();
@@ -78,6 +81,11 @@ impl Simulation {
     /// Lets a rank do one turn of its driver. Returns whether there was anything to do.
     pub fn step(&self, rank: usize) -> bool {
         self.is_awake(rank) && self.endpoints[rank].rank.work(Effort::Thorough)
+    }
+
+    /// Polls a rank's program as the loop of `run` would, where a poll reads the links itself.
+    pub fn as_own_loop<T>(&self, rank: usize, waker: &Waker, poll: impl FnOnce() -> T) -> T {
+        self.endpoints[rank].rank.as_own_loop(waker, poll)
     }
 
     /// Lets [`TICK`] pass.
