@@ -359,7 +359,7 @@ impl Comm {
 
     /// Whether all members are on one host, and can read `data` with no copy of it being made first.
     #[inline(always)]
-    pub(crate) fn is_near(&self, data: Option<&impl Payload>) -> bool {
+    pub(crate) fn shares_as_is(&self, data: Option<&impl Payload>) -> bool {
         self.hosts.count() == 1
             && !data.is_some_and(|data| self.inner.pool().would_share(data.parts().1))
     }

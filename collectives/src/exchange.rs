@@ -48,22 +48,31 @@ impl Exchange<'_, '_> {
     /// Ends with no receive.
     #[inline(always)]
     pub(crate) fn end<T: Send + 'static>(self, output: T) -> Request<T> {
-        self.begun.end(|| Ok(output))
+        self.begun.end(|| output)
     }
 
-    /// Ends with what `finish` makes of one rank's message.
+    /// Ends with one rank's message.
     #[inline(always)]
-    pub(crate) fn recv<P: Payload, T: Send + 'static>(
+    pub(crate) fn recv<P: Payload>(self, from: usize) -> Request<P> {
+        self.recv_checked(from, |_| Ok(()), |data| data)
+    }
+
+    /// Ends with what `finish` makes of one rank's message, unless that fails the `check`.
+    #[inline(always)]
+    pub(crate) fn recv_checked<P: Payload, T: Send + 'static>(
         self,
         from: usize,
-        finish: impl FnOnce(P) -> Result<T> + Send + 'static,
+        check: impl FnOnce(&P) -> Result<()> + Send + 'static,
+        finish: impl FnOnce(P) -> T + Send + 'static,
     ) -> Request<T> {
-        match self.begun.try_recv(from) {
-            Some(data) => self.begun.end(|| finish(data)),
-            None => self
-                .begun
-                .continue_in(async move |round| finish(round.open(round.recv_later(from).await?)?)),
-        }
+        let Some(data) = self.begun.try_recv(from) else {
+            return self.begun.continue_in(async move |round| {
+                let data = round.open(round.recv_later(from).await?)?;
+                check(&data).map(|()| finish(data))
+            });
+        };
+        check(&data).unwrap_or_else(|error| self.begun.fail(error));
+        self.begun.end(|| finish(data))
     }
 
     /// Ends with what `finish` makes of the messages of all, with `mine` in its place among them. They go into
@@ -87,6 +96,6 @@ impl Exchange<'_, '_> {
                 }
             }
         }
-        self.begun.end(|| Ok(finish(parts)))
+        self.begun.end(|| finish(parts))
     }
 }

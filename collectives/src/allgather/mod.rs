@@ -23,10 +23,13 @@ impl Comm {
         let mine = self.payload(data);
         let mut call = Call { kind: D::Payload::kind(), ..Call::new("allgather") };
         let forced = self.choose(&mut call);
-        if forced == Algorithm::Auto && self.is_near(Some(&mine)) && self.size() <= DIRECT_RANKS {
-            let parts = Vec::with_capacity(self.size());
+        if forced == Algorithm::Auto
+            && self.shares_as_is(Some(&mine))
+            && self.size() <= DIRECT_RANKS
+        {
             return self.exchange(&call, Algorithm::Direct, |mut exchange| {
                 exchange.send_each(|_| &mine);
+                let parts = Vec::with_capacity(exchange.size);
                 exchange.recv_from_all(mine, parts, |parts| parts)
             });
         }

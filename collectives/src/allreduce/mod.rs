@@ -8,7 +8,7 @@ use rankwire_runtime::Call;
 use rankwire_runtime::memory::POOLED;
 use rankwire_runtime::payload::{Carried, Parcel};
 
-use crate::fold::{Kernel, concat, like};
+use crate::fold::{Kernel, check_length, concat, like};
 use crate::op::{Op, Typed};
 use crate::team::{Collective, Team};
 use crate::tree::{BINOMIAL, Tree, WIDE};
@@ -53,19 +53,16 @@ impl Comm {
         kernel: Typed<T, O>,
         finish: impl FnOnce(Buffer<T>) -> R + Send + 'static,
     ) -> Request<R> {
-        let forced = self.choose(&mut call);
+        let (forced, len) = (self.choose(&mut call), size_of_val(&*mine));
+        let check = move |theirs: &Buffer<T>| check_length(size_of_val(&**theirs), len);
         // Between two ranks, recursive doubling has one round.
-        if forced == Algorithm::Auto
-            && self.size() == 2
-            && size_of_val(&*mine) < POOLED
-            && !call.runs_user_code
-        {
+        if forced == Algorithm::Auto && self.size() == 2 && len < POOLED && !call.runs_user_code {
             return self.exchange(&call, Algorithm::RecursiveDoubling, |mut exchange| {
                 let other = 1 - exchange.rank;
                 exchange.send(other, &mine);
-                exchange.recv(other, move |theirs| {
+                exchange.recv_checked(other, check, move |theirs| {
                     let (left, right) = if other == 0 { (theirs, mine) } else { (mine, theirs) };
-                    kernel.fold_short(left, &right).map(finish)
+                    finish(kernel.absorb_short(left, &right))
                 })
             });
         }
@@ -73,13 +70,13 @@ impl Comm {
         if forced == Algorithm::Auto
             && self.size() > 2
             && self.hosts.count() == 1
-            && !reduce::is_large(size_of_val(&*mine), self.size())
+            && !reduce::is_large(len, self.size())
             && let tree = Tree::new(WIDE, self.size(), 0, self.rank())
             && let (Some(parent), None) = (tree.parent(), tree.children().next())
         {
             return self.exchange(&call, Algorithm::Binomial, |mut exchange| {
                 exchange.send(parent, &mine);
-                exchange.recv(parent, |result| Ok(finish(result)))
+                exchange.recv_checked(parent, check, finish)
             });
         }
         self.start_chosen(&call, forced, move |collective| async move {

@@ -26,12 +26,12 @@ impl Comm {
         let (forced, is_root) = (self.choose(&mut call), root == self.rank());
         let data = data.filter(|_| is_root);
         if forced == Algorithm::Auto
-            && self.is_near(data.as_ref())
+            && self.shares_as_is(data.as_ref())
             && root < self.size()
             && data.is_some() == is_root
         {
             return self.exchange(&call, Algorithm::Direct, |mut exchange| {
-                let Some(data) = data else { return exchange.recv(root, Ok) };
+                let Some(data) = data else { return exchange.recv(root) };
                 exchange.send_each(|_| &data);
                 exchange.end(data)
             });

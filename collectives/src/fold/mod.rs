@@ -57,15 +57,18 @@ pub(crate) fn part(kernel: &dyn Kernel, array: &Parcel, part: usize, parts: usiz
 /// Checks that an array has the length of the others, and aligns it.
 #[inline(always)]
 fn prepare(array: &mut Parcel, len: usize, align: usize) -> Result<()> {
-    if array.bytes.len() != len {
-        return Err(other_length(array.bytes.len(), len));
-    }
+    check_length(array.bytes.len(), len)?;
     array.bytes = std::mem::take(&mut array.bytes).aligned(align);
     Ok(())
 }
 
+#[inline(always)]
+pub(crate) fn check_length(sent: usize, len: usize) -> Result<()> {
+    if sent == len { Ok(()) } else { Err(other_length(sent, len)) }
+}
+
 #[cold]
-pub(crate) fn other_length(sent: usize, len: usize) -> crate::Error {
+fn other_length(sent: usize, len: usize) -> crate::Error {
     error::invalid(format!("a rank sent {sent} bytes to be combined with {len}"))
 }
 

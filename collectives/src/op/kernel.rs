@@ -6,8 +6,8 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use multiversion::multiversion;
 
 use super::Op;
-use crate::fold::{Kernel, other_length};
-use crate::{Buffer, Element, Result};
+use crate::fold::Kernel;
+use crate::{Buffer, Element};
 
 /// An operator together with its element type.
 pub(crate) struct Typed<T, O>(O, PhantomData<fn() -> T>);
@@ -21,15 +21,13 @@ impl<T, O> Typed<T, O> {
 impl<T: Element, O: Op<T>> Typed<T, O> {
     /// Combines two arrays that are too short to hold a thread up, in the place of the first if it is not shared.
     #[inline(always)]
-    pub(crate) fn fold_short(&self, left: Buffer<T>, right: &[T]) -> Result<Buffer<T>> {
-        if left.len() != right.len() {
-            return Err(other_length(size_of_val(right), size_of_val(&*left)));
-        } else if left.is_empty() {
-            return Ok(left);
+    pub(crate) fn absorb_short(&self, left: Buffer<T>, right: &[T]) -> Buffer<T> {
+        if left.is_empty() {
+            return left;
         }
         let mut result = left.into_mut();
         absorb::<T, O>(&self.0, &mut result, right);
-        Ok(result.freeze())
+        result.freeze()
     }
 }
 

@@ -22,7 +22,7 @@ impl Comm {
         // Every byte must leave the root once whatever is done, so by default nothing is relayed.
         if matches!(forced, Algorithm::Auto | Algorithm::Direct) && is_valid {
             return self.exchange(&call, Algorithm::Direct, |mut exchange| {
-                let Some(mut parts) = parts else { return exchange.recv(root, Ok) };
+                let Some(mut parts) = parts else { return exchange.recv(root) };
                 exchange.send_each(|to| &parts[to]);
                 exchange.end(parts.swap_remove(root))
             });

@@ -1,7 +1,9 @@
 //! What waiting costs, and waits that must end.
 
+use std::time::Duration;
+
 use futures_lite::future::{block_on, or, poll_once};
-use rankwire::{Any, Buffer, Error, Transport};
+use rankwire::{Algorithm, Any, Buffer, Error, Transport};
 use rankwire_runtime::sim::steps_taken;
 
 use crate::{assert_says, local, on_both_links};
@@ -78,5 +80,38 @@ fn a_small_message_passes_a_large_one_that_is_under_way() {
         small.await?;
         assert!(poll_once(&mut large).await.is_none());
         Ok(large.await.map(drop)?)
+    });
+}
+
+#[test]
+fn a_collective_goes_on_behind_a_loop_of_receives_that_never_wait() {
+    on_both_links(2, async |mut world| {
+        let mut copy = world.dup().await?;
+        // Rank 0's task must answer, since it is the top of the tree.
+        copy.set_algorithm(Algorithm::Binomial);
+        if world.rank() == 0 {
+            let barrier = copy.barrier();
+            while world.recv::<Bytes>(1, 0).await?.data == [0] {
+                std::thread::sleep(Duration::from_micros(100));
+            }
+            return Ok(barrier.await?);
+        }
+        let stream = async || {
+            for _ in 0..100 {
+                world.send(0, 0, [0_u8]).await?;
+            }
+            std::thread::sleep(Duration::from_millis(5));
+            Ok::<_, Error>(())
+        };
+        for _ in 0..5 {
+            stream().await?;
+        }
+        let (mut barrier, mut rounds) = (copy.barrier(), 0);
+        while barrier.try_wait().transpose()?.is_none() {
+            stream().await?;
+            rounds += 1;
+            assert!(rounds < 1000, "the barrier waits for the stream to end");
+        }
+        Ok(world.send(0, 0, [1_u8]).await?)
     });
 }

@@ -42,7 +42,7 @@ impl Communicator {
             parcel.trace,
             SendMode::Standard,
         );
-        let started = self.id.rank.send(&message, &parcel.bytes);
+        let started = self.id.rank.send(&self.group, &message, &parcel.bytes);
         started.map(|id| drop(id.map(|id| Operation::new(&self.id.rank, id))))
     }
 

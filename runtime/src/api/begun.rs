@@ -45,8 +45,6 @@ pub struct Begun<'a> {
     is_plain: bool,
     /// Whether one of its sends has not ended.
     has_sends: bool,
-    /// Whether it has ended plainly.
-    is_over: bool,
     /// The type of the last message that it has received.
     kind: u64,
     span: Option<Arc<CollectiveSpan>>,
@@ -111,7 +109,6 @@ impl Communicator {
             runs_user_code: call.runs_user_code,
             is_plain: true,
             has_sends: false,
-            is_over: false,
             kind: 0,
             span: None,
             failure: None,
@@ -119,7 +116,7 @@ impl Communicator {
         begun.take_number(call);
         let request = start(&mut begun);
         // Then it has nothing left to drop.
-        if begun.is_over {
+        if begun.is_plain && begun.access.is_idle() {
             std::mem::forget(begun);
         }
         request
@@ -174,7 +171,7 @@ impl Begun<'_> {
 
     /// Makes it fail, unless it has. Later steps do nothing.
     #[cold]
-    fn fail(&mut self, error: Error) {
+    pub fn fail(&mut self, error: Error) {
         self.failure.get_or_insert(Box::new(Failure::Failed(error)));
         self.is_plain = false;
     }
@@ -213,7 +210,7 @@ impl Begun<'_> {
             None,
             SendMode::Standard,
         );
-        match self.access.send(&message, bytes) {
+        match self.access.send(&self.common.group, &message, bytes) {
             Ok(None) => {}
             Ok(Some(id)) => {
                 self.has_sends = true;
@@ -241,7 +238,7 @@ impl Begun<'_> {
     fn try_recv_bytes(&mut self, from: usize) -> Option<Bytes> {
         let route = Route { lane: Lane::Collective, ..self.route };
         let expected = self.is_plain.then(|| Expected::new(route, from, Some(self.number)))?;
-        let mut arrival = self.access.take(expected, |_| true, true)?;
+        let mut arrival = self.access.try_receive(expected, |_| true, true)?;
         self.kind = arrival.label.kind;
         body(&mut arrival)
     }
@@ -256,22 +253,18 @@ impl Begun<'_> {
         opened.map_err(|error| self.fail(error)).ok()
     }
 
-    /// Ends it, once its sends have. `finish` makes its result with no lock held, and should not fail.
+    /// Ends it, once its sends have. `finish` makes its result with no lock held.
     #[inline(always)]
     pub fn end<T: Send + 'static>(
         &mut self,
-        finish: impl FnOnce() -> Result<T> + Send + 'static,
+        finish: impl FnOnce() -> T + Send + 'static,
     ) -> Request<T> {
         if self.has_sends || !self.is_plain {
-            return self.continue_in(async |_| finish());
+            return self.continue_in(async |_| Ok(finish()));
         }
-        if let Some(failure) = self.end_plainly() {
-            return Request::unseen(failure);
-        }
-        self.is_over = true;
-        match finish() {
-            Ok(output) => super::ready(Ok(output)),
-            Err(error) => Request::refused(&self.common.rank, error),
+        match self.end_plainly() {
+            None => super::ready(Ok(finish())),
+            Some(failure) => Request::unseen(failure),
         }
     }
 

@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use super::Communicator;
 use super::payload::{Kind, Parcel, Payload};
-use super::rank::Rank;
 use super::request::{Convert, Request, ready};
 use super::spans::MessageSpan;
 use super::taken::Taken;
-use crate::core::{Arrival, Content, Label, Outcome, Outgoing, Received, Route, Selector, Site};
+use crate::core::{
+    Arrival, Content, Expected, Label, Outcome, Outgoing, Received, Route, Selector, Site,
+};
 use crate::error::{self, Error, Result};
 use crate::memory::{Bytes, Sink, Source};
 use crate::trace;
@@ -125,7 +126,9 @@ impl Communicator {
     ) -> Request<()> {
         let Parcel { kind, bytes, trace } = parcel;
         let message = outgoing(self.route_at(site), to, tag.into(), kind, trace, mode);
-        self.start_send(message, bytes.len(), |message| self.id.rank.send(message, &bytes))
+        self.start_send(message, bytes.len(), |message| {
+            self.id.rank.send(&self.group, message, &bytes)
+        })
     }
 
     /// Starts a send of the `len` bytes of a source, which is not read once the send has ended well.
@@ -267,17 +270,24 @@ impl Communicator {
         selector: Selector,
         message: &mut Option<Received>,
     ) -> Result<Option<OpId>> {
-        let (mut access, route) = (self.id.rank.access(), self.route_at(site));
-        let started = match Rank::take(&mut access, route, &selector).map(Arrival::into_received) {
-            Some(Ok(received)) => {
-                *message = Some(received);
-                Ok(None)
+        let route = self.route_at(site);
+        self.id.rank.with_access(|access| {
+            let at_hand = selector.from.filter(|_| !selector.is_probe).and_then(|from| {
+                access.try_receive(
+                    Expected::new(route, from, selector.tag),
+                    |label| selector.suits(label),
+                    false,
+                )
+            });
+            match at_hand.map(Arrival::into_received) {
+                Some(Ok(received)) => {
+                    *message = Some(received);
+                    Ok(None)
+                }
+                Some(Err(arrival)) => Ok(Some(access.core().keep_for_collection(route, arrival))),
+                None => access.core().receive(route, selector).map(Some),
             }
-            Some(Err(arrival)) => Ok(Some(access.core().received(route, arrival))),
-            None => access.core().receive(route, selector).map(Some),
-        };
-        access.release();
-        started
+        })
     }
 
     #[cold]

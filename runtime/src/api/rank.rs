@@ -8,10 +8,10 @@ use parking_lot::Mutex;
 
 use super::Backlog;
 use super::payload::{Parcel, Payload};
-use crate::core::{Arrival, Expected, Outcome, Outgoing, Route, Selector};
+use crate::core::{Group, Outcome, Outgoing, Route, Selector};
 use crate::error::{Error, Result};
 use crate::memory::Bytes;
-use crate::progress::{Access, Shared};
+use crate::progress::Shared;
 use crate::wire::OpId;
 
 pub(crate) struct Rank {
@@ -28,25 +28,19 @@ impl Rank {
 
     /// Starts a send. Returns `None` if it has already ended well.
     #[inline(never)]
-    pub(super) fn send(&self, message: &Outgoing, body: &Bytes) -> Result<Option<OpId>> {
-        self.access().send(message, body)
+    pub(super) fn send(
+        &self,
+        group: &Group,
+        message: &Outgoing,
+        body: &Bytes,
+    ) -> Result<Option<OpId>> {
+        self.with_access(|access| access.send(group, message, body))
     }
 
-    /// Starts a receive or a probe.
+    /// Starts a receive or a probe, and leaves the links alone.
     #[inline(never)]
     pub(super) fn receive(&self, route: Route, selector: Selector) -> Result<OpId> {
-        let mut access = self.access();
-        match Self::take(&mut access, route, &selector) {
-            Some(arrival) => Ok(access.core().received(route, arrival)),
-            None => access.core().receive(route, selector),
-        }
-    }
-
-    /// The message of a new receive, if it is at hand.
-    #[inline(always)]
-    pub(super) fn take(access: &mut Access, route: Route, selector: &Selector) -> Option<Arrival> {
-        let from = selector.from.filter(|_| !selector.is_probe)?;
-        access.take(Expected::new(route, from, selector.tag), |label| selector.suits(label), false)
+        self.lock().receive(route, selector)
     }
 
     /// Collects an operation, or has any `waker` hear of its end. An outcome is large, so it is put in its place.
@@ -62,12 +56,12 @@ impl Rank {
 
     /// Does that for a first poll, which may linger for the message of a receive.
     #[inline(never)]
-    pub(super) fn pull(&self, id: OpId, looks: u32, outcome: &mut Outcome) -> Poll<Result<()>> {
-        let pulled = self.access().pull(id, looks, outcome);
-        if matches!(pulled, Some(Poll::Pending)) {
+    pub(super) fn linger(&self, id: OpId, outcome: &mut Outcome) -> Poll<Result<()>> {
+        let found = self.with_access(|access| access.linger(id, outcome));
+        if matches!(found, Some(Poll::Pending)) {
             self.stop_lingering();
         }
-        pulled.unwrap_or(Poll::Pending)
+        found.unwrap_or(Poll::Pending)
     }
 
     /// Gives a received parcel its type. The core must not be locked.

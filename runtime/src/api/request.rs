@@ -253,8 +253,8 @@ impl Operation {
     ) -> Poll<Result<()>> {
         let id = self.id.expect(POLLED_AGAIN);
         let (rank, waker) = (&self.rank, cx.waker());
-        let looks = if has_waited { None } else { rank.looks_in_poll(waker) };
-        let poll = match looks.map(|looks| rank.pull(id, looks, outcome)) {
+        let lingers = !has_waited && rank.lingers_in_poll(waker);
+        let poll = match lingers.then(|| rank.linger(id, outcome)) {
             Some(ended @ Poll::Ready(_)) => ended,
             _ => rank.poll_request(waker, has_waited, |waker| rank.collect(id, waker, outcome)),
         };

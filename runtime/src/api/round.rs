@@ -231,7 +231,7 @@ impl Round {
         let span = self.span.as_ref().and_then(|span| span.send(self.group(), to, &mut parcel));
         let message =
             outgoing(self.route(), to, self.number, parcel.kind, parcel.trace, SendMode::Standard);
-        if let Some(id) = self.common.rank.send(&message, &parcel.bytes)? {
+        if let Some(id) = self.common.rank.send(self.group(), &message, &parcel.bytes)? {
             self.common.keep_send(self.lane, self.number, to, id);
         }
         span.inspect(|span| span.end(Ok(&Outcome::Done)));
@@ -258,7 +258,8 @@ impl Round {
     pub fn try_recv(&self, from: usize) -> Option<Parcel> {
         let expected =
             self.span.is_none().then(|| Expected::new(self.route(), from, Some(self.number)))?;
-        let mut arrival = self.common.rank.access().take(expected, |_| true, true)?;
+        let mut arrival =
+            self.common.rank.with_access(|access| access.try_receive(expected, |_| true, true))?;
         Some(unpack(&mut arrival).data)
     }
 

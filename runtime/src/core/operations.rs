@@ -152,6 +152,7 @@ pub(super) struct Operations {
     /// The slots of those that have not ended. The last entry is for those that have no one peer.
     by_peer: Vec<[Vec<usize>; 4]>,
     by_comm: Vec<Vec<usize>>,
+    pending: usize,
     pending_sends: usize,
     /// Those that some news may have made hopeless.
     doubtful: VecDeque<OpId>,
@@ -253,6 +254,7 @@ impl Operations {
             serial: 0,
             by_peer: vec![Default::default(); peers + 1],
             by_comm: Vec::new(),
+            pending: 0,
             pending_sends: 0,
             doubtful: VecDeque::new(),
             wakers: Wakers::default(),
@@ -325,6 +327,7 @@ impl Operations {
             &mut self.by_peer[op.peer.unwrap_or(several)][op.list() as usize],
             &mut self.by_comm[slot(op.route.comm)],
         ];
+        self.pending += 1;
         self.pending_sends += usize::from(op.list() == List::Sends);
         op.places = [of_peer.len(), of_comm.len()];
         of_peer.push(index);
@@ -338,15 +341,20 @@ impl Operations {
             &mut self.by_peer[op.peer.unwrap_or(several)][op.list() as usize],
             &mut self.by_comm[slot(op.route.comm)],
         ];
+        self.pending -= 1;
         self.pending_sends -= usize::from(op.list() == List::Sends);
         let places = op.places;
-        let mut remove = |list: &mut Vec<usize>, nth: usize| {
+        for (nth, list) in [of_peer, of_comm].into_iter().enumerate() {
             if let Some(last) = list.pop().filter(|&last| last != index) {
                 (list[places[nth]], self.slots[last].places[nth]) = (last, places[nth]);
             }
-        };
-        remove(of_peer, 0);
-        remove(of_comm, 1);
+        }
+    }
+
+    /// How many have not ended.
+    #[inline]
+    pub(super) fn pending_count(&self) -> usize {
+        self.pending
     }
 
     /// Changes whom an operation that has not ended waits for.

@@ -19,6 +19,7 @@ use assembler::Assembler;
 use send_queue::{Carrier, Offer, SendQueue, Transfer};
 
 use crate::memory::Bytes;
+use crate::memory::prefetch::NextLines;
 use crate::wire::{Event, Frame, Head, OpId, Target};
 
 /// A link moves at most about this many bytes per peer in one call, so no call takes long.
@@ -79,6 +80,16 @@ impl<'a> Inbound<'a> {
 pub(crate) trait Link: Send {
     /// Sends a frame if all of it can be taken at once, and returns whether it was.
     fn try_send(&mut self, peer: usize, head: &Head, body: &Bytes) -> bool;
+
+    /// Where it will write next, if peers read that memory.
+    fn next_lines(&self) -> NextLines {
+        NextLines::default()
+    }
+
+    /// Whether [`Self::try_recv`] can ever find a frame.
+    fn can_be_read(&self) -> bool {
+        false
+    }
 
     /// Takes a peer's next frame if all of it is there within `looks` looks, and it is no part of a transfer.
     fn try_recv(&mut self, _peer: usize, _head: &mut Head, _looks: u32) -> Option<Bytes> {

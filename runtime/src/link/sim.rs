@@ -174,6 +174,10 @@ impl Link for SimLink {
             })
     }
 
+    fn can_be_read(&self) -> bool {
+        true
+    }
+
     fn try_recv(&mut self, peer: usize, head: &mut Head, looks: u32) -> Option<Bytes> {
         let network = &mut *self.network.lock();
         // Packets move while a receive looks.

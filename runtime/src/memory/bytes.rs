@@ -98,6 +98,7 @@ impl Bytes {
     }
 
     /// Bytes in memory that is not a cell's.
+    #[inline]
     fn owned(start: NonNull<u8>, len: usize, owner: Owner) -> Self {
         Self::in_cell(cell::take(1), start, len, owner)
     }
@@ -122,6 +123,7 @@ impl Bytes {
     }
 
     /// The bytes that these are a slice of, or else these.
+    #[inline]
     fn whole(&self) -> &Self {
         if let Some(Header { owner: Owner::Whole(whole), .. }) = self.header() {
             whole
@@ -147,6 +149,7 @@ impl Bytes {
     ///
     /// # Errors
     /// Gives them back otherwise.
+    #[inline]
     pub fn try_mut(self) -> Result<BytesMut, Self> {
         if let Some(lease) = self.lease().filter(|_| !self.is_writable()) {
             lease.pool().reclaim();
@@ -154,6 +157,7 @@ impl Bytes {
         if self.is_writable() { Ok(BytesMut(self)) } else { Err(self) }
     }
 
+    #[inline]
     fn is_writable(&self) -> bool {
         self.header().is_none_or(|header| {
             header.handles.load(Acquire) == 1
@@ -182,10 +186,12 @@ impl Bytes {
         }
     }
 
+    #[inline]
     fn owner(&self) -> Option<&Owner> {
         self.whole().header().map(|header| &header.owner)
     }
 
+    #[inline]
     pub(super) fn lease(&self) -> Option<&Lease> {
         if let Owner::Pool(lease) = self.owner()? { Some(lease) } else { None }
     }
@@ -290,6 +296,7 @@ impl BytesMut {
     }
 
     /// The first `len` bytes of a lease.
+    #[inline]
     pub(super) fn leased(lease: Lease, len: usize) -> Self {
         let (start, room) = lease.memory();
         assert!(len <= room);

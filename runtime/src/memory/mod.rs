@@ -7,6 +7,7 @@ mod headroom;
 mod lent;
 mod mapping;
 mod pool;
+pub(crate) mod prefetch;
 mod window;
 
 pub(crate) use bytes::Foreign;

@@ -10,13 +10,15 @@ use parking_lot::MutexGuard;
 
 use super::Shared;
 use super::links::State;
-use crate::core::{Arrival, Engine, Expected, Label, Next, Outcome, Outgoing};
+use crate::core::{Arrival, Engine, Expected, Group, Label, NETWORK, Next, Outcome, Outgoing};
 use crate::error::Result;
 use crate::memory::Bytes;
 use crate::wire::{Body, Command, Frame, Head, OpId};
 
-/// A receive gives up after this many frames that were not its message.
-const MOST_FRAMES: usize = 4;
+/// A receive reads the link at most this often.
+const MOST_READS: usize = 5;
+/// The looks at one ring that take under a microsecond.
+const LINGERING_LOOKS: u32 = 32;
 
 /// Dropping it does what the core has left to be done, if the last step was the core's.
 pub(crate) struct Access<'a> {
@@ -26,6 +28,17 @@ pub(crate) struct Access<'a> {
 }
 
 impl Shared {
+    /// Takes some steps, and releases the locks.
+    #[inline(always)]
+    pub(crate) fn with_access<T>(&self, steps: impl FnOnce(&mut Access) -> T) -> T {
+        let mut access = self.access();
+        let output = steps(&mut access);
+        access.release();
+        // It holds nothing, and a call of its drop would cost as much as a step.
+        std::mem::forget(access);
+        output
+    }
+
     #[inline(always)]
     pub(crate) fn access(&self) -> Access<'_> {
         Access { shared: self, link: None, core: None }
@@ -61,7 +74,15 @@ impl Access<'_> {
 
     /// Starts a send. Returns `None` if it has already ended well.
     #[inline(always)]
-    pub(crate) fn send(&mut self, message: &Outgoing, body: &Bytes) -> Result<Option<OpId>> {
+    pub(crate) fn send(
+        &mut self,
+        group: &Group,
+        message: &Outgoing,
+        body: &Bytes,
+    ) -> Result<Option<OpId>> {
+        if let Some(&peer) = group.members.get(message.to) {
+            self.shared.links.next_lines.prefetch(peer);
+        }
         let (mut head, shared) = (Head { len: body.len(), ..Head::default() }, self.shared);
         let core = self.core();
         let admitted = core.admit(message, &mut head)?;
@@ -78,6 +99,8 @@ impl Access<'_> {
         if state.outruns_driver() {
             shared.poller.wake();
         }
+        // That one encrypts, so others get their turn between two sends.
+        self.link.take_if(|(link, _)| *link == NETWORK);
         Ok(None)
     }
 
@@ -92,55 +115,86 @@ impl Access<'_> {
     /// Receives a member's next message with no operation, if it is there and the receive admits it. It may
     /// be in the core's queue, or be next in the link. The last step is the core's.
     #[inline(always)]
-    pub(crate) fn take(
+    pub(crate) fn try_receive(
         &mut self,
         expected: Expected,
         suits: impl Fn(&Label) -> bool,
-        may_linger: bool,
+        mut may_linger: bool,
     ) -> Option<Arrival> {
-        if self.shared.is_due_to_poll() {
-            self.release();
-            self.shared.keep_links();
-        }
-        let mut frames = 0;
-        loop {
-            let (looks, core) =
-                (if may_linger { self.shared.looks_before_waiting() } else { 1 }, self.core());
-            let (peer, link) = match core.take(expected, &suits)? {
+        let mut looks = 1;
+        for _ in 0..MOST_READS {
+            if !self.shared.poller.is_taken() {
+                self.keep_links();
+            }
+            let (peer, link) = match self.core().next_message(expected, &suits)? {
                 Next::Queued(arrival) => return Some(arrival),
-                // What the core has left to do may be what the peer waits for.
-                Next::Link(..) if frames == MOST_FRAMES || looks > 1 && !core.is_settled() => {
-                    return None;
-                }
                 Next::Link(peer, link) => (peer, link),
             };
             let mut head = Head::default();
-            let body = self.read(peer, link, &mut head, looks)?;
+            let Some(body) = self.read(peer, link, &mut head, std::mem::replace(&mut looks, 1))
+            else {
+                looks = may_linger.then(|| self.wait_a_moment())??;
+                may_linger = looks == 1;
+                continue;
+            };
             let core = self.core();
             if suits(&Label::of(expected.from, &head))
-                && core.predict(expected, None, peer, &head, &body)
+                && core.accept_if_expected(expected, None, peer, &head, &body)
             {
                 return Some(Arrival::taken(expected.from, &head, body, core.progress()));
             }
-            core.on_unpredicted(peer, &mut head, body);
-            frames += 1;
+            core.on_unexpected(peer, &mut head, body);
+        }
+        self.core();
+        None
+    }
+
+    /// A waiter that finds its messages with no poll must poll now and then, or the driver takes the links.
+    /// That is as it should be if the rank has other work.
+    #[cold]
+    fn keep_links(&mut self) {
+        if self.shared.may_keep_links() && self.has_no_other_work(0) {
+            self.release();
+            self.shared.keep_links();
         }
     }
 
-    /// Looks for the message of a receive that nobody has polled yet, and collects the receive if
-    /// that ends it. Gives `None` if it is not one that a single link could end.
+    /// Whether all that the rank has to do is to wait for one message, with so many `operations` of its own.
     #[inline(always)]
-    pub(crate) fn pull(
-        &mut self,
-        id: OpId,
-        looks: u32,
-        outcome: &mut Outcome,
-    ) -> Option<Poll<Result<()>>> {
-        let Some((peer, link)) = self.core().link_for(id) else {
+    fn has_no_other_work(&mut self, operations: usize) -> bool {
+        self.shared.has_no_work_but_rings() && self.core().is_quiet(operations)
+    }
+
+    /// Whether looking at one ring may take the place of polling.
+    #[inline(always)]
+    fn may_linger(&mut self, operations: usize) -> bool {
+        self.shared.may_linger() && self.has_no_other_work(operations)
+    }
+
+    /// Gives how often to look again for a collective's message, if at all. With no core to spare, its sender may
+    /// need this one first.
+    #[inline(always)]
+    fn wait_a_moment(&mut self) -> Option<u32> {
+        self.may_linger(0).then(|| {
+            if self.shared.cores.ranks_per_core == 1 {
+                return LINGERING_LOOKS;
+            }
+            self.release();
+            self.shared.yield_core();
+            1
+        })
+    }
+
+    /// Lingers for the message of a receive that nobody has polled yet, and collects the receive if it has
+    /// ended. Gives `None` if it has done neither.
+    #[inline(always)]
+    pub(crate) fn linger(&mut self, id: OpId, outcome: &mut Outcome) -> Option<Poll<Result<()>>> {
+        let lingers = self.shared.cores.ranks_per_core == 1 && self.may_linger(1);
+        let Some((peer, link)) = self.core().link_for(id).filter(|_| lingers) else {
             return Some(self.core().collect(id, None, outcome)).filter(Poll::is_ready);
         };
         let mut head = Head::default();
-        let Some(body) = self.read(peer, link, &mut head, looks) else {
+        let Some(body) = self.read(peer, link, &mut head, LINGERING_LOOKS) else {
             return Some(Poll::Pending);
         };
         Some(self.core().end_with(id, peer, &mut head, body, outcome))
@@ -149,9 +203,16 @@ impl Access<'_> {
     /// A peer's next frame, if the link has it whole within `looks` looks. The last step is the core's.
     #[inline(always)]
     fn read(&mut self, peer: usize, link: usize, head: &mut Head, looks: u32) -> Option<Bytes> {
+        self.shared.links.can_be_read(link).then_some(())?;
         let body = self.switch_to(link)?.try_recv(peer, head, looks);
         self.core();
         body
+    }
+
+    /// Whether it holds no lock.
+    #[inline(always)]
+    pub(crate) fn is_idle(&self) -> bool {
+        self.link.is_none() && self.core.is_none()
     }
 }
 

@@ -13,6 +13,7 @@ use super::shared::{Deferred, Shared};
 use crate::core::{Engine, LINKS, NETWORK, SHARED_MEMORY};
 use crate::link::{Due, Effort, Inbound, Link, Receiver};
 use crate::memory::Bytes;
+use crate::memory::prefetch::NextLines;
 use crate::steps::step;
 use crate::wire::{Body, Command, Event, Head, Target};
 
@@ -24,6 +25,8 @@ pub(crate) struct Links {
     states: [Mutex<State>; LINKS],
     /// Whether a quick poll of the network could find anything.
     has_connections: AtomicBool,
+    can_be_read: [bool; LINKS],
+    pub(super) next_lines: NextLines,
 }
 
 pub(super) struct State {
@@ -46,8 +49,16 @@ impl Links {
         };
         Self {
             has_connections: AtomicBool::new(network.as_ref().is_some_and(|link| link.is_in_use())),
+            can_be_read: [&shared_memory, &network]
+                .map(|link| link.as_ref().is_some_and(|link| link.can_be_read())),
+            next_lines: shared_memory.as_ref().map(|link| link.next_lines()).unwrap_or_default(),
             states: [shared_memory, network].map(state),
         }
+    }
+
+    #[inline(always)]
+    pub(super) fn can_be_read(&self, index: usize) -> bool {
+        self.can_be_read[index]
     }
 
     #[inline(always)]

@@ -192,8 +192,13 @@ impl Shared {
     }
 
     #[inline]
+    pub(super) fn has_chores(&self) -> bool {
+        self.has_chores.load(Relaxed)
+    }
+
+    #[inline]
     pub(super) fn do_chores(&self) -> bool {
-        self.has_chores.load(Relaxed) && self.do_some_chores()
+        self.has_chores() && self.do_some_chores()
     }
 
     #[cold]

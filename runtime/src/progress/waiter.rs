@@ -20,8 +20,6 @@ const BUSY_POLLS: u32 = 320;
 const BUSY_SYSTEM_CALLS: u32 = 8;
 /// The polls of an idle link in a look that lingers, which take under a microsecond.
 const LINGERING_POLLS: u32 = 64;
-/// The looks at one ring that take as long.
-const LINGERING_LOOKS: u32 = 192;
 /// A waiter returns to its home core once in this many yields.
 const YIELDS_AWAY: u32 = 64;
 
@@ -289,7 +287,7 @@ impl Shared {
         self.poll_links(Effort::Quick, polls)
     }
 
-    fn yield_core(&self) {
+    pub(super) fn yield_core(&self) {
         if YIELDS.replace(YIELDS.get().wrapping_add(1)).is_multiple_of(YIELDS_AWAY) {
             self.cores.go_home();
         }
@@ -301,39 +299,39 @@ impl Shared {
         THREAD.get().rank == self.address()
     }
 
-    /// A waiter that finds its messages with no poll must poll now and then, to keep the links.
-    #[inline(always)]
-    pub(super) fn is_due_to_poll(&self) -> bool {
-        !self.poller.is_taken() && self.may_keep_links()
-    }
-
-    #[cold]
-    fn may_keep_links(&self) -> bool {
+    /// Whether a poll would take the links from nobody, and leave them with one of the rank's own threads.
+    #[inline]
+    pub(super) fn may_keep_links(&self) -> bool {
         self.poller.is_with_waiters()
             && self.is_own_thread()
             && !self.is_closed()
             && !self.process.has_forked_into_this()
     }
 
-    #[cold]
+    /// Polls for a caller that cannot run tasks, and hands over if that makes work.
     pub(super) fn keep_links(&self) {
-        self.poll_as_waiter(1);
+        if self.poll_as_waiter(1) && !(self.has_no_work_but_rings() && self.lock().is_quiet(0)) {
+            self.poller.hand_over();
+        }
     }
 
-    /// How often a collective looks for its next message. Between ranks that keep in step that is
-    /// usually on its way, and looking costs less than suspending the collective.
+    /// Whether no task, chore or connection needs a thread.
     #[inline(always)]
-    pub(super) fn looks_before_waiting(&self) -> u32 {
-        let lingers =
-            self.cores.ranks_per_core == 1 && self.poller.is_taken() && self.is_own_thread();
-        if lingers { LINGERING_LOOKS } else { 1 }
+    pub(super) fn has_no_work_but_rings(&self) -> bool {
+        self.links.are_cheap_to_poll() && !self.tasks.has_ready() && !self.has_chores()
     }
 
-    /// The same for the first poll of a receive, if that lingers.
+    /// Whether this thread may wait a moment for a message. Between ranks that keep in step that is
+    /// usually on its way, and looking for it costs less than suspending the caller.
     #[inline(always)]
-    pub(crate) fn looks_in_poll(&self, waker: &Waker) -> Option<u32> {
-        let looks = self.looks_before_waiting();
-        (looks > 1 && THREAD.get().lingers(waker.data().addr())).then_some(looks)
+    pub(super) fn may_linger(&self) -> bool {
+        self.poller.is_taken() && self.is_own_thread()
+    }
+
+    /// Whether the thread's last wait suggests it for a poll under this waker.
+    #[inline(always)]
+    pub(crate) fn lingers_in_poll(&self, waker: &Waker) -> bool {
+        THREAD.get().lingers(waker.data().addr())
     }
 
     /// A receive has lingered in vain.

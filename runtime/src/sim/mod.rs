@@ -43,6 +43,8 @@ impl Simulation {
         let network = Arc::new(Mutex::new(Network::new(seed, size)));
         let info = |&machine: &u64| PeerInfo {
             machine,
+            // The link takes the place of shared memory, where receives do the most by themselves.
+            socket: Some(0),
             // Whether a rank lingers must not depend on the real cores.
             cores: Default::default(),
             ..PeerInfo::new(format!("host{machine}"), settings)
@@ -55,7 +57,7 @@ impl Simulation {
                 roster,
                 settings.clone(),
                 Pool::new(0),
-                Links::new(None, Some(link)),
+                Links::new(Some(link), None),
                 None,
             ))
         };

@@ -52,11 +52,15 @@ pub fn try_copy<T: Element>(items: &[T], pool: &Pool) -> Result<Buffer<T>> {
 #[inline]
 pub fn even_part(len: usize, part: usize, parts: usize) -> Range<usize> {
     assert!(part < parts, "there is no part {part} of {parts}");
-    let cut = |part: usize| match len.checked_mul(part) {
+    even_cut(len, part, parts)..even_cut(len, part + 1, parts)
+}
+
+#[inline(always)]
+fn even_cut(len: usize, part: usize, parts: usize) -> usize {
+    match len.checked_mul(part) {
         Some(product) => product / parts,
         None => (len as u128 * part as u128 / parts as u128) as usize,
-    };
-    cut(part)..cut(part + 1)
+    }
 }
 
 impl<T: Element> Buffer<T> {
@@ -88,7 +92,13 @@ impl<T: Element> Buffer<T> {
     #[must_use]
     pub fn split_even(&self, parts: usize) -> Vec<Self> {
         assert!(parts > 0, "a buffer cannot be split into 0 parts");
-        (0..parts).map(|part| self.slice(even_part(self.len(), part, parts))).collect()
+        let (mut all, len, mut start) = (Vec::with_capacity(parts), self.len(), 0);
+        for part in 1..=parts {
+            let end = even_cut(len, part, parts) * size_of::<T>();
+            all.push(Self::new(self.bytes.slice(start..end)));
+            start = end;
+        }
+        all
     }
 
     /// Makes the buffer writable. It is copied only if its memory is shared: with a clone, a

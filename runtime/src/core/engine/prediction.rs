@@ -39,7 +39,7 @@ impl Engine {
     /// Receives a member's oldest message with no operation, if all of it is there, it has this tag and it
     /// `suits` the receive. Gives `None` if it takes an operation to find out more.
     #[inline(always)]
-    pub(crate) fn take(
+    pub(crate) fn next_message(
         &mut self,
         expected: Expected,
         suits: impl FnOnce(&Label) -> bool,
@@ -61,11 +61,17 @@ impl Engine {
         Some(Next::Queued(arrival))
     }
 
-    /// The peer and the link that a receive waits for, if it names one and nothing is to be done first.
+    /// The peer and the link that a receive waits for, if it names one.
     #[inline(always)]
     pub(crate) fn link_for(&self, id: OpId) -> Option<(usize, usize)> {
         let peer = self.ops.pending(id).filter(|op| op.stage == Stage::Posted)?.peer()?;
-        self.outbox.link(peer).filter(|_| self.is_settled()).map(|link| (peer, link))
+        Some((peer, self.outbox.link(peer)?))
+    }
+
+    /// Whether it has nothing to do, and waits for nothing but so many `operations`.
+    #[inline(always)]
+    pub(crate) fn is_quiet(&self, operations: usize) -> bool {
+        self.ops.pending_count() <= operations && !self.bodies.are_coming() && self.is_settled()
     }
 
     /// Acts on the frame that a receive has read, and collects the receive if it has ended.
@@ -84,7 +90,7 @@ impl Engine {
             && let Some(from) = selector.from
             && !selector.is_probe
             && selector.suits(&Label::of(from, head))
-            && self.predict(
+            && self.accept_if_expected(
                 Expected::new(op.route, from, selector.tag),
                 Some(id),
                 peer,
@@ -97,14 +103,14 @@ impl Engine {
             *outcome = Outcome::Message(Arrival::taken(from, head, body, self.progress));
             return Poll::Ready(result);
         }
-        self.on_unpredicted(peer, head, body);
+        self.on_unexpected(peer, head, body);
         self.collect(id, None, outcome)
     }
 
     /// Counts a frame as arrived and received if it is the message for a new receive, or for one that is
-    /// `posted`. Returns whether it is. Otherwise it must be given to [`Self::on_unpredicted`].
+    /// `posted`. Returns whether it is. Otherwise it must be given to [`Self::on_unexpected`].
     #[inline(always)]
-    pub(crate) fn predict(
+    pub(crate) fn accept_if_expected(
         &mut self,
         expected: Expected,
         posted: Option<OpId>,
@@ -151,7 +157,7 @@ impl Engine {
     }
 
     #[inline(never)]
-    pub(crate) fn on_unpredicted(&mut self, peer: usize, head: &mut Head, body: Bytes) {
+    pub(crate) fn on_unexpected(&mut self, peer: usize, head: &mut Head, body: Bytes) {
         self.on_frame(peer, head, body);
     }
 }

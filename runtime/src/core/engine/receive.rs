@@ -24,7 +24,7 @@ impl Engine {
 
     /// An operation for a receive that has taken its message, so that dropping it puts that back.
     #[inline(always)]
-    pub(crate) fn received(&mut self, route: Route, arrival: Arrival) -> OpId {
+    pub(crate) fn keep_for_collection(&mut self, route: Route, arrival: Arrival) -> OpId {
         self.comms.hold(route.comm);
         self.ops.start_ended(route, Outcome::Message(arrival))
     }
@@ -68,6 +68,7 @@ impl Engine {
     }
 
     /// A message's head has come from a peer, with its body or with the number of a transfer.
+    /// [`Self::accept_if_expected`] must turn away any message for which this would do more than count.
     #[inline(never)]
     pub(super) fn on_message(&mut self, peer: usize, head: &mut Head, content: Content) {
         if let Err(malformed) = self.receiver.arrived(peer, head) {

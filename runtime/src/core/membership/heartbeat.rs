@@ -28,7 +28,7 @@ pub(super) struct Heartbeat {
 
 impl Membership {
     /// Notes a sign of life, and returns whether what came with it counts.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn hear(&mut self, from: usize, outbox: &mut Outbox) -> bool {
         let heartbeat = &self.peers[from].heartbeat;
         if !heartbeat.is_fresh || heartbeat.is_doubted {
@@ -42,7 +42,7 @@ impl Membership {
     #[cold]
     fn hear_anew(&mut self, from: usize, outbox: &mut Outbox) {
         self.peers[from].heartbeat = Heartbeat { is_fresh: true, ..Heartbeat::default() };
-        if self.roster.is_remote(from) {
+        if self.roster.is_remote(from) && self.halted.is_none() {
             self.remote_silence = Duration::ZERO;
             for news in std::mem::take(&mut self.unconfirmed) {
                 self.gossip(&news, true, outbox);

@@ -74,6 +74,7 @@ impl Bodies {
     }
 
     /// Whether one may be under way.
+    #[inline]
     pub(crate) fn are_coming(&self) -> bool {
         !self.0.is_empty()
     }

@@ -171,12 +171,11 @@ impl Connection {
     #[inline(always)]
     pub(super) fn try_recv(&mut self, head: &mut Head) -> Option<Bytes> {
         let body = self.reader.pop(|kind, record| {
-            let body = if kind == STREAM {
+            Ok(if kind == STREAM {
                 self.assembler.whole(record, head).map(|body| BytesMut::copy(body, 1).freeze())
             } else {
                 borrow(self.lender.as_mut(), record, head, |head| head.class == Class::Data)
-            };
-            body.ok_or(Malformed("left to a poll"))
+            })
         });
         self.wake_writer();
         body.ok()?
@@ -200,13 +199,13 @@ impl Connection {
         let (before, mut taken) = (inbound.frames, 0);
         let mut take = |kind, record: &[u8]| {
             if kind == STREAM {
-                return self.assembler.feed(record, inbound).map(|()| record.len());
+                return self.assembler.feed(record, inbound).map(|()| Some(record.len()));
             }
             let mut head = Head::default();
             let body = borrow(self.lender.as_mut(), record, &mut head, |_| true)
                 .ok_or(Malformed("loan"))?;
             let copied = if head.class == Class::Chunk { head.len } else { 0 };
-            self.assembler.take_lent(head, body, inbound).map(|()| copied)
+            self.assembler.take_lent(head, body, inbound).map(|()| Some(copied))
         };
         while taken < most
             && let Some(len) = self.reader.pop(&mut take)?

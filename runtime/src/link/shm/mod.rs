@@ -23,6 +23,7 @@ use socket::Note;
 use super::{Due, Effort, Inbound, Link, SLICE, SendQueue};
 use crate::bootstrap::Keys;
 use crate::bootstrap::Roster;
+use crate::memory::prefetch::NextLines;
 use crate::memory::{Bytes, Pool};
 use crate::settings::Limits;
 use crate::wire::{Event, Frame, Head, OpId};
@@ -38,6 +39,7 @@ pub(crate) struct Shm {
     listener: Listener,
     epoll: Arc<OwnedFd>,
     peers: Vec<Peer>,
+    next_lines: NextLines,
     /// The peers whose connection is read.
     open: Vec<usize>,
     /// The peers with a backlog.
@@ -51,6 +53,8 @@ pub(crate) struct Shm {
     was_quiet: bool,
     /// The peer whose ring a receive has read since the last poll.
     last_read: Option<usize>,
+    /// Whether the next poll must empty that one too, since a ping may be far back in it.
+    has_ticked: bool,
 }
 
 #[derive(Default)]
@@ -98,6 +102,7 @@ impl Shm {
         epoll::add(&epoll, &listener, Token::Listener.encode(), epoll::EventFlags::IN)?;
         Ok(Self {
             peers: (0..roster.size()).map(|_| Peer::default()).collect(),
+            next_lines: NextLines::new(roster.size()),
             roster,
             keys,
             pool,
@@ -111,6 +116,7 @@ impl Shm {
             disturbed: false,
             was_quiet: false,
             last_read: None,
+            has_ticked: false,
         })
     }
 
@@ -227,7 +233,17 @@ impl Link for Shm {
         else {
             return false;
         };
-        backlog.is_empty() && connection.try_send(head, body)
+        let is_sent = backlog.is_empty() && connection.try_send(head, body);
+        self.next_lines.set(rank, connection.writer.next_line());
+        is_sent
+    }
+
+    fn next_lines(&self) -> NextLines {
+        self.next_lines.clone()
+    }
+
+    fn can_be_read(&self) -> bool {
+        true
     }
 
     #[inline]
@@ -244,10 +260,7 @@ impl Link for Shm {
             if looks == 0 || !self.behind.is_empty() {
                 return None;
             }
-            // A pause lasts as long as many looks, and a message that comes meanwhile waits for it.
-            if looks.is_multiple_of(8) {
-                std::hint::spin_loop();
-            }
+            std::hint::spin_loop();
         }
         self.last_read = Some(rank);
         connection.try_recv(head)
@@ -266,7 +279,8 @@ impl Link for Shm {
     fn poll(&mut self, effort: Effort, inbound: &mut Inbound) -> bool {
         // A record that ends a silence is most likely alone, and looking behind it is a cache miss.
         // Receives that read a ring themselves do so for less than a poll would.
-        let (last_read, mut worked) = (self.last_read.take(), false);
+        let has_ticked = std::mem::take(&mut self.has_ticked);
+        let (last_read, mut worked) = (self.last_read.take().filter(|_| !has_ticked), false);
         for index in (0..self.open.len()).rev() {
             let peer = self.open[index];
             if self.peers[peer]
@@ -274,7 +288,11 @@ impl Link for Shm {
                 .as_ref()
                 .is_some_and(|connection| !connection.reader.is_empty())
             {
-                let most = if self.was_quiet || last_read == Some(peer) { 1 } else { SLICE };
+                let most = if self.was_quiet && !has_ticked || last_read == Some(peer) {
+                    1
+                } else {
+                    SLICE
+                };
                 self.receive(peer, most, inbound);
                 worked = true;
             }
@@ -289,6 +307,7 @@ impl Link for Shm {
     }
 
     fn tick(&mut self, passed: Duration) {
+        self.has_ticked = true;
         let connections = self.peers.iter_mut().filter_map(|peer| peer.connection.as_mut());
         connections
             .filter_map(|connection| connection.lender.as_mut())

@@ -7,9 +7,9 @@
 
 use std::sync::atomic::Ordering::{self, Acquire, Relaxed, Release};
 
+use crate::memory::prefetch::{self, LINE};
 use crate::wire::Malformed;
 
-const LINE: usize = 64;
 /// The writer asks for the line this far ahead, so that it owns it by the time that it gets there.
 const AHEAD: usize = 4;
 const READER_ASLEEP: usize = 0;
@@ -29,10 +29,8 @@ pub(super) trait Memory {
     fn store(&self, at: usize, word: u64, order: Ordering);
     fn swap(&self, at: usize, word: u64) -> u64;
     fn fence(&self);
-    /// Hints that a line is about to be written.
-    fn prepare(&self, _at: usize) {}
-    /// Hints that a line is about to be read.
-    fn fetch(&self, _at: usize) {}
+    /// Where a byte lies, for prefetching.
+    fn address(&self, at: usize) -> usize;
     fn write(&self, at: usize, len: usize, with: impl FnOnce(&mut [u8]));
     fn read<R>(&self, at: usize, len: usize, with: impl FnOnce(&[u8]) -> R) -> R;
 }
@@ -49,6 +47,12 @@ fn lines_for(len: usize) -> usize {
 /// What the first word of the record at `position` starts with. It is never 0.
 fn mark(position: usize) -> u64 {
     (position as u64) << 25 | 1 << 24
+}
+
+/// The address of the line at a position.
+#[inline(always)]
+fn address<M: Memory>(memory: &M, position: usize) -> usize {
+    memory.address(RECORDS + position % M::LINES * LINE)
 }
 
 #[inline(always)]
@@ -120,14 +124,18 @@ impl<M: Memory> Writer<M> {
         if std::mem::take(&mut self.dirty[next]) {
             self.memory.store(RECORDS + next * LINE, 0, Relaxed);
         }
-        let prepare =
-            |nth| self.memory.prepare(RECORDS + (self.head + AHEAD + nth) % M::LINES * LINE);
-        prepare(0);
+        prefetch::for_writing(address(&self.memory, self.head + AHEAD));
         if lines > 1 {
-            prepare(1);
+            prefetch::for_writing(address(&self.memory, self.head + AHEAD + 1));
         }
         self.memory.write(RECORDS + start * LINE + 8, len, fill);
         self.memory.store(RECORDS + start * LINE, word, Release);
+    }
+
+    /// The address of the next record.
+    #[inline(always)]
+    pub(super) fn next_line(&self) -> usize {
+        address(&self.memory, self.head)
     }
 
     fn has_tail_moved(&mut self) -> bool {
@@ -179,19 +187,17 @@ impl<M: Memory> Reader<M> {
     /// supposing that both are like the last.
     #[inline(always)]
     pub(super) fn read_ahead(&self) {
-        let fetch =
-            |line| self.memory.fetch(RECORDS + (self.tail + self.stride + line) % M::LINES * LINE);
-        fetch(0);
+        prefetch::for_reading(address(&self.memory, self.tail + self.stride));
         if self.stride > 1 {
-            fetch(1);
+            prefetch::for_reading(address(&self.memory, self.tail + self.stride + 1));
         }
     }
 
-    /// Shows the next record's kind and bytes to `take`, if there is one. It stays if `take` fails.
+    /// Shows the next record's kind and bytes to `take`, if there is one. It stays if `take` gives `None`.
     #[inline(always)]
     pub(super) fn pop<R>(
         &mut self,
-        take: impl FnOnce(u8, &[u8]) -> Result<R, Malformed>,
+        take: impl FnOnce(u8, &[u8]) -> Result<Option<R>, Malformed>,
     ) -> Result<Option<R>, Malformed> {
         while let Some(word) = self.peek() {
             let (kind, len, index) =
@@ -205,9 +211,11 @@ impl<M: Memory> Reader<M> {
             }
             let taken =
                 self.memory.read(RECORDS + index * LINE + 8, len, |bytes| take(kind, bytes))?;
-            self.stride = lines_for(len);
-            self.tail += self.stride;
-            return Ok(Some(taken));
+            if taken.is_some() {
+                self.stride = lines_for(len);
+                self.tail += self.stride;
+            }
+            return Ok(taken);
         }
         Ok(None)
     }
@@ -263,6 +271,10 @@ mod tests {
 
         fn swap(&self, at: usize, word: u64) -> u64 {
             self.0[at / 8].swap(word, Relaxed)
+        }
+
+        fn address(&self, _: usize) -> usize {
+            0
         }
 
         fn fence(&self) {
@@ -327,7 +339,7 @@ mod tests {
             });
             for record in &records {
                 while reader
-                    .pop(|_, bytes| Ok(bytes == record))
+                    .pop(|_, bytes| Ok(Some(bytes == record)))
                     .unwrap()
                     .inspect(|same| assert!(same))
                     .is_none()

@@ -158,22 +158,9 @@ impl Memory for Half {
         std::sync::atomic::fence(Ordering::SeqCst);
     }
 
-    #[cfg(target_arch = "x86_64")]
     #[inline(always)]
-    fn prepare(&self, at: usize) {
-        let line = self.base.as_ptr().wrapping_add(RING + at);
-        // SAFETY: it is only a hint, which faults on no address and which older processors ignore.
-        unsafe {
-            std::arch::asm!("prefetchw [{}]", in(reg) line, options(nostack, readonly, preserves_flags))
-        };
-    }
-
-    #[cfg(target_arch = "x86_64")]
-    #[inline(always)]
-    fn fetch(&self, at: usize) {
-        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-        // SAFETY: it is only a hint, and every x86-64 processor has it.
-        unsafe { _mm_prefetch::<_MM_HINT_T0>(self.base.as_ptr().wrapping_add(RING + at).cast()) };
+    fn address(&self, at: usize) -> usize {
+        self.base.as_ptr().addr() + RING + at
     }
 
     #[inline(always)]
