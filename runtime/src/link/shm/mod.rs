@@ -2,18 +2,18 @@
 
 mod connection;
 mod handshake;
+mod ready;
 mod ring;
 mod segment;
 mod socket;
 
 use std::io;
-use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use connection::Connection;
-use rustix::event::{Timespec, epoll};
+use rustix::event::epoll;
 use rustix::io::Errno;
 use segment::Flag;
 use slab::Slab;
@@ -84,9 +84,9 @@ impl Token {
         })
     }
 
-    fn decode(data: epoll::EventData) -> Self {
-        let index = (data.u64() >> 2) as usize;
-        [Self::Listener, Self::Handshake(index), Self::Connection(index)][data.u64() as usize & 3]
+    fn decode(data: u64) -> Self {
+        let index = (data >> 2) as usize;
+        [Self::Listener, Self::Handshake(index), Self::Connection(index)][data as usize & 3]
     }
 }
 
@@ -166,19 +166,16 @@ impl Shm {
             self.resume_handshakes();
             self.disturbed |= !self.behind.is_empty();
         }
-        let mut ready = [MaybeUninit::uninit(); 64];
-        let Ok((ready, _)) = epoll::wait(&*self.epoll, &mut ready, Some(&Timespec::default()))
-        else {
-            return false;
-        };
-        for event in &*ready {
-            match Token::decode(event.data) {
+        let ready = ready::ready(&self.epoll);
+        let worked = ready.len() > 0;
+        for data in ready {
+            match Token::decode(data) {
                 Token::Listener => self.accept(),
                 Token::Handshake(key) => self.on_handshake(key, inbound.events),
                 Token::Connection(peer) => self.on_connection_socket(peer, inbound),
             }
         }
-        !ready.is_empty()
+        worked
     }
 
     fn on_connection_socket(&mut self, rank: usize, inbound: &mut Inbound) {
