@@ -14,9 +14,9 @@ use crate::{Error, Result};
 /// | `bcast` | `Linear`, `Binomial`, `Chain`, `Direct` |
 /// | `scatter`, `gather` | `Linear`, `Binomial`, `Direct` |
 /// | `allgather` | `Direct`, `Ring`, `RecursiveDoubling` |
-/// | `alltoallv` | `Direct`, `Pairwise` |
-/// | `reduce` | `Binomial`, `Direct` |
-/// | `allreduce` | `Binomial`, `Direct`, `Ring`, `RecursiveDoubling` |
+/// | `alltoallv` | `Direct`, `Pairwise`, `Bruck` |
+/// | `reduce` | `Linear`, `Binomial`, `Chain`, `Direct` |
+/// | `allreduce` | `Binomial`, `Direct`, `Ring`, `RecursiveDoubling`, `RecursiveHalving` |
 /// | `reduce_scatter` | `Direct`, `Ring` |
 /// | `barrier` | `Binomial`, `RecursiveDoubling` |
 /// | `scan`, `exscan` | `RecursiveDoubling` |
@@ -25,7 +25,7 @@ use crate::{Error, Result};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Algorithm {
-    /// Chosen by the size of the data and by which ranks share a host.
+    /// Chosen by the size of the data, by which ranks share a host, and by the measured network.
     #[default]
     Auto,
     /// The root's loop of one send or receive after another. A baseline to measure against.
@@ -43,17 +43,21 @@ pub enum Algorithm {
     RecursiveDoubling,
     /// One partner to send to and one to receive from at a time.
     Pairwise,
+    /// Partners at distances 1, 2, 4 and so on each combine half of what is left, and then trade the results.
+    RecursiveHalving,
+    /// Short parts travel together, by hops of 1, 2, 4 and so on.
+    Bruck,
 }
 
-const ALL: [(Algorithm, &str, &[&str]); 8] = [
+const ALL: [(Algorithm, &str, &[&str]); 10] = [
     (Algorithm::Auto, "auto", &[]),
-    (Algorithm::Linear, "linear", &["bcast", "scatter", "gather"]),
+    (Algorithm::Linear, "linear", &["bcast", "scatter", "gather", "reduce"]),
     (
         Algorithm::Binomial,
         "binomial",
         &["bcast", "scatter", "gather", "reduce", "allreduce", "barrier"],
     ),
-    (Algorithm::Chain, "chain", &["bcast"]),
+    (Algorithm::Chain, "chain", &["bcast", "reduce"]),
     (
         Algorithm::Direct,
         "direct",
@@ -75,6 +79,8 @@ const ALL: [(Algorithm, &str, &[&str]); 8] = [
         &["allgather", "allreduce", "barrier", "scan", "exscan"],
     ),
     (Algorithm::Pairwise, "pairwise", &["alltoallv"]),
+    (Algorithm::RecursiveHalving, "recursive-halving", &["allreduce"]),
+    (Algorithm::Bruck, "bruck", &["alltoallv"]),
 ];
 
 impl Algorithm {

@@ -8,6 +8,7 @@ use rankwire_runtime::payload::{self, Carried};
 use rankwire_runtime::{Call, Communicator, Lane, Runs, SendMode};
 
 use crate::hosts::Hosts;
+use crate::network::{Network, View};
 use crate::team::Collective;
 use crate::{
     Algorithm, Archivable, BufferMut, Element, Envelope, IntoPayload, Message, Payload, Request,
@@ -26,6 +27,7 @@ use crate::{
 pub struct Comm {
     pub(crate) inner: Communicator,
     pub(crate) hosts: Arc<Hosts>,
+    pub(crate) network: Network,
     algorithm: Algorithm,
     pub(crate) key: Option<u64>,
 }
@@ -74,7 +76,13 @@ impl Comm {
             group.rank,
             group.members.iter().map(|&member| inner.roster().machine(member)),
         );
-        Self { inner, hosts: Arc::new(hosts), algorithm: Algorithm::Auto, key: None }
+        Self {
+            inner,
+            hosts: Arc::new(hosts),
+            network: Network::default(),
+            algorithm: Algorithm::Auto,
+            key: None,
+        }
     }
 
     /// This rank's place in the communicator, from 0.
@@ -352,8 +360,11 @@ impl Comm {
         F: Future<Output = Result<T>> + Send + 'static,
     {
         let hosts = self.hosts.clone();
+        // Between two hosts there is little to choose.
+        let network =
+            if hosts.count() > 2 { self.network.view(call, forced) } else { View::default() };
         self.inner.collective(Lane::Collective, *call, move |round| {
-            body(Collective { round, hosts, forced })
+            body(Collective { round, hosts, forced, network })
         })
     }
 

@@ -98,9 +98,16 @@ impl Config {
         self
     }
 
-    /// Takes this rank's one UDP port from a range, for a firewall.
+    /// Takes this rank's UDP port, and those of its network threads, from a range, for a firewall.
     pub fn ports(mut self, ports: RangeInclusive<u16>) -> Self {
         self.0.settings.ports = ports;
+        self
+    }
+
+    /// Gives the rank so many more threads, each with a UDP port of its own, which share the work of
+    /// long messages between hosts. The default is none. Two ranks use as many as both have.
+    pub fn network_threads(mut self, count: usize) -> Self {
+        self.0.settings.network_threads = count;
         self
     }
 

@@ -5,6 +5,7 @@ use rankwire_runtime::payload::Carried;
 use rankwire_runtime::{Call, Group, Reservation, Round, error};
 
 use crate::allgather::allgather;
+use crate::network::Network;
 use crate::team::Collective;
 use crate::{Buffer, Comm, Request, Result};
 
@@ -63,12 +64,12 @@ impl Comm {
             let mut ranks: Vec<_> =
                 (0..told.len()).filter(|&rank| told[rank][0] == color).collect();
             ranks.sort_by_key(|&rank| told[rank][1] as i64);
-            Ok(form(
-                &collective.round,
-                how,
-                id,
-                ranks.into_iter().map(|rank| (rank, told[rank][2])),
-            ))
+            let members = ranks.into_iter().map(|rank| (rank, told[rank][2]));
+            let mut comm = form(&collective.round, how, id, members);
+            if comm.hosts.count() == collective.hosts.count() {
+                comm.network = collective.measured().await?.map(Network::like).unwrap_or_default();
+            }
+            Ok(comm)
         })
     }
 }

@@ -47,7 +47,9 @@ mod life;
 mod local;
 #[cfg(doctest)]
 mod manual;
+mod network;
 pub mod op;
+mod pack;
 mod recovery;
 mod reduce;
 mod reduce_scatter;

@@ -7,6 +7,7 @@ use rankwire_runtime::payload::Parcel;
 use rankwire_runtime::{Receive, Round, error};
 
 use crate::hosts::Hosts;
+use crate::network::View;
 use crate::{Algorithm, Payload, Result};
 
 /// One running collective.
@@ -14,6 +15,7 @@ pub(crate) struct Collective {
     pub round: Round,
     pub hosts: Arc<Hosts>,
     pub forced: Algorithm,
+    pub network: View,
 }
 
 /// The members that run one algorithm together: all, those of a host, or one of each host.
@@ -22,6 +24,10 @@ pub(crate) struct Team<'a> {
     round: &'a Round,
     /// Their ranks in the communicator, unless it is all of them.
     members: Option<&'a [usize]>,
+    /// How many pairs at the start of those count as one rank each.
+    merged: usize,
+    /// Whether the trace names the algorithms that it runs.
+    is_named: bool,
     pub rank: usize,
     pub size: usize,
 }
@@ -36,17 +42,17 @@ impl Collective {
     pub(crate) fn host(&self) -> Team<'_> {
         let (host, rank) = self.hosts.mine;
         let members = &self.hosts.members[host];
-        Team { round: &self.round, members: Some(members), rank, size: members.len() }
+        Team { members: Some(members), rank, size: members.len(), ..self.everyone() }
     }
 
     /// One member of each host, in the hosts' order, if this rank is among them.
     pub(crate) fn among<'a>(&'a self, leaders: &'a [usize]) -> Option<Team<'a>> {
         let (host, _) = self.hosts.mine;
         (leaders[host] == self.round.rank()).then_some(Team {
-            round: &self.round,
             members: Some(leaders),
             rank: host,
             size: leaders.len(),
+            ..self.everyone()
         })
     }
 
@@ -94,11 +100,29 @@ impl Collective {
 impl<'a> Team<'a> {
     #[inline(always)]
     pub(crate) fn all(round: &'a Round) -> Self {
-        Self { round, members: None, rank: round.rank(), size: round.size() }
+        Self {
+            round,
+            members: None,
+            merged: 0,
+            is_named: true,
+            rank: round.rank(),
+            size: round.size(),
+        }
+    }
+
+    /// The team in which each of the first `pairs` pairs is its first rank. This rank must be in it.
+    pub(crate) fn with_merged(self, pairs: usize) -> Self {
+        let rank = self.rank - pairs.min(self.rank / 2);
+        Self { merged: pairs, rank, size: self.size - pairs, ..self }
+    }
+
+    pub(crate) fn unnamed(self) -> Self {
+        Self { is_named: false, ..self }
     }
 
     #[inline(always)]
     fn member(&self, rank: usize) -> usize {
+        let rank = rank + rank.min(self.merged);
         self.members.map_or(rank, |members| members[rank])
     }
 
@@ -201,6 +225,8 @@ impl<'a> Team<'a> {
     /// Names the algorithm in the trace.
     #[inline(always)]
     pub(crate) fn uses(&self, algorithm: Algorithm) {
-        self.round.note_algorithm(algorithm.name());
+        if self.is_named {
+            self.round.note_algorithm(algorithm.name());
+        }
     }
 }

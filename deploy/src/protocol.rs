@@ -204,6 +204,8 @@ pub struct Target {
 pub struct Route {
     pub address: IpAddr,
     pub round_trip_us: u64,
+    /// The share of round trips that were lost, if that was measured.
+    pub loss: Option<f64>,
 }
 
 /// Makes a frame.

@@ -16,6 +16,7 @@
 //! | `api` | The job, communicators, requests and payloads |
 
 mod api;
+mod bell;
 pub mod bootstrap;
 mod core;
 pub mod error;

@@ -7,6 +7,11 @@ use std::time::Duration;
 
 use crate::error::{self, Error, Result};
 
+/// The variable for [`Settings::network_threads`].
+pub const NETWORK_THREADS: &str = "RANKWIRE_NETWORK_THREADS";
+/// The most that it can be.
+pub const MOST_NETWORK_THREADS: usize = 64;
+
 /// Which links join the ranks.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -105,6 +110,8 @@ pub struct Settings {
     pub network: Vec<String>,
     /// The UDP ports to choose from.
     pub ports: RangeInclusive<u16>,
+    /// How many more threads and UDP ports share the work of long messages between hosts.
+    pub network_threads: usize,
     /// How long a waiting thread polls before it sleeps.
     pub spin: Duration,
     /// The host's name in messages, if not its own.
@@ -127,6 +134,7 @@ impl Default for Settings {
             join_timeout: Duration::from_secs(60),
             network: Vec::new(),
             ports: 0..=0,
+            network_threads: 0,
             spin: Duration::ZERO,
             host: None,
             schema: None,
@@ -203,6 +211,13 @@ impl Settings {
                 .map(|entry| entry.trim().to_owned())
                 .collect(),
             ports: ports.unwrap_or(default.ports),
+            network_threads: variable(
+                environment,
+                NETWORK_THREADS,
+                "a number from 0 to 64",
+                |text| text.parse().ok().filter(|&count| count <= MOST_NETWORK_THREADS),
+            )?
+            .unwrap_or(default.network_threads),
             spin: default.spin,
             on_stall: default.on_stall,
             host: environment("RANKWIRE_HOST"),

@@ -3,7 +3,8 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-const MODULES: [&str; 13] = [
+const MODULES: [&str; 14] = [
+    "bell",
     "error",
     "random",
     "steps",
@@ -18,7 +19,8 @@ const MODULES: [&str; 13] = [
     "api",
     "sim",
 ];
-const CORE: [&str; 10] = [
+const CORE: [&str; 11] = [
+    "peers",
     "queue",
     "table",
     "names",

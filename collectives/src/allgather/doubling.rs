@@ -1,36 +1,32 @@
 //! In each round a rank sends all that it has twice as far as before. This is Bruck's form of
-//! recursive doubling, which needs no power of two.
+//! recursive doubling, which needs no power of two. Short parts are packed into one message.
 //!
 //! log p rounds. Every rank sends n (p - 1) bytes for blocks of n.
 
 use rankwire_runtime::payload::Parcel;
 
 use crate::team::Team;
-use crate::{Algorithm, Result};
+use crate::{Algorithm, Result, pack};
 
-/// Rank `r` brings a block of `parts_of(r)` parts.
+/// Rank `r` brings a block of `parts_of(r)` parts. Gives the parts of all blocks, in rank order.
 pub(super) async fn allgather(
     team: Team<'_>,
-    mine: Vec<Parcel>,
+    mut parts: Vec<Parcel>,
     parts_of: impl Fn(usize) -> usize,
-) -> Result<Vec<Vec<Parcel>>> {
+) -> Result<Vec<Parcel>> {
     team.uses(Algorithm::RecursiveDoubling);
-    // The blocks of this rank, the one after it, the one after that, and so on.
-    let mut blocks = vec![mine];
-    while blocks.len() < team.size {
-        let (distance, count) = (blocks.len(), blocks.len().min(team.size - blocks.len()));
-        blocks[..count]
-            .iter()
-            .flatten()
-            .try_for_each(|part| team.send(team.before(distance), part.clone()))?;
-        for owner in distance..distance + count {
-            let mut block = Vec::new();
-            for _ in 0..parts_of(team.after(owner)) {
-                block.push(team.recv(team.after(distance)).await?);
-            }
-            blocks.push(block);
+    // `parts` holds the blocks of this rank, the one after it, the one after that, and so on.
+    let parts_in =
+        |blocks: std::ops::Range<usize>| blocks.map(|nth| parts_of(team.after(nth))).sum();
+    let kind = parts[0].kind;
+    for distance in (0..).map(|round| 1 << round).take_while(|&distance| distance < team.size) {
+        let blocks = distance.min(team.size - distance);
+        for message in pack::messages(team.pool(), &parts[..parts_in(0..blocks)])? {
+            team.send(team.before(distance), message)?;
         }
+        let count = parts_in(distance..distance + blocks);
+        pack::receive(team, team.after(distance), kind, count, &mut parts).await?;
     }
-    blocks.rotate_right(team.rank);
-    Ok(blocks)
+    parts.rotate_left(parts_in(0..team.size - team.rank));
+    Ok(parts)
 }

@@ -8,7 +8,7 @@ use rankwire_runtime::Call;
 use rankwire_runtime::payload::{Carried, Parcel};
 
 use crate::team::Collective;
-use crate::{Algorithm, Comm, IntoPayload, Request, Result, fold, gather};
+use crate::{Algorithm, Comm, IntoPayload, Request, Result, fold, gather, pack};
 
 /// Up to this many ranks of one host all send to each other. More go through the first, which
 /// needs far fewer links.
@@ -44,9 +44,7 @@ pub(crate) async fn allgather(collective: &Collective, mine: Parcel) -> Result<V
     match collective.forced {
         Algorithm::Direct => direct::allgather(everyone, mine).await,
         Algorithm::Ring => ring::allgather(everyone, mine).await,
-        Algorithm::RecursiveDoubling => {
-            Ok(doubling::allgather(everyone, vec![mine], |_| 1).await?.concat())
-        }
+        Algorithm::RecursiveDoubling => doubling::allgather(everyone, vec![mine], |_| 1).await,
         _ if collective.hosts.count() == 1 && everyone.size <= DIRECT_RANKS => {
             direct::allgather(everyone, mine).await
         }
@@ -58,24 +56,24 @@ pub(crate) async fn allgather(collective: &Collective, mine: Parcel) -> Result<V
 /// out all of them. A part enters each host once.
 async fn by_hosts(collective: &Collective, mine: Parcel) -> Result<Vec<Parcel>> {
     let (host, members) = (collective.host(), &collective.hosts.members);
-    let mut parts = Vec::with_capacity(collective.round.size());
+    let (size, kind) = (collective.round.size(), mine.kind);
+    let mut parts = Vec::with_capacity(size);
     let Some((ours, leaders)) =
         gather::direct::gather(host, 0, mine).await?.zip(collective.leaders())
     else {
-        for _ in 0..collective.round.size() {
-            parts.push(host.recv(0).await?);
-        }
-        return Ok(parts);
+        return pack::receive(host, 0, kind, size, &mut parts).await.map(|()| parts);
     };
-    let blocks = doubling::allgather(leaders, ours, |host| members[host].len()).await?;
-    let mut blocks: Vec<_> = blocks.into_iter().map(Vec::into_iter).collect();
-    for &owner in &collective.hosts.of {
-        let mut part = blocks[owner].next().expect("a block has a part for each member");
-        if host.size > 1 {
-            part = fold::shareable(host.pool(), part).await;
+    parts = doubling::allgather(leaders, ours, |host| members[host].len()).await?;
+    if !collective.hosts.keep_order {
+        let mut ranked = Vec::from_iter(members.iter().flatten().zip(parts));
+        ranked.sort_unstable_by_key(|&(&rank, _)| rank);
+        parts = ranked.into_iter().map(|(_, part)| part).collect();
+    }
+    if host.size > 1 {
+        for message in pack::messages(host.pool(), &parts)? {
+            let message = fold::shareable(host.pool(), message).await;
+            host.others().try_for_each(|rank| host.send(rank, message.clone()))?;
         }
-        host.others().try_for_each(|rank| host.send(rank, part.clone()))?;
-        parts.push(part);
     }
     Ok(parts)
 }

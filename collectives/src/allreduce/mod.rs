@@ -1,23 +1,25 @@
 //! All ranks' arrays are combined into one, which every rank gets.
 
 mod doubling;
+mod halving;
+pub(crate) mod pairs;
 mod scattered;
 mod tree;
+mod wide;
 
 use rankwire_runtime::Call;
 use rankwire_runtime::memory::POOLED;
 use rankwire_runtime::payload::{Carried, Parcel};
 
+use self::pairs::Core;
 use crate::fold::{Kernel, check_length, concat, like};
+use crate::network::{Costs, rounds};
 use crate::op::{Op, Typed};
 use crate::team::{Collective, Team};
 use crate::tree::{BINOMIAL, Tree, WIDE};
 use crate::{
     Algorithm, Buffer, BufferMut, Comm, Element, IntoPayload, Request, Result, bcast, reduce,
 };
-
-/// With parts of this size for each rank, a ring's fewer bytes make up for its many rounds.
-const RING_PART: usize = 8 << 10;
 
 impl Comm {
     /// Combines the members' arrays element by element, and gives all of them the same bits. All
@@ -135,24 +137,34 @@ pub(crate) async fn allreduce(
 }
 
 async fn in_general(collective: &Collective, mine: Parcel, kernel: &dyn Kernel) -> Result<Parcel> {
-    let everyone = collective.everyone();
+    let (everyone, costs) = (collective.everyone(), collective.costs().await?);
     match collective.forced {
         Algorithm::Binomial => tree::allreduce(everyone, BINOMIAL, mine, kernel).await,
-        Algorithm::RecursiveDoubling => doubling::allreduce(everyone, mine, kernel).await,
+        Algorithm::RecursiveDoubling => {
+            pairs::allreduce(everyone, Core::Doubling, mine, kernel).await
+        }
+        Algorithm::RecursiveHalving => {
+            pairs::allreduce(everyone, Core::Halving, mine, kernel).await
+        }
         Algorithm::Ring | Algorithm::Direct => {
             scattered::allreduce(everyone, mine, kernel, collective.forced == Algorithm::Ring).await
         }
         _ if !reduce::may_go_by_hosts(collective, kernel) => {
-            among_equals(everyone, mine, kernel).await
+            over_network(everyone, costs, mine, kernel).await
         }
         _ => {
             let host = collective.host();
             let is_large = reduce::is_large(mine.bytes.len(), host.size);
-            let mut result = reduce::by_size(host, WIDE, 0, mine, kernel).await?;
+            let mut result = reduce::within_host(host, 0, mine, kernel).await?;
             if let Some(hosts) = collective.leaders().filter(|hosts| hosts.size > 1) {
                 result = Some(
-                    among_equals(hosts, result.expect("a leader has its host's result"), kernel)
-                        .await?,
+                    over_network(
+                        hosts,
+                        costs,
+                        result.expect("a leader has its host's result"),
+                        kernel,
+                    )
+                    .await?,
                 );
             }
             match result {
@@ -164,10 +176,49 @@ async fn in_general(collective: &Collective, mine: Parcel, kernel: &dyn Kernel) 
 }
 
 /// For ranks with a link each: few rounds for short arrays, few bytes for long ones.
-async fn among_equals(team: Team<'_>, mine: Parcel, kernel: &dyn Kernel) -> Result<Parcel> {
-    if team.size > 2 && mine.bytes.len() >= team.size * RING_PART {
+async fn over_network(
+    team: Team<'_>,
+    costs: Costs,
+    mine: Parcel,
+    kernel: &dyn Kernel,
+) -> Result<Parcel> {
+    let (len, size, judge) = (mine.bytes.len(), team.size as f64, costs.for_any_order(kernel));
+    let ring = 2.0 * (size - 1.0) * (judge.round + judge.bytes(len) / size);
+    if kernel.commutes() && ring < best_core(team.size, judge, len).1 {
         scattered::allreduce(team, mine, kernel, true).await
     } else {
-        doubling::allreduce(team, mine, kernel).await
+        pairs::allreduce(team, best_core(team.size, costs, len).0, mine, kernel).await
+    }
+}
+
+/// The fastest of the algorithms that combine in pairs, and its time.
+fn best_core(ranks: usize, costs: Costs, len: usize) -> (Core, f64) {
+    let players = 1 << ranks.ilog2();
+    let (rounds, bytes) = (rounds(players), costs.bytes(len));
+    let merging = if players < ranks { 2.0 } else { 0.0 };
+    let children = Tree::new(WIDE, players, 0, 0).children().count() as f64;
+    let times = [
+        (Core::Doubling, (rounds + merging) * costs.round + rounds * bytes),
+        (
+            Core::Halving,
+            (2.0 * rounds + merging) * costs.round + (2.0 - 2.0 / players as f64) * bytes,
+        ),
+        (Core::Tree, costs.tree + 2.0 * children * bytes),
+    ];
+    let (core, time) = times.into_iter().min_by(|one, other| one.1.total_cmp(&other.1)).expect("3");
+    (core, time + merging * bytes)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_size_from_which_bytes_count_follows_the_network() {
+        let slow = Costs { byte: 32e-9, ..Costs::USUAL };
+        let far = Costs { round: 0.01, ..slow };
+        let choices = [Costs::USUAL, slow, far].map(|costs| best_core(8, costs, 32 << 10).0);
+        assert_eq!(choices, [Core::Doubling, Core::Halving, Core::Doubling]);
+        assert_eq!(best_core(8, Costs { tree: 50e-6, ..slow }, 8).0, Core::Tree);
     }
 }

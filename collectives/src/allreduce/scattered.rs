@@ -23,7 +23,7 @@ pub(super) async fn allreduce(
     } else {
         allgather::direct::allgather(
             team,
-            reduce_scatter::direct::reduce_scatter(team, mine, kernel).await?,
+            reduce_scatter::direct::reduce_scatter(team, mine, kernel, None).await?,
         )
         .await?
     };

@@ -1,17 +1,19 @@
 //! Every rank has a part for every rank.
 
+mod bruck;
 pub(crate) mod direct;
 mod pairwise;
 
 use rankwire_runtime::Call;
-use rankwire_runtime::payload::Carried;
+use rankwire_runtime::payload::{Carried, Parcel};
 
-use crate::{Algorithm, Comm, IntoPayload, Request};
+use crate::network::{Costs, rounds};
+use crate::team::Team;
+use crate::{Algorithm, Comm, IntoPayload, Request, Result};
 
-/// Among more ranks than this, with more than these bytes to send over a network, a rank takes its
-/// peers in turn, so that they do not all crowd into one receiver's link.
+/// Among more ranks than this, a rank with long parts for a network takes its peers in turn, so that they do not
+/// all crowd into one receiver's link.
 const PAIRWISE_RANKS: usize = 16;
-const PAIRWISE_BYTES: usize = 256 << 10;
 
 impl Comm {
     /// Sends `parts[i]` to member `i`, and gives what each member sent here, in rank order. There
@@ -23,16 +25,13 @@ impl Comm {
         let mut parts: Vec<_> = parts.into_iter().map(|part| self.payload(part)).collect();
         let mut call = Call { kind: D::Payload::kind(), ..Call::new("alltoallv") };
         let forced = self.choose(&mut call);
-        // Both send the same messages in the same order, so ranks need not choose alike.
-        let is_pairwise = match forced {
+        let is_direct = match forced {
             Algorithm::Auto => {
-                self.hosts.count() > 1
-                    && self.size() > PAIRWISE_RANKS
-                    && parts.iter().map(|part| part.parts().1.len()).sum::<usize>() > PAIRWISE_BYTES
+                self.hosts.count() == 1 || self.hosts.count() == 2 && self.size() <= PAIRWISE_RANKS
             }
-            forced => forced == Algorithm::Pairwise,
+            forced => forced == Algorithm::Direct,
         };
-        if !is_pairwise && parts.len() == self.size() {
+        if is_direct && parts.len() == self.size() {
             return self.exchange(&call, Algorithm::Direct, |mut exchange| {
                 exchange.send_each(|to| &parts[to]);
                 let mine = parts.swap_remove(exchange.rank);
@@ -43,7 +42,33 @@ impl Comm {
         self.start_chosen(&call, forced, move |collective| async move {
             let parts =
                 collective.one_each(parts.into_iter().map(Carried::into_parcel).collect())?;
-            collective.open_all(pairwise::alltoallv(collective.everyone(), parts).await?)
+            let team = collective.everyone();
+            collective.open_all(match forced {
+                Algorithm::Pairwise => pairwise::alltoallv(team, parts).await?,
+                Algorithm::Bruck => bruck::alltoallv(team, parts, usize::MAX, false).await?,
+                _ => over_network(team, collective.costs().await?, parts).await?,
+            })
         })
+    }
+}
+
+pub(crate) async fn over_network(
+    team: Team<'_>,
+    costs: Costs,
+    parts: Vec<Parcel>,
+) -> Result<Vec<Parcel>> {
+    let (others, rounds) = ((team.size - 1) as f64, rounds(team.size));
+    // Direct and pairwise send the same messages in the same order, so ranks need not choose alike.
+    let bytes = costs.bytes(parts.iter().map(|part| part.bytes.len()).sum());
+    let in_turn = team.size > PAIRWISE_RANKS && bytes > others * costs.round;
+    let saved = costs.round + (others - 1.0) * costs.message - rounds * costs.round;
+    if saved > 0.0 {
+        // A packed part makes half as many hops as there are rounds.
+        let longest = saved / others / (rounds / 2.0 * costs.byte);
+        bruck::alltoallv(team, parts, longest as usize, in_turn).await
+    } else if in_turn {
+        pairwise::alltoallv(team, parts).await
+    } else {
+        direct::alltoallv(team, parts).await
     }
 }

@@ -1,7 +1,7 @@
 //! The data flows along a line of ranks in segments, so that all links are busy at once.
 //!
 //! Only the root knows the length. So a first message goes down the binomial tree: the data
-//! itself if it is short, or else an announcement of its length.
+//! itself if the root chooses so, or else an announcement of its length and its segments'.
 //!
 //! log p + p + n / s rounds for segments of s bytes. Every rank sends n bytes.
 
@@ -19,25 +19,20 @@ use crate::{Algorithm, Result};
 /// The type of a message that holds a length. No user can name it, so no data is mistaken for it.
 struct Announcement;
 
-/// Small segments fill the line sooner, and large ones cost fewer messages.
-fn segment_size(len: usize, ranks: usize) -> usize {
-    (len / (8 * ranks)).clamp(16 << 10, 256 << 10)
-}
-
-/// Data of under `least` bytes goes down the tree instead.
+/// The root gives the length of a `segment`, or `None` to have the data go down the tree instead.
 pub(super) async fn bcast(
     team: Team<'_>,
     root: usize,
     data: Option<Parcel>,
-    least: usize,
+    segment: Option<usize>,
 ) -> Result<Parcel> {
-    let announce = |data: &Parcel| match data.bytes.len() {
-        len if len < least.max(1) => data.clone(),
-        len => Parcel {
+    let announce = |data: &Parcel| match (data.bytes.len(), segment) {
+        (len @ 1.., Some(segment)) => Parcel {
             kind: Kind::buffer::<Announcement>(),
-            bytes: Bytes::from_vec(vec![len as u64]),
+            bytes: Bytes::from_vec(vec![len as u64, segment as u64]),
             trace: None,
         },
+        _ => data.clone(),
     };
     let first = binomial::bcast(team, BINOMIAL, root, data.as_ref().map(announce)).await?;
     if first.kind != Kind::buffer::<Announcement>() {
@@ -45,8 +40,12 @@ pub(super) async fn bcast(
     }
     team.uses(Algorithm::Chain);
     let broken = || error::invalid("the segments of a broadcast do not fit its length");
-    let len = bytemuck::try_pod_read_unaligned::<u64>(&first.bytes).map_err(|_| broken())? as usize;
-    let segment = segment_size(len, team.size);
+    let Ok([len, segment @ 1..=u64::MAX]) =
+        bytemuck::try_pod_read_unaligned::<[u64; 2]>(&first.bytes)
+    else {
+        return Err(broken());
+    };
+    let (len, segment) = (len as usize, segment as usize);
     let pass_on = |piece: Parcel| {
         if team.after(1) == root { Ok(()) } else { team.send(team.after(1), piece) }
     };
@@ -54,9 +53,14 @@ pub(super) async fn bcast(
     if let Some(data) = data {
         for start in (0..len).step_by(segment) {
             pass_on(like(&data, data.bytes.slice(start..len.min(start + segment))))?;
-            yield_now().await;
+            if len > segment {
+                yield_now().await;
+            }
         }
         return Ok(data);
+    } else if len <= segment {
+        let whole = team.recv(team.before(1)).await?;
+        return pass_on(whole.clone()).map(|()| whole);
     }
     let (mut whole, mut model) = (team.pool().allocate(len, 1)?, first);
     for target in whole.chunks_mut(segment) {

@@ -8,12 +8,13 @@ mod linear;
 use rankwire_runtime::Call;
 use rankwire_runtime::payload::Parcel;
 
+use crate::network::{Costs, rounds};
 use crate::team::{Collective, Team};
 use crate::tree::{BINOMIAL, WIDE};
 use crate::{Algorithm, Comm, Payload, Request, Result};
 
-/// With this many bytes for each host, filling a chain costs less than a tree's repeated sends.
-const CHAIN_PER_HOST: usize = 4 << 10;
+/// About what an announcement takes on a link.
+const ANNOUNCEMENT: usize = 64;
 
 impl Comm {
     /// Gives every member the root's `data`. The root passes `Some`; what the others pass is
@@ -49,17 +50,40 @@ async fn bcast(collective: &Collective, root: usize, mut data: Option<Parcel>) -
     match collective.forced {
         Algorithm::Linear => linear::bcast(everyone, root, data).await,
         Algorithm::Binomial => binomial::bcast(everyone, BINOMIAL, root, data).await,
-        Algorithm::Chain => chain::bcast(everyone, root, data, 0).await,
+        Algorithm::Chain => {
+            let segment =
+                data.as_ref().map(|data| Costs::USUAL.segment(data.bytes.len(), everyone.size));
+            chain::bcast(everyone, root, data, segment).await
+        }
         Algorithm::Direct => direct::bcast(everyone, root, data).await,
         _ if collective.hosts.count() == 1 => direct::bcast(everyone, root, data).await,
         _ => {
             let (leaders, leader) = collective.leaders_under(root);
             if let Some(hosts) = collective.among(&leaders) {
-                let least = if hosts.size > 2 { hosts.size * CHAIN_PER_HOST } else { usize::MAX };
-                data = Some(chain::bcast(hosts, collective.hosts.of[root], data, least).await?);
+                let segment = data.as_ref().and_then(|data| {
+                    collective.choose_alone(|costs, busy| {
+                        segment(costs, busy, data.bytes.len(), hosts.size)
+                    })
+                });
+                data = Some(chain::bcast(hosts, collective.hosts.of[root], data, segment).await?);
             }
             direct::bcast(collective.host(), leader, data).await
         }
+    }
+}
+
+/// The segment for a chain of `hosts`, or `None` for the tree, and the bytes that the root then sends. The
+/// tree has the root send several copies. A chain is used once those take longer than its hops, or if the link
+/// is `busy` for that long anyway.
+fn segment(costs: Costs, busy: f64, len: usize, hosts: usize) -> (Option<usize>, usize) {
+    let copies = rounds(hosts) as usize;
+    let (tree, chain) = (copies * len, len + copies * ANNOUNCEMENT);
+    let hops = (hosts - 1) as f64 * costs.round;
+    match tree.checked_sub(chain).map(|saved| costs.bytes(saved)) {
+        Some(saved) if saved > hops || busy > hops && saved > costs.message / 2.0 => {
+            (Some(costs.segment(len, hosts)), chain)
+        }
+        _ => (None, tree),
     }
 }
 

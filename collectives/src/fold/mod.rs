@@ -20,6 +20,8 @@ pub(crate) trait Kernel: Send + Sync {
     /// The size and the alignment of an element.
     fn layout(&self) -> (usize, usize);
     fn commutes(&self) -> bool;
+    /// Whether every order of combining gives the same bits.
+    fn is_exact(&self) -> bool;
     /// A copy that a link may run, unless this is an operator of the user's.
     fn for_link(&self) -> Option<Box<dyn Kernel>>;
     /// `out = left op right`.

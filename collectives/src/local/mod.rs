@@ -39,7 +39,10 @@ impl Local {
     pub fn new(size: usize) -> Self {
         Self {
             size,
-            settings: Settings { network: vec!["127.0.0.1/32".into()], ..Settings::default() },
+            settings: Settings {
+                network: vec![rankwire_runtime::bootstrap::LOOPBACK.into()],
+                ..Settings::default()
+            },
             stall_timeout: Duration::from_secs(10),
         }
     }

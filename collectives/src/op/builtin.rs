@@ -41,11 +41,12 @@ operators! {
 }
 
 macro_rules! combine {
-    ($number:ty: $($operator:ident => |$left:ident, $right:ident| $result:expr;)*) => {
+    ($number:ty: $($operator:ident $(, rounds: $rounds:literal)? => |$left:ident, $right:ident| $result:expr;)*) => {
         impl Number for $number {}
     $(
         impl Combine<$number> for $operator {
             const NAME: &'static str = $operator::NAME;
+            const IS_EXACT: bool = true $(&& !$rounds)?;
 
             fn built_in() -> Option<Self> {
                 Some(Self)
@@ -80,8 +81,8 @@ macro_rules! floats {
         // A comparison gives its second operand for a NaN and for two zeroes. Comparing both ways
         // and joining the bits gives the sign of a zero, in a form that becomes vector code.
         combine! { $float:
-            Sum => |left, right| left + right;
-            Product => |left, right| left * right;
+            Sum, rounds: true => |left, right| left + right;
+            Product, rounds: true => |left, right| left * right;
             Min => |left, right| {
                 let [one, other] = [if left < right { left } else { right }, if right < left { right } else { left }];
                 if left.is_nan() | right.is_nan() { $float::NAN } else { $float::from_bits(one.to_bits() | other.to_bits()) }

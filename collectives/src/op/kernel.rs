@@ -40,6 +40,10 @@ impl<T: Element, O: Op<T>> Kernel for Typed<T, O> {
         O::COMMUTES
     }
 
+    fn is_exact(&self) -> bool {
+        O::IS_EXACT
+    }
+
     fn for_link(&self) -> Option<Box<dyn Kernel>> {
         Some(Box::new(Self::new(O::built_in()?)))
     }

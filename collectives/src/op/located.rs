@@ -43,6 +43,7 @@ macro_rules! operators {
             $order: Combine<T>,
         {
             const NAME: &'static str = $name;
+            const IS_EXACT: bool = true;
 
             fn built_in() -> Option<Self> {
                 Some(Self)

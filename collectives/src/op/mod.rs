@@ -12,6 +12,7 @@ macro_rules! on_arrays {
             Self: Combine<T>,
         {
             const NAME: &'static str = <Self as Combine<T>>::NAME;
+            const IS_EXACT: bool = <Self as Combine<T>>::IS_EXACT;
 
             fn built_in() -> Option<Self> {
                 Some(Self)
@@ -47,6 +48,9 @@ pub(crate) mod sealed {
         const NAME: &'static str;
         #[doc(hidden)]
         const COMMUTES: bool = true;
+        /// Whether every order of combining gives the same bits.
+        #[doc(hidden)]
+        const IS_EXACT: bool = false;
 
         /// Another of this operator, if it is a built-in one.
         #[doc(hidden)]

@@ -1,17 +1,16 @@
 //! The survivors agree on who took part, and on the number that each of them brought.
 //!
-//! The first living member leads. Everyone reports to it; it proposes what it heard; when all the
-//! living have accepted, it decides. If it is lost the next one leads, and proposes the newest
-//! proposal that anyone has accepted, in case that was decided. Both phases need a majority, so
-//! two sides of a partition cannot both decide. Everyone passes the decision on to everyone before
-//! returning, so nobody needs a rank that has already moved on.
-//!
-//! Five rounds for each leader, and p (p - 1) messages for the decision.
+//! They first try it along a [tree](super::tree), which takes a few messages on each rank and allows for
+//! any deaths before the call. If one dies during the call, all turn to the [flat](super::flat) protocol,
+//! in which every pair talks.
 
-use rankwire_runtime::payload::{Carried, archive};
+use std::collections::HashMap;
+
+use rankwire_runtime::payload::{Carried, Kind, Parcel, archive};
 use rankwire_runtime::{Round, error};
 use rkyv::{Archive, Deserialize, Serialize};
 
+use super::{flat, tree};
 use crate::{Error, Result, Value};
 
 #[derive(Clone, Copy, PartialEq, Archive, Serialize, Deserialize)]
@@ -27,10 +26,12 @@ impl std::fmt::Display for Purpose {
     }
 }
 
+/// The members that took part, in order, each with its number.
+pub(super) type Members = Vec<(usize, u64)>;
+
 #[derive(Clone, Archive, Serialize, Deserialize)]
-enum Decision {
-    /// The members that took part, each with its number.
-    Members(Vec<(usize, u64)>),
+pub(super) enum Decision {
+    Members(Members),
     NoMajority {
         reached: usize,
         of: usize,
@@ -39,44 +40,56 @@ enum Decision {
     Mismatch([(usize, Purpose); 2]),
 }
 
-/// A proposal and the leader that made it.
-type Accepted = Option<(usize, Decision)>;
+/// A proposal and its ballot. Any that is made after a decision has a higher one, and proposes the same.
+pub(super) type Accepted = Option<(usize, Decision)>;
 
 #[derive(Archive, Serialize, Deserialize)]
-enum Note {
-    Report { purpose: Purpose, number: u64, accepted: Accepted },
-    Propose(Decision),
-    Accept,
+pub(super) enum Note {
+    Tree(tree::Note),
+    Flat(flat::Note),
+    /// The sender has left the tree.
+    Fallback,
     Decide(Decision),
 }
 
-struct Member<'a> {
-    round: &'a Round,
-    purpose: Purpose,
-    number: u64,
-    accepted: Accepted,
-    /// How many members have been found gone for good, rather than out of reach.
-    exited: usize,
+/// One member's part.
+pub(super) struct Member<'a> {
+    pub round: &'a Round,
+    pub purpose: Purpose,
+    pub number: u64,
+    pub accepted: Accepted,
+    /// What it has accepted in the tree.
+    pub locked: Option<Members>,
+    /// The members that have been found gone, each with whether that is for good rather than out of reach.
+    gone: HashMap<usize, bool>,
 }
 
-pub(super) async fn decide(
-    round: &Round,
-    purpose: Purpose,
-    number: u64,
-) -> Result<Vec<(usize, u64)>> {
-    let mut member = Member { round, purpose, number, accepted: None, exited: 0 };
-    let decision = member.take_part().await?;
-    for other in (0..round.size()).filter(|&other| other != round.rank()) {
-        member.send(other, &Note::Decide(decision.clone()))?;
-    }
+pub(super) async fn decide(round: &Round, purpose: Purpose, number: u64) -> Result<Members> {
+    let mut member =
+        Member { round, purpose, number, accepted: None, locked: None, gone: HashMap::new() };
+    let others = || (0..round.size()).filter(|&other| other != round.rank());
+    let decision = match tree::agree(&mut member).await {
+        Ok(members) => {
+            // One that was left out may still be waiting for this rank.
+            let left_out = others().filter(|&other| !has(&members, other));
+            member.send_all(left_out, &Note::Decide(Decision::Members(members.clone())))?;
+            return Ok(members);
+        }
+        Err(tree::Break::Error(error)) => return Err(error),
+        Err(tree::Break::Decided(decision)) => decision,
+        Err(tree::Break::Fallback) => {
+            member.send_all(others(), &Note::Fallback)?;
+            flat::agree(&mut member).await?
+        }
+    };
+    // So nobody needs a rank that has moved on.
+    member.send_all(others(), &Note::Decide(decision.clone()))?;
     let group = round.group();
     match decision {
         Decision::Members(members) if members.iter().any(|&(rank, _)| rank >= round.size()) => {
             Err(out_of_turn())
         }
-        Decision::Members(members) if members.iter().any(|&(rank, _)| rank == round.rank()) => {
-            Ok(members)
-        }
+        Decision::Members(members) if has(&members, round.rank()) => Ok(members),
         Decision::Members(_) => Err(error::left_out("the others went on without this rank")),
         Decision::NoMajority { reached, of } => Err(error::left_out(format!(
             "only {reached} of the {of} members that may be alive can be reached, which is no majority"
@@ -90,101 +103,61 @@ pub(super) async fn decide(
     }
 }
 
-fn out_of_turn() -> Error {
+pub(super) fn has(members: &Members, rank: usize) -> bool {
+    members.binary_search_by_key(&rank, |&(rank, _)| rank).is_ok()
+}
+
+pub(super) fn out_of_turn() -> Error {
     error::invalid("a member broke the rules of agreement")
 }
 
 impl Member<'_> {
-    async fn take_part(&mut self) -> Result<Decision> {
-        for leader in 0..self.round.rank() {
-            self.send(
-                leader,
-                &Note::Report {
-                    purpose: self.purpose,
-                    number: self.number,
-                    accepted: self.accepted.clone(),
-                },
-            )?;
-            while let Some(note) = self.recv(leader).await? {
-                match note {
-                    Note::Propose(proposal) => self.accepted = Some((leader, proposal)),
-                    Note::Decide(decision) => return Ok(decision),
-                    Note::Report { .. } | Note::Accept => return Err(out_of_turn()),
-                }
-                self.send(leader, &Note::Accept)?;
-            }
-        }
-        self.lead().await
-    }
-
-    async fn lead(&mut self) -> Result<Decision> {
-        let (rank, mut mismatch) = (self.round.rank(), None);
-        let mut members = vec![(rank, self.number)];
-        for follower in rank + 1..self.round.size() {
-            match self.recv(follower).await? {
-                None => {}
-                Some(Note::Report { purpose, number, accepted }) => {
-                    members.push((follower, number));
-                    self.accepted = [self.accepted.take(), accepted]
-                        .into_iter()
-                        .flatten()
-                        .max_by_key(|(leader, _)| *leader);
-                    if purpose != self.purpose {
-                        mismatch =
-                            Some(Decision::Mismatch([(rank, self.purpose), (follower, purpose)]));
-                    }
-                }
-                Some(Note::Decide(decision)) => return Ok(decision),
-                Some(_) => return Err(out_of_turn()),
-            }
-        }
-        if let Some(refusal) = self.lacks_majority(members.len()) {
-            return Ok(refusal);
-        }
-
-        let followers: Vec<_> = members[1..].iter().map(|&(follower, _)| follower).collect();
-        let proposal = self
-            .accepted
-            .take()
-            .map(|(_, proposal)| proposal)
-            .or(mismatch)
-            .unwrap_or(Decision::Members(members));
-        followers
-            .iter()
-            .try_for_each(|&follower| self.send(follower, &Note::Propose(proposal.clone())))?;
-        let mut accepting = 1;
-        for follower in followers {
-            match self.recv(follower).await? {
-                None => {}
-                Some(Note::Accept) => accepting += 1,
-                Some(Note::Decide(decision)) => return Ok(decision),
-                Some(_) => return Err(out_of_turn()),
-            }
-        }
-        Ok(self.lacks_majority(accepting).unwrap_or(proposal))
-    }
-
-    fn lacks_majority(&self, reached: usize) -> Option<Decision> {
-        let of = self.round.size() - self.exited;
-        (2 * reached <= of).then_some(Decision::NoMajority { reached, of })
-    }
-
     /// A member that is gone needs no note.
-    fn send(&self, to: usize, note: &Note) -> Result<()> {
-        match self.round.send(to, archive(self.round.pool(), note)?.into_parcel()) {
+    pub(super) fn send_all(&self, to: impl IntoIterator<Item = usize>, note: &Note) -> Result<()> {
+        let mut to = to.into_iter().peekable();
+        if to.peek().is_none() {
+            return Ok(());
+        }
+        let note =
+            Parcel { kind: Kind::packed(), ..archive(self.round.pool(), note)?.into_parcel() };
+        to.try_for_each(|to| match self.round.send(to, note.clone()) {
             Err(Error::Lost { .. } | Error::Finished { .. }) => Ok(()),
             sent => sent,
-        }
+        })
     }
 
-    /// A member's next note, or `None` if it is gone. That is found out once for each member.
-    async fn recv(&mut self, from: usize) -> Result<Option<Note>> {
-        match self.round.recv(from).await {
-            Ok(parcel) => return self.round.open::<Value<Note>>(parcel)?.deserialize().map(Some),
-            Err(Error::Lost { .. }) => self.exited += usize::from(self.round.has_exited(from)),
-            Err(Error::Finished { .. }) => self.exited += 1,
-            Err(error) => return Err(error),
+    /// A member's next note, or `None` if it is gone.
+    pub(super) async fn recv(&mut self, from: usize) -> Result<Option<Note>> {
+        if self.gone.contains_key(&from) {
+            return Ok(None);
         }
+        let has_exited = match self.round.recv(from).await {
+            Ok(parcel) => return self.round.open::<Value<Note>>(parcel)?.deserialize().map(Some),
+            Err(Error::Lost { .. }) => self.round.has_exited(from),
+            // One that took part has moved on without a word only if the tree has decided.
+            Err(Error::Finished { .. }) => {
+                match self.locked.take_if(|members| has(members, from)) {
+                    Some(members) => return Ok(Some(Note::Decide(Decision::Members(members)))),
+                    None => true,
+                }
+            }
+            Err(error) => return Err(error),
+        };
+        self.gone.insert(from, has_exited);
         Ok(None)
+    }
+
+    pub(super) fn has_exited(&self, member: usize) -> bool {
+        self.gone.get(&member) == Some(&true)
+    }
+
+    pub(super) fn count_exited(&self) -> usize {
+        self.gone.values().filter(|&&has_exited| has_exited).count()
+    }
+
+    /// A decision needs more than half of the members that may be alive.
+    pub(super) fn lacks_majority(&self, reached: usize, exited: usize) -> Option<Decision> {
+        let of = self.round.size().saturating_sub(exited);
+        (2 * reached <= of).then_some(Decision::NoMajority { reached, of })
     }
 }

@@ -1,6 +1,8 @@
 //! Failing on purpose, and carrying on after a failure.
 
 mod consensus;
+mod flat;
+mod tree;
 
 use consensus::{Purpose, decide};
 use rankwire_runtime::{Call, Lane};

@@ -14,7 +14,7 @@ pub(super) async fn reduce(
     mine: Parcel,
     kernel: &dyn Kernel,
 ) -> Result<Option<Parcel>> {
-    let part = reduce_scatter::direct::reduce_scatter(team, mine, kernel).await?;
+    let part = reduce_scatter::direct::reduce_scatter(team, mine, kernel, None).await?;
     let Some(parts) = gather::direct::gather(team, root, part).await? else { return Ok(None) };
     Ok(Some(like(&parts[0], concat(team.pool(), &parts).await?)))
 }

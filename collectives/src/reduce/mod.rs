@@ -2,19 +2,22 @@
 
 pub(crate) mod binomial;
 mod direct;
+mod line;
 
 use rankwire_runtime::Call;
 use rankwire_runtime::payload::{Carried, Parcel};
 
 use crate::fold::Kernel;
+use crate::network::{Costs, rounds};
 use crate::op::{Op, Typed};
 use crate::team::{Collective, Team};
 use crate::tree::{BINOMIAL, WIDE};
 use crate::{Algorithm, Buffer, Comm, Element, IntoPayload, Request, Result};
 
-/// With parts of this size for each rank, sharing out the work beats a tree. Within a host it is
-/// the size from which a part passes by reference.
+/// Within a host, sharing out the work beats a tree once each rank's part passes by reference.
 const LARGE_PART: usize = 16 << 10;
+/// Up to this many hosts all send their short arrays to the root.
+const FLAT_HOSTS: usize = 16;
 
 impl Comm {
     /// Combines the members' arrays element by element, and gives the result to the root and
@@ -83,17 +86,23 @@ async fn reduce(
     match collective.forced {
         Algorithm::Binomial => binomial::reduce(everyone, BINOMIAL, root, mine, kernel).await,
         Algorithm::Direct => direct::reduce(everyone, root, mine, kernel).await,
+        Algorithm::Linear => line::at_root(everyone, root, mine, kernel).await,
+        Algorithm::Chain => {
+            let segment = Costs::USUAL.segment(mine.bytes.len(), everyone.size);
+            line::chain(everyone, root, mine, kernel, segment).await
+        }
         _ if !may_go_by_hosts(collective, kernel) => {
-            by_size(everyone, BINOMIAL, root, mine, kernel).await
+            over_network(everyone, collective.costs().await?, root, mine, kernel).await
         }
         _ => {
             let (leaders, leader) = collective.leaders_under(root);
-            match by_size(collective.host(), WIDE, leader, mine, kernel)
+            match within_host(collective.host(), leader, mine, kernel)
                 .await?
                 .zip(collective.among(&leaders))
             {
                 Some((ours, hosts)) => {
-                    by_size(hosts, BINOMIAL, collective.hosts.of[root], ours, kernel).await
+                    let (costs, root) = (collective.costs().await?, collective.hosts.of[root]);
+                    over_network(hosts, costs, root, ours, kernel).await
                 }
                 None => Ok(None),
             }
@@ -101,10 +110,33 @@ async fn reduce(
     }
 }
 
-/// The better of the two algorithms for this length.
-pub(crate) async fn by_size(
+/// A chain is used once it takes more time off the root's link than its hops add.
+async fn over_network(
     team: Team<'_>,
-    radix: usize,
+    costs: Costs,
+    root: usize,
+    mine: Parcel,
+    kernel: &dyn Kernel,
+) -> Result<Option<Parcel>> {
+    let (len, hops, is_flat) = (mine.bytes.len(), (team.size - 1) as f64, team.size <= FLAT_HOSTS);
+    // The tree combines in another order than the other two.
+    let (judge, arrays, rounds) = match is_flat {
+        true => (costs, hops, 1.0),
+        false => (costs.for_any_order(kernel), rounds(team.size), rounds(team.size)),
+    };
+    if team.size == 1 {
+        Ok(Some(mine))
+    } else if (arrays - 1.0) * judge.bytes(len) > (hops - rounds) * judge.round {
+        Box::pin(line::chain(team, root, mine, kernel, costs.segment(len, team.size))).await
+    } else if is_flat && team.size > 2 {
+        line::at_root(team, root, mine, kernel).await
+    } else {
+        binomial::reduce(team, BINOMIAL, root, mine, kernel).await
+    }
+}
+
+pub(crate) async fn within_host(
+    team: Team<'_>,
     root: usize,
     mine: Parcel,
     kernel: &dyn Kernel,
@@ -114,6 +146,6 @@ pub(crate) async fn by_size(
         3.. if is_large(mine.bytes.len(), team.size) => {
             direct::reduce(team, root, mine, kernel).await
         }
-        _ => binomial::reduce(team, radix, root, mine, kernel).await,
+        _ => binomial::reduce(team, WIDE, root, mine, kernel).await,
     }
 }

@@ -6,15 +6,22 @@
 use rankwire_runtime::payload::Parcel;
 
 use crate::fold::{Kernel, fold, part};
+use crate::network::Costs;
 use crate::team::Team;
 use crate::{Result, alltoallv};
 
+/// With the costs of a `network`, the parts go as those of an all-to-all would.
 pub(crate) async fn reduce_scatter(
     team: Team<'_>,
     mine: Parcel,
     kernel: &dyn Kernel,
+    network: Option<Costs>,
 ) -> Result<Parcel> {
     let parts = (0..team.size).map(|rank| part(kernel, &mine, rank, team.size)).collect();
     drop(mine);
-    fold(team.pool(), kernel, &mut alltoallv::direct::alltoallv(team, parts).await?).await
+    let mut parts = match network {
+        Some(costs) => Box::pin(alltoallv::over_network(team, costs, parts)).await?,
+        None => alltoallv::direct::alltoallv(team, parts).await?,
+    };
+    fold(team.pool(), kernel, &mut parts).await
 }

@@ -9,8 +9,10 @@ use rankwire_runtime::payload::Parcel;
 use crate::fold::{Kernel, fold, part};
 use crate::op::Op;
 use crate::team::Collective;
-use crate::tree::WIDE;
 use crate::{Algorithm, Buffer, Comm, Element, IntoPayload, Request, Result, reduce};
+
+/// A ring is used if a part takes as long as this many rounds.
+const RING_ROUNDS: f64 = 4.0;
 
 impl Comm {
     /// Combines the members' arrays element by element, and gives member `i` part `i` of the
@@ -36,22 +38,24 @@ async fn reduce_scatter(
 ) -> Result<Parcel> {
     let (everyone, hosts) = (collective.everyone(), collective.hosts.count());
     let is_auto = collective.forced == Algorithm::Auto && hosts > 1;
+    let costs = if is_auto { Some(collective.costs().await?) } else { None };
+    // A ring keeps each link to one stream, for the price of its rounds.
+    let is_long = costs.map(|costs| costs.for_any_order(kernel)).is_some_and(|costs| {
+        costs.bytes(mine.bytes.len() / everyone.size) > RING_ROUNDS * costs.round
+    });
     if is_auto && hosts < everyone.size && reduce::may_go_by_hosts(collective, kernel) {
         by_hosts(collective, mine, kernel).await
-    } else if kernel.commutes()
-        && (collective.forced == Algorithm::Ring
-            || is_auto && reduce::is_large(mine.bytes.len(), everyone.size))
-    {
+    } else if kernel.commutes() && (collective.forced == Algorithm::Ring || is_long) {
         ring::reduce_scatter(everyone, mine, kernel).await
     } else {
-        direct::reduce_scatter(everyone, mine, kernel).await
+        direct::reduce_scatter(everyone, mine, kernel, costs).await
     }
 }
 
 /// Each host combines its own arrays first, so it sends one part to each rank, not one per member.
 async fn by_hosts(collective: &Collective, mine: Parcel, kernel: &dyn Kernel) -> Result<Parcel> {
     let everyone = collective.everyone();
-    if let Some(ours) = reduce::by_size(collective.host(), WIDE, 0, mine, kernel).await? {
+    if let Some(ours) = reduce::within_host(collective.host(), 0, mine, kernel).await? {
         (0..everyone.size)
             .try_for_each(|rank| everyone.send(rank, part(kernel, &ours, rank, everyone.size)))?;
     }

@@ -46,6 +46,10 @@ fn without_faults_every_collective_is_right_on_any_hosts() {
         let body = async |mut world: Comm| {
             // It fills small budgets for good, since nobody receives it.
             drop(world.send((world.rank() + 1) % size, 0, vec![0_u8; 2000]));
+            // Some jobs get as far as measuring their network.
+            for _ in 0..key % 8 {
+                world.barrier().await?;
+            }
             play(&mut world, &script[..3]).await?;
             play(
                 &mut world.split(world.rank() % 3 / 2, world.rank() as i64 * key % 7).await?,
@@ -112,6 +116,8 @@ fn strike(
 fn survivors_agree_on_every_shrink_and_at_most_one_side_goes_on() {
     for_each_seed(|rng| {
         let (size, script, only_kills) = (rng.usize(2..=8), script(rng), rng.bool());
+        // With these, the network is measured while other collectives wait for the result.
+        let warm_up = if rng.u8(..8) == 0 { 8 } else { 0 };
         let (victims, history) = (RefCell::new(Vec::new()), RefCell::new(BTreeMap::new()));
         let note = |round: usize, what: Vec<usize>| {
             assert_eq!(
@@ -122,7 +128,11 @@ fn survivors_agree_on_every_shrink_and_at_most_one_side_goes_on() {
         };
         let body = async |mut comm: Comm| {
             for round in (0..).step_by(2) {
-                let played = play(&mut comm, &script).await;
+                let barriers = Vec::from_iter((0..warm_up).map(|_| comm.barrier()));
+                let mut played = play(&mut comm, &script).await;
+                for barrier in barriers {
+                    played = played.and(barrier.await);
+                }
                 assert!(
                     round < 1000,
                     "every round fails, with {played:?} on {:?}",

@@ -2,6 +2,7 @@
 //!
 //! `SEEDS=17` replays one seed, and `SEEDS=0..100000` runs a range.
 
+mod bits;
 mod bodies;
 #[path = "../../benches/costs/cases.rs"]
 mod cases;
@@ -10,6 +11,7 @@ mod faults;
 mod messages;
 #[path = "../../tests/api/reference.rs"]
 mod reference;
+mod scale;
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -26,12 +28,21 @@ use crate::{Comm, Result};
 const MOST_TICKS: usize = 6000;
 
 fn for_each_seed(test: impl Fn(&mut Rng) + std::panic::RefUnwindSafe) {
+    for_some_seeds(1, test);
+}
+
+/// For a test that takes long: of a range of seeds it runs one in `every`.
+fn for_some_seeds(every: usize, test: impl Fn(&mut Rng) + std::panic::RefUnwindSafe) {
     let seeds = std::env::var("SEEDS").unwrap_or("0..400".into());
     let number = |text: &str| text.parse::<u64>().expect("SEEDS is N or N..M");
-    for seed in seeds.split_once("..").map_or_else(
-        || number(&seeds)..number(&seeds) + 1,
-        |(first, end)| number(first)..number(end),
-    ) {
+    for seed in seeds
+        .split_once("..")
+        .map_or_else(
+            || number(&seeds)..number(&seeds) + 1,
+            |(first, end)| number(first)..number(end),
+        )
+        .step_by(every)
+    {
         let passed = std::panic::catch_unwind(|| test(&mut Rng::with_seed(seed)));
         assert!(passed.is_ok(), "replay this with SEEDS={seed}");
     }
@@ -54,7 +65,16 @@ struct Program<'a, T> {
     is_body: bool,
 }
 
-impl<T> Program<'_, T> {
+impl<'a, T> Program<'a, T> {
+    fn new(future: impl Future<Output = Result<T>> + 'a, is_body: bool) -> Self {
+        Self {
+            future: Box::pin(future),
+            woken: Arc::new(Woken(true.into())),
+            result: None,
+            is_body,
+        }
+    }
+
     fn step(&mut self, simulation: &Simulation, rank: usize) -> bool {
         if self.result.is_some() || !self.woken.0.swap(false, Relaxed) {
             return false;
@@ -85,7 +105,7 @@ fn simulate_with_budget<T>(
     rng: &mut Rng,
     size: usize,
     budget: usize,
-    mut meddle: impl FnMut(&Simulation, &mut Rng),
+    meddle: impl FnMut(&Simulation, &mut Rng),
     body: impl AsyncFn(Comm) -> Result<T>,
 ) -> Vec<Result<T>> {
     let hosts = rng.u64(1..=size as u64);
@@ -93,21 +113,26 @@ fn simulate_with_budget<T>(
     if rng.bool() {
         machines.sort_unstable();
     }
-    let mut settings = Settings::default();
+    simulate_on(rng, &machines, budget, meddle, body)
+}
+
+fn simulate_on<T>(
+    rng: &mut Rng,
+    machines: &[u64],
+    budget: usize,
+    mut meddle: impl FnMut(&Simulation, &mut Rng),
+    body: impl AsyncFn(Comm) -> Result<T>,
+) -> Vec<Result<T>> {
+    let (size, mut settings) = (machines.len(), Settings::default());
     settings.limits.budget = budget;
-    let (simulation, worlds) = Simulation::new(rng.u64(..), &machines, &settings);
+    let (simulation, worlds) = Simulation::new(rng.u64(..), machines, &settings);
     let program = |(rank, world)| {
         let (simulation, body) = (&simulation, &body);
         let life = async move {
             let value = body(Comm::new(world)).await.inspect_err(|_| simulation.leave(rank))?;
             simulation.endpoint(rank).finish().await.map(|()| value)
         };
-        Program {
-            future: Box::pin(life),
-            woken: Arc::new(Woken(true.into())),
-            result: None,
-            is_body: rng.bool(),
-        }
+        Program::new(life, rng.bool())
     };
     let mut programs: Vec<_> = worlds.into_iter().enumerate().map(program).collect();
 
@@ -136,8 +161,6 @@ fn simulate_with_budget<T>(
         }
         simulation.tick();
     }
-    panic!(
-        "ranks hang: {:?}",
-        (0..size).filter(|&rank| programs[rank].result.is_none()).collect::<Vec<_>>()
-    );
+    let hanging = (0..size).filter(|&rank| programs[rank].result.is_none());
+    panic!("ranks hang: {:?}", Vec::from_iter(hanging.map(|rank| (rank, simulation.waits(rank)))));
 }

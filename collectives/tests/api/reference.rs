@@ -3,7 +3,7 @@
 use rankwire::op::{self, Sum};
 use rankwire::{Algorithm, Buffer, Comm, Result};
 
-pub const ALGORITHMS: [Algorithm; 8] = [
+pub const ALGORITHMS: [Algorithm; 10] = [
     Algorithm::Auto,
     Algorithm::Linear,
     Algorithm::Binomial,
@@ -12,6 +12,8 @@ pub const ALGORITHMS: [Algorithm; 8] = [
     Algorithm::Ring,
     Algorithm::RecursiveDoubling,
     Algorithm::Pairwise,
+    Algorithm::RecursiveHalving,
+    Algorithm::Bruck,
 ];
 
 pub const ROOTED: [&str; 4] = ["bcast", "scatter", "gather", "reduce"];

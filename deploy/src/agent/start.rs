@@ -10,7 +10,7 @@ use std::process::{Command, Stdio};
 
 use anyhow::Context;
 use rankwire_runtime::control;
-use rankwire_runtime::settings::{Settings, process_environment};
+use rankwire_runtime::settings::{NETWORK_THREADS, Settings, process_environment};
 use rustix::process::Signal;
 use rustix::thread::CpuSet;
 
@@ -19,6 +19,9 @@ use super::pinning;
 use crate::job::{CHANNELS, IDENTITY};
 use crate::process;
 use crate::protocol::{Plan, Program, Stream};
+
+/// More network threads than this would outrun the one that copies for them.
+const MOST_SPARE_CORES: usize = 8;
 
 /// A rank's process, and the agent's ends of its descriptors.
 pub struct Started {
@@ -43,12 +46,19 @@ pub struct Starter {
 
 impl Starter {
     /// Checks what can be checked without starting anything.
-    pub fn new(plan: Plan, cache: &Cache) -> anyhow::Result<Self> {
+    pub fn new(mut plan: Plan, cache: &Cache) -> anyhow::Result<Self> {
         // The host's login may have set variables of its own.
-        Settings::from_environment(&|name| match plan.env.iter().find(|(set, _)| set == name) {
+        let variable = |name: &str| match plan.env.iter().find(|(set, _)| set == name) {
             Some((_, value)) => (!value.is_empty()).then(|| value.to_string_lossy().into_owned()),
             None => process_environment(name),
-        })?;
+        };
+        let settings = Settings::from_environment(&variable)?;
+        if variable(NETWORK_THREADS).is_none() && settings.ports == (0..=0) {
+            let cores = std::thread::available_parallelism().map_or(1, usize::from);
+            let threads = network_threads(&plan, cores);
+            plan.env
+                .extend(threads.map(|count| (NETWORK_THREADS.into(), count.to_string().into())));
+        }
         let workdir = plan.workdir.as_ref().map(|dir| super::from_home(Path::new(dir)));
         if let Some(dir) = &workdir {
             std::env::set_current_dir(dir).map_err(|error| {
@@ -164,6 +174,14 @@ impl Starter {
     }
 }
 
+/// How many network threads a host's ranks get on its cores that are left over. A single one would only take
+/// over its rank's work.
+fn network_threads(plan: &Plan, cores: usize) -> Option<usize> {
+    let spare = cores.checked_div(plan.ranks.len())?.saturating_sub(1);
+    let has_other_hosts = plan.size > plan.ranks.len();
+    (has_other_hosts && plan.pin.is_none() && spare >= 2).then_some(spare.min(MOST_SPARE_CORES))
+}
+
 /// Lets the rank inherit `descriptor`, and gives the words by which it finds and checks it.
 fn lend(command: &mut Command, descriptor: OwnedFd) -> io::Result<String> {
     let words = format!("{}:{}", descriptor.as_raw_fd(), rustix::fs::fstat(&descriptor)?.st_ino);
@@ -200,5 +218,22 @@ impl CannotRun {
             _ => (126, String::new()),
         };
         Self { message: format!("cannot run {}: {error}{hint}", path.display()), status }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ranks_get_network_threads_only_on_spare_cores_of_a_job_of_several_hosts() {
+        let threads = |size, ranks, cores| {
+            network_threads(&Plan { size, ranks: (0..ranks).collect(), ..Plan::default() }, cores)
+        };
+        assert_eq!([2, 4, 64].map(|cores| threads(2, 1, cores)), [None, Some(3), Some(8)]);
+        assert_eq!(
+            [threads(8, 4, 16), threads(32, 16, 16), threads(1, 1, 64)],
+            [Some(3), None, None]
+        );
     }
 }

@@ -21,6 +21,10 @@ const ROUND: Duration = Duration::from_millis(50);
 /// Several rounds are timed, because the first one waits for address resolution.
 const MIN_ROUNDS: usize = 4;
 const MAX_ROUNDS: usize = 40;
+/// The loss is measured to so many of the next hosts, in rounds of a millisecond with a few probes each.
+const LOSS_TARGETS: usize = 2;
+const LOSS_ROUNDS: usize = 125;
+const LOSS_PROBES: usize = 4;
 
 /// The words of a probe. The token is the addressee's, so another host at that address is silent.
 type Probe = [u64; 5];
@@ -28,6 +32,7 @@ const ASK: u64 = 1;
 const ANSWER: u64 = 2;
 
 pub struct Survey {
+    token: u64,
     socket: Arc<UdpSocket>,
     answers: Option<mpsc::Receiver<(Probe, Instant)>>,
     tasks: JoinSet<()>,
@@ -56,14 +61,20 @@ impl Survey {
         let (heard, answers) = mpsc::channel(1 << 14);
         let mut tasks = JoinSet::new();
         tasks.spawn(answer(socket.clone(), token, heard));
-        Ok((Self { socket, answers: Some(answers), tasks }, facts))
+        Ok((Self { token, socket, answers: Some(answers), tasks }, facts))
     }
 
     /// Probes the targets, and tells the launcher when all have answered or time is up.
     pub fn probe(&mut self, targets: Vec<Target>, up: Sender<Up>) {
         let Some(answers) = self.answers.take() else { return };
-        let socket = self.socket.clone();
-        self.tasks.spawn(async move { up.send(Up::Reach(ask(&socket, &targets, answers).await)) });
+        let own = targets.iter().position(|target| target.token == self.token).unwrap_or(0);
+        let mut prober =
+            Prober { socket: self.socket.clone(), targets, answers, start: Instant::now() };
+        self.tasks.spawn(async move {
+            let mut routes = prober.find_routes().await;
+            prober.measure_loss(own, &mut routes).await;
+            up.send(Up::Reach(routes));
+        });
     }
 }
 
@@ -83,41 +94,91 @@ async fn answer(socket: Arc<UdpSocket>, token: u64, heard: mpsc::Sender<(Probe, 
     }
 }
 
-async fn ask(
-    socket: &UdpSocket,
-    targets: &[Target],
-    mut answers: mpsc::Receiver<(Probe, Instant)>,
-) -> Vec<Option<Route>> {
-    let start = Instant::now();
-    let micros = |at: Instant| (at - start).as_micros() as u64;
-    let mut routes: Vec<Option<Route>> = vec![None; targets.len()];
-    for round in 1..=MAX_ROUNDS {
-        for (host, target) in (0..).zip(targets) {
-            for (index, &address) in (0..).zip(&target.addresses) {
-                send(socket, [ASK, target.token, host, index, micros(Instant::now())], address)
-                    .await;
-                // Lets an answer be timed when it comes, not when the round has been sent.
-                tokio::task::yield_now().await;
-            }
-        }
-        let end = Instant::now() + ROUND;
-        while let Ok(Some((probe, at))) = timeout_at(end, answers.recv()).await {
-            let [_, token, host, index, sent] = probe;
-            let target = targets.get(host as usize).filter(|target| target.token == token);
-            let Some(address) = target.and_then(|t| t.addresses.get(index as usize)) else {
-                continue;
-            };
-            let round_trip_us = micros(at).saturating_sub(sent);
-            let best = &mut routes[host as usize];
-            if best.is_none_or(|best| round_trip_us < best.round_trip_us) {
-                *best = Some(Route { address: address.ip(), round_trip_us });
-            }
-        }
-        if round >= MIN_ROUNDS && routes.iter().all(Option::is_some) {
-            break;
+struct Prober {
+    socket: Arc<UdpSocket>,
+    targets: Vec<Target>,
+    answers: mpsc::Receiver<(Probe, Instant)>,
+    start: Instant,
+}
+
+struct Answer {
+    host: usize,
+    address: SocketAddr,
+    asked: Instant,
+    round_trip: Duration,
+}
+
+impl Prober {
+    async fn ask(&self, host: usize, is_wanted: impl Fn(&SocketAddr) -> bool) {
+        let Target { token, addresses } = &self.targets[host];
+        for (index, &address) in (0..).zip(addresses).filter(|(_, address)| is_wanted(address)) {
+            let now = self.start.elapsed().as_nanos() as u64;
+            send(&self.socket, [ASK, *token, host as u64, index, now], address).await;
+            // Lets an answer be timed when it comes, not when the round has been sent.
+            tokio::task::yield_now().await;
         }
     }
-    routes
+
+    async fn answer_before(&mut self, end: Instant) -> Option<Answer> {
+        loop {
+            let ([_, token, host, index, sent], at) =
+                timeout_at(end, self.answers.recv()).await.ok()??;
+            let target = self.targets.get(host as usize).filter(|target| target.token == token);
+            if let Some(&address) = target.and_then(|target| target.addresses.get(index as usize)) {
+                let asked = self.start + Duration::from_nanos(sent);
+                return Some(Answer {
+                    host: host as usize,
+                    address,
+                    asked,
+                    round_trip: at - asked,
+                });
+            }
+        }
+    }
+
+    async fn find_routes(&mut self) -> Vec<Option<Route>> {
+        let mut routes: Vec<Option<Route>> = vec![None; self.targets.len()];
+        for round in 1..=MAX_ROUNDS {
+            for host in 0..routes.len() {
+                self.ask(host, |_| true).await;
+            }
+            let end = Instant::now() + ROUND;
+            while let Some(Answer { host, address, round_trip, .. }) = self.answer_before(end).await
+            {
+                let round_trip_us = round_trip.as_micros() as u64;
+                if routes[host].is_none_or(|best| round_trip_us < best.round_trip_us) {
+                    routes[host] = Some(Route { address: address.ip(), round_trip_us, loss: None });
+                }
+            }
+            if round >= MIN_ROUNDS && routes.iter().all(Option::is_some) {
+                break;
+            }
+        }
+        routes
+    }
+
+    async fn measure_loss(&mut self, own: usize, routes: &mut [Option<Route>]) {
+        let after = (1..routes.len()).map(|distance| (own + distance) % routes.len());
+        let reached = after.filter_map(|host| Some((host, routes[host]?)));
+        for (host, route) in Vec::from_iter(reached.take(LOSS_TARGETS)) {
+            let (start, probes) = (Instant::now(), LOSS_ROUNDS * LOSS_PROBES);
+            for _ in 0..LOSS_ROUNDS {
+                for _ in 0..LOSS_PROBES {
+                    self.ask(host, |address| address.ip() == route.address).await;
+                }
+                tokio::time::sleep(Duration::from_micros(100)).await;
+            }
+            let (mut answered, patience) =
+                (0, 5 * ROUND + Duration::from_micros(2 * route.round_trip_us));
+            while answered < probes
+                && let Some(answer) = self.answer_before(Instant::now() + patience).await
+            {
+                answered += usize::from(answer.host == host && answer.asked >= start);
+            }
+            routes[host] =
+                Some(Route { loss: Some(1.0 - answered as f64 / probes as f64), ..route });
+        }
+    }
 }
 
 /// An address with no route fails here, and is then one that did not answer.

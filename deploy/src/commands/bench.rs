@@ -21,7 +21,7 @@ pub struct Args {
     #[arg(value_name = "OP", value_parser = operations())]
     operation: Operation,
     /// Sizes such as 8, 64KiB or 4MiB: the message, or one rank's block of a scatter, gather,
-    /// allgather or alltoallv
+    /// allgather, alltoallv or reduce_scatter
     #[arg(value_name = "BYTES", required = true, value_parser = super::size::parse)]
     sizes: Vec<u64>,
     /// Force an algorithm

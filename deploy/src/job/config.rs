@@ -58,6 +58,7 @@ pub struct Network {
     pub interfaces: Vec<String>,
     pub ports: Option<Ports>,
     pub transport: Option<Transport>,
+    pub threads: Option<u8>,
 }
 
 /// Where the job's trace goes.

@@ -66,6 +66,10 @@ pub struct Flags {
     /// Use only these UDP ports, such as 47000-47100
     #[arg(long, value_name = "RANGE", help_heading = "Network")]
     pub ports: Option<Ports>,
+    /// Give each rank so many more threads for long messages between hosts [default: its spare cores]
+    #[arg(long, value_name = "COUNT", help_heading = "Network")]
+    #[arg(value_parser = clap::value_parser!(u8).range(..=rankwire_runtime::settings::MOST_NETWORK_THREADS as i64))]
+    pub network_threads: Option<u8>,
 
     /// Start each line of output with its rank
     #[arg(long, help_heading = "Output")]

@@ -222,7 +222,7 @@ impl Settings {
     /// Ranks that are all on one host offer only its loopback address.
     fn confined(mut self) -> Self {
         if self.hosts.len() == 1 && self.network.is_empty() {
-            self.network.push("lo".into());
+            self.network.push(rankwire_runtime::bootstrap::LOOPBACK.into());
         }
         self
     }

@@ -6,7 +6,7 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
-use rankwire_runtime::settings::{Settings, process_environment};
+use rankwire_runtime::settings::{NETWORK_THREADS, Settings, process_environment};
 use rankwire_runtime::{bootstrap, control, trace};
 
 use super::config::Config;
@@ -85,7 +85,14 @@ pub fn merge(flags: &Flags, config: &Config) -> Result<Env, String> {
         std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(travels)).collect();
     env.extend(config.env.iter().map(|(name, value)| ((&name.0).into(), (&value.0).into())));
     let (network, timeouts) = (&config.network, [config.peer_timeout, config.join_timeout]);
-    tune(&mut env, network.transport, &network.interfaces, network.ports, timeouts);
+    tune(
+        &mut env,
+        network.transport,
+        &network.interfaces,
+        network.ports,
+        network.threads,
+        timeouts,
+    );
     for setting in &flags.env {
         let mut parts = setting.as_bytes().splitn(2, |&b| b == b'=').map(OsStr::from_bytes);
         let name = parts.next().filter(|name| !name.is_empty()).ok_or("-x needs a name")?;
@@ -94,7 +101,7 @@ pub fn merge(flags: &Flags, config: &Config) -> Result<Env, String> {
         env.insert(name.to_owned(), value);
     }
     let timeouts = [flags.peer_timeout, flags.join_timeout];
-    tune(&mut env, flags.transport, &flags.network, flags.ports, timeouts);
+    tune(&mut env, flags.transport, &flags.network, flags.ports, flags.network_threads, timeouts);
     Ok(env)
 }
 
@@ -103,6 +110,7 @@ fn tune(
     transport: Option<Transport>,
     network: &[String],
     ports: Option<Ports>,
+    threads: Option<u8>,
     [peer_timeout, join_timeout]: [Option<Seconds>; 2],
 ) {
     let transport = transport.map(|link| if link == Transport::Quic { "quic" } else { "auto" });
@@ -111,6 +119,7 @@ fn tune(
         ("RANKWIRE_TRANSPORT", transport.map(str::to_owned)),
         (NETWORK, (!network.is_empty()).then(|| network.join(","))),
         (PORTS, ports.map(|Ports(first, last)| format!("{first}-{last}"))),
+        (NETWORK_THREADS, threads.map(|threads| threads.to_string())),
         ("RANKWIRE_PEER_TIMEOUT", peer_timeout.map(seconds)),
         (JOIN_TIMEOUT, join_timeout.map(seconds)),
     ];

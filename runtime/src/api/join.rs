@@ -12,7 +12,7 @@ use crate::link::quic::{self, Quic};
 use crate::link::shm::{Listener, Shm};
 use crate::memory::Pool;
 use crate::progress::{Links, Shared};
-use crate::settings::Transport;
+use crate::settings::{MOST_NETWORK_THREADS, Transport};
 use crate::trace::record::Root;
 
 /// The most ranks that a job can have.
@@ -59,13 +59,19 @@ fn join_blocking(
         )));
     }
     settings.limits.check()?;
+    if settings.network_threads > MOST_NETWORK_THREADS {
+        return Err(error::invalid(format!(
+            "{} network threads were asked for, and a rank can have {MOST_NETWORK_THREADS}",
+            settings.network_threads
+        )));
+    }
     if settings.join_timeout.is_zero() {
         settings.join_timeout = Duration::MAX;
     }
     if settings.network.is_empty()
         && matches!(&way, Way::Rendezvous(rendezvous) if rendezvous.is_loopback())
     {
-        settings.network = vec!["127.0.0.1/32".into()];
+        settings.network = vec![bootstrap::LOOPBACK.into()];
     }
     let mut info = PeerInfo::new(host, &settings);
     let cannot = |what: &str, cause: std::io::Error| {
@@ -73,23 +79,27 @@ fn join_blocking(
     };
     let mut sockets = None;
     if size > 1 {
-        (info.machine, info.addresses) = bootstrap::survey(&settings.network, &info.host)?;
+        (info.machine, info.addresses) = bootstrap::survey(&settings, &info.host)?;
         let (first, last) = (settings.ports.start(), settings.ports.end());
         let wanted = if *last == 0 {
             "open a UDP socket".into()
         } else {
-            format!("open a UDP port in {first}-{last} on {}, one for each rank", info.host)
+            let threads = if settings.network_threads > 0 { " and network thread" } else { "" };
+            format!(
+                "open a UDP port in {first}-{last} on {}, one for each rank{threads}",
+                info.host
+            )
         };
-        let udp = quic::Socket::new(
-            &info.addresses,
-            settings.ports.clone(),
-            settings.limits.socket_buffer,
-        )
-        .map_err(|cause| cannot(&wanted, cause))?;
+        let (ports, buffer) = (&settings.ports, settings.limits.socket_buffer);
+        let open = |_| quic::Socket::new(&info.addresses, ports.clone(), buffer);
+        let udp: Vec<_> = (0..=settings.network_threads)
+            .map(open)
+            .collect::<Result<_, _>>()
+            .map_err(|cause| cannot(&wanted, cause))?;
         let listener =
             (settings.transport == Transport::Auto).then(Listener::bind).and_then(Result::ok);
-        (info.port, info.socket) =
-            (udp.address.port(), listener.as_ref().map(|listener| listener.name));
+        info.ports = udp.iter().map(|socket| socket.address.port()).collect();
+        info.socket = listener.as_ref().map(|listener| listener.name);
         sockets = Some((udp, listener));
     }
 
@@ -119,8 +129,8 @@ fn join_blocking(
             Shm::new(listener, roster.clone(), keys.clone(), pool.clone(), settings.limits.clone())
         });
         let shm = shm.transpose().map_err(|cause| cannot("watch its sockets", cause))?;
-        let quic = Quic::new(udp, roster.clone(), keys, &pool, &settings.limits)?;
-        descriptors.extend(shm.iter().map(Shm::descriptor).chain([quic.descriptor()]));
+        let quic = Quic::new(udp, roster.clone(), keys, &pool, &settings)?;
+        descriptors.extend(shm.iter().map(Shm::descriptor).chain(quic.descriptors.clone()));
         links = Links::new(shm.map(|shm| Box::new(shm) as _), Some(Box::new(quic)));
     }
     let launcher = if let Way::Launcher(launcher) = way { Some(launcher) } else { None };

@@ -211,6 +211,11 @@ impl Round {
         &self.common.rank.pool
     }
 
+    /// The time since the rank's start.
+    pub fn clock(&self) -> std::time::Duration {
+        (self.common.rank.clock)()
+    }
+
     /// The collective's place in its lane, from 0.
     pub fn number(&self) -> u64 {
         self.number
@@ -243,12 +248,9 @@ impl Round {
     /// # Errors
     /// If one fails.
     pub async fn flush(&self) -> Result<()> {
-        for (to, send) in self.take_sends() {
-            // An agreement expects some of its receivers to be gone.
-            self.wait(to, send)
-                .await
-                .map(drop)
-                .or_else(|error| if self.lane == Lane::Recovery { Ok(()) } else { Err(error) })?;
+        // The last notes of an agreement go on by themselves. Their receivers may be gone, or may never take them.
+        for (to, send) in self.take_sends().into_iter().filter(|_| self.lane != Lane::Recovery) {
+            self.wait(to, send).await?;
         }
         Ok(())
     }

@@ -46,7 +46,7 @@ impl Plan {
         if let Some(name) = environment(control::DESCRIPTOR) {
             // Ranks that are all on one host need no address that another host could reach.
             if settings.network.is_empty() && number("RANKWIRE_LOCAL_SIZE")? == Some(size) {
-                settings.network.push("lo".into());
+                settings.network.push(super::LOOPBACK.into());
             }
             return Ok(Self { rank, size, way: Way::Inherited(name), settings });
         }
@@ -164,7 +164,10 @@ mod tests {
             let job = "RANKWIRE_RANK=0 RANKWIRE_SIZE=2 RANKWIRE_CONTROL=0:1 RANKWIRE_LOCAL_SIZE";
             plan(&format!("{job}={more}")).unwrap().settings.network.concat()
         };
-        assert_eq!(["2", "1", "2 RANKWIRE_NETWORK=eth1"].map(network), ["lo", "", "eth1"]);
+        assert_eq!(
+            ["2", "1", "2 RANKWIRE_NETWORK=eth1"].map(network),
+            ["127.0.0.1/32", "", "eth1"]
+        );
     }
 
     #[test]

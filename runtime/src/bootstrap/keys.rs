@@ -8,7 +8,7 @@ use std::sync::Arc;
 use quinn_proto::crypto::rustls::{QuicClientConfig, QuicServerConfig};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use ring::hmac;
-use rustls::crypto::ring::cipher_suite;
+use rustls::crypto::ring::{cipher_suite, kx_group};
 use rustls::pki_types::{PrivateKeyDer, PrivatePkcs8KeyDer};
 use rustls::server::{ClientHello, ResolvesServerCert, WebPkiClientVerifier};
 use rustls::sign::CertifiedKey;
@@ -93,14 +93,23 @@ impl Keys {
         name: &str,
         answers_to: impl Fn(&str) -> bool + Send + Sync + 'static,
     ) -> Result<Tls> {
-        self.try_tls(name, Box::new(answers_to))
+        self.configs(name, Box::new(answers_to))
+            .and_then(|(client, server)| {
+                Ok(Tls {
+                    client: Arc::new(client.try_into()?),
+                    server: Arc::new(server.try_into()?),
+                })
+            })
             .map_err(|cause| error::join(format!("cannot make the job's keys: {cause}")))
     }
 
-    fn try_tls(&self, name: &str, answers_to: Gate) -> Result<Tls, Box<dyn std::error::Error>> {
+    fn configs(
+        &self,
+        name: &str,
+        answers_to: Gate,
+    ) -> Result<(rustls::ClientConfig, rustls::ServerConfig), Box<dyn std::error::Error>> {
         let seed =
             PrivatePkcs8KeyDer::from([ED25519_PKCS8, &self.derive("authority", b"")].concat());
-        // rcgen's default validity spans centuries, so clock skew between hosts does no harm.
         let mut authority = CertificateParams::default();
         authority.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         authority.distinguished_name.push(DnType::CommonName, "rankwire job");
@@ -109,9 +118,10 @@ impl Keys {
             KeyPair::from_pkcs8_der_and_sign_algo(&seed, &rcgen::PKCS_ED25519)?,
         )?;
         let key = KeyPair::generate_for(&rcgen::PKCS_ED25519)?;
-        let chain = vec![
-            CertificateParams::new([name.to_owned()])?.signed_by(&key, &authority)?.der().clone(),
-        ];
+        let mut own = CertificateParams::new([name.to_owned()])?;
+        // It is valid until 4096, so whatever a host's clock says does no harm.
+        own.not_before = rcgen::date_time_ymd(1970, 1, 1);
+        let chain = vec![own.signed_by(&key, &authority)?.der().clone()];
         let key = PrivateKeyDer::Pkcs8(key.serialize_der().into());
         let mut roots = rustls::RootCertStore::empty();
         roots.add(authority.der().clone())?;
@@ -123,6 +133,7 @@ impl Keys {
         )]
         let mut provider = rustls::crypto::ring::default_provider();
         provider.cipher_suites = vec![cipher_suite::TLS13_AES_128_GCM_SHA256];
+        provider.kx_groups = vec![kx_group::X25519];
         let provider = Arc::new(provider);
         let mut client = rustls::ClientConfig::builder_with_provider(provider.clone())
             .with_protocol_versions(&[&rustls::version::TLS13])?
@@ -139,6 +150,54 @@ impl Keys {
         server.send_tls13_tickets = 0;
         (client.alpn_protocols, server.alpn_protocols) =
             (vec![b"rankwire".to_vec()], vec![b"rankwire".to_vec()]);
-        Ok(Tls { client: Arc::new(client.try_into()?), server: Arc::new(server.try_into()?) })
+        Ok((client, server))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rustls::pki_types::UnixTime;
+    use rustls::time_provider::TimeProvider;
+    use rustls::{CipherSuite, ClientConnection, Connection, NamedGroup, ServerConnection};
+
+    use super::*;
+
+    #[derive(Debug)]
+    struct Clock(u64);
+
+    impl TimeProvider for Clock {
+        fn current_time(&self) -> Option<UnixTime> {
+            Some(UnixTime::since_unix_epoch(std::time::Duration::from_secs(self.0)))
+        }
+    }
+
+    #[test]
+    fn a_handshake_uses_x25519_and_aes_whatever_the_clock_says() {
+        for seconds in [0, 1 << 35] {
+            let (mut client, mut server) =
+                Keys::new(b"secret").configs("a.rankwire", Box::new(|_| true)).unwrap();
+            (client.time_provider, server.time_provider) =
+                (Arc::new(Clock(seconds)), Arc::new(Clock(seconds)));
+            let name = "a.rankwire".try_into().unwrap();
+            let mut sides: [Connection; 2] = [
+                ClientConnection::new(Arc::new(client), name).unwrap().into(),
+                ServerConnection::new(Arc::new(server)).unwrap().into(),
+            ];
+            while sides.iter().any(|side| side.is_handshaking()) {
+                let mut bytes = Vec::new();
+                sides[0].write_tls(&mut bytes).unwrap();
+                sides[1].read_tls(&mut &bytes[..]).unwrap();
+                sides[1].process_new_packets().unwrap();
+                sides.reverse();
+            }
+            for side in sides {
+                assert_eq!(
+                    side.negotiated_key_exchange_group().unwrap().name(),
+                    NamedGroup::X25519
+                );
+                let suite = side.negotiated_cipher_suite().unwrap().suite();
+                assert_eq!(suite, CipherSuite::TLS13_AES_128_GCM_SHA256);
+            }
+        }
     }
 }

@@ -15,11 +15,11 @@ pub mod stall;
 
 pub(crate) use cores::CoreShare;
 pub use foreign::{AGENT_NAME, mpirun_variable, refuse_cleared_environment};
-pub(crate) use keys::Keys;
 pub use keys::random_secret;
+pub(crate) use keys::{Keys, Tls};
 pub use launcher::Launcher;
+pub use network::{LOOPBACK, host_name, offered};
 pub(crate) use network::{bind_udp, survey};
-pub use network::{host_name, offered};
 pub use plan::{Plan, Way};
 pub use rendezvous::Rendezvous;
 pub(crate) use roster::PeerInfo;

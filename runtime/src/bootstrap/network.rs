@@ -9,8 +9,12 @@ use ipnet::IpNet;
 use socket2::{Domain, Type};
 
 use crate::error::{self, Result};
+use crate::settings::{Settings, Transport};
 
-/// A info lists at most this many addresses, since peers try all of them.
+/// The `network` of a job on one host.
+pub const LOOPBACK: &str = "127.0.0.1/32";
+
+/// A rank offers at most this many addresses, since peers try all of them.
 const MOST_ADDRESSES: usize = 16;
 
 /// What this machine calls itself.
@@ -47,7 +51,9 @@ fn choose(interfaces: &[Interface], network: &[String], host: &str) -> Result<Ve
     if chosen.is_empty() && network.is_empty() {
         chosen.extend(interfaces.first().cloned());
     }
-    if chosen.is_empty() {
+    if chosen.is_empty() && (interfaces.is_empty() || network == [LOOPBACK]) {
+        return Err(loopback_is_down(host));
+    } else if chosen.is_empty() {
         let known: Vec<_> = interfaces
             .iter()
             .map(|interface| format!("{} {}", interface.name, interface.ip()))
@@ -61,10 +67,20 @@ fn choose(interfaces: &[Interface], network: &[String], host: &str) -> Result<Ve
     Ok(chosen)
 }
 
-/// A number that is equal for the processes of one host, and the addresses that `network` allows.
-pub(crate) fn survey(network: &[String], host: &str) -> Result<(u64, Vec<IpAddr>)> {
+fn loopback_is_down(host: &str) -> error::Error {
+    error::join(format!("the loopback interface of {host} is down. Try: ip link set lo up"))
+}
+
+/// A number that is equal for the processes of one host, and the addresses that the settings allow.
+pub(crate) fn survey(settings: &Settings, host: &str) -> Result<(u64, Vec<IpAddr>)> {
     let interfaces = interfaces()?;
-    let addresses = choose(&interfaces, network, host)?.iter().map(Interface::ip).collect();
+    let chosen = choose(&interfaces, &settings.network, host)?;
+    // An interface that is taken down keeps its address, and shared memory does not need it.
+    let is_down = |interface: &Interface| interface.is_loopback() && !interface.is_oper_up();
+    if settings.transport == Transport::Quic && chosen.iter().all(is_down) {
+        return Err(loopback_is_down(host));
+    }
+    let addresses = chosen.iter().map(Interface::ip).collect();
     // Machines restored from one snapshot have one boot id, but not one name and address.
     let boot = std::fs::read("/proc/sys/kernel/random/boot_id").ok();
     let namespace = std::fs::metadata("/proc/self/ns/net").ok().map(|namespace| namespace.ino());

@@ -3,6 +3,8 @@
 //! Ranks may start in any order. Rank 0 adds a random salt to the secret, so two jobs with one
 //! secret have different keys from then on.
 //!
+//! Rank 0 packs the roster once, and stays for as long as ranks are still taking it.
+//!
 //! Rank 0's certificate is made from the secret, so a stranger could test guesses against it. A
 //! caller therefore first proves the secret, in the server name that it asks for.
 //!
@@ -10,14 +12,17 @@
 //! releases. That is what lets two releases refuse each other by name.
 
 use std::collections::BTreeMap;
+use std::io::{Read, Write};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
+use bytes::Bytes;
+use flate2::{Compression, read::DeflateDecoder, write::DeflateEncoder};
 use quinn::{ConnectionError, Endpoint, Incoming};
 use serde::{Deserialize, Serialize};
-use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
@@ -38,6 +43,9 @@ const SHORTEST_SECRET: usize = 16;
 const ATTEMPT: Duration = Duration::from_millis(500);
 /// A caller that is silent for this long has gone, and its rank is free again.
 const IDLE: Duration = Duration::from_secs(8);
+
+/// The most bytes of a roster, packed or not.
+const LONGEST_ROSTER: u64 = 256 << 20;
 
 type Failure = Box<dyn std::error::Error + Send + Sync>;
 
@@ -74,15 +82,34 @@ struct Request {
 #[derive(Clone, Serialize, Deserialize)]
 enum Reply {
     Missing(String),
-    Roster { salt: [u8; 16], infos: Vec<PeerInfo> },
+    /// The infos follow its line, deflated. Ranks differ in few fields, so that leaves some 20 bytes of each.
+    Roster {
+        salt: [u8; 16],
+        #[serde(skip)]
+        infos: Vec<PeerInfo>,
+    },
     Refused(String),
+}
+
+/// A reply as it is sent, and whether it is the last.
+type News = (Bytes, bool);
+
+impl Reply {
+    fn encode(&self) -> Result<News, Failure> {
+        let mut bytes = control::encode(self);
+        if let Self::Roster { infos, .. } = self {
+            let mut packer = DeflateEncoder::new(bytes, Compression::default());
+            packer.write_all(&serde_json::to_vec(infos)?)?;
+            bytes = packer.finish()?;
+        }
+        Ok((bytes.into(), !matches!(self, Self::Missing(_))))
+    }
 }
 
 /// Rank 0's view while the job forms.
 struct Lobby {
     size: usize,
     infos: BTreeMap<usize, PeerInfo>,
-    verdict: Option<Reply>,
 }
 
 impl Lobby {
@@ -227,7 +254,8 @@ impl Rendezvous {
         )?;
 
         let (lobby, mut changes) =
-            watch::channel(Lobby { size, infos: BTreeMap::from([(0, info)]), verdict: None });
+            watch::channel(Lobby { size, infos: BTreeMap::from([(0, info)]) });
+        let news = watch::Sender::new(News::default());
         let mut guests = JoinSet::new();
         let admit = async {
             while let Some(incoming) = endpoint.accept().await {
@@ -237,14 +265,26 @@ impl Rendezvous {
                     let _ = incoming.retry();
                 } else if guests.len() < lobby.borrow().infos.len() + settings.limits.max_handshakes
                 {
-                    guests.spawn(serve(incoming, lobby.clone()));
+                    guests.spawn(serve(incoming, lobby.clone(), news.subscribe()));
                 } else {
                     incoming.ignore();
                 }
             }
         };
+        let tell_missing = async {
+            loop {
+                sleep(ATTEMPT / 5).await;
+                let Ok(missing) = Reply::Missing(lobby.borrow().missing()).encode() else {
+                    continue;
+                };
+                // Guests wait for changes, so thousands of them are not told the same again and again.
+                news.send_if_modified(|news| std::mem::replace(news, missing) != *news);
+                sleep(Duration::from_millis(size as u64)).await;
+            }
+        };
         tokio::select! {
             () = admit => {}
+            () = tell_missing => {}
             _ = timeout(settings.join_timeout, changes.wait_for(|lobby| lobby.infos.len() == size)) => {}
         }
         let verdict = match &*lobby.borrow() {
@@ -254,11 +294,13 @@ impl Rendezvous {
             },
             lobby => Reply::Refused(late(&lobby.missing(), settings.join_timeout)),
         };
-        lobby.send_modify(|lobby| lobby.verdict = Some(verdict.clone()));
+        news.send_replace(verdict.encode()?);
         // Each guest takes its info along when it leaves with the answer.
         // Those that have it are already counting this rank's silence.
         let patience = settings.peer_timeout.map_or(IDLE, |timeout| IDLE.min(timeout / 2));
-        let _ = timeout(patience, changes.wait_for(|lobby| lobby.infos.len() == 1)).await;
+        while changes.borrow_and_update().infos.len() > 1
+            && timeout(patience, changes.changed()).await.is_ok()
+        {}
         Ok(verdict)
     }
 
@@ -377,7 +419,13 @@ async fn listen(
     loop {
         match control::decode(lines.next_line().await?.ok_or("rank 0 hung up")?.as_bytes())? {
             Reply::Missing(missing) => on_missing(&missing),
-            reply => {
+            mut reply => {
+                if let Reply::Roster { infos, .. } = &mut reply {
+                    let (mut packed, mut text) = (Vec::new(), Vec::new());
+                    lines.into_inner().take(LONGEST_ROSTER).read_to_end(&mut packed).await?;
+                    DeflateDecoder::new(&packed[..]).take(LONGEST_ROSTER).read_to_end(&mut text)?;
+                    *infos = serde_json::from_slice(&text)?;
+                }
                 connection.close(0_u32.into(), b"");
                 // The close leaves only while the runtime runs.
                 sleep(Duration::from_millis(1)).await;
@@ -388,7 +436,11 @@ async fn listen(
 }
 
 /// Looks after one caller until it has the verdict, or has gone.
-async fn serve(incoming: Incoming, lobby: watch::Sender<Lobby>) -> Result<(), Failure> {
+async fn serve(
+    incoming: Incoming,
+    lobby: watch::Sender<Lobby>,
+    mut news: watch::Receiver<News>,
+) -> Result<(), Failure> {
     let deadline = Instant::now() + IDLE;
     let connection = timeout_at(deadline, incoming).await??;
     let (mut sending, mut receiving) = timeout_at(deadline, connection.accept_bi()).await??;
@@ -404,22 +456,17 @@ async fn serve(incoming: Incoming, lobby: watch::Sender<Lobby>) -> Result<(), Fa
             return Ok(());
         }
     };
-    let mut changes = lobby.subscribe();
     lobby.send_modify(|lobby| _ = lobby.infos.insert(rank, info));
     let inform = async {
-        loop {
-            let _ = timeout(ATTEMPT / 5, changes.wait_for(|lobby| lobby.verdict.is_some())).await;
-            let reply = changes
-                .borrow()
-                .verdict
-                .clone()
-                .unwrap_or_else(|| Reply::Missing(changes.borrow().missing()));
-            if sending.write_all(&control::encode(&reply)).await.is_err()
-                || !matches!(reply, Reply::Missing(_))
-            {
-                return std::future::pending().await;
+        news.mark_changed();
+        while news.changed().await.is_ok() {
+            let (bytes, is_last) = news.borrow_and_update().clone();
+            if sending.write_chunk(bytes).await.is_err() || is_last {
+                break;
             }
         }
+        let _ = sending.finish();
+        std::future::pending().await
     };
     tokio::select! {
         () = inform => {}
@@ -472,6 +519,21 @@ mod tests {
             }
             call(address, proving_name(&keys, 7), client(&keys)).await.unwrap();
         });
+    }
+
+    #[test]
+    fn the_roster_of_thousands_of_ranks_is_small() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        let info = |rank: u32| PeerInfo {
+            machine: xxhash_rust::xxh3::xxh3_64(&(rank / 8).to_le_bytes()),
+            addresses: vec![Ipv4Addr::from_bits(10 << 24 | (rank / 8)).into()],
+            ports: vec![rng.u16(32_768..)],
+            socket: Some(rng.u64(..)),
+            ..PeerInfo::new(format!("node{}", rank / 8), &Settings::default())
+        };
+        let roster = Reply::Roster { salt: [0; 16], infos: (0..4096).map(info).collect() };
+        let len = roster.encode().unwrap().0.len();
+        assert!(len < 4096 * 24, "{len}");
     }
 
     #[test]

@@ -1,6 +1,7 @@
 //! Who is in the job, and where.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -24,7 +25,8 @@ pub(crate) struct PeerInfo {
     /// Equal for ranks that share a kernel and a network.
     pub machine: u64,
     pub addresses: Vec<IpAddr>,
-    pub port: u16,
+    /// Its UDP port, and then those of its network threads.
+    pub ports: Vec<u16>,
     /// The name of its Unix socket, if it allows shared memory.
     pub socket: Option<u64>,
     pub budget: u64,
@@ -44,7 +46,7 @@ impl PeerInfo {
             host,
             machine: 0,
             addresses: Vec::new(),
-            port: 0,
+            ports: vec![0],
             socket: None,
             budget: settings.limits.budget as u64,
             max_message: settings.limits.max_message.min(wire::MAX_BODY),
@@ -71,6 +73,8 @@ impl PeerInfo {
             Some("runs on a processor of another byte order, so its numbers would be misread")
         } else if other.archive_format != self.archive_format {
             Some("was built with other rkyv format features, such as pointer_width_64")
+        } else if other.ports.is_empty() {
+            Some("has told no UDP port")
         } else {
             None
         }
@@ -88,12 +92,12 @@ fn archive_format() -> Vec<u8> {
 pub struct Roster {
     /// This rank in the world.
     pub rank: usize,
-    pub(crate) infos: Vec<PeerInfo>,
+    pub(crate) infos: Arc<[PeerInfo]>,
 }
 
 impl Roster {
-    pub(crate) fn new(rank: usize, infos: Vec<PeerInfo>) -> Result<Self> {
-        let roster = Self { rank, infos };
+    pub(crate) fn new(rank: usize, infos: impl Into<Arc<[PeerInfo]>>) -> Result<Self> {
+        let roster = Self { rank, infos: infos.into() };
         let mine = roster.infos.get(rank).ok_or_else(|| {
             error::join(format!("rank {rank} is not in a job of {}", roster.size()))
         })?;

@@ -21,6 +21,7 @@ mod membership;
 mod names;
 mod operations;
 mod outbox;
+mod peers;
 mod queue;
 mod table;
 mod transfer;

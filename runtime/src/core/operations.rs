@@ -9,6 +9,7 @@ use std::task::Waker;
 use std::time::Duration;
 
 use super::comm::Site;
+use super::peers::Peers;
 use super::table::slot;
 use super::transfer::{ANY, Arrival, Label, Posted};
 use crate::error::Result;
@@ -149,8 +150,8 @@ pub(super) struct Operations {
     slots: Vec<Op>,
     stale: Vec<usize>,
     serial: u64,
-    /// The slots of those that have not ended. The last entry is for those that have no one peer.
-    by_peer: Vec<[Vec<usize>; 4]>,
+    /// The slots of those that have not ended. A peer's place is its rank plus 1, and 0 is for those that have no one peer.
+    by_peer: Peers<[Vec<usize>; 4]>,
     by_comm: Vec<Vec<usize>>,
     pending: usize,
     pending_sends: usize,
@@ -205,6 +206,11 @@ fn fill<T>(place: &mut T, value: T) {
     std::mem::forget(std::mem::replace(place, value));
 }
 
+#[inline(always)]
+fn place(peer: Option<usize>) -> usize {
+    peer.map_or(0, |peer| peer + 1)
+}
+
 impl Op {
     #[inline(always)]
     fn end(&mut self, outcome: Result<Outcome>) {
@@ -247,12 +253,12 @@ impl Op {
 }
 
 impl Operations {
-    pub(super) fn new(peers: usize) -> Self {
+    pub(super) fn new() -> Self {
         Self {
             slots: Vec::new(),
             stale: Vec::new(),
             serial: 0,
-            by_peer: vec![Default::default(); peers + 1],
+            by_peer: Peers::default(),
             by_comm: Vec::new(),
             pending: 0,
             pending_sends: 0,
@@ -322,9 +328,9 @@ impl Operations {
 
     #[inline(always)]
     fn list(&mut self, index: usize) {
-        let (op, several) = (&mut self.slots[index], self.by_peer.len() - 1);
+        let op = &mut self.slots[index];
         let [of_peer, of_comm] = [
-            &mut self.by_peer[op.peer.unwrap_or(several)][op.list() as usize],
+            &mut self.by_peer[place(op.peer)][op.list() as usize],
             &mut self.by_comm[slot(op.route.comm)],
         ];
         self.pending += 1;
@@ -336,9 +342,9 @@ impl Operations {
 
     #[inline(always)]
     fn unlist(&mut self, index: usize) {
-        let (op, several) = (&self.slots[index], self.by_peer.len() - 1);
+        let op = &self.slots[index];
         let [of_peer, of_comm] = [
-            &mut self.by_peer[op.peer.unwrap_or(several)][op.list() as usize],
+            &mut self.by_peer[place(op.peer)][op.list() as usize],
             &mut self.by_comm[slot(op.route.comm)],
         ];
         self.pending -= 1;
@@ -458,7 +464,7 @@ impl Operations {
         peer: Option<usize>,
         list: List,
     ) -> impl ExactSizeIterator<Item = OpId> + Clone {
-        self.ids(&self.by_peer[peer.unwrap_or(self.by_peer.len() - 1)][list as usize])
+        self.ids(&self.by_peer[place(peer)][list as usize])
     }
 
     /// At most `most` of those, starting at another place for each `turn`.
@@ -469,13 +475,15 @@ impl Operations {
         most: usize,
         turn: usize,
     ) -> impl Iterator<Item = OpId> {
-        let slots = &self.by_peer[peer.unwrap_or(self.by_peer.len() - 1)][list as usize];
+        let slots = &self.by_peer[place(peer)][list as usize];
         let (before, after) = slots.split_at((turn * most).checked_rem(slots.len()).unwrap_or(0));
         self.ids(after).chain(self.ids(before)).take(most)
     }
 
-    pub(super) fn waits_for(&self, peer: usize) -> bool {
-        self.by_peer[peer].iter().any(|list| !list.is_empty())
+    /// The peers that an operation names.
+    pub(super) fn awaited(&self) -> impl Iterator<Item = usize> {
+        let has_any = |&&place: &&usize| self.by_peer[place].iter().any(|list| !list.is_empty());
+        self.by_peer.known().iter().filter(has_any).filter_map(|place| place.checked_sub(1))
     }
 
     pub(super) fn on_comm(&self, comm: u64) -> impl Iterator<Item = OpId> {
@@ -484,7 +492,7 @@ impl Operations {
 
     /// All that have not ended, in no particular order.
     pub(super) fn all_pending(&self) -> Vec<OpId> {
-        self.by_peer.iter().flatten().flat_map(|slots| self.ids(slots)).collect()
+        self.by_peer.values().flatten().flat_map(|slots| self.ids(slots)).collect()
     }
 
     pub(super) fn has_pending_sends(&self) -> bool {

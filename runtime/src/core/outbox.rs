@@ -4,9 +4,11 @@
 //! in the order in which the core made them, although the core's lock is not held meanwhile.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use rustc_hash::FxHashSet;
 
+use super::peers::Peers;
 use crate::bootstrap::Roster;
 use crate::wire::{Command, Frame, Head, OpId, Signal, Signature, SignatureCache};
 
@@ -21,16 +23,18 @@ const RECENT: usize = 16;
 
 pub(super) struct Outbox {
     rank: usize,
-    peers: Vec<Peer>,
+    peers: Peers<Peer>,
     commands: [Vec<Command>; LINKS],
     /// Frames from this rank to itself.
     loopback: VecDeque<(Frame, Option<OpId>)>,
     /// The peers with which a frame has gone either way, in that order.
     met: Vec<usize>,
+    is_closed: bool,
 }
 
+#[derive(Default)]
 struct Peer {
-    /// `None` once nothing more may be sent, and for this rank itself.
+    /// `None` once nothing more may be sent, for this rank itself, and until the entry is made.
     link: Option<usize>,
     is_met: bool,
     signatures: SignatureCache,
@@ -44,13 +48,14 @@ struct Peer {
 }
 
 impl Outbox {
-    pub(super) fn new(roster: &Roster) -> Self {
-        let has_socket = |rank: usize| roster.infos[rank].socket.is_some();
-        let peer = |peer| Peer {
-            link: (peer != roster.rank).then(|| {
-                if has_socket(roster.rank) && has_socket(peer) { SHARED_MEMORY } else { NETWORK }
+    pub(super) fn new(roster: &Arc<Roster>) -> Self {
+        let (rank, roster) = (roster.rank, roster.clone());
+        let peer = move |peer: usize| Peer {
+            link: (peer != rank).then(|| {
+                let has_socket = |rank: usize| roster.infos[rank].socket.is_some();
+                if has_socket(rank) && has_socket(peer) { SHARED_MEMORY } else { NETWORK }
             }),
-            is_met: peer == roster.rank,
+            is_met: peer == rank,
             signatures: SignatureCache::default(),
             defined: FxHashSet::default(),
             // No fingerprint belongs where these stand.
@@ -59,8 +64,9 @@ impl Outbox {
             pongs_due: 0,
         };
         Self {
-            rank: roster.rank,
-            peers: (0..roster.size()).map(peer).collect(),
+            rank,
+            peers: Peers::new(peer),
+            is_closed: false,
             commands: Default::default(),
             loopback: VecDeque::new(),
             met: Vec::new(),
@@ -70,13 +76,19 @@ impl Outbox {
     #[inline(always)]
     pub(super) fn meet(&mut self, peer: usize) {
         if !self.peers[peer].is_met {
-            self.peers[peer].is_met = true;
-            self.met.push(peer);
+            self.meet_anew(peer);
         }
     }
 
+    #[cold]
+    fn meet_anew(&mut self, rank: usize) {
+        let peer = &mut self.peers[rank];
+        peer.link.take_if(|_| self.is_closed);
+        self.met.extend((!std::mem::replace(&mut peer.is_met, true)).then_some(rank));
+    }
+
     pub(super) fn has_met(&self, peer: usize) -> bool {
-        self.peers[peer].is_met
+        peer == self.rank || self.peers[peer].is_met
     }
 
     pub(super) fn met(&self) -> &[usize] {
@@ -148,7 +160,7 @@ impl Outbox {
     /// Asks the peers that were told of a failure to answer once they have read it. Were this rank
     /// to leave before, they would know only that it has left, and not why.
     pub(super) fn ask_if_heard(&mut self) {
-        for peer in 0..self.peers.len() {
+        for peer in self.met.clone() {
             if self.peers[peer].has_bad_news {
                 self.signal(peer, &Signal::Ping);
             }
@@ -158,7 +170,7 @@ impl Outbox {
     pub(super) fn was_heard(&self) -> bool {
         !self
             .peers
-            .iter()
+            .values()
             .any(|peer| peer.has_bad_news && peer.pongs_due > 0 && peer.link.is_some())
     }
 
@@ -181,14 +193,15 @@ impl Outbox {
 
     /// Ends all traffic with a peer for good.
     pub(super) fn expel(&mut self, peer: usize) {
-        if self.peers[peer].link.take().is_some() {
+        if self.peers[peer].link.take().is_some() && !self.is_closed {
             self.commands.iter_mut().for_each(|commands| commands.push(Command::Expel(peer)));
         }
     }
 
     /// Has the links leave the job once they have what is queued.
     pub(super) fn close(&mut self) {
-        self.peers.iter_mut().for_each(|peer| peer.link = None);
+        self.is_closed = true;
+        self.peers.known().to_vec().into_iter().for_each(|peer| self.peers[peer].link = None);
         self.commands.iter_mut().for_each(|commands| commands.push(Command::Close));
     }
 

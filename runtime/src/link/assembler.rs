@@ -1,13 +1,17 @@
 //! Puts one peer's frames together from a stream of bytes that is cut anywhere. Each byte of a body
 //! is written once, into the memory or the sink where its receiver wants it.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
 use super::Inbound;
 use crate::memory::{Bytes, BytesMut, POOLED, Pool, Sink};
-use crate::wire::{Arrived, Class, Event, Head, MAX_HEAD, Malformed, Target};
+use crate::wire::{Arrived, Class, Event, Head, LONGEST_PACK, MAX_HEAD, Malformed, Target};
+
+/// The most bytes that may wait for their head, or for earlier bytes of their body.
+const MOST_EARLY: usize = 2 << 30;
 
 pub(super) struct Assembler {
     peer: usize,
@@ -20,6 +24,9 @@ pub(super) struct Assembler {
     /// The transfers that have not ended, by number.
     transfers: FxHashMap<u64, Incoming>,
     announced: u64,
+    /// The pieces that have come too soon, by transfer and offset, and the sum of their lengths.
+    early: BTreeMap<(u64, usize), Vec<u8>>,
+    early_len: usize,
 }
 
 struct Partial {
@@ -77,12 +84,14 @@ impl Assembler {
         Self {
             peer,
             pool,
-            // The limit is on users' data, and must leave room for signals.
-            max_message: max_message.max(16 << 20),
+            // The limit is on users' data, and must leave room for signals and packs.
+            max_message: max_message.max(LONGEST_PACK),
             head: Vec::new(),
             partial: None,
             transfers: FxHashMap::default(),
             announced: 0,
+            early: BTreeMap::new(),
+            early_len: 0,
         }
     }
 
@@ -158,6 +167,60 @@ impl Assembler {
         Ok(())
     }
 
+    /// Takes bytes of a transfer that have come by another way than its head, and so at any time. No bytes at
+    /// all say that the sender has given it up there.
+    #[inline]
+    pub(super) fn take_piece(
+        &mut self,
+        transfer: u64,
+        offset: usize,
+        piece: &[u8],
+        inbound: &mut Inbound,
+    ) -> Result<(), Malformed> {
+        match self.transfers.get_mut(&transfer) {
+            Some(body) if body.filled == offset && piece.len() <= body.len - offset => {
+                body.write(piece, &self.pool);
+                if piece.is_empty() || body.filled == body.len {
+                    self.end_transfer(transfer, inbound);
+                }
+                if self.early.is_empty() { Ok(()) } else { self.take_early(transfer, inbound) }
+            }
+            Some(body) if offset <= body.filled => Err(Malformed("a chunk out of place")),
+            None if transfer < self.announced => Err(Malformed("an unknown transfer")),
+            _ => {
+                self.early_len += piece.len() + 1;
+                self.early.insert((transfer, offset), piece.to_vec());
+                (self.early_len <= MOST_EARLY)
+                    .then_some(())
+                    .ok_or(Malformed("too many early chunks"))
+            }
+        }
+    }
+
+    /// Writes the early pieces of a transfer whose turn has come.
+    #[cold]
+    fn take_early(&mut self, transfer: u64, inbound: &mut Inbound) -> Result<(), Malformed> {
+        while let Some(body) = self.transfers.get_mut(&transfer)
+            && let Some(piece) = self.early.remove(&(transfer, body.filled))
+        {
+            self.early_len -= piece.len() + 1;
+            if piece.len() > body.len - body.filled {
+                return Err(Malformed("a chunk out of place"));
+            }
+            body.write(&piece, &self.pool);
+            if piece.is_empty() || body.filled == body.len {
+                self.end_transfer(transfer, inbound);
+            }
+        }
+        Ok(())
+    }
+
+    fn end_transfer(&mut self, transfer: u64, inbound: &mut Inbound) {
+        let Some(body) = self.transfers.remove(&transfer) else { return };
+        let arrived = if body.filled == body.len { body.end() } else { Arrived::Aborted };
+        inbound.events.push(Event::Transfer(self.peer, transfer, arrived));
+    }
+
     #[inline(never)]
     fn on_head(&mut self, head: &mut Head, inbound: &mut Inbound) -> Result<(), Malformed> {
         let len = head.len;
@@ -177,7 +240,7 @@ impl Assembler {
                 };
                 self.transfers.insert(self.announced, incoming(place));
                 self.announced += 1;
-                return Ok(());
+                return self.take_early(self.announced - 1, inbound);
             }
             _ if head.is_chunked => return Err(Malformed("a transfer that is no message")),
             Class::Abort => {

@@ -40,6 +40,16 @@ pub(crate) enum Due {
     Never,
 }
 
+/// How likely a poll is to find anything.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Use {
+    /// It has no connection.
+    None,
+    Idle,
+    /// A long body is under way.
+    Busy,
+}
+
 /// The core, as a link sees it. Each call first acts on the `events` so far, and empties the list.
 pub(crate) trait Receiver {
     /// A whole frame. Its body is shorter than the head says only if there was no memory.
@@ -105,9 +115,8 @@ pub(crate) trait Link: Send {
     /// Ends all traffic with a peer for good, and lets it know if it ever listens again.
     fn expel(&mut self, peer: usize);
 
-    /// Whether a quick poll could find anything.
-    fn is_in_use(&self) -> bool {
-        true
+    fn in_use(&self) -> Use {
+        Use::Busy
     }
 
     /// Lets time pass, so that the link can give back what has been idle.

@@ -35,6 +35,11 @@ pub(super) trait Carrier {
 
     /// Works on a transfer's next chunk. Gives the number of bytes, or `None` if there is no room.
     fn chunk(&mut self, transfer: &mut Transfer) -> Option<usize>;
+
+    /// Says that no more of a transfer will come, if there is room for that. Returns whether there was.
+    fn abort(&mut self, transfer: &Transfer) -> bool {
+        transfer.write_abort(self)
+    }
 }
 
 #[derive(Default)]
@@ -80,6 +85,10 @@ impl Transfer {
         if let Body::Bytes(bytes) = &self.body { Some(bytes) } else { None }
     }
 
+    pub(super) fn number(&self) -> u64 {
+        self.number
+    }
+
     /// How many bytes have been sent, and how many are left.
     pub(super) fn position(&self) -> (usize, usize) {
         (self.sent, self.body.len() - self.sent)
@@ -103,6 +112,11 @@ impl Transfer {
     pub(super) fn advance(&mut self, len: usize) -> usize {
         self.sent += len;
         len
+    }
+
+    pub(super) fn write_abort(&self, carrier: &mut (impl Carrier + ?Sized)) -> bool {
+        let head = Head { class: Class::Abort, ..self.head(0) };
+        carrier.write(head.encode(&mut [0; MAX_HEAD]), &[])
     }
 
     /// Copies a chunk of at most `most` bytes into the carrier's stream.
@@ -130,6 +144,21 @@ impl SendQueue {
     #[inline]
     pub(super) fn is_empty(&self) -> bool {
         self.frames.is_empty() && self.transfers.is_empty()
+    }
+
+    #[inline]
+    pub(super) fn has_frames(&self) -> bool {
+        !self.frames.is_empty()
+    }
+
+    /// The length of the body whose chunk is next.
+    pub(super) fn next_body(&self) -> Option<usize> {
+        self.transfers.first_key_value().map(|(_, transfer)| transfer.body.len())
+    }
+
+    /// Sends frames until there is no room, for a carrier that takes the chunks by another way.
+    pub(super) fn flush_frames(&mut self, carrier: &mut impl Carrier, events: &mut Vec<Event>) {
+        while self.send_frame(carrier, events).is_some() {}
     }
 
     /// Takes out all frames. Nothing may have been sent yet.
@@ -188,17 +217,21 @@ impl SendQueue {
                 return Some(0);
             }
         };
-        self.since_chunk += bytes + MAX_HEAD;
+        self.since_chunk = self.since_chunk.saturating_add(bytes + MAX_HEAD);
         events.extend(self.frames.pop_front()?.1.map(Event::Sent));
         Some(bytes)
     }
 
-    fn send_chunk(&mut self, carrier: &mut impl Carrier, events: &mut Vec<Event>) -> Option<usize> {
+    /// Gives the number of bytes, or `None` if there is no chunk or no room.
+    pub(super) fn send_chunk(
+        &mut self,
+        carrier: &mut impl Carrier,
+        events: &mut Vec<Event>,
+    ) -> Option<usize> {
         let mut entry = self.transfers.first_entry()?;
         let transfer = entry.get_mut();
         let (bytes, has_ended) = if transfer.is_aborted {
-            let head = Head { class: Class::Abort, ..transfer.head(0) };
-            carrier.write(head.encode(&mut [0; MAX_HEAD]), &[]).then_some((0, true))?
+            carrier.abort(transfer).then_some((0, true))?
         } else {
             (carrier.chunk(transfer)?, transfer.position().1 == 0)
         };

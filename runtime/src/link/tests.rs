@@ -45,6 +45,7 @@ fn honest(rank: usize) -> Claim {
 fn links(claims: &[Claim], with_shm: bool) -> (Vec<Box<dyn Link>>, Vec<PeerInfo>) {
     let (limits, addresses) =
         (Limits { max_handshakes: 4, ..Limits::default() }, vec![Ipv4Addr::LOCALHOST.into()]);
+    let settings = Settings { limits: limits.clone(), ..Settings::default() };
     let open = |_| {
         (
             Socket::new(&addresses, 0..=0, 1 << 20).unwrap(),
@@ -54,7 +55,7 @@ fn links(claims: &[Claim], with_shm: bool) -> (Vec<Box<dyn Link>>, Vec<PeerInfo>
     let sockets: Vec<_> = claims.iter().map(open).collect();
     let info = |(udp, listener): &(Socket, Option<Listener>)| PeerInfo {
         addresses: addresses.clone(),
-        port: udp.address.port(),
+        ports: vec![udp.address.port()],
         socket: listener.as_ref().map(|listener| listener.name),
         ..PeerInfo::new("here".into(), &Settings::default())
     };
@@ -67,11 +68,7 @@ fn links(claims: &[Claim], with_shm: bool) -> (Vec<Box<dyn Link>>, Vec<PeerInfo>
                 Shm::new(listener, roster(claim.rank), keys, pool, limits.clone()).unwrap(),
             ) as Box<dyn Link>;
         }
-        Box::new(
-            Quic::new(udp, roster(claim.certified), keys, &pool, &limits)
-                .unwrap()
-                .claiming(roster(claim.rank)),
-        )
+        Box::new(Quic::for_test(udp, roster(claim.rank), claim.certified, keys, &settings))
     };
     (claims.iter().zip(sockets).map(link).collect(), infos)
 }
@@ -137,7 +134,9 @@ fn a_strangers_packets_disturb_nothing() {
         rng.fill(&mut packet);
         // Half of them begin as the first packet of a QUIC connection does.
         let start = if rng.bool() { &b"\xc0\0\0\0\x01\x14"[..] } else { &[] };
-        socket.send_to(&[start, &packet].concat(), (Ipv4Addr::LOCALHOST, infos[0].port)).unwrap();
+        socket
+            .send_to(&[start, &packet].concat(), (Ipv4Addr::LOCALHOST, infos[0].ports[0]))
+            .unwrap();
     });
 }
 

@@ -100,7 +100,9 @@ impl Access<'_> {
             shared.poller.wake();
         }
         // That one encrypts, so others get their turn between two sends.
-        self.link.take_if(|(link, _)| *link == NETWORK);
+        if self.link.take_if(|(link, _)| *link == NETWORK).is_some() {
+            shared.links.attend_to_network();
+        }
         Ok(None)
     }
 

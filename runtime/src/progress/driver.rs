@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::Shared;
-use super::bell::Woken;
 use super::poller::Duties;
+use crate::bell::Woken;
 use crate::link::{Due, Effort};
 
 /// While waiters poll, the driver looks after this long whether they have stopped. The time doubles twice.

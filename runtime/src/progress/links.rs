@@ -3,15 +3,15 @@
 //! A thread that holds a link's lock gives the link's events to the core and takes the core's commands
 //! for that link. It holds the core's lock only for that, and not while the link works.
 
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
 
 use super::shared::{Deferred, Shared};
 use crate::core::{Engine, LINKS, NETWORK, SHARED_MEMORY};
-use crate::link::{Due, Effort, Inbound, Link, Receiver};
+use crate::link::{Due, Effort, Inbound, Link, Receiver, Use};
 use crate::memory::Bytes;
 use crate::memory::prefetch::NextLines;
 use crate::steps::step;
@@ -20,11 +20,16 @@ use crate::wire::{Body, Command, Event, Head, Target};
 /// How many polls it takes at most to read what has arrived.
 const CATCH_UP: usize = 256;
 
+/// A poll of the network is a system call. Quick polls leave it out once they have found this many
+/// messages in shared memory in a row, and none there.
+const LOCAL_RUN: u32 = 8;
+
 /// A rank's links: shared memory, and the network. A job of one has neither.
 pub(crate) struct Links {
     states: [Mutex<State>; LINKS],
-    /// Whether a quick poll of the network could find anything.
     has_connections: AtomicBool,
+    /// How many more local messages it takes until quick polls leave the network out.
+    attention: AtomicU32,
     can_be_read: [bool; LINKS],
     pub(super) next_lines: NextLines,
 }
@@ -48,7 +53,8 @@ impl Links {
             Mutex::new(State { link, events: Vec::new(), commands: Vec::new(), armed: None })
         };
         Self {
-            has_connections: AtomicBool::new(network.as_ref().is_some_and(|link| link.is_in_use())),
+            has_connections: AtomicBool::new(false),
+            attention: AtomicU32::new(0),
             can_be_read: [&shared_memory, &network]
                 .map(|link| link.as_ref().is_some_and(|link| link.can_be_read())),
             next_lines: shared_memory.as_ref().map(|link| link.next_lines()).unwrap_or_default(),
@@ -69,7 +75,13 @@ impl Links {
     /// Whether a quick poll makes no system call.
     #[inline]
     pub(super) fn are_cheap_to_poll(&self) -> bool {
-        !self.has_connections.load(Relaxed)
+        self.attention.load(Relaxed) == 0
+    }
+
+    /// Has quick polls look at the network, since something has just gone over it.
+    #[inline]
+    pub(super) fn attend_to_network(&self) {
+        self.attention.store(self.attention.load(Relaxed).max(LOCAL_RUN), Relaxed);
     }
 
     pub(super) fn tick(&self, passed: Duration) {
@@ -161,8 +173,22 @@ impl Shared {
         if effort == Effort::Quick && self.links.are_cheap_to_poll() {
             return self.poll_link(SHARED_MEMORY, effort, polls);
         }
-        (0..polls)
-            .any(|_| self.poll_link(SHARED_MEMORY, effort, 1) | self.poll_link(NETWORK, effort, 1))
+        (0..polls).any(|_| {
+            let [local, remote] =
+                [SHARED_MEMORY, NETWORK].map(|link| self.poll_link(link, effort, 1));
+            if local && !remote {
+                let attention = &self.links.attention;
+                attention.store(attention.load(Relaxed).saturating_sub(1), Relaxed);
+            }
+            local | remote
+        })
+    }
+
+    /// Polls the network once if quick polls leave it out. Returns whether it had work.
+    pub(super) fn glance_at_network(&self) -> bool {
+        self.links.has_connections.load(Relaxed)
+            && self.links.are_cheap_to_poll()
+            && self.poll_link(NETWORK, Effort::Quick, 1)
     }
 
     #[inline(never)]
@@ -241,9 +267,14 @@ impl Shared {
         }
         deferred.wakes_driver |= state.outruns_driver();
         if index == NETWORK {
-            self.links
-                .has_connections
-                .store(state.link.as_ref().is_some_and(|link| link.is_in_use()), Relaxed);
+            let in_use = state.link.as_ref().map_or(Use::None, |link| link.in_use());
+            self.links.has_connections.store(in_use != Use::None, Relaxed);
+            let attention = match in_use {
+                Use::None => 0,
+                Use::Idle => LOCAL_RUN,
+                Use::Busy => LOCAL_RUN << 8,
+            };
+            self.links.attention.store(attention, Relaxed);
         }
     }
 

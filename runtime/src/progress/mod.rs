@@ -9,7 +9,6 @@
 //! A link's lock comes before the core's. Wakers and collectives run with no lock held.
 
 mod access;
-mod bell;
 mod driver;
 mod links;
 mod own_loop;

@@ -11,7 +11,7 @@
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::bell::Bell;
+use crate::bell::Bell;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[repr(u8)]

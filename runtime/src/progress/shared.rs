@@ -7,14 +7,15 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, MutexGuard};
 
-use super::bell::Bell;
 use super::poller::Poller;
 use super::tasks::{Runnable, Tasks};
 use super::user_threads::UserThreads;
 use super::{Links, driver, timer};
+use crate::bell::Bell;
 use crate::bootstrap::{CoreShare, Launcher, Roster};
 use crate::core::{Engine, LINKS, Wakers};
 use crate::error::{self, Error};
@@ -44,6 +45,8 @@ pub(crate) struct Shared {
     pub(crate) settings: Settings,
     pub(crate) launcher: Option<Arc<Launcher>>,
     pub(crate) process: Process,
+    /// The time since the start. The simulation has its own.
+    pub(crate) clock: Box<dyn Fn() -> Duration + Send + Sync>,
 }
 
 /// The core's lock. Releasing it does what the core has left to be done outside, so no link's lock
@@ -70,7 +73,9 @@ impl Shared {
         links: Links,
         launcher: Option<Arc<Launcher>>,
     ) -> Self {
+        let start = Instant::now();
         Self {
+            clock: Box::new(move || start.elapsed()),
             core: Mutex::new(Engine::new(roster.clone(), &settings)),
             links,
             poller: Arc::default(),

@@ -4,9 +4,9 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use super::bell::Woken;
 use super::shared::Shared;
 use super::stall_collector::StallCollector;
+use crate::bell::Woken;
 use crate::bootstrap::control::{Notice, Order, Waits};
 use crate::error;
 

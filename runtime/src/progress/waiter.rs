@@ -254,7 +254,7 @@ impl Shared {
                 2.. => 1,
                 _ if self.links.are_cheap_to_poll() => BUSY_POLLS,
                 _ => BUSY_SYSTEM_CALLS,
-            });
+            }) || self.cores.ranks_per_core == 1 && self.glance_at_network();
             if is_done() {
                 break;
             } else if !worked {

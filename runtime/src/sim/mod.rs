@@ -41,25 +41,30 @@ impl Simulation {
     pub fn new(seed: u64, machines: &[u64], settings: &Settings) -> (Self, Vec<Communicator>) {
         let size = machines.len();
         let network = Arc::new(Mutex::new(Network::new(seed, size)));
+        let model = PeerInfo::new(String::new(), settings);
         let info = |&machine: &u64| PeerInfo {
             machine,
+            host: format!("host{machine}"),
             // The link takes the place of shared memory, where receives do the most by themselves.
             socket: Some(0),
             // Whether a rank lingers must not depend on the real cores.
             cores: Default::default(),
-            ..PeerInfo::new(format!("host{machine}"), settings)
+            ..model.clone()
         };
-        let infos: Vec<_> = machines.iter().map(info).collect();
+        let infos: Arc<[_]> = machines.iter().map(info).collect();
         let start = |rank| {
             let roster = Arc::new(Roster::new(rank, infos.clone()).expect("the ranks are alike"));
             let link = Box::new(SimLink::new(network.clone(), rank, settings.limits.max_message));
-            Endpoint::new(Shared::new(
-                roster,
-                settings.clone(),
-                Pool::new(0),
-                Links::new(Some(link), None),
-                None,
-            ))
+            let links = Links::new(Some(link), None);
+            let mut shared = Shared::new(roster, settings.clone(), Pool::new(0), links, None);
+            // Each reading comes up to a second after the last, so that links seem to be of all kinds.
+            let clock = Mutex::new((fastrand::Rng::with_seed(seed ^ rank as u64), Duration::ZERO));
+            shared.clock = Box::new(move || {
+                let (rng, time) = &mut *clock.lock();
+                *time += Duration::from_nanos(rng.u64(1 << 20..1 << 30));
+                *time
+            });
+            Endpoint::new(shared)
         };
         let (endpoints, worlds) = (0..size).map(start).unzip();
         (Self { network, endpoints, frozen: vec![Cell::new(0); size] }, worlds)
@@ -97,6 +102,20 @@ impl Simulation {
         }
         self.network.lock().tick();
         self.frozen.iter().for_each(|ticks| ticks.set(ticks.get().saturating_sub(1)));
+    }
+
+    /// The most frames that any rank has sent and been sent since this was last asked, and the most peers.
+    pub fn take_traffic(&self) -> (usize, usize) {
+        let mut network = self.network.lock();
+        let all = network.traffic.iter_mut().map(std::mem::take);
+        all.fold((0, 0), |(frames, peers), rank| {
+            (frames.max(rank.frames), peers.max(rank.peers.len()))
+        })
+    }
+
+    /// What a rank is waiting for.
+    pub fn waits(&self, rank: usize) -> Vec<crate::wire::Wait> {
+        self.endpoints[rank].rank.lock().waits()
     }
 
     /// Holds back what two ranks send each other.

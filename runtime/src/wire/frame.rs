@@ -81,6 +81,16 @@ pub(crate) enum Arrived {
     Aborted,
 }
 
+/// The state of a call over the network.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) enum Call {
+    /// It waits for other calls of this rank, so the peer knows nothing of it.
+    Queued,
+    Unanswered,
+    #[default]
+    Answered,
+}
+
 /// What has happened on a link, other than a head coming.
 pub(crate) enum Event {
     /// The end of a transfer from a peer.
@@ -99,8 +109,8 @@ pub(crate) enum Event {
     },
     /// The peer has given this rank up.
     Expelled(usize),
-    /// Whether a call to the peer is under way, which explains its silence.
-    Calling(usize, bool),
+    /// How far a call to the peer has got, which may explain its silence.
+    Calling(usize, Call),
     /// This link cannot reach the peer, and gives back the frames that it has had for it.
     Unreachable(usize, Vec<(Frame, Option<OpId>)>),
 }

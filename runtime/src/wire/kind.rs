@@ -21,6 +21,9 @@ pub(crate) fn is_standard(name: &str) -> bool {
     paths.filter_map(|path| path.split_once("::")).all(|(root, _)| CRATES.contains(&root))
 }
 
+/// The most bytes of a [packed](Kind::packed) message. It passes whatever the user's limit on messages is.
+pub const LONGEST_PACK: usize = 16 << 20;
+
 /// A payload's type, identified by a fingerprint of its name, size and alignment.
 #[derive(Clone, Copy, Debug)]
 pub struct Kind {
@@ -50,6 +53,12 @@ impl Kind {
     pub fn buffer<T>() -> Self {
         let name = Some(const { &Name::Known(|f| f.write_str(type_name::<T>())) });
         Self { fingerprint: fingerprint::<T>(type_name::<T>(), false), name }
+    }
+
+    /// The type of what the collectives make up themselves, such as several parts in one message.
+    pub fn packed() -> Self {
+        struct Packed;
+        Self::buffer::<Packed>()
     }
 
     pub(crate) fn value<V: rkyv::Archive>() -> Self {

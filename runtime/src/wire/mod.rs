@@ -5,15 +5,15 @@ mod head;
 mod kind;
 mod signal;
 
-pub(crate) use frame::{Arrived, Body, Command, Event, Frame, OpId, Target};
+pub(crate) use frame::{Arrived, Body, Call, Command, Event, Frame, OpId, Target};
 pub(crate) use head::{
     Class, Head, MAX_BODY, MAX_HEAD, Malformed, Permit, Signature, SignatureCache,
 };
 pub use head::{Lane, TraceContext};
-pub use kind::Kind;
+pub use kind::{Kind, LONGEST_PACK};
 pub(crate) use kind::{SCHEMA_ADVICE, is_standard};
 pub(crate) use signal::{Digest, Pattern, Reason, Signal, Want};
 pub use signal::{Unreceived, Wait, Waits};
 
 /// The version of everything that ranks say to each other. Ranks that differ refuse to join.
-pub const VERSION: u32 = 3;
+pub const VERSION: u32 = 4;

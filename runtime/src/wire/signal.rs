@@ -49,6 +49,14 @@ pub(crate) enum Signal {
         from: u64,
         reason: Reason,
     },
+    /// The same for a large group, which is named by the id that is equal on all members.
+    GroupFailed {
+        group: u64,
+        from: u64,
+        reason: Reason,
+    },
+    /// How much the receiver may have sent that the sender of this has not received.
+    Share(u64),
     Digest(Digest),
     Ping,
     Pong,
@@ -72,13 +80,13 @@ pub(crate) enum Signal {
     FinAck {
         mismatch: Option<String>,
     },
-    /// To the first living rank: all of the sender's fins are acknowledged.
+    /// Up the tree: all fins of the sender and of the ranks under it are acknowledged.
     Done {
         mismatch: Option<String>,
         /// A collective that failed because a member had finished, with nothing to excuse that.
         unmet: Option<String>,
     },
-    /// From the first living rank: everyone is done.
+    /// Down the tree: everyone is done.
     Release {
         mismatch: Option<String>,
     },

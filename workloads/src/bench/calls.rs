@@ -114,11 +114,22 @@ pub(super) async fn call(
         }
         (Operation::Allreduce, _) => {
             let sums = comm.allreduce(terms::<f64>(comm, bytes, contents), Sum).await?;
-            contents.consume_sums(size, bytes, &sums);
+            contents.consume_sums(size, 0..bytes / 8, &sums);
         }
         (Operation::AllreduceF32, _) => {
             let sums = comm.allreduce(terms::<f32>(comm, bytes, contents), Sum).await?;
-            contents.consume_sums(size, bytes, &sums);
+            contents.consume_sums(size, 0..bytes / 4, &sums);
+        }
+        (Operation::Reduce, _) => {
+            if let Some(sums) = comm.reduce(0, terms::<f64>(comm, bytes, contents), Sum).await? {
+                contents.consume_sums(size, 0..bytes / 8, &sums);
+            }
+        }
+        (Operation::ReduceScatter, _) => {
+            let count = bytes / 8;
+            let sums =
+                comm.reduce_scatter(terms::<f64>(comm, count * 8 * size, contents), Sum).await?;
+            contents.consume_sums(size, rank * count..(rank + 1) * count, &sums);
         }
         (Operation::Copy, _) => {
             contents.produce(rank, out);

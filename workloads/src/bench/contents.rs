@@ -17,8 +17,8 @@ pub(super) trait Contents {
     fn consume(&mut self, rank: usize, range: Range<usize>, data: &[u8]);
     /// Writes `rank`'s terms of a sum.
     fn produce_terms<T: Term>(&mut self, rank: usize, terms: &mut [T]);
-    /// Reads what should be `bytes` bytes of sums of the terms of `ranks` ranks.
-    fn consume_sums<T: Term>(&mut self, ranks: usize, bytes: usize, sums: &[T]);
+    /// Reads what should be the stretch `range` of the sums of the terms of `ranks` ranks.
+    fn consume_sums<T: Term>(&mut self, ranks: usize, range: Range<usize>, sums: &[T]);
 }
 
 /// Writes every byte and reads every cache line, exactly as the MPI peer does.
@@ -42,7 +42,7 @@ impl Contents for Touched {
         self.produce(rank, bytemuck::cast_slice_mut(terms));
     }
 
-    fn consume_sums<T: Term>(&mut self, _: usize, _: usize, sums: &[T]) {
+    fn consume_sums<T: Term>(&mut self, _: usize, _: Range<usize>, sums: &[T]) {
         self.consume(0, 0..0, bytemuck::cast_slice(sums));
     }
 }
@@ -74,9 +74,9 @@ impl Contents for Checked {
             .for_each(|(at, term)| *term = u16::from(byte(rank, at)).into());
     }
 
-    fn consume_sums<T: Term>(&mut self, ranks: usize, bytes: usize, sums: &[T]) {
+    fn consume_sums<T: Term>(&mut self, ranks: usize, range: Range<usize>, sums: &[T]) {
         let sum = |at| (0..ranks).map(|rank| f64::from(byte(rank, at))).sum::<f64>();
-        self.wrong |= !(0..bytes / size_of::<T>()).map(sum).eq(sums.iter().map(|&sum| sum.into()));
+        self.wrong |= !range.map(sum).eq(sums.iter().map(|&sum| sum.into()));
     }
 }
 

@@ -89,8 +89,8 @@ impl Measurement {
 /// Times `operation`, then runs it once more and checks every byte. All ranks call this and get the
 /// same answer.
 ///
-/// `bytes` is the message for the pingpongs, stream, bcast, the allreduces and copy, and one rank's block for
-/// scatter, gather, allgather and alltoallv.
+/// `bytes` is the message for the pingpongs, stream, bcast, reduce, the allreduces and copy, and one rank's block for
+/// scatter, gather, allgather, alltoallv and reduce_scatter.
 pub async fn measure(
     comm: &mut Comm,
     operation: Operation,

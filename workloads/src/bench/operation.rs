@@ -35,6 +35,10 @@ pub enum Operation {
     AllreduceF32,
     /// [`Comm::alltoallv`](rankwire::Comm::alltoallv).
     Alltoallv,
+    /// [`Comm::reduce`](rankwire::Comm::reduce): a sum of doubles, to rank 0.
+    Reduce,
+    /// [`Comm::reduce_scatter`](rankwire::Comm::reduce_scatter): a sum of doubles.
+    ReduceScatter,
     /// Each rank copies one array of its own into another. It is the yardstick for the others.
     Copy,
 }
@@ -54,6 +58,8 @@ impl Operation {
         Self::Allreduce,
         Self::AllreduceF32,
         Self::Alltoallv,
+        Self::Reduce,
+        Self::ReduceScatter,
         Self::Copy,
     ];
 
@@ -72,6 +78,8 @@ impl Operation {
             Self::Allreduce => "allreduce",
             Self::AllreduceF32 => "allreduce-f32",
             Self::Alltoallv => "alltoallv",
+            Self::Reduce => "reduce",
+            Self::ReduceScatter => "reduce_scatter",
             Self::Copy => "copy",
         }
     }
@@ -90,7 +98,11 @@ impl Operation {
         match self {
             Self::Barrier => 0,
             Self::PingpongSlice | Self::Copy => 2,
-            Self::Scatter | Self::Gather | Self::Allgather | Self::Alltoallv => ranks,
+            Self::Scatter
+            | Self::Gather
+            | Self::Allgather
+            | Self::Alltoallv
+            | Self::ReduceScatter => ranks,
             _ => 1,
         }
     }

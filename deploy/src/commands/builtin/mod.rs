@@ -5,7 +5,7 @@ mod channels;
 mod progress;
 mod secrets;
 
-use std::io::{self, Read, Write};
+use std::io::{self, Read, Seek, Write};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
@@ -20,7 +20,7 @@ use serde::{Deserialize, Serialize};
 
 use self::channels::Channels;
 use super::paths::is_standard;
-use crate::job::{Flags, REQUEST};
+use crate::job::{Flags, REQUEST, Settings};
 use crate::launch::{self, Launch, PendingOutput, Receipt, ResultWriter};
 use crate::stdio;
 
@@ -177,14 +177,47 @@ fn run_launcher<'a, R: Serialize>(
     if job.dry_run {
         return super::dry_run::print(&settings);
     }
-    // A result that lacks one rank's share must never be committed.
-    settings.keep_going = false;
     let layout = JobLayout { shares_files: settings.shares_files() };
     if layout.shares_files {
         // The ranks open the launcher's paths, so they must start from the same place.
         settings.workdir = None;
     }
-    let Setup { request, input, output, needs_workdir, .. } = prepare(&layout)?;
+    launch_ranks(job, settings, layout, prepare(&layout)?, files).map(ExitCode::from)
+}
+
+/// Launches this command's ranks with other `settings` than its flags give. Gives what rank 0 has written, if the job
+/// succeeds.
+pub fn capture(
+    job: &Flags,
+    settings: Settings,
+    request: impl Serialize,
+) -> anyhow::Result<Option<Vec<u8>>> {
+    let mut file = tempfile::tempfile().context("cannot make a temporary file")?;
+    let setup = Setup::new(request).output(PendingOutput::direct(file.try_clone()?));
+    let status = launch_ranks(job, settings, JobLayout { shares_files: false }, setup, Vec::new())?;
+    let mut output = Vec::new();
+    file.rewind()?;
+    file.read_to_end(&mut output)?;
+    Ok((status == 0).then_some(output))
+}
+
+/// Runs `body` if this process is a rank that [`capture`] has launched.
+pub fn run_if_launched<R: DeserializeOwned>(
+    body: impl AsyncFnOnce(Comm, Rank<R>) -> Result<(), BoxError>,
+) -> Option<anyhow::Result<ExitCode>> {
+    let envelope = serde_json::from_str(&std::env::var(REQUEST).ok()?).context(REQUEST);
+    Some(envelope.and_then(|envelope| run_launched(envelope, body)))
+}
+
+fn launch_ranks<R: Serialize>(
+    job: &Flags,
+    mut settings: Settings,
+    layout: JobLayout,
+    Setup { request, input, output, needs_workdir, .. }: Setup<R>,
+    files: Vec<PathBuf>,
+) -> anyhow::Result<u8> {
+    // A result that lacks one rank's share must never be committed.
+    settings.keep_going = false;
     let envelope =
         serde_json::to_string(&Envelope { request, layout, columns: progress::columns() })?;
     ensure!(envelope.len() <= MAX_REQUEST, "there are too many files for one job");
@@ -192,7 +225,7 @@ fn run_launcher<'a, R: Serialize>(
     let mut args = secrets::hide(job, std::env::args_os().skip(1).collect());
     args.insert(0, RANK_WORD.into());
     let launch = Launch { args, files, needs_workdir, input, output, ..Launch::default() };
-    launch::run(&settings, launch).map(ExitCode::from)
+    launch::run(&settings, launch)
 }
 
 fn run_launched<R>(

@@ -1,10 +1,13 @@
-//! `rankwire check`: can each host take part in a job, and can each pair talk?
+//! `rankwire check`: can each host take part in a job, can each pair talk, and how well?
 
+mod quality;
+mod rate;
 mod report;
 
 use std::net::SocketAddr;
 use std::process::ExitCode;
 use std::sync::Arc;
+use std::time::Duration;
 
 use report::{Findings, Outcome};
 use tokio::sync::{Barrier, watch};
@@ -57,6 +60,9 @@ struct Check {
 
 impl Args {
     pub fn run(self) -> anyhow::Result<ExitCode> {
+        if let Some(ended) = rate::run_as_rank() {
+            return ended;
+        }
         let settings = self.job.cluster()?;
         if self.job.dry_run {
             return super::dry_run::print(&settings);
@@ -76,7 +82,19 @@ impl Args {
             tasks.join_all().await
         })?;
         outcomes.sort_by_key(|(host, _)| *host);
-        let outcomes: Vec<Outcome> = outcomes.into_iter().map(|(_, outcome)| outcome).collect();
+        let mut outcomes: Vec<Outcome> = outcomes.into_iter().map(|(_, outcome)| outcome).collect();
+        if count > 1 && outcomes.iter().all(Outcome::reaches_all) {
+            let routes = outcomes.iter().flat_map(|outcome| outcome.routes.iter().flatten());
+            let longest = routes.map(|route| route.round_trip_us).max().unwrap_or(0);
+            match rate::measure(&self.job, Duration::from_micros(longest))? {
+                Some(rates) => {
+                    outcomes.iter_mut().zip(rates).for_each(|(it, rate)| it.rate = Some(rate))
+                }
+                None => outcomes.iter_mut().for_each(|outcome| {
+                    outcome.fault = Some("a trial job has failed, for the reason above".into());
+                }),
+            }
+        }
         let findings = Findings::new(&check.settings, &outcomes);
         let printed = super::print(&findings.text)?;
         Ok(if findings.is_ready { printed } else { ExitCode::FAILURE })

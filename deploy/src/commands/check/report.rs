@@ -2,6 +2,7 @@
 
 use std::fmt::Write;
 
+use super::quality::Quality;
 use crate::commands::columns::{Align, columns, row};
 use crate::frames::Clock;
 use crate::job::{Placed, Ports, Settings};
@@ -27,6 +28,17 @@ pub struct Outcome {
     pub clock: Option<Clock>,
     /// How it reached each host. Empty if it did not try.
     pub routes: Vec<Option<Route>>,
+    /// In bytes a second.
+    pub rate: Option<f64>,
+}
+
+impl Outcome {
+    /// Whether nothing is known that would keep a job from running.
+    pub fn reaches_all(&self) -> bool {
+        self.unprepared.is_none()
+            && !self.routes.is_empty()
+            && self.routes.iter().all(Option::is_some)
+    }
 }
 
 pub struct Findings {
@@ -37,16 +49,34 @@ pub struct Findings {
 impl Findings {
     pub fn new(settings: &Settings, outcomes: &[Outcome]) -> Self {
         let names: Vec<&str> = settings.hosts.iter().map(|placed| &*placed.host.name).collect();
-        let mut hosts = vec![row(["host", "ssh", "binary", "address", "mtu", "buffer", "clock"])];
+        let mut hosts = vec![row([
+            "host",
+            "ssh",
+            "binary",
+            "address",
+            "mtu",
+            "buffer",
+            "clock",
+            "loss",
+            "round trip",
+            "rate",
+        ])];
+        let qualities = Vec::from_iter((0..outcomes.len()).map(|host| Quality::of(host, outcomes)));
+        let median = Quality::median(&qualities);
         let mut pairs = vec![row([""].into_iter().chain(names.iter().copied()))];
         let (mut faults, mut warnings) = (Notes::default(), Notes::default());
         for (host, (placed, outcome)) in settings.hosts.iter().zip(outcomes).enumerate() {
             let (name, interface) = (names[host], proven(host, outcomes));
-            hosts.push(host_row(placed, outcome, interface));
+            hosts.push(host_row(placed, outcome, interface, &qualities[host]));
             faults.add(name, outcome.refusal.as_ref().map(|refusal| refusal.message.clone()));
             faults.add(name, outcome.fault.clone());
             faults.add(name, interface.and_then(mtu_fault));
             faults.add(name, ports_fault(settings.ports, placed));
+            faults.add(name, qualities[host].fault());
+            qualities[host]
+                .warnings(&median)
+                .into_iter()
+                .for_each(|warning| warnings.add(name, warning));
             warnings.add(name, outcome.unprepared.clone());
             warnings.add(name, outcome.facts.as_ref().and_then(buffer_warning));
             warnings.add(name, outcome.clock.and_then(clock_warning));
@@ -94,7 +124,12 @@ fn proven(host: usize, outcomes: &[Outcome]) -> Option<&Interface> {
     reached.or(interfaces.first())
 }
 
-fn host_row(placed: &Placed, outcome: &Outcome, interface: Option<&Interface>) -> Vec<String> {
+fn host_row(
+    placed: &Placed,
+    outcome: &Outcome,
+    interface: Option<&Interface>,
+    quality: &Quality,
+) -> Vec<String> {
     let (ssh, binary) = match outcome.refusal.as_ref().map(|refusal| refusal.stage) {
         Some(Stage::Login) => ("FAIL", "-"),
         Some(Stage::Store | Stage::Run) => ("ok", "FAIL"),
@@ -107,7 +142,12 @@ fn host_row(placed: &Placed, outcome: &Outcome, interface: Option<&Interface>) -
         outcome.clock.map(|clock| format!("{:+.1} ms", clock.offset_ns as f64 / 1e6)),
     ];
     let mut cells = row([&*placed.host.name, if placed.local { "here" } else { ssh }, binary]);
-    cells.extend(figures.map(|figure| figure.unwrap_or_else(|| "-".into())));
+    cells.extend(
+        figures
+            .into_iter()
+            .chain(quality.cells())
+            .map(|figure| figure.unwrap_or_else(|| "-".into())),
+    );
     cells
 }
 

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use rankwire::{Buffer, op::Max};
+
 use super::Lab;
 use crate::chaos::mixed_traffic;
 use crate::failure::{program, report_in};
@@ -33,26 +35,60 @@ fn the_sort_is_exact_under_loss_with_small_buffers_and_at_any_mtu() {
 
 #[test]
 #[ignore = "needs root for the lab; run .ci/lab"]
-fn an_outage_of_three_seconds_is_no_death() {
+fn an_outage_two_seconds_short_of_the_timeout_and_new_addresses_are_survived() {
     let program = program(async |mut world| {
         report_in(&mut world).await?;
         let mut step = 0;
-        while world
-            .allreduce_one(u8::from(std::fs::exists("/mnt/enough")?), rankwire::op::Max)
-            .await?
-            == 0
-        {
+        while world.allreduce_one(u8::from(std::fs::exists("/mnt/enough")?), Max).await? == 0 {
+            // It keeps every window full, both ways.
+            world.alltoallv(vec![Buffer::from(vec![0_u8; 4 << 20]); world.size()]).await?;
             mixed_traffic(&mut world, step).await?;
             step += 1;
         }
         Ok(())
     });
     let lab = Lab::up(3);
-    let job = lab.rankwire("run", "--no-ship --hosts 'node[1-3]:2'").args(program).start();
-    job.pids(6);
-    lab.cluster("cut 2").finish().expect(0);
-    std::thread::sleep(Duration::from_secs(3));
+    lab.cluster("up 3 250mbit").finish().expect(0);
+    let job = lab.rankwire("run", "--no-ship --hosts 'node[1-3]'").args(program).start();
+    job.pids(3);
+    for fault in ["outage 2 8", "readdress 1", "readdress 2", "readdress 3", "cut 2"] {
+        lab.cluster(fault).finish().expect(0);
+    }
+    std::thread::sleep(Duration::from_secs(2));
     lab.cluster("mend 2").finish().expect(0);
     std::fs::write(lab.file(2, "enough"), "").unwrap();
     job.finish().expect(0);
+}
+
+#[test]
+#[ignore = "needs root for the lab; run .ci/lab"]
+fn the_sort_is_exact_on_a_long_path_that_reorders_with_and_without_network_threads() {
+    let lab = Lab::up(2);
+    let path = [("DELAY", "5"), ("JITTER", "1"), ("LATE", "100:3")];
+    lab.cluster("up 2").envs(path).finish().expect(0);
+    lab.cluster("loss 2 1").finish().expect(0);
+    for threads in [0, 2] {
+        lab.sorts(&format!("--hosts 'node[1-2]' --network-threads {threads}"));
+    }
+    let bench = "--hosts 'node[1-2]' --network-threads 2 pingpong-slice 600KiB";
+    lab.cluster("up 2").finish().expect(0);
+    lab.rankwire("bench", bench).finish().expect(0);
+}
+
+#[test]
+#[ignore = "needs root for the lab; run .ci/lab"]
+fn check_names_the_host_that_loses_packets_is_far_or_is_slow() {
+    let lab = Lab::up(5);
+    lab.cluster("up 5 200mbit").env("DELAY", "5").finish().expect(0);
+    lab.cluster("loss 2 10").finish().expect(0);
+    lab.cluster("limit 4 10mbit").finish().expect(0);
+    let table = lab.rankwire("check", "--hostfile hosts").finish().expect(1).out;
+    let named = |words: &str| {
+        let lines = table.lines().filter(|line| line.contains(words));
+        Vec::from_iter(lines.map(|line| line.split(": ").nth(1).unwrap()))
+    };
+    assert_eq!(named("a round trip takes"), ["node1"], "{table}");
+    assert!(table.contains("fault: node2: ") && named("are lost").contains(&"node2"), "{table}");
+    assert!(named("it moves").contains(&"node4"), "{table}");
+    assert!(!table.contains(": node3") && !table.contains(": node5"), "{table}");
 }

@@ -102,3 +102,23 @@ fn the_majority_carries_on_when_a_host_is_cut_off() {
         lab.cluster("loss 1 0").finish().expect(0);
     }
 }
+
+#[test]
+#[ignore = "needs root and sshd; run .ci/lab"]
+fn a_job_on_one_host_listens_on_the_loopback_alone_and_says_if_that_is_down() {
+    let program = program(async |mut world| {
+        world.barrier().await?;
+        // The kernel lists each socket's address in hexadecimal.
+        let sockets = std::fs::read_to_string("/proc/net/udp")?;
+        assert_eq!(sockets.matches(": 0100007F:").count(), 2, "{sockets}");
+        Ok(world.barrier().await?)
+    });
+    let lab = Lab::up(0);
+    lab.sh(HEAD, "ip addr add 10.9.9.9/32 dev lo").finish().expect(0);
+    lab.rankwire("run", "-n 2").args(program).finish().expect(0);
+    for (change, flags) in [("link set lo down", "--transport quic"), ("addr flush dev lo", "")] {
+        lab.sh(HEAD, &format!("ip {change}")).finish().expect(0);
+        let ended = lab.rankwire("bench", &format!("-n 2 {flags} barrier 8")).finish();
+        ended.expect(1).says("is down. Try: ip link set lo up");
+    }
+}

@@ -10,8 +10,8 @@ pub use value::{Archivable, Value, archive};
 
 use crate::error::Result;
 use crate::memory::{Bytes, Pool};
-pub use crate::wire::Kind;
 use crate::wire::TraceContext;
+pub use crate::wire::{Kind, LONGEST_PACK};
 
 /// Plain data that a [`Buffer`] can hold: every [`bytemuck::Pod`] type that threads can share.
 pub trait Element: bytemuck::Pod + Send + Sync {}

@@ -162,7 +162,7 @@ impl Calls {
 
     /// Whether a collective has been started here and has ended.
     #[inline]
-    pub(super) fn has_ended(&self, number: u64) -> bool {
+    pub(crate) fn has_ended(&self, number: u64) -> bool {
         number < self.next() && !self.record(number).is_some_and(|record| record.is_running)
     }
 

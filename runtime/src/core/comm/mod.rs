@@ -21,10 +21,13 @@ pub(super) use state::Comm;
 use super::table::Table;
 use super::transfer::Content;
 use crate::error::{self, Result};
-use crate::wire::{Head, Lane, Signal};
+use crate::wire::{Head, Lane, Reason, Signal};
 
 /// Every rank's id of the world.
 pub(crate) const WORLD: u64 = 0;
+
+/// From this size on, a group is too large for a member to tell every other one something.
+pub(crate) const LARGE: usize = 33;
 
 /// What came for a communicator that other members already have, and this rank not yet.
 pub(super) enum Early {
@@ -41,6 +44,10 @@ pub(super) struct Comms {
     unused: Vec<u64>,
     /// Every one that has a receive from any member, and some that have had one.
     with_wildcards: Vec<u64>,
+    /// The ids of the open communicators of large groups, by the group's id.
+    of_large_groups: FxHashMap<u64, u64>,
+    /// The large groups that have failed anywhere in the job: from which collective on, and why.
+    failures: FxHashMap<u64, (u64, Reason)>,
 }
 
 impl Comms {
@@ -57,6 +64,9 @@ impl Comms {
 
     /// Opens a communicator, and gives what has come for it.
     pub(super) fn open(&mut self, id: u64, comm: Comm) -> Vec<(usize, Early)> {
+        if comm.group().members.len() >= LARGE {
+            self.of_large_groups.insert(comm.group().id, id);
+        }
         self.open.insert(id, comm);
         self.forming.remove(&id).unwrap_or_default()
     }
@@ -80,7 +90,21 @@ impl Comms {
     }
 
     pub(super) fn remove(&mut self, id: u64) -> Option<Box<Comm>> {
-        self.open.remove(id)
+        self.open.remove(id).inspect(|comm| _ = self.of_large_groups.remove(&comm.group().id))
+    }
+
+    pub(super) fn of_large_group(&self, group: u64) -> Option<u64> {
+        self.of_large_groups.get(&group).copied()
+    }
+
+    pub(super) fn failure_of(&self, group: u64) -> Option<(u64, Reason)> {
+        self.failures.get(&group).cloned()
+    }
+
+    /// Returns whether it is news.
+    pub(super) fn note_failure(&mut self, group: u64, from: u64, reason: &Reason) -> bool {
+        let is_news = self.failures.get(&group).is_none_or(|&(known, _)| from < known);
+        is_news.then(|| self.failures.insert(group, (from, reason.clone()))).is_some()
     }
 
     /// Keeps a communicator open until it is [released](Self::release).

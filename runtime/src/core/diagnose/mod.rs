@@ -2,6 +2,8 @@
 
 mod near_miss;
 
+use std::collections::BTreeSet;
+
 use super::comm::{Comms, place};
 use super::membership::{Membership, Shutdown};
 use super::operations::{Op, Operations, Purpose, Route, Selector};
@@ -63,7 +65,8 @@ impl View<'_> {
         }
     }
 
-    /// The first `most` of the ranks of the world that an operation waits for, and that are not gone.
+    /// The ranks of the world that an operation waits for, and that are not gone. Of more than `most`, those
+    /// that follow this rank are given, so that not all ranks turn to the same few.
     pub(super) fn awaited_by(&self, op: &Op, most: usize) -> Vec<usize> {
         let is_there = |&peer: &usize| !self.membership.is_gone(peer);
         let group = self.comms.get(op.route.comm).map(|comm| comm.group());
@@ -71,16 +74,18 @@ impl View<'_> {
             (Purpose::Finish, ..) => self.shutdown.awaited(self.membership),
             (Purpose::Send { .. }, Some(peer), _) if !self.membership.is_lost(peer) => vec![peer],
             (_, Some(peer), _) => Vec::from_iter(Some(peer).filter(is_there)),
-            (Purpose::Watch(watched), _, Some(group)) => watched
-                .iter()
-                .map(|&member| group.members[member])
-                .filter(is_there)
-                .take(most)
-                .collect(),
-            (_, _, Some(group)) => {
-                let others =
-                    group.members.iter().copied().filter(|&peer| peer != group.members[group.rank]);
-                others.filter(is_there).take(most).collect()
+            (purpose, _, Some(group)) => {
+                let watched =
+                    if let Purpose::Watch(watched) = purpose { &watched[..] } else { &[] };
+                let (count, first) = match watched {
+                    [] => (group.members.len(), group.rank),
+                    _ => (watched.len(), watched.partition_point(|&member| member < group.rank)),
+                };
+                let members = (first..first + count)
+                    .map(|place| watched.get(place % count).copied().unwrap_or(place % count));
+                let others = members.filter(|&member| member != group.rank);
+                let peers = others.map(|member| group.members[member]).filter(is_there).take(most);
+                Vec::from_iter(BTreeSet::from_iter(peers))
             }
             _ => Vec::new(),
         }

@@ -3,7 +3,7 @@
 use super::Engine;
 use crate::core::comm::Call;
 use crate::error::{self, Error, Result};
-use crate::wire::{Lane, Reason, SCHEMA_ADVICE, Signal, Signature};
+use crate::wire::{Lane, Reason, SCHEMA_ADVICE, Signature};
 
 impl Engine {
     /// Starts a collective and returns its number.
@@ -160,57 +160,5 @@ impl Engine {
             }
         };
         self.revoke_from(id, number, reason);
-    }
-
-    /// Fails a communicator everywhere at the user's wish.
-    pub(crate) fn revoke(&mut self, id: u64) {
-        let Some(comm) = self.comms.get(id) else { return };
-        // Those who are interrupted need the cause more than the name of who noticed it.
-        let lost = comm.group().members.iter().find(|&&member| self.membership.is_lost(member));
-        let cause = lost
-            .map(|&lost| format!(", and {}", self.membership.absence(lost)))
-            .unwrap_or_default();
-        let message =
-            format!("{} revoked the communicator{cause}", self.roster.name(self.roster.rank));
-        let from = comm.calls(Lane::Collective).first_unfinished();
-        self.revoke_from(id, from, Reason::Revoked(self.roster.rank, message));
-    }
-
-    /// Fails a communicator here and tells every other member.
-    #[cold]
-    fn revoke_from(&mut self, id: u64, from: u64, reason: Reason) {
-        self.spread_failure(id, from, reason, |_| true);
-    }
-
-    /// The first rank may have died while telling the others, so each tells a few more.
-    pub(super) fn on_revoke(&mut self, id: u64, from: u64, reason: Reason) {
-        self.spread_failure(id, from, reason, usize::is_power_of_two);
-    }
-
-    /// Collectives before `from` were started by the rank that failed, so they can still finish.
-    fn spread_failure(
-        &mut self,
-        id: u64,
-        from: u64,
-        reason: Reason,
-        tells: impl Fn(usize) -> bool,
-    ) {
-        match &reason {
-            Reason::Revoked(..) => self.shutdown.note_recovery(),
-            Reason::Mismatch(message) => self.shutdown.note_mismatch(Some(message.clone())),
-            Reason::Lost(..) | Reason::Finished(..) => {}
-        }
-        self.unreceived.excuse(id);
-        let Some(reason) = self.comms.get_mut(id).and_then(|comm| comm.fail(from, reason)) else {
-            return;
-        };
-        let group = self.comms[id].group();
-        for distance in (1..group.members.len()).filter(|&distance| tells(distance)) {
-            let (peer, comm) = group.address((group.rank + distance) % group.members.len());
-            self.outbox.signal(peer, &Signal::Revoke { comm, from, reason: reason.clone() });
-        }
-        self.ops.doubt(self.ops.on_comm(id).collect());
-        self.discard(id, Lane::Direct, |_, _| true);
-        self.discard(id, Lane::Collective, |label, _| label.tag >= from);
     }
 }

@@ -15,6 +15,7 @@ impl Engine {
 
     pub(crate) fn open_comm(&mut self, id: u64, group: Arc<Group>) {
         let foreigner = group.members.iter().copied().find(|&peer| self.roster.is_foreign(peer));
+        let failure = self.comms.failure_of(group.id);
         for (from, early) in
             self.comms.open(id, Comm::new(group, foreigner, self.shutdown.has_started()))
         {
@@ -22,6 +23,9 @@ impl Engine {
                 Early::Message(head, content) => self.deliver(from, &head, content),
                 Early::Signal(signal) => self.on_signal(from, signal),
             }
+        }
+        if let Some((from, reason)) = failure {
+            self.on_revoke(id, from, reason);
         }
     }
 

@@ -32,7 +32,7 @@ impl Engine {
             Event::Gone { peer, cause, exited } => self.notice_loss(peer, cause, exited),
             Event::Expelled(_) if self.membership.is_halted() => {}
             Event::Expelled(by) => self.expelled(Some(by)),
-            Event::Calling(peer, is_called) => self.membership.set_called(peer, is_called),
+            Event::Calling(peer, call) => self.membership.set_call(peer, call),
             Event::Unreachable(peer, frames) => self.outbox.reroute(peer, frames),
         }
     }
@@ -109,6 +109,10 @@ impl Engine {
             Signal::StopSending { comm, reply_to } => self.on_stop_sending(from, comm, reply_to),
             Signal::FinalCount { comm, count } => self.on_end(from, comm, End::After(count)),
             Signal::Revoke { comm, from: number, reason } => self.on_revoke(comm, number, reason),
+            Signal::GroupFailed { group, from, reason } => {
+                self.on_group_failure(group, from, reason)
+            }
+            Signal::Share(share) => self.sender.on_share(from, share, &mut self.outbox),
             Signal::Digest(digest) => self.compare_digests(from, digest, None),
             Signal::Ping => self.outbox.signal(from, &Signal::Pong),
             Signal::Pong => self.outbox.on_pong(from),

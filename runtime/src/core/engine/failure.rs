@@ -4,7 +4,7 @@ use super::Engine;
 use crate::core::operations::{List, Outcome, Purpose, Route, Stage};
 use crate::core::transfer::End;
 use crate::error::{self, Error, Result};
-use crate::wire::{Lane, OpId, Signal};
+use crate::wire::{Lane, OpId};
 
 impl Engine {
     /// The lost ranks of the world.
@@ -41,7 +41,7 @@ impl Engine {
     #[cold]
     pub(super) fn notice_loss(&mut self, rank: usize, cause: String, exited: bool) {
         if !exited && !self.membership.is_lost(rank) {
-            self.membership.doubt_all();
+            self.membership.doubt_others(rank);
         }
         self.hear_of_loss(rank, cause, exited);
     }
@@ -153,25 +153,6 @@ impl Engine {
 
     pub(super) fn has_dropped(&self, peer: usize) -> Error {
         error::finished(peer, format!("{} has dropped the communicator", self.roster.name(peer)))
-    }
-
-    /// Fails the whole job.
-    pub(crate) fn abort(&mut self, status: u8) {
-        self.on_abort(self.roster.rank, status);
-    }
-
-    /// Passes the news on first, so that peers hear why this rank leaves before they see it go.
-    pub(super) fn on_abort(&mut self, rank: usize, status: u8) {
-        if self.membership.is_halted() || rank >= self.roster.size() {
-            return;
-        }
-        for peer in self.membership.others() {
-            if rank == self.roster.rank || self.outbox.has_met(peer) {
-                self.outbox.signal(peer, &Signal::Abort { rank, status });
-            }
-        }
-        let message = format!("{} aborted the job with status {status}", self.roster.name(rank));
-        self.halt(error::aborted(rank, status, message));
     }
 
     /// The others have given this rank up. It leaves, so that none of them still waits for it.

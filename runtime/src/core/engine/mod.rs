@@ -11,6 +11,7 @@ mod failure;
 mod finish;
 mod prediction;
 mod receive;
+mod revoke;
 mod send;
 mod tick;
 mod wants;
@@ -74,7 +75,7 @@ impl Engine {
             unreceived: Counts::default(),
             comms: Comms::default(),
             digests: Digests::default(),
-            ops: Operations::new(roster.size()),
+            ops: Operations::new(),
             membership: Membership::new(roster.clone(), settings.peer_timeout),
             shutdown: Shutdown::default(),
             send_queue: settings.limits.send_queue as u64,

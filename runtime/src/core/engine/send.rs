@@ -3,7 +3,9 @@
 use super::Engine;
 use crate::core::operations::{Op, Outcome, Purpose, Route, Stage};
 use crate::error::{self, Error, Result};
-use crate::wire::{Body, Class, Frame, Head, Kind, Lane, OpId, Signal, TraceContext, Unreceived};
+use crate::wire::{
+    Body, Class, Frame, Head, Kind, LONGEST_PACK, Lane, OpId, Signal, TraceContext, Unreceived,
+};
 
 /// A message to be sent, without its body.
 pub(crate) struct Outgoing {
@@ -29,6 +31,11 @@ impl Outgoing {
     fn purpose(&self) -> Purpose {
         Purpose::Send { to: self.to, tag: self.tag, is_synchronous: self.is_synchronous }
     }
+}
+
+#[cold]
+fn is_pack(kind: Kind, len: usize) -> bool {
+    kind == Kind::packed() && len <= LONGEST_PACK
 }
 
 #[cold]
@@ -67,7 +74,7 @@ impl Engine {
         if self.membership.is_gone(peer) || outbound.is_stopped {
             return Err(self.membership.absence(peer));
         }
-        if head.len > self.roster.infos[peer].max_message {
+        if head.len > self.roster.infos[peer].max_message && !is_pack(kind, head.len) {
             return Err(self.too_long(peer, head.len));
         }
         (head.lane, head.comm, head.kind, head.tag) = (lane, remote, kind.fingerprint, tag);

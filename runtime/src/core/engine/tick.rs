@@ -2,10 +2,12 @@
 //!
 //! A tick looks at a bounded number of each peer's operations, and at others the next time.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::Engine;
 use crate::bootstrap::control::Notice;
+use crate::core::comm::Comm;
 use crate::core::operations::{List, Stage};
 use crate::core::transfer::End;
 use crate::wire::{Lane, OpId, Pattern, Signal, Waits};
@@ -26,31 +28,27 @@ impl Engine {
         self.now += passed;
         self.long_waiters(passed).into_iter().for_each(|id| self.ask(id));
 
-        let mut is_awaited =
-            Vec::from_iter((0..self.roster.size()).map(|peer| self.ops.waits_for(peer)));
+        let mut awaited = BTreeSet::from_iter(self.ops.awaited());
         let unnamed =
             [List::Receives, List::Others].map(|list| self.ops.with_peer(None, list).take(LOOKS));
         for op in
             unnamed.into_iter().flatten().chain(self.finish).filter_map(|id| self.ops.pending(id))
         {
-            self.view()
-                .awaited_by(op, WATCHED)
-                .into_iter()
-                .for_each(|peer| is_awaited[peer] = true);
+            awaited.extend(self.view().awaited_by(op, WATCHED));
         }
-        for (peer, cause) in self.membership.tick(passed, |peer| is_awaited[peer], &mut self.outbox)
-        {
+        for (peer, cause) in self.membership.tick(passed, &awaited, &mut self.outbox) {
             self.notice_loss(peer, cause, false);
         }
         // What this rank has said of a stall is then out of date, so the stall starts anew.
         self.progress += u64::from(self.membership.have_suspects_changed());
+        self.receiver.tick(passed, &mut self.outbox);
         self.shutdown.tick(passed);
     }
 
     /// The receives that ask now: collectives first, then the longest unheard.
     fn long_waiters(&self, passed: Duration) -> Vec<OpId> {
         let turn = self.now.div_duration_f64(passed) as u32 as usize;
-        let peers = (0..self.roster.size()).map(Some).chain([None]);
+        let peers = self.ops.awaited().map(Some).chain([None]);
         let lists = peers.flat_map(|peer| [(peer, List::Collectives), (peer, List::Receives)]);
         let ids = lists.flat_map(|(peer, list)| self.ops.some_with_peer(peer, list, LOOKS, turn));
         let mut waiters = Vec::from_iter(ids.filter_map(|id| {
@@ -97,7 +95,13 @@ impl Engine {
         if let Some((reason, from)) = comm.and_then(|comm| comm.failure_for(lane, tag)).cloned() {
             return self.outbox.signal(peer, &Signal::Revoke { comm: reply_to, from, reason });
         }
-        if holds(tag) || comm.is_some_and(|comm| !comm.will_never_start(lane, tag)) {
+        // A member that missed the end of an agreement learns of it in this way.
+        let has_agreed = |comm: &Comm| {
+            lane == Lane::Recovery && tag.is_some_and(|number| comm.calls(lane).has_ended(number))
+        };
+        if holds(tag)
+            || comm.is_some_and(|comm| !comm.will_never_start(lane, tag) && !has_agreed(comm))
+        {
             return;
         }
         let tag = tag.filter(|_| lane != Lane::Direct || holds(None));

@@ -28,9 +28,13 @@ impl Engine {
         }
     }
 
-    /// Tells a peer that has run out of credit of every receive that it could satisfy.
+    /// Lends room to a peer that has run out of credit, or else tells it of every receive that it could satisfy.
     #[cold]
     pub(super) fn start_asking(&mut self, peer: usize) {
+        self.receiver.lend(peer, &mut self.outbox);
+        if !self.receiver.must_start_asking(peer) {
+            return;
+        }
         let with_wildcards = self.comms.with_wildcards_for(peer);
         let wildcards =
             with_wildcards.iter().flat_map(|&id| self.comms[id].matcher(Lane::Direct).posted(None));

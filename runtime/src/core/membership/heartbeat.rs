@@ -3,16 +3,21 @@
 //! A rank pings only those it waits for, and its next living neighbour, so that every death is
 //! seen by someone. An idle job therefore sends one ping per rank and second, whatever its size.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::Membership;
 use crate::core::outbox::Outbox;
-use crate::wire::Signal;
+use crate::wire::{Call, Signal};
 
 /// The time between pings.
 const INTERVAL: Duration = Duration::from_secs(1);
 /// A stall report puts a wait down to the link once the peer has been silent for this long.
 const SUSPECT: Duration = Duration::from_millis(2500);
+
+/// After a timeout so many peers are tried, and so many more for each earlier timeout.
+const DOUBTED: usize = 64;
+const DOUBTED_MORE: usize = 8;
 
 #[derive(Default)]
 pub(super) struct Heartbeat {
@@ -50,13 +55,18 @@ impl Membership {
         }
     }
 
-    /// A peer has fallen silent. The fault may be this rank's own link, so it tries all the others.
-    pub(crate) fn doubt_all(&mut self) {
-        self.peers.iter_mut().for_each(|peer| peer.heartbeat.is_doubted = true);
+    /// A peer has fallen silent. The fault may be this rank's own link, so it tries the ranks after that one.
+    /// If those are silent too, the next round takes in far more.
+    pub(crate) fn doubt_others(&mut self, silent: usize) {
+        let size = self.roster.size();
+        for distance in 1..size.min(DOUBTED + DOUBTED_MORE * self.timeouts) {
+            self.peers[(silent + distance) % size].heartbeat.is_doubted = true;
+        }
+        self.timeouts += 1;
     }
 
-    pub(crate) fn set_called(&mut self, peer: usize, is_called: bool) {
-        self.peers[peer].is_called = is_called;
+    pub(crate) fn set_call(&mut self, peer: usize, call: Call) {
+        self.peers[peer].call = call;
     }
 
     /// That a peer does not answer, if it has long been silent.
@@ -66,12 +76,15 @@ impl Membership {
     }
 
     fn hint(&self, peer: usize) -> String {
-        if !self.peers[peer].is_called {
+        if self.peers[peer].call != Call::Unanswered {
             return String::new();
         }
         let info = &self.roster.infos[peer];
         let addresses = Vec::from_iter(info.addresses.iter().map(ToString::to_string)).join(", ");
-        format!(" on UDP port {} of {addresses}; is UDP blocked? Try: rankwire check", info.port)
+        format!(
+            " on UDP port {} of {addresses}; is UDP blocked? Try: rankwire check",
+            info.ports[0]
+        )
     }
 
     pub(super) fn hears_other_hosts(&self) -> bool {
@@ -82,20 +95,24 @@ impl Membership {
     pub(crate) fn tick(
         &mut self,
         passed: Duration,
-        is_awaited: impl Fn(usize) -> bool,
+        awaited: &BTreeSet<usize>,
         outbox: &mut Outbox,
     ) -> Vec<(usize, String)> {
         self.remote_silence += passed;
-        for peer in self.others() {
+        let mut peers = BTreeSet::from_iter(self.peers.known().iter().chain(awaited).copied());
+        peers.extend(self.neighbour());
+        peers.remove(&self.roster.rank);
+        for &peer in &peers {
             if std::mem::take(&mut self.peers[peer].heartbeat.is_fresh)
                 && self.roster.is_remote(peer)
             {
                 self.remote_silence = Duration::ZERO;
             }
         }
-        self.others()
+        peers
+            .into_iter()
             .filter_map(|peer| {
-                Some((peer, self.listen_to(peer, is_awaited(peer), passed, outbox)?))
+                Some((peer, self.listen_to(peer, awaited.contains(&peer), passed, outbox)?))
             })
             .collect()
     }
@@ -109,7 +126,10 @@ impl Membership {
     ) -> Option<String> {
         let (is_neighbour, peer) = (self.neighbour() == Some(rank), &mut self.peers[rank]);
         let heartbeat = &mut peer.heartbeat;
-        if peer.loss.is_some() || !(is_awaited || is_neighbour || heartbeat.is_doubted) {
+        // It cannot answer a call that has not been made.
+        if peer.loss.is_none() && peer.call == Call::Queued {
+            return None;
+        } else if peer.loss.is_some() || !(is_awaited || is_neighbour || heartbeat.is_doubted) {
             *heartbeat = Heartbeat::default();
             return None;
         }
@@ -139,7 +159,7 @@ impl Membership {
 
     /// Whether the number of long silent peers has changed since this was last asked.
     pub(crate) fn have_suspects_changed(&mut self) -> bool {
-        let suspects = self.peers.iter().filter(|peer| peer.heartbeat.silent >= SUSPECT).count();
+        let suspects = self.peers.values().filter(|peer| peer.heartbeat.silent >= SUSPECT).count();
         std::mem::replace(&mut self.suspects, suspects) != suspects
     }
 }

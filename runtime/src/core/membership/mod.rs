@@ -12,14 +12,15 @@ use shutdown::Closing;
 pub(super) use shutdown::{Shutdown, Step};
 
 use super::outbox::Outbox;
+use super::peers::Peers;
 use crate::bootstrap::Roster;
 use crate::bootstrap::control::Notice;
 use crate::error::{self, Error, Result};
-use crate::wire::{Signal, Waits};
+use crate::wire::{Call, Signal, Waits};
 
 pub(super) struct Membership {
     roster: Arc<Roster>,
-    peers: Vec<Peer>,
+    peers: Peers<Peer>,
     peer_timeout: Option<Duration>,
     /// Why nothing works any more.
     halted: Option<Error>,
@@ -31,6 +32,8 @@ pub(super) struct Membership {
     remote_silence: Duration,
     /// How many peers were long silent at the last tick.
     suspects: usize,
+    /// How many peers this rank has itself found silent.
+    timeouts: usize,
     /// Losses to tell other hosts of, once it is clear that this one can hear.
     unconfirmed: Vec<Signal>,
     /// Exits that others have told of, and their causes. Giving a rank up voids what has come from
@@ -48,8 +51,7 @@ struct Peer {
     loss: Option<Loss>,
     heartbeat: Heartbeat,
     closing: Closing,
-    /// Whether the network has called it and has had no answer.
-    is_called: bool,
+    call: Call,
 }
 
 struct Loss {
@@ -61,7 +63,7 @@ struct Loss {
 impl Membership {
     pub(super) fn new(roster: Arc<Roster>, peer_timeout: Option<Duration>) -> Self {
         Self {
-            peers: (0..roster.size()).map(|_| Peer::default()).collect(),
+            peers: Peers::default(),
             roster,
             peer_timeout,
             halted: None,
@@ -70,6 +72,7 @@ impl Membership {
             neighbour: 1,
             remote_silence: Duration::ZERO,
             suspects: 0,
+            timeouts: 0,
             unconfirmed: Vec::new(),
             exit_news: Vec::new(),
             notices: Vec::new(),
@@ -139,14 +142,18 @@ impl Membership {
 
     /// The next living rank after this one.
     fn neighbour(&self) -> Option<usize> {
-        let size = self.peers.len();
+        let size = self.roster.size();
         (self.neighbour < size).then(|| (self.roster.rank + self.neighbour) % size)
     }
 
-    /// The other ranks, starting after this one.
-    pub(super) fn others(&self) -> impl Iterator<Item = usize> + use<> {
-        let (rank, size) = (self.roster.rank, self.peers.len());
-        (1..size).map(move |distance| (rank + distance) % size)
+    /// The first living ranks from the distances 1, 2, 4 and so on. News that every rank passes on to
+    /// these reaches all, unless as many have died unnoticed.
+    pub(super) fn relays(&self) -> impl Iterator<Item = usize> {
+        let (rank, size) = (self.roster.rank, self.roster.size());
+        (0..size.next_power_of_two().ilog2()).filter_map(move |power| {
+            let mut peers = (1 << power..size).map(|distance| (rank + distance) % size);
+            peers.find(|&peer| !self.is_lost(peer))
+        })
     }
 
     /// Gives a peer up, and returns whether that is news.
@@ -157,7 +164,7 @@ impl Membership {
         exited: bool,
         outbox: &mut Outbox,
     ) -> bool {
-        if rank == self.roster.rank || self.peers.get(rank).is_none_or(|peer| peer.loss.is_some()) {
+        if rank == self.roster.rank || rank >= self.roster.size() || self.is_lost(rank) {
             return false;
         }
         self.peers[rank].loss = Some(Loss { cause, exited });
@@ -202,7 +209,7 @@ impl Membership {
     }
 
     pub(super) fn hear_of_exit(&mut self, rank: usize, cause: String) {
-        if self.peers.get(rank).is_some_and(|peer| peer.loss.is_none()) {
+        if rank < self.roster.size() && !self.is_lost(rank) {
             self.exit_news.push((rank, cause));
         }
     }

@@ -1,9 +1,12 @@
 //! The clean end of a job.
 //!
 //! A rank lets its sends and collectives run out, sends a fin to every peer that it has met, and
-//! waits for their fin-acks, which prove that its data has arrived. It then reports to the first
-//! living rank, which releases everyone together. Until then it stays, so that a peer that turns
-//! to it late hears that it has finished rather than nothing.
+//! waits for their fin-acks, which prove that its data has arrived. Once the ranks under it in a tree
+//! have reported the same, it reports to the one above. The top then releases everyone, down the tree.
+//! Until then a rank stays, so that a peer that turns to it late hears that it has finished rather than
+//! nothing.
+//!
+//! The place of a lost rank is taken by the one above it, and that of rank 0 by the first living rank.
 
 use std::time::Duration;
 
@@ -12,7 +15,9 @@ use crate::core::outbox::Outbox;
 use crate::core::transfer::Counts;
 use crate::wire::{Signal, Unreceived};
 
-/// How long the releasing rank stays for peers whose leaving it has not seen.
+/// How many ranks are under each.
+const FAN_OUT: usize = 8;
+/// How long a rank stays for those that it has released, if it does not see them leave.
 const LINGER: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
@@ -21,8 +26,11 @@ pub(crate) struct Shutdown {
     /// How many of the peers that this rank has met have been sent a fin, and how many have answered.
     told: usize,
     answered: usize,
-    /// All ranks before this one are done or lost.
-    done: usize,
+    /// The ranks under this one that have not reported, and the number of losses that this allows for.
+    unreported: Option<(Vec<usize>, usize)>,
+    /// The ranks that have reported, and how many of them have been released.
+    reporters: Vec<usize>,
+    released: usize,
     /// The first disagreement about a collective anywhere. The job cannot end well after it.
     mismatch: Option<String>,
     /// A collective that a neighbour's digest shows to have been left out, until the finish judges it.
@@ -45,7 +53,7 @@ enum Stage {
     Draining,
     Closing,
     Done {
-        told: usize,
+        told: Option<usize>,
     },
     Released {
         left: Duration,
@@ -74,6 +82,30 @@ impl Closing {
     pub(super) fn has_sent_fin(&self) -> bool {
         self.has_sent_fin
     }
+}
+
+/// The rank that this one reports to, unless it is the top.
+fn parent(membership: &Membership) -> Option<usize> {
+    let (rank, leader) = (membership.roster.rank, membership.leader);
+    let above = |&rank: &usize| Some(rank.checked_sub(1)? / FAN_OUT);
+    let mut ancestors = std::iter::successors(above(&rank), above);
+    ancestors.find(|&rank| !membership.is_lost(rank)).or((leader != rank).then_some(leader))
+}
+
+/// The living ranks that report to this one.
+fn children(membership: &Membership) -> Vec<usize> {
+    let (own, size) = (membership.roster.rank, membership.roster.size());
+    let under = |rank: usize| rank * FAN_OUT + 1..size.min((rank + 1) * FAN_OUT + 1);
+    let mut left = Vec::from_iter(under(own).chain((own == membership.leader).then_some(0)));
+    let mut children = Vec::new();
+    while let Some(rank) = left.pop() {
+        if membership.is_lost(rank) {
+            left.extend(under(rank));
+        } else if rank != own {
+            children.push(rank);
+        }
+    }
+    children
 }
 
 impl Shutdown {
@@ -146,7 +178,6 @@ impl Shutdown {
             self.told += 1;
             self.send_fin(peer, membership, outbox);
         }
-        let (rank, leader) = (membership.roster.rank, membership.leader);
         let stage = self.stage;
         match stage {
             Stage::Draining if is_drained => {
@@ -154,18 +185,32 @@ impl Shutdown {
                 return Some(Step::CloseCommunicators);
             }
             Stage::Closing if self.have_all_answered(membership, outbox) => {
-                self.report(membership, outbox)
+                self.stage = Stage::Done { told: None };
             }
-            Stage::Done { told } if told != leader => self.report(membership, outbox),
-            Stage::Done { .. } if leader == rank && self.are_all_done(membership) => {
-                let unmet = self.reported_unmet.take();
-                self.note_mismatch(unmet);
-                for peer in membership.others() {
-                    outbox.signal(peer, &Signal::Release { mismatch: self.mismatch.clone() });
+            Stage::Done { told } if self.have_all_reported(membership) => {
+                match parent(membership) {
+                    None => {
+                        let unmet = self.unmet(membership);
+                        self.note_mismatch(unmet);
+                        self.stage = Stage::Released { left: LINGER };
+                    }
+                    Some(parent) if told != Some(parent) => {
+                        self.stage = Stage::Done { told: Some(parent) };
+                        let (mismatch, unmet) = (self.mismatch.clone(), self.unmet(membership));
+                        outbox.signal(parent, &Signal::Done { mismatch, unmet });
+                    }
+                    Some(_) => return None,
                 }
-                self.stage = Stage::Released { left: LINGER };
             }
-            Stage::Released { left } if left.is_zero() || membership.neighbour().is_none() => {
+            Stage::Released { .. } if self.released < self.reporters.len() => {
+                let mismatch = self.mismatch.clone();
+                outbox.signal(self.reporters[self.released], &Signal::Release { mismatch });
+                self.released += 1;
+            }
+            Stage::Released { left }
+                if left.is_zero()
+                    || self.reporters.iter().all(|&peer| membership.is_lost(peer)) =>
+            {
                 return Some(Step::Leave(self.mismatch.clone()));
             }
             _ => return None,
@@ -181,35 +226,37 @@ impl Shutdown {
         self.answered == outbox.met().len()
     }
 
-    fn are_all_done(&mut self, membership: &Membership) -> bool {
-        let peers = &membership.peers;
-        self.done += peers[self.done..]
-            .iter()
-            .take_while(|peer| peer.loss.is_some() || peer.closing.is_done)
-            .count();
-        self.done == peers.len()
+    fn have_all_reported(&mut self, membership: &Membership) -> bool {
+        let losses = membership.lost.len();
+        self.unreported.take_if(|(_, known)| *known != losses);
+        let (unreported, _) = self.unreported.get_or_insert_with(|| (children(membership), losses));
+        unreported.retain(|&child| !membership.peers[child].closing.is_done);
+        unreported.is_empty()
     }
 
-    fn report(&mut self, membership: &Membership, outbox: &mut Outbox) {
-        self.stage = Stage::Done { told: membership.leader };
-        let unmet = self.unmet.clone().filter(|_| !self.has_excuse(membership));
-        outbox.signal(membership.leader, &Signal::Done { mismatch: self.mismatch.clone(), unmet });
+    fn unmet(&self, membership: &Membership) -> Option<String> {
+        let own = || self.unmet.clone().filter(|_| !self.has_excuse(membership));
+        self.reported_unmet.clone().or_else(own)
     }
 
     /// The living ranks that the finish waits for.
     pub(crate) fn awaited(&self, membership: &Membership) -> Vec<usize> {
-        let living = membership.others().filter(|&peer| !membership.is_lost(peer));
-        let closing = |peer: usize| &membership.peers[peer].closing;
-        match self.stage {
-            Stage::Closing => living
-                .filter(|&peer| closing(peer).was_sent_fin && !closing(peer).has_answered)
-                .collect(),
-            Stage::Done { told } if told == membership.roster.rank => {
-                living.filter(|&peer| !closing(peer).is_done).collect()
+        let is_silent = |&peer: &usize| {
+            let closing = &membership.peers[peer].closing;
+            closing.was_sent_fin && !closing.has_answered && !membership.is_lost(peer)
+        };
+        let mut awaited = match (self.stage, &self.unreported) {
+            (Stage::Closing, _) => {
+                membership.peers.known().iter().copied().filter(is_silent).collect()
             }
-            Stage::Done { told } => vec![told],
+            (Stage::Done { .. }, Some((unreported, _))) if !unreported.is_empty() => {
+                unreported.clone()
+            }
+            (Stage::Done { told }, _) => Vec::from_iter(told),
             _ => Vec::new(),
-        }
+        };
+        awaited.sort_unstable();
+        awaited
     }
 
     /// Sends a peer a fin once, if this rank has got that far, and returns whether it has.
@@ -252,14 +299,16 @@ impl Shutdown {
         membership: &mut Membership,
     ) {
         self.reported_unmet = self.reported_unmet.take().or(unmet);
-        membership.peers[from].closing.is_done = true;
+        if !std::mem::replace(&mut membership.peers[from].closing.is_done, true) {
+            self.reporters.push(from);
+        }
         self.note_mismatch(mismatch);
     }
 
     pub(crate) fn on_release(&mut self, mismatch: Option<String>) {
-        if self.is_done() {
+        if let Stage::Done { .. } = self.stage {
             self.note_mismatch(mismatch);
-            self.stage = Stage::Released { left: Duration::ZERO };
+            self.stage = Stage::Released { left: LINGER };
         }
     }
 }

@@ -2,6 +2,9 @@
 //!
 //! A receiver divides its budget evenly among its peers. A sender may send while it is within its
 //! share, so the share is overdrawn by at most one message, of any size.
+//!
+//! In a large job an even share is too small to keep a link busy, and most peers never use theirs. So
+//! the receiver lends more to those that do, and takes it back when they fall idle.
 
 /// What a queued message takes beside its body, counting the slack of the queue that holds it.
 const OVERHEAD: u64 = 320;
@@ -11,6 +14,7 @@ pub(super) fn cost(len: usize) -> u64 {
 }
 
 /// How much of its share a sender has used. The receiver keeps a copy.
+#[derive(Default)]
 pub(super) struct Credit {
     share: u64,
     spent: u64,
@@ -23,6 +27,14 @@ impl Credit {
 
     pub(super) fn share(&self) -> u64 {
         self.share
+    }
+
+    pub(super) fn set_share(&mut self, share: u64) {
+        self.share = share;
+    }
+
+    pub(super) fn spent(&self) -> u64 {
+        self.spent
     }
 
     pub(super) fn has_room(&self) -> bool {

@@ -7,6 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Arrival, Content, Label};
+use crate::core::peers::Peers;
 use crate::core::queue::{Queue, Queued};
 use crate::steps::step;
 use crate::wire::{Malformed, OpId};
@@ -48,7 +49,7 @@ pub(crate) enum End {
 /// No queued message that has come in order is one that a posted receive admits.
 #[derive(Default)]
 pub(crate) struct Matcher {
-    members: Vec<Member>,
+    members: Peers<Member>,
     from_any: Queue<Posted>,
     /// The queued messages of all members that have come in order. It is made by the first receive from any.
     arrivals: Option<Queue<Entry>>,
@@ -152,15 +153,7 @@ impl Gap {
 impl Matcher {
     #[inline(always)]
     fn member(&mut self, source: usize) -> &mut Member {
-        if source >= self.members.len() {
-            self.add_members(source + 1);
-        }
         &mut self.members[source]
-    }
-
-    #[cold]
-    fn add_members(&mut self, count: usize) {
-        self.members.resize_with(count, Member::default);
     }
 
     #[inline(always)]
@@ -205,7 +198,7 @@ impl Matcher {
     #[inline(never)]
     fn earliest_source(&mut self, tag: u64) -> Option<usize> {
         let arrivals = self.arrivals.get_or_insert_with(|| {
-            let queued = self.members.iter().flat_map(|member| member.queue.iter());
+            let queued = self.members.values().flat_map(|member| member.queue.iter());
             let (mut entries, mut arrivals) =
                 (Vec::from_iter(queued.map(Entry::of)), Queue::default());
             entries.sort_unstable_by_key(Entry::key);
@@ -438,7 +431,7 @@ impl Matcher {
 
     /// Takes out the messages that are `unwanted`, which is also told whether each is early.
     pub(crate) fn discard(&mut self, unwanted: impl Fn(Label, bool) -> bool) -> Vec<Arrival> {
-        let queued = (0..self.members.len()).flat_map(|source| self.queued(source));
+        let queued = self.members.known().iter().flat_map(|&source| self.queued(source));
         let unwanted = queued.filter(|arrival| {
             unwanted(arrival.label, self.is_early(arrival.label.source, arrival.seq))
         });

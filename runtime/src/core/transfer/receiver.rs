@@ -8,24 +8,38 @@
 //! Receives from any member count as one for each pattern, since every sender is told of them.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use super::credit::{Credit, cost};
 use crate::bootstrap::Roster;
 use crate::core::outbox::Outbox;
+use crate::core::peers::Peers;
 use crate::steps::step;
 use crate::wire::{Frame, Head, Malformed, Pattern, Permit, Signal, Signature, SignatureCache};
 
 /// One signal lists at most this many wants.
 const WANTS: usize = 128;
+/// A share grows to at most this part of the budget, and all loans together come to that part.
+const LARGEST_SHARE: u64 = 64;
+const ALL_LOANS: u64 = 4;
+/// A loan is taken back when the borrower has not needed credit for this long.
+const IDLE: Duration = Duration::from_secs(1);
 
 pub(crate) struct Receiver {
-    peers: Vec<Peer>,
+    peers: Peers<Peer>,
     /// The peers that are told what the receives wait for.
     asked: BTreeSet<usize>,
     /// What they have not yet been told.
     changes: BTreeMap<(usize, Pattern), i64>,
+    even_share: u64,
+    largest_share: u64,
+    /// What can still be lent.
+    spare: u64,
+    /// For how long each borrower has been idle.
+    borrowers: BTreeMap<usize, Duration>,
 }
 
+#[derive(Default)]
 struct Peer {
     /// The sender's credit, as it will be once all frames have arrived.
     credit: Credit,
@@ -43,18 +57,15 @@ struct Peer {
 
 impl Receiver {
     pub(crate) fn new(roster: &Roster) -> Self {
-        let peer = |_| Peer {
-            credit: Credit::new(roster.share(roster.rank)),
-            owed: 0,
-            asking: None,
-            wildcards: BTreeMap::new(),
-            unforgotten: 0,
-            signatures: SignatureCache::default(),
-        };
+        let (even_share, budget) = (roster.share(roster.rank), roster.infos[roster.rank].budget);
         Self {
-            peers: (0..roster.size()).map(peer).collect(),
+            peers: Peers::new(move |_| Peer { credit: Credit::new(even_share), ..Peer::default() }),
             asked: BTreeSet::new(),
             changes: BTreeMap::new(),
+            even_share,
+            largest_share: budget / LARGEST_SHARE,
+            spare: budget / ALL_LOANS,
+            borrowers: BTreeMap::new(),
         }
     }
 
@@ -97,6 +108,7 @@ impl Receiver {
         peer.owed += cost(len);
         if peer.owed > peer.credit.share() / 4 {
             self.refund(from, outbox);
+            self.lend(from, outbox);
         }
     }
 
@@ -106,6 +118,38 @@ impl Receiver {
         peer.credit.refund(peer.owed);
         outbox.send(to, Frame::credit(std::mem::take(&mut peer.owed)), None);
         self.stop_asking_if_due(to, outbox);
+    }
+
+    /// Gives a busy sender up to four times its share.
+    #[cold]
+    pub(crate) fn lend(&mut self, to: usize, outbox: &mut Outbox) {
+        let share = self.peers[to].credit.share();
+        let more = (3 * share).min(self.largest_share.saturating_sub(share)).min(self.spare);
+        if more > 0 {
+            self.set_share(to, share + more, outbox);
+        }
+        if share + more > self.even_share {
+            self.borrowers.insert(to, Duration::ZERO);
+        }
+    }
+
+    fn set_share(&mut self, to: usize, share: u64, outbox: &mut Outbox) {
+        let credit = &mut self.peers[to].credit;
+        self.spare = self.spare + credit.share() - share;
+        credit.set_share(share);
+        outbox.signal(to, &Signal::Share(share));
+    }
+
+    /// Takes back the loans of idle senders whose messages have all been received.
+    pub(crate) fn tick(&mut self, passed: Duration, outbox: &mut Outbox) {
+        let is_over = |&peer: &usize, idle: &mut Duration| {
+            *idle += passed;
+            *idle >= IDLE && self.peers[peer].credit.spent() <= self.peers[peer].owed
+        };
+        for (peer, _) in Vec::from_iter(self.borrowers.extract_if(.., is_over)) {
+            self.refund(peer, outbox);
+            self.set_share(peer, self.even_share, outbox);
+        }
     }
 
     /// Whether the peer has run out of credit, and does not yet know what the receives wait for.

@@ -1,17 +1,19 @@
 //! The sending end of flow control: which messages may leave, and those that must wait.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
 use super::credit::{Credit, cost};
 use crate::bootstrap::Roster;
 use crate::core::outbox::Outbox;
+use crate::core::peers::Peers;
 use crate::steps::step;
 use crate::wire::{Frame, Head, OpId, Pattern, Permit, Signal, Want};
 
 pub(crate) struct Sender {
-    peers: Vec<Peer>,
+    peers: Peers<Peer>,
     /// The cost of all held messages.
     held_cost: u64,
     /// The synchronous sends that wait for their match: by peer, its id of the communicator, and place.
@@ -19,6 +21,7 @@ pub(crate) struct Sender {
 }
 
 /// Messages are held only while there is no credit, and no permit fits a held message.
+#[derive(Default)]
 struct Peer {
     credit: Credit,
     held: BTreeMap<OpId, Frame>,
@@ -64,18 +67,10 @@ impl Peer {
 }
 
 impl Sender {
-    pub(crate) fn new(roster: &Roster) -> Self {
-        let peer = |peer| Peer {
-            credit: Credit::new(roster.share(peer)),
-            held: BTreeMap::new(),
-            index: BTreeSet::new(),
-            permits: FxHashMap::default(),
-        };
-        Self {
-            peers: (0..roster.size()).map(peer).collect(),
-            held_cost: 0,
-            unmatched: FxHashMap::default(),
-        }
+    pub(crate) fn new(roster: &Arc<Roster>) -> Self {
+        let roster = roster.clone();
+        let peer = move |peer| Peer { credit: Credit::new(roster.share(peer)), ..Peer::default() };
+        Self { peers: Peers::new(peer), held_cost: 0, unmatched: FxHashMap::default() }
     }
 
     /// Charges a message to the peer's share if it may leave now, and returns whether it may.
@@ -137,6 +132,11 @@ impl Sender {
         {
             self.release(from, op, Permit::Credit, outbox);
         }
+    }
+
+    pub(crate) fn on_share(&mut self, from: usize, share: u64, outbox: &mut Outbox) {
+        self.peers[from].credit.set_share(share);
+        self.on_credit(from, 0, outbox);
     }
 
     /// Sends, past the budget, the first held message for each receive that waits.

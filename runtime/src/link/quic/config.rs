@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use quinn_proto::congestion::CubicConfig;
 use quinn_proto::crypto::rustls::HandshakeData;
 use quinn_proto::{
     AckFrequencyConfig, ClientConfig, Connection, ConnectionId, EndpointConfig, MtuDiscoveryConfig,
@@ -12,14 +11,28 @@ use quinn_proto::{
 use rustls::pki_types::{CertificateDer, ServerName};
 use rustls::server::ParsedCertificate;
 
-use crate::bootstrap::Keys;
+use super::congestion::{Gate, MOST_WINDOW};
+use crate::bootstrap::{Keys, Tls};
 use crate::error::Result;
 
-/// Unacknowledged bytes per peer. quinn ends a connection whose stream has over 1024 gaps, which
-/// this window cannot hold even if every second packet of the smallest size is lost.
-const WINDOW: u32 = 2 << 20;
+/// The most bytes from the first that is not acknowledged to the last that is sent. While a lost packet
+/// is noticed and sent again, several windows follow it.
+pub(super) const MOST_UNACKNOWLEDGED: u64 = 4 * MOST_WINDOW;
+/// One acknowledgement covers up to this many packets.
+pub(super) const ACKNOWLEDGED_AT_ONCE: u32 = 16;
+/// quinn takes a packet for a duplicate if this many later ones have come. Until then it may be only late.
+const LATER_PACKETS: u32 = 129;
+/// A packet that others have passed is lost after so many round trips, or a millisecond if that is longer.
+const LATER_ROUND_TRIPS: f32 = 3.0;
 /// The UDP payload of a 9000-byte jumbo frame over IPv6.
 const JUMBO: u16 = 8952;
+
+/// What all ports of a rank prove themselves with.
+pub(super) struct Credentials {
+    keys: Keys,
+    rank: usize,
+    tls: Tls,
+}
 
 pub(super) struct Config {
     keys: Keys,
@@ -28,26 +41,29 @@ pub(super) struct Config {
     pub server: Arc<ServerConfig>,
 }
 
-fn transport() -> TransportConfig {
-    let (mut acks, mut discovery, mut cubic) =
-        (AckFrequencyConfig::default(), MtuDiscoveryConfig::default(), CubicConfig::default());
-    // A lost last packet is resent only after the peer's longest delay has passed.
-    acks.ack_eliciting_threshold(15_u32.into()).max_ack_delay(Some(Duration::from_millis(1)));
+fn transport(gate: Arc<Gate>) -> TransportConfig {
+    let (mut acks, mut discovery) = (AckFrequencyConfig::default(), MtuDiscoveryConfig::default());
+    // A lost last packet is resent only after the peer's longest delay has passed. A late one is
+    // acknowledged at once, since quinn soon forgets the packets below those that it has acknowledged.
+    acks.ack_eliciting_threshold((ACKNOWLEDGED_AT_ONCE - 1).into())
+        .max_ack_delay(Some(Duration::from_millis(1)))
+        .reordering_threshold(1_u32.into());
     discovery.upper_bound(JUMBO).black_hole_cooldown(Duration::from_secs(2));
-    cubic.initial_window(128 << 10);
     let mut transport = TransportConfig::default();
     transport
         .max_concurrent_bidi_streams(0_u32.into())
-        .max_concurrent_uni_streams(1_u32.into())
+        .max_concurrent_uni_streams(3_u32.into())
         .datagram_receive_buffer_size(None)
-        // The engine judges who is alive.
+        // The core judges who is alive.
         .max_idle_timeout(None)
         .initial_rtt(Duration::from_millis(10))
-        .stream_receive_window(WINDOW.into())
-        .send_window(WINDOW.into())
+        .stream_receive_window((MOST_UNACKNOWLEDGED as u32).into())
+        .send_window(MOST_UNACKNOWLEDGED)
+        .packet_threshold(LATER_PACKETS)
+        .time_threshold(LATER_ROUND_TRIPS)
         .ack_frequency_config(Some(acks))
         .mtu_discovery_config(Some(discovery))
-        .congestion_controller_factory(Arc::new(cubic));
+        .congestion_controller_factory(gate);
     transport
 }
 
@@ -62,16 +78,22 @@ pub(super) fn call_name(from: usize, to: usize) -> String {
     format!("r{from}.r{to}.rankwire")
 }
 
-impl Config {
+impl Credentials {
     pub(super) fn new(keys: Keys, rank: usize) -> Result<Self> {
         // A caller has shown its ticket before TLS sees it.
         let tls = keys.tls(&format!("*.r{rank}.rankwire"), |_| true)?;
-        let transport = Arc::new(transport());
+        Ok(Self { keys, rank, tls })
+    }
+}
+
+impl Config {
+    pub(super) fn new(Credentials { keys, rank, tls }: &Credentials, gate: Arc<Gate>) -> Self {
+        let transport = Arc::new(transport(gate));
         let (mut client, mut server) =
-            (ClientConfig::new(tls.client), ServerConfig::with_crypto(tls.server));
+            (ClientConfig::new(tls.client.clone()), ServerConfig::with_crypto(tls.server.clone()));
         client.transport_config(transport.clone());
         server.transport_config(transport).migration(false);
-        Ok(Self { keys, rank, client, server: Arc::new(server) })
+        Self { keys: keys.clone(), rank: *rank, client, server: Arc::new(server) }
     }
 
     /// A call's first connection id proves the job's key, so a stranger is ignored before it costs

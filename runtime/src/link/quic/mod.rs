@@ -1,398 +1,309 @@
-//! The link between hosts: QUIC's state machines, driven by whoever polls it.
+//! The link between hosts.
 //!
-//! Two ranks share one connection with one stream each way.
+//! | Module | Its job |
+//! | --- | --- |
+//! | `socket`, `batch` | Datagrams, in batches |
+//! | `config`, `congestion` | QUIC's settings, and who may call |
+//! | `port`, `reorder` | Connections, and their streams of bytes |
+//! | `channel`, `chunk` | Frames and chunks in those streams |
+//! | `stripe` | More threads and connections for long bodies |
 
 mod batch;
+mod channel;
+mod chunk;
 mod config;
-mod dial;
+mod congestion;
+mod port;
+mod reorder;
 mod socket;
-mod stream;
+mod stripe;
+#[cfg(test)]
+mod tests;
 
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
-use bytes::BytesMut;
-use config::Config;
-use quinn_proto::{
-    Connection, ConnectionHandle, DatagramEvent, Dir, EcnCodepoint, Endpoint, StreamEvent,
-    StreamId, Transmit,
-};
-use quinn_udp::RecvMeta;
+use channel::Channel;
+use chunk::CHUNK;
+use config::Credentials;
+use port::{Incoming, Outgoing, Port, Stream};
 use rustc_hash::FxHashMap;
 pub(crate) use socket::Socket;
-use stream::{Unwritten, Writer};
+use stripe::{Note, Stripes};
 
-use super::{Assembler, Due, Effort, Inbound, Link, SLICE, SendQueue};
-use crate::bootstrap::Keys;
-use crate::bootstrap::Roster;
-use crate::error::Result;
+use super::{Assembler, Due, Effort, Inbound, Link, Use};
+use crate::bootstrap::{Keys, Roster};
+use crate::error::{self, Result};
 use crate::memory::{Bytes, POOLED, Pool};
-use crate::settings::Limits;
-use crate::wire::{Event, Frame, Head, MAX_HEAD, OpId};
-
-/// This many sends between two polls leave at once. Further small ones share packets.
-const BURST: u32 = 4;
-/// How soon a full socket is tried again.
-const FULL_SOCKET: Duration = Duration::from_micros(100);
+use crate::settings::Settings;
+use crate::wire::{Event, Frame, Head, Malformed, OpId};
 
 pub(crate) struct Quic {
+    port: Port,
+    channels: Channels,
+    /// They become readable when the link has news.
+    pub descriptors: Vec<Arc<OwnedFd>>,
+}
+
+struct Channels {
     roster: Arc<Roster>,
-    config: Config,
-    max_handshakes: usize,
     pool: Pool,
-    socket: Socket,
-    endpoint: Endpoint,
-    sessions: FxHashMap<ConnectionHandle, Session>,
-    peers: Vec<Peer>,
-    /// The sessions that may have something to do.
-    active: Vec<ConnectionHandle>,
-    /// No timer expires before this.
-    next_timer: Option<Instant>,
-    /// Events other than what has been read, until the call that made them ends.
+    max_message: usize,
+    by_peer: FxHashMap<usize, Channel>,
+    stripes: Stripes,
+    /// Whether the peer that was last heard or sent to has a long body under way.
+    is_mid_body: bool,
+    /// Until the call that made them ends.
     events: Vec<Event>,
-    batches: Vec<(RecvMeta, BytesMut)>,
-    packets: Vec<u8>,
-    /// What is in `packets`, if the socket had no room for it.
-    unsent: Option<Transmit>,
 }
 
-struct Session {
-    connection: Connection,
-    /// Known from the start to the caller, and after the handshake to the callee.
-    peer: Option<usize>,
-    /// When to give it up unless it has been chosen.
-    deadline: Option<Instant>,
-    outgoing: Option<StreamId>,
-    incoming: Option<StreamId>,
-    is_active: bool,
-    is_readable: bool,
-    was_heard: bool,
-    /// Whether it sends nothing and has no timers, because its peer has been given up.
-    is_muted: bool,
-    burst: u32,
-}
-
-struct Peer {
-    /// The one session that carries frames.
-    chosen: Option<ConnectionHandle>,
-    backlog: SendQueue,
-    unwritten: Unwritten,
-    assembler: Assembler,
-    was_dialled: bool,
-    is_over: bool,
+/// The channels during a poll.
+struct Reader<'a, 'b> {
+    channels: &'a mut Channels,
+    inbound: &'a mut Inbound<'b>,
 }
 
 impl Quic {
+    /// The first of the `sockets` is the link's own, and each further one gets a thread.
     pub(crate) fn new(
-        socket: Socket,
+        sockets: Vec<Socket>,
         roster: Arc<Roster>,
         keys: Keys,
         pool: &Pool,
-        limits: &Limits,
+        settings: &Settings,
     ) -> Result<Self> {
-        let config = Config::new(keys, roster.rank)?;
-        let endpoint = Endpoint::new(
-            Arc::new(config::endpoint()),
-            Some(config.server.clone()),
-            !socket.may_fragment(),
-            None,
-        );
-        let peer = |peer| Peer {
-            chosen: None,
-            backlog: SendQueue::default(),
-            unwritten: Unwritten::default(),
-            assembler: Assembler::new(peer, pool.clone(), limits.max_message),
-            was_dialled: false,
-            is_over: false,
-        };
-        Ok(Self {
-            peers: (0..roster.size()).map(peer).collect(),
+        let credentials = Credentials::new(keys, roster.rank)?;
+        let mut ports = sockets.into_iter().enumerate().map(|(index, socket)| {
+            (
+                socket.descriptor(),
+                Port::new(Box::new(socket), index, roster.clone(), &credentials, settings),
+            )
+        });
+        let (descriptor, port) = ports.next().expect("a rank has a socket");
+        let mut quic = Self::on_port(port, roster.clone(), pool, settings);
+        let stripes = &mut quic.channels.stripes;
+        for (descriptor, port) in ports {
+            stripes.start(port, descriptor, pool, settings.peer_timeout).map_err(|cause| {
+                error::join(format!("rank {} cannot start a network thread: {cause}", roster.rank))
+            })?;
+        }
+        quic.descriptors = [descriptor].into_iter().chain(stripes.descriptor()).collect();
+        Ok(quic)
+    }
+
+    fn on_port(port: Port, roster: Arc<Roster>, pool: &Pool, settings: &Settings) -> Self {
+        let channels = Channels {
             roster,
-            config,
-            max_handshakes: limits.max_handshakes,
             pool: pool.clone(),
-            socket,
-            endpoint,
-            sessions: FxHashMap::default(),
-            active: Vec::new(),
-            next_timer: None,
+            max_message: settings.limits.max_message,
+            by_peer: FxHashMap::default(),
+            stripes: Stripes::default(),
+            is_mid_body: false,
             events: Vec::new(),
-            batches: Vec::new(),
-            packets: Vec::new(),
-            unsent: None,
+        };
+        Self { port, channels, descriptors: Vec::new() }
+    }
+
+    /// A link on any socket, which calls others as the rank of `roster` and is `certified` as some rank.
+    #[cfg(test)]
+    pub(super) fn for_test(
+        socket: impl socket::Datagrams + 'static,
+        roster: Arc<Roster>,
+        certified: usize,
+        keys: Keys,
+        settings: &Settings,
+    ) -> Self {
+        let credentials = Credentials::new(keys, certified).unwrap();
+        let port = Port::new(Box::new(socket), 0, roster.clone(), &credentials, settings);
+        Self::on_port(port, roster, &Pool::new(0), settings)
+    }
+
+    /// Acts on what the threads have to say. Returns whether they had anything.
+    fn read_notes(&mut self, inbound: &mut Inbound) -> bool {
+        let notes = self.channels.stripes.take_notes();
+        let worked = !notes.is_empty();
+        for (peer, note) in notes {
+            if self.port.is_over(peer) {
+                continue;
+            }
+            let channel = self.channels.of(peer);
+            let broken = match note {
+                Note::Room(thread, chunks) => {
+                    channel.turns.add_room(thread, chunks);
+                    self.channels.deal(peer);
+                    None
+                }
+                Note::Chunk(chunk) => {
+                    let taken = channel.assembler.take_piece(
+                        chunk.transfer,
+                        chunk.offset,
+                        &chunk.bytes,
+                        inbound,
+                    );
+                    taken.err().map(|malformed| malformed.to_string())
+                }
+                Note::Broken(cause) => Some(cause),
+            };
+            self.port.events.push(match broken {
+                Some(cause) => Event::Gone { peer, cause, exited: false },
+                None => Event::Heard { peer, mid_body: true },
+            });
+            // A short body may be next, and that is the port's.
+            if self.channels.has_chunk_for_port(peer) {
+                self.port.send(peer, true, &mut self.channels);
+            }
+        }
+        worked
+    }
+
+    fn take_events(&mut self, events: &mut Vec<Event>) {
+        events.append(&mut self.channels.events);
+        for mut event in self.port.events.drain(..) {
+            match &mut event {
+                Event::Heard { peer, mid_body } => {
+                    let channel = self.channels.of(*peer);
+                    let (is_receiving, is_sending) =
+                        (channel.assembler.is_mid_body(), !channel.backlog.is_empty());
+                    *mid_body = *mid_body && is_receiving || is_sending;
+                    self.channels.is_mid_body = is_receiving || is_sending;
+                }
+                Event::Gone { peer, .. } | Event::Expelled(peer) => {
+                    self.channels.by_peer.remove(peer);
+                }
+                _ => {}
+            }
+            events.push(event);
+        }
+    }
+}
+
+impl Channels {
+    #[inline]
+    fn of(&mut self, peer: usize) -> &mut Channel {
+        self.by_peer.entry(peer).or_insert_with(|| {
+            Channel::new(Assembler::new(peer, self.pool.clone(), self.max_message))
         })
     }
 
-    /// Calls others as another rank than its certificate is for.
-    #[cfg(test)]
-    pub(crate) fn claiming(mut self, roster: Arc<Roster>) -> Self {
-        self.roster = roster;
-        self
+    /// Whether the next chunk for a peer goes by the link's own connection. A body of one chunk does,
+    /// since handing it from thread to thread would only delay it.
+    fn has_chunk_for_port(&self, peer: usize) -> bool {
+        self.by_peer.get(&peer).is_some_and(|channel| {
+            channel.backlog.next_body().is_some_and(|len| len <= CHUNK || !channel.turns.are_open())
+        })
     }
 
-    pub(crate) fn descriptor(&self) -> Arc<OwnedFd> {
-        self.socket.descriptor()
-    }
-
-    fn on_datagram(&mut self, meta: &RecvMeta, datagram: BytesMut, now: Instant) {
-        let (ecn, mut reply) =
-            (meta.ecn.and_then(|ecn| EcnCodepoint::from_bits(ecn as u8)), Vec::new());
-        match self.endpoint.handle(now, meta.addr, meta.dst_ip, ecn, datagram, &mut reply) {
-            Some(DatagramEvent::ConnectionEvent(handle, event)) => {
-                if let Some(session) = self.sessions.get_mut(&handle) {
-                    session.connection.handle_event(event);
-                    session.was_heard = true;
-                    self.unmute(handle, now);
-                    self.activate(handle);
-                }
+    /// Gives the threads the chunks for a peer that they have room for.
+    fn deal(&mut self, peer: usize) {
+        let Some(channel) = self.by_peer.get_mut(&peer) else { return };
+        while channel.backlog.next_body().is_some_and(|len| len > CHUNK) {
+            if !std::mem::replace(&mut channel.turns.were_asked, true) {
+                self.stripes.connect(peer, self.roster.infos[peer].ports.len() - 1);
             }
-            Some(DatagramEvent::NewConnection(incoming)) => self.on_call(incoming, now),
-            Some(DatagramEvent::Response(transmit)) => _ = self.socket.send(&transmit, &reply),
-            None => {}
+            let chunk =
+                channel.turns.has_room().then(|| channel.take_chunk(&self.pool, &mut self.events));
+            let Some(chunk) = chunk.flatten() else { return };
+            self.stripes.send(peer, &mut channel.turns, chunk);
         }
     }
+}
 
-    fn on_timers(&mut self, now: Instant) {
-        self.next_timer = None;
-        for handle in self.sessions.keys().copied().collect::<Vec<_>>() {
-            let Some(session) = self.sessions.get_mut(&handle).filter(|session| !session.is_muted)
-            else {
-                continue;
-            };
-            let is_late = session.deadline.take_if(|deadline| *deadline <= now).is_some();
-            if is_late && (session.connection.is_handshaking() || session.connection.is_closed()) {
-                self.give_up(handle, now);
-            } else if session.connection.poll_timeout().is_some_and(|timer| timer <= now) {
-                session.connection.handle_timeout(now);
-                self.activate(handle);
-            } else {
-                self.next_timer =
-                    [self.next_timer, session.next_timer()].into_iter().flatten().min();
+impl Outgoing for Channels {
+    #[inline]
+    fn take(&mut self, peer: usize, stream: Stream, pieces: &mut impl Extend<bytes::Bytes>) {
+        if stream == Stream::Chunks && self.stripes.count() > 0 {
+            self.deal(peer);
+            if !self.has_chunk_for_port(peer) {
+                return;
             }
         }
-    }
-
-    fn activate(&mut self, handle: ConnectionHandle) {
-        if self
-            .sessions
-            .get_mut(&handle)
-            .is_some_and(|session| !std::mem::replace(&mut session.is_active, true))
-        {
-            self.active.push(handle);
+        let Some(channel) = self.by_peer.get_mut(&peer) else { return };
+        if stream == Stream::Frames {
+            pieces.extend(channel.take_frames(&self.pool, &mut self.events));
+        } else if let Some(chunk) = channel.take_chunk(&self.pool, &mut self.events) {
+            pieces.extend(chunk.encode());
         }
     }
+}
 
-    /// Does all that one session has to do, for at most a slice. If a lone datagram has brought a
-    /// frame, sending is left to the next poll, since an answer is likely to come first.
-    fn service(
-        &mut self,
-        handle: ConnectionHandle,
-        is_lone: bool,
-        now: Instant,
-        inbound: &mut Inbound,
-    ) {
-        let Some(session) = self.sessions.get_mut(&handle) else { return };
-        (session.is_active, session.burst) = (false, 0);
-        let mut ending = None;
-        while let Some(event) =
-            self.sessions.get_mut(&handle).and_then(|session| session.connection.poll())
-        {
-            match event {
-                quinn_proto::Event::Connected => self.on_connected(handle, now),
-                quinn_proto::Event::Stream(
-                    StreamEvent::Opened { .. } | StreamEvent::Readable { .. },
-                ) => self.on_readable(handle, now),
-                quinn_proto::Event::ConnectionLost { reason } => ending = Some(reason),
-                _ => {}
-            }
-        }
-        let before = inbound.frames;
-        self.read(handle, inbound);
-        if let Some(reason) = ending {
-            self.on_ended(handle, reason);
-        } else if is_lone && inbound.frames > before {
-            return self.activate(handle);
-        }
-        self.transmit(handle, now);
+impl Outgoing for Reader<'_, '_> {
+    #[inline]
+    fn take(&mut self, peer: usize, stream: Stream, pieces: &mut impl Extend<bytes::Bytes>) {
+        self.channels.take(peer, stream, pieces);
     }
+}
 
-    fn read(&mut self, handle: ConnectionHandle, inbound: &mut Inbound) {
-        let Some(session) = self.sessions.get_mut(&handle) else { return };
-        let Some(rank) = session.peer.filter(|&rank| self.peers[rank].chosen == Some(handle))
-        else {
-            return;
-        };
-        let assembler = &mut self.peers[rank].assembler;
-        let (mut fed, mut has_read) = (Ok(()), false);
-        if std::mem::take(&mut session.is_readable)
-            && let Some(stream) = session.incoming
-            && let Ok(mut chunks) = session.connection.recv_stream(stream).read(true)
-        {
-            while fed.is_ok()
-                && let Ok(Some(chunk)) = chunks.next(usize::MAX)
-            {
-                fed = assembler.feed(&chunk.bytes, inbound);
-                has_read = true;
-            }
-            let _transmitted_next = chunks.finalize();
-        }
-        if std::mem::take(&mut session.was_heard) {
-            let is_receiving = has_read && assembler.is_mid_body();
-            let mid_body = is_receiving
-                || !self.peers[rank].backlog.is_empty()
-                || !self.peers[rank].unwritten.has_room();
-            self.events.push(Event::Heard { peer: rank, mid_body });
-        }
-        if let Err(malformed) = fed {
-            self.events.push(Event::Gone {
-                peer: rank,
-                cause: malformed.to_string(),
-                exited: false,
-            });
-            self.expel(rank);
-        }
-    }
-
-    /// Moves the backlog into the stream, and the session's packets into the socket.
-    fn transmit(&mut self, handle: ConnectionHandle, now: Instant) {
-        let mut has_room = self.flush_unsent();
-        let Some(session) = self.sessions.get_mut(&handle).filter(|session| !session.is_muted)
-        else {
-            return;
-        };
-        let connection = &mut session.connection;
-        if let Some(peer) = session.peer.map(|rank| &mut self.peers[rank]).filter(|peer| {
-            peer.chosen == Some(handle) && !(peer.backlog.is_empty() && peer.unwritten.is_empty())
-        }) {
-            session.outgoing = session.outgoing.or_else(|| connection.streams().open(Dir::Uni));
-            if let Some(stream) = session.outgoing {
-                let stream = connection.send_stream(stream);
-                let mut writer =
-                    Writer { unwritten: &mut peer.unwritten, stream, pool: &self.pool };
-                // The window bounds it.
-                peer.backlog.flush(&mut writer, usize::MAX, &mut self.events);
-                writer.unwritten.write(&mut writer.stream);
-            }
-        }
-        while let Some(event) = connection.poll_endpoint_events() {
-            if let Some(event) = self.endpoint.handle_event(handle, event) {
-                connection.handle_event(event);
-            }
-        }
-        let mut sent = 0;
-        while has_room && sent < SLICE {
-            self.packets.clear();
-            let segments = self.socket.segments(connection.current_mtu());
-            let Some(transmit) = connection.poll_transmit(now, segments, &mut self.packets) else {
-                break;
-            };
-            sent += transmit.size;
-            has_room = self.socket.send(&transmit, &self.packets);
-            self.unsent = (!has_room).then_some(transmit);
-        }
-        self.next_timer = [self.next_timer, session.next_timer()].into_iter().flatten().min();
-        if session.connection.is_drained() {
-            self.on_drained(handle, now);
-        } else if !has_room || sent >= SLICE {
-            self.activate(handle);
-        }
-    }
-
-    /// Returns whether the socket has taken everything.
-    fn flush_unsent(&mut self) -> bool {
-        self.unsent.take_if(|transmit| self.socket.send(transmit, &self.packets));
-        self.unsent.is_none()
+impl Incoming for Reader<'_, '_> {
+    #[inline]
+    fn put(&mut self, peer: usize, stream: Stream, piece: bytes::Bytes) -> Result<(), Malformed> {
+        self.channels.of(peer).put(stream, &piece, self.inbound)
     }
 }
 
 impl Link for Quic {
-    fn try_send(&mut self, rank: usize, head: &Head, body: &Bytes) -> bool {
-        let peer = &mut self.peers[rank];
-        let Some(handle) = peer.chosen else { return false };
-        if body.len() >= POOLED || !peer.backlog.is_empty() || !peer.unwritten.has_room() {
+    fn try_send(&mut self, peer: usize, head: &Head, body: &Bytes) -> bool {
+        if body.len() >= POOLED || !self.port.is_connected(peer) {
             return false;
         }
-        peer.unwritten.gather(head.encode(&mut [0; MAX_HEAD]), body);
-        let session = self.sessions.get_mut(&handle).expect("a chosen session exists");
-        session.burst += 1;
-        if session.burst > BURST && peer.unwritten.has_room() {
-            self.activate(handle);
-        } else {
-            self.transmit(handle, Instant::now());
+        let channel = self.channels.of(peer);
+        if !channel.has_room() {
+            return false;
         }
+        channel.gather(head, body);
+        let may_wait = channel.has_room();
+        self.port.send(peer, may_wait, &mut self.channels);
         true
     }
 
-    fn queue(&mut self, rank: usize, frame: Frame, receipt: Option<OpId>, events: &mut Vec<Event>) {
-        let peer = &mut self.peers[rank];
-        if peer.is_over {
+    fn queue(&mut self, peer: usize, frame: Frame, receipt: Option<OpId>, events: &mut Vec<Event>) {
+        if self.port.is_over(peer) {
             return;
         }
+        let channel = self.channels.of(peer);
         // Otherwise the window is full, and the acknowledgement that opens it sends more.
-        let was_clear = peer.backlog.is_empty() && peer.unwritten.has_room();
-        peer.backlog.push(frame, receipt);
-        match peer.chosen {
-            Some(handle) if was_clear => self.transmit(handle, Instant::now()),
-            None if !peer.was_dialled => self.dial(rank, Instant::now()),
-            _ => {}
+        let was_clear = channel.has_room();
+        channel.backlog.push(frame, receipt);
+        self.channels.is_mid_body = true;
+        if was_clear {
+            self.port.send(peer, false, &mut self.channels);
         }
-        events.append(&mut self.events);
+        self.take_events(events);
     }
 
     fn poll(&mut self, _: Effort, inbound: &mut Inbound) -> bool {
-        let (mut batches, was_quiet) = (std::mem::take(&mut self.batches), self.socket.was_quiet);
-        self.socket.receive(&mut batches);
-        let mut worked = !batches.is_empty();
-        let is_lone = was_quiet && matches!(&batches[..], [(meta, _)] if meta.len <= meta.stride);
-        let now = Instant::now();
-        for (meta, mut batch) in batches.drain(..) {
-            while !batch.is_empty() {
-                self.on_datagram(&meta, batch.split_to(meta.stride.clamp(1, batch.len())), now);
-            }
+        let worked = (self.channels.stripes.count() > 0 && self.read_notes(inbound))
+            | self.port.poll(&mut Reader { channels: &mut self.channels, inbound });
+        if !(self.port.events.is_empty() && self.channels.events.is_empty()) {
+            self.take_events(inbound.events);
         }
-        self.batches = batches;
-        if self.next_timer.is_some_and(|timer| timer <= now) {
-            self.on_timers(now);
-        }
-        if self.flush_unsent() {
-            // Sessions that still have more to send afterwards are added behind these.
-            let count = self.active.len();
-            for index in 0..count {
-                self.service(self.active[index], is_lone, now, inbound);
-            }
-            self.active.drain(..count);
-            worked |= count > 0;
-        }
-        inbound.events.append(&mut self.events);
         worked
     }
 
-    /// The peer is told only when it is next heard, since the fault may be that this rank is deaf.
-    fn expel(&mut self, rank: usize) {
-        self.forget(rank);
-        for session in self.sessions.values_mut().filter(|session| session.peer == Some(rank)) {
-            session.is_muted = true;
-        }
+    fn expel(&mut self, peer: usize) {
+        self.port.expel(peer);
+        self.channels.stripes.expel(peer);
+        self.channels.by_peer.remove(&peer);
     }
 
-    fn is_in_use(&self) -> bool {
-        !self.sessions.is_empty()
+    fn in_use(&self) -> Use {
+        match self.port.has_sessions() {
+            false => Use::None,
+            true if self.channels.is_mid_body => Use::Busy,
+            true => Use::Idle,
+        }
     }
 
     fn due(&self) -> Due {
-        if self.unsent.is_some() {
-            Due::At(Instant::now() + FULL_SOCKET)
-        } else if !self.active.is_empty() || !self.events.is_empty() {
-            Due::Now
-        } else {
-            self.next_timer.map_or(Due::Never, Due::At)
-        }
+        if self.channels.events.is_empty() { self.port.due() } else { Due::Now }
+    }
+
+    fn set_asleep(&mut self, asleep: bool) -> bool {
+        self.channels.stripes.count() == 0 || self.channels.stripes.set_asleep(asleep)
     }
 }
 
-impl Session {
-    fn next_timer(&mut self) -> Option<Instant> {
-        [self.deadline, self.connection.poll_timeout()].into_iter().flatten().min()
+impl Drop for Quic {
+    fn drop(&mut self) {
+        self.port.leave(&mut self.channels);
     }
 }

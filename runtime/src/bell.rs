@@ -2,14 +2,14 @@
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec};
 
 /// What has ended a wait.
 #[derive(PartialEq)]
-pub(super) enum Woken {
+pub(crate) enum Woken {
     Readable,
     Rung,
     TimedOut,
@@ -17,17 +17,22 @@ pub(super) enum Woken {
 
 /// A ring stays until it is heard.
 #[derive(Default)]
-pub(super) struct Bell(OnceLock<OwnedFd>);
+pub(crate) struct Bell(OnceLock<Arc<OwnedFd>>);
 
 impl Bell {
     /// Until this is called, ringing does nothing.
-    pub(super) fn install(&self) -> io::Result<()> {
+    pub(crate) fn install(&self) -> io::Result<()> {
         let bell = rustix::event::eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
-        self.0.get_or_init(|| bell);
+        self.0.get_or_init(|| Arc::new(bell));
         Ok(())
     }
 
-    pub(super) fn ring(&self) {
+    /// It is readable from a ring until a [wait](Self::wait) has heard that.
+    pub(crate) fn descriptor(&self) -> Option<Arc<OwnedFd>> {
+        self.0.get().cloned()
+    }
+
+    pub(crate) fn ring(&self) {
         if let Some(bell) = self.0.get() {
             // It fails only if it has been rung very often already.
             let _ = rustix::io::write(bell, &1_u64.to_ne_bytes());
@@ -35,7 +40,7 @@ impl Bell {
     }
 
     /// Sleeps until the bell rings, one of `others` is readable, or `timeout` is over.
-    pub(super) fn wait<'a>(
+    pub(crate) fn wait<'a>(
         &'a self,
         others: impl IntoIterator<Item = BorrowedFd<'a>>,
         timeout: Option<Duration>,

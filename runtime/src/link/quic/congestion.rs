@@ -1,0 +1,86 @@
+//! quinn's CUBIC, with a ceiling that follows the path and a way past a full window.
+
+use std::any::Any;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use quinn_proto::RttEstimator;
+use quinn_proto::congestion::{Controller, ControllerFactory, CubicConfig};
+
+const INITIAL_WINDOW: u64 = 128 << 10;
+/// The window stops growing at this many bytes for each millisecond of the least round trip. That is
+/// more than one connection can send, and a larger window would only overflow the receiver's socket.
+const PER_MILLISECOND: u64 = 2 << 20;
+pub(super) const MOST_WINDOW: u64 = 64 << 20;
+
+/// What a port and the controllers of its connections tell each other.
+#[derive(Default)]
+pub(super) struct Gate {
+    is_open: AtomicBool,
+    was_asked: AtomicBool,
+}
+
+impl Gate {
+    /// Runs `poll_transmit`, and also tells whether the connection had data to send. quinn looks at the
+    /// window only then. If `is_open`, neither the window nor pacing holds a packet back.
+    #[inline]
+    pub(super) fn watch<T>(&self, is_open: bool, poll_transmit: impl FnOnce() -> T) -> (T, bool) {
+        self.is_open.store(is_open, Relaxed);
+        self.was_asked.store(false, Relaxed);
+        let transmit = poll_transmit();
+        self.is_open.store(false, Relaxed);
+        (transmit, self.was_asked.load(Relaxed))
+    }
+}
+
+impl ControllerFactory for Gate {
+    fn build(self: Arc<Self>, now: Instant, mtu: u16) -> Box<dyn Controller> {
+        let mut cubic = CubicConfig::default();
+        cubic.initial_window(INITIAL_WINDOW);
+        Box::new(Gated { cubic: Arc::new(cubic).build(now, mtu), gate: self })
+    }
+}
+
+struct Gated {
+    cubic: Box<dyn Controller>,
+    gate: Arc<Gate>,
+}
+
+fn ceiling(round_trip: Duration) -> u64 {
+    (round_trip.as_millis() as u64 + 1).saturating_mul(PER_MILLISECOND).min(MOST_WINDOW)
+}
+
+impl Controller for Gated {
+    fn on_ack(&mut self, now: Instant, sent: Instant, bytes: u64, idle: bool, rtt: &RttEstimator) {
+        if self.cubic.window() < ceiling(rtt.min()) {
+            self.cubic.on_ack(now, sent, bytes, idle, rtt);
+        }
+    }
+
+    fn on_congestion_event(&mut self, now: Instant, sent: Instant, persistent: bool, lost: u64) {
+        self.cubic.on_congestion_event(now, sent, persistent, lost);
+    }
+
+    fn on_mtu_update(&mut self, mtu: u16) {
+        self.cubic.on_mtu_update(mtu);
+    }
+
+    fn window(&self) -> u64 {
+        self.gate.was_asked.store(true, Relaxed);
+        // quinn does not pace a window of over 4 GiB.
+        if self.gate.is_open.load(Relaxed) { 1 << 33 } else { self.cubic.window() }
+    }
+
+    fn clone_box(&self) -> Box<dyn Controller> {
+        Box::new(Self { cubic: self.cubic.clone_box(), gate: self.gate.clone() })
+    }
+
+    fn initial_window(&self) -> u64 {
+        INITIAL_WINDOW
+    }
+
+    fn into_any(self: Box<Self>) -> Box<dyn Any> {
+        self
+    }
+}
