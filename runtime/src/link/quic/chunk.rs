@@ -5,8 +5,8 @@ use bytes::Bytes;
 
 use crate::wire::Malformed;
 
-/// Four batches of packets hold it.
-pub(super) const CHUNK: usize = 248 << 10;
+/// Four batches of packets hold it, at any MTU.
+pub(super) const CHUNK: usize = 240 << 10;
 const HEADER: usize = 24;
 
 /// A chunk, or a part of one.
