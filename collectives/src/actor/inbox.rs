@@ -60,6 +60,7 @@ impl Inbox {
             state: Mutex::default(),
             tell_handled: Condvar::new(),
         });
+        inbox.post.answer_knocks();
         inbox.post.letters.flush_at_finish(Arc::<Self>::downgrade(&inbox));
         inbox
     }
@@ -113,8 +114,9 @@ impl Inbox {
         state.stage = Stage::Collecting;
         // That puts back a letter which it has matched.
         state.receive = None;
-        (0..self.post.size()).for_each(|member| self.post.notify(member, STOPPED, self.reason()));
-        self.post.letters.stop_senders();
+        let senders = self.post.door.close(self.reason());
+        senders.iter().for_each(|&sender| self.post.notify(sender, STOPPED, self.reason()));
+        self.post.letters.stop_senders(|member| senders.contains(&member));
         let inbox = self.clone();
         state.collecting = Some(self.post.letters.spawn(IfDropped::KeepMistake, async move {
             // A task is first polled by whoever starts it, and here that holds the lock.

@@ -5,6 +5,7 @@
 //! whether or not they are polled, and a dropped ask leaves no reply behind.
 
 use std::collections::{HashMap, VecDeque};
+use std::pin::Pin;
 use std::sync::Arc;
 
 use futures_lite::future::{block_on, poll_once};
@@ -14,7 +15,7 @@ use rankwire_runtime::trace::Roaming;
 use rankwire_runtime::{Backlog, IfDropped, error, ready};
 use tokio::sync::oneshot;
 
-use super::post::{self, FIRST_ASK, HANG_UP, Post, ROOM, STOP, STOPPED, TELL};
+use super::post::{self, FIRST_ASK, HANG_UP, Post, ROOM, STOP, STOPPED, TELL, WELCOME};
 use crate::{Buffer, Error, Message, Raw, Request, Result};
 
 /// The most letters that may wait for room on one line.
@@ -36,6 +37,16 @@ struct State {
     is_listening: bool,
     /// Why no letter can be delivered any more.
     broken: Option<Error>,
+    admission: Admission,
+    /// Dropped when no letter waits any more, for a rank that is finishing.
+    draining: Option<oneshot::Sender<()>>,
+}
+
+#[derive(PartialEq)]
+enum Admission {
+    MustKnock,
+    HasKnocked,
+    LetIn,
 }
 
 /// Gets an ask's reply, or `None` once any other letter has been sent.
@@ -69,7 +80,18 @@ impl Line {
     pub(super) fn new(post: Arc<Post>, to: usize) -> Arc<Self> {
         let (room, last_ask) = (post.capacity, FIRST_ASK);
         let (waiting, asks) = (VecDeque::new(), HashMap::new());
-        let state = State { room, waiting, asks, last_ask, is_listening: false, broken: None };
+        let admission =
+            if post.door.must_knock_at(to) { Admission::MustKnock } else { Admission::LetIn };
+        let state = State {
+            admission,
+            draining: None,
+            room,
+            waiting,
+            asks,
+            last_ask,
+            is_listening: false,
+            broken: None,
+        };
         let line = Arc::new(Self { post, to, state: Mutex::new(state) });
         line.post.letters.flush_at_finish(Arc::<Self>::downgrade(&line));
         line
@@ -156,6 +178,7 @@ impl Line {
                 state.broken.get_or_insert(error);
             }
             Ok(Message { tag: STOPPED, data, .. }) => state.broken = Some(blame(&data)),
+            Ok(Message { tag: WELCOME, .. }) => state.admission = Admission::LetIn,
             Ok(Message { tag: ROOM, .. }) => state.room += self.post.batch(),
             Ok(Message { tag, data, .. }) => {
                 let reply =
@@ -172,7 +195,12 @@ impl Line {
         while let Some(Outgoing { letter, .. }) = state.waiting.front() {
             let answer = match &state.broken {
                 Some(error) => Some(Err(error.clone())),
-                None if state.room == 0 => return,
+                None if state.admission == Admission::MustKnock => {
+                    state.admission = Admission::HasKnocked;
+                    state.broken = self.post.knock(self.to).err();
+                    continue;
+                }
+                None if state.room == 0 || state.admission != Admission::LetIn => return,
                 None => {
                     let (tag, parcel, span) =
                         (letter.tag, letter.parcel.clone(), letter.span.clone());
@@ -195,6 +223,7 @@ impl Line {
                 None => _ = state.asks.insert(state.last_ask, caller),
             }
         }
+        state.draining = None;
     }
 }
 
@@ -205,6 +234,15 @@ impl Backlog for Line {
         let mut state = self.state.lock();
         state.room = usize::MAX / 2;
         self.advance(&mut state);
+    }
+
+    /// Letters that wait to be let in are not sends yet.
+    fn drain(self: Arc<Self>) -> Option<Pin<Box<dyn Future<Output = ()> + Send>>> {
+        let (mut state, (draining, drained)) = (self.state.lock(), oneshot::channel());
+        (state.admission != Admission::LetIn && !state.waiting.is_empty()).then(|| {
+            state.draining = Some(draining);
+            Box::pin(async { _ = drained.await }) as _
+        })
     }
 }
 

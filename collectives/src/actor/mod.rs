@@ -36,6 +36,7 @@
 //! ```
 
 mod address;
+mod door;
 mod inbox;
 mod letter;
 mod line;
@@ -99,14 +100,19 @@ impl Comm {
     ) -> Request<Mailbox<M, R>> {
         let call =
             Call { kind: Value::<(M, R)>::kind(), count: Some(capacity), ..Call::new("mailbox") };
-        let (site, letters, answers) = (call.site, self.inner.reserve(), self.inner.reserve());
+        let (site, [letters, answers, knocks]) =
+            (call.site, [(); 3].map(|()| self.inner.reserve()));
         self.start(call, move |collective| async move {
             if capacity == 0 {
                 return Err(error::invalid("a mailbox needs a capacity of at least 1"));
             }
-            let told = tell_all(&collective, vec![letters.id(), answers.id()]).await?;
-            let lanes = [(letters, 0, "mailbox"), (answers, 1, "replies to ask")];
-            let [letters, answers] = lanes.map(|(id, place, name)| {
+            let told = tell_all(&collective, vec![letters.id(), answers.id(), knocks.id()]).await?;
+            let lanes = [
+                (letters, 0, "mailbox"),
+                (answers, 1, "replies to ask"),
+                (knocks, 2, "senders to mailbox"),
+            ];
+            let [letters, answers, knocks] = lanes.map(|(id, place, name)| {
                 let members = told.iter().map(|ids| ids[place]).enumerate();
                 let channel = form(&collective.round, name, id, members).inner;
                 // The mailbox knows which of these messages matter, and counts them itself.
@@ -116,6 +122,7 @@ impl Comm {
             Ok(Mailbox::new(post::Post {
                 letters,
                 answers,
+                door: door::Door::new(knocks),
                 capacity,
                 site,
                 discards: false.into(),

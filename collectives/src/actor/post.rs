@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use rankwire_runtime::payload::{Carried, Parcel};
 use rankwire_runtime::{Communicator, Site, error};
 
+use super::door::Door;
 use crate::{Buffer, Error};
 
 /// A letter that needs no reply.
@@ -21,6 +22,8 @@ pub(super) const ROOM: u32 = 3;
 /// An answer: the actor takes no new letters. Its text, if any, is that of a panic. Every ask that
 /// has been sent still gets an answer of its own.
 pub(super) const STOPPED: u32 = 4;
+/// An answer: the sender has been let in.
+pub(super) const WELCOME: u32 = 5;
 /// From here on, a tag numbers an ask. Its answer is the reply, or text that says why there is none.
 pub(super) const FIRST_ASK: u32 = 8;
 
@@ -28,6 +31,7 @@ pub(super) const FIRST_ASK: u32 = 8;
 pub(super) struct Post {
     pub letters: Communicator,
     pub answers: Communicator,
+    pub door: Door,
     pub capacity: usize,
     /// Where the mailbox was opened.
     pub site: Site,

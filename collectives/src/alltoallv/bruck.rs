@@ -1,5 +1,5 @@
 //! Short parts travel in packs, by hops of 1, 2, 4 and so on that add up to their distance. A pack tells
-//! which parts are long, and those then go straight to their ranks.
+//! which parts are long, and those go straight to their ranks.
 //!
 //! log p rounds. Every rank sends n p log p / 2 bytes for short parts of n, to only log p ranks.
 
@@ -25,21 +25,24 @@ pub(super) async fn alltoallv(
             false => (None, Some(part)),
         };
     let (mut short, mut long): (Vec<_>, Vec<_>) = parts.into_iter().enumerate().map(sort).unzip();
+    let mut send = |distance: usize| {
+        long[distance].take().map_or(Ok(()), |part| team.send(team.after(distance), part))
+    };
+    // A rank that gets a pack from this one must get that first.
+    (1..team.size)
+        .filter(|distance| !in_turn && !distance.is_power_of_two())
+        .try_for_each(&mut send)?;
     for hop in (0..).map(|round| 1 << round).take_while(|&hop| hop < team.size) {
         let moving = (1..team.size).filter(|distance| distance & hop != 0);
         let sent =
             pack::pack(team.pool(), moving.clone().map(|distance| short[distance].as_ref()))?;
         team.send(team.after(hop), sent)?;
+        if !in_turn {
+            send(hop)?;
+        }
         let received = team.recv(team.before(hop)).await?;
         let received = pack::unpack(team.pool(), &received, kind, moving.clone().count())?;
         moving.zip(received).for_each(|(distance, part)| short[distance] = part);
-    }
-
-    let mut send = |distance: usize| {
-        long[distance].take().map_or(Ok(()), |part| team.send(team.after(distance), part))
-    };
-    if !in_turn {
-        (1..team.size).try_for_each(&mut send)?;
     }
     let mut received = Vec::with_capacity(team.size);
     for (distance, part) in short.into_iter().enumerate() {

@@ -50,6 +50,8 @@ pub(super) enum Note {
     /// The sender has left the tree.
     Fallback,
     Decide(Decision),
+    /// The sender has failed, and counts as out of reach.
+    Abandon,
 }
 
 /// One member's part.
@@ -67,23 +69,10 @@ pub(super) struct Member<'a> {
 pub(super) async fn decide(round: &Round, purpose: Purpose, number: u64) -> Result<Members> {
     let mut member =
         Member { round, purpose, number, accepted: None, locked: None, gone: HashMap::new() };
-    let others = || (0..round.size()).filter(|&other| other != round.rank());
-    let decision = match tree::agree(&mut member).await {
-        Ok(members) => {
-            // One that was left out may still be waiting for this rank.
-            let left_out = others().filter(|&other| !has(&members, other));
-            member.send_all(left_out, &Note::Decide(Decision::Members(members.clone())))?;
-            return Ok(members);
-        }
-        Err(tree::Break::Error(error)) => return Err(error),
-        Err(tree::Break::Decided(decision)) => decision,
-        Err(tree::Break::Fallback) => {
-            member.send_all(others(), &Note::Fallback)?;
-            flat::agree(&mut member).await?
-        }
-    };
-    // So nobody needs a rank that has moved on.
-    member.send_all(others(), &Note::Decide(decision.clone()))?;
+    let decision = take_part(&mut member).await.inspect_err(|_| {
+        // Otherwise its silence would be taken for a commit.
+        let _ = member.send_all(others(round), &Note::Abandon);
+    })?;
     let group = round.group();
     match decision {
         Decision::Members(members) if members.iter().any(|&(rank, _)| rank >= round.size()) => {
@@ -101,6 +90,31 @@ pub(super) async fn decide(round: &Round, purpose: Purpose, number: u64) -> Resu
             Err(error::mismatch(format!("on {}: {}", group.name, sides.join(", "))))
         }
     }
+}
+
+fn others(round: &Round) -> impl Iterator<Item = usize> {
+    (0..round.size()).filter(|&other| other != round.rank())
+}
+
+async fn take_part(member: &mut Member<'_>) -> Result<Decision> {
+    let round = member.round;
+    let decision = match tree::agree(member).await {
+        Ok(members) => {
+            // One that was left out may still be waiting for this rank.
+            let left_out = others(round).filter(|&other| !has(&members, other));
+            member.send_all(left_out, &Note::Decide(Decision::Members(members.clone())))?;
+            return Ok(Decision::Members(members));
+        }
+        Err(tree::Break::Error(error)) => return Err(error),
+        Err(tree::Break::Decided(decision)) => decision,
+        Err(tree::Break::Fallback) => {
+            member.send_all(others(round), &Note::Fallback)?;
+            flat::agree(member).await?
+        }
+    };
+    // So nobody needs a rank that has moved on.
+    member.send_all(others(round), &Note::Decide(decision.clone()))?;
+    Ok(decision)
 }
 
 pub(super) fn has(members: &Members, rank: usize) -> bool {
@@ -132,7 +146,10 @@ impl Member<'_> {
             return Ok(None);
         }
         let has_exited = match self.round.recv(from).await {
-            Ok(parcel) => return self.round.open::<Value<Note>>(parcel)?.deserialize().map(Some),
+            Ok(parcel) => match self.round.open::<Value<Note>>(parcel)?.deserialize()? {
+                Note::Abandon => false,
+                note => return Ok(Some(note)),
+            },
             Err(Error::Lost { .. }) => self.round.has_exited(from),
             // One that took part has moved on without a word only if the tree has decided.
             Err(Error::Finished { .. }) => {

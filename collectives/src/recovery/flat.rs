@@ -33,7 +33,7 @@ async fn recv(member: &mut Member<'_>, from: usize) -> Result<Heard> {
             Some(consensus::Note::Tree(_) | consensus::Note::Fallback) => {}
             Some(consensus::Note::Flat(note)) => return Ok(Heard::Note(note)),
             Some(consensus::Note::Decide(decision)) => return Ok(Heard::Decided(decision)),
-            None => return Ok(Heard::Gone),
+            Some(consensus::Note::Abandon) | None => return Ok(Heard::Gone),
         }
     }
 }

@@ -2,16 +2,17 @@
 //!
 //! `RANKS=4096` sets the size at which the messages are counted.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 
 use fastrand::Rng;
+use futures_lite::StreamExt;
 use rankwire_runtime::settings::Settings;
 use rankwire_runtime::sim::Simulation;
 
 use super::{Program, for_some_seeds, simulate_with_budget};
 use crate::op::Sum;
-use crate::{Any, Buffer, Comm, Error, Result};
+use crate::{Buffer, Comm, Error, Result};
 
 /// A job in which the ranks do one thing after another, all in step.
 struct Job {
@@ -37,7 +38,6 @@ impl Job {
         let mut programs = Vec::from_iter(
             living.map(|(rank, comm)| (rank, Program::new(step(rank, comm, simulation), false))),
         );
-        simulation.take_traffic();
         let mut ticks = 0..200;
         loop {
             let mut worked = std::iter::from_fn(|| simulation.carry().then_some(())).count() > 0;
@@ -107,14 +107,54 @@ fn the_busiest_ranks_messages_and_peers_grow_as_the_logarithm_of_the_size() {
 }
 
 #[test]
-fn an_idle_receive_from_any_rank_pings_a_few() {
-    let mut job = Job::new(200, 1);
-    let _waits = Vec::from_iter(job.comms.iter().map(|comm| comm.recv::<Buffer<u8>>(Any, Any)));
-    for _ in 0..20 {
+fn idle_mailboxes_ping_a_few_and_tell_only_their_senders_when_they_stop() {
+    let (mut job, mailboxes) = (Job::new(200, 1), RefCell::new(Vec::new()));
+    job.run(async |_, comm, _| {
+        let mut mailbox = comm.mailbox::<u8, u8>(1).await?;
+        assert!(futures_lite::future::poll_once(mailbox.next()).await.is_none());
+        mailboxes.borrow_mut().push(mailbox);
+        Ok(())
+    });
+    for tick in 0..20 {
+        if tick == 15 {
+            mailboxes.take();
+        }
         job.simulation.tick();
         let (_, peers) = job.run(async |_, _, _| Ok(()));
         assert!(peers <= 16, "{peers}");
     }
+}
+
+#[test]
+fn among_many_members_a_tell_is_handled_or_refused_whenever_the_mailbox_stops() {
+    for_some_seeds(20, |rng| {
+        let (size, handled, accepted) = (rng.usize(33..40), Cell::new(0), Cell::new(0));
+        let stop_after = rng.usize(1..2 * size);
+        let body = async |mut world: Comm| {
+            let mut mailbox = world.mailbox::<u8, ()>(1).await?;
+            let address = mailbox.address(0);
+            if world.rank() > 0 {
+                for _ in 0..2 {
+                    accepted.update(|count| count + 1);
+                    address.tell(&7).await.unwrap_or_else(|_| accepted.update(|count| count - 1));
+                }
+                return Ok(());
+            }
+            let mut address = Some(address);
+            while let Some(letter) = mailbox.next().await {
+                letter?.reply(&());
+                handled.update(|count| count + 1);
+                if handled.get() == stop_after.min(2 * size - 2) {
+                    drop(address.take().map(|address| address.stop()));
+                }
+            }
+            Ok(())
+        };
+        simulate_with_budget(rng, size, 1 << 26, |_, _| {}, body)
+            .into_iter()
+            .for_each(Result::unwrap);
+        assert_eq!(handled.get(), accepted.get());
+    });
 }
 
 #[test]
@@ -146,8 +186,10 @@ fn a_revocation_reaches_a_member_when_all_between_have_dropped_the_communicator(
         let size = rng.usize(34..80);
         let [first, second] = [rng.usize(..size / 2), rng.usize(size / 2..size)];
         let body = async |mut world: Comm| {
-            let comm =
-                Some(world.dup().await?).filter(|comm| [first, second].contains(&comm.rank()));
+            let comm = world.dup().await?;
+            // Nobody receives it, and the revocation excuses that even where the communicator is gone.
+            comm.send((comm.rank() + 1) % size, 1, [0_u8]).await?;
+            let comm = Some(comm).filter(|comm| [first, second].contains(&comm.rank()));
             world.barrier().await?;
             match &comm {
                 Some(comm) if comm.rank() == first => comm.revoke(),

@@ -113,10 +113,10 @@ impl Communicator {
         self.id.rank.lock().excuse(self.id.comm);
     }
 
-    /// Makes every member's later sends to this rank fail. Once a member's earlier ones have been
-    /// received, receives from it fail as if it had finished.
-    pub fn stop_senders(&self) {
-        self.id.rank.lock().stop_senders(self.id.comm);
+    /// Makes the later sends to this rank fail, of each member that `may_send`. Once a member's earlier ones
+    /// have been received, receives from it fail as if it had finished. The others are not told.
+    pub fn stop_senders(&self, may_send: impl Fn(usize) -> bool) {
+        self.id.rank.lock().stop_senders(self.id.comm, may_send);
     }
 
     /// Fails the communicator on all members.

@@ -145,9 +145,10 @@ impl Drop for Endpoint {
             launcher.tell(&Notice::Left { is_panicking: std::thread::panicking() });
         }
         let deadline = Instant::now() + LAST_WORDS;
-        self.rank.lock().ask_if_heard();
-        while !self.threads.is_empty() && !self.rank.lock().was_heard() && Instant::now() < deadline
-        {
+        let has_bad_news = self.rank.lock().ask_if_heard() && !self.threads.is_empty();
+        // An answer may have passed the chunks of a collective that has ended well here.
+        let is_over = || self.rank.lock().was_heard() && !self.rank.has_chunks_in_flight();
+        while has_bad_news && !is_over() && Instant::now() < deadline {
             std::thread::sleep(Duration::from_millis(1));
         }
         self.rank.close(error::closed("this rank has left the job"));

@@ -137,7 +137,10 @@ impl Outbox {
     pub(super) fn signal(&mut self, to: usize, signal: &Signal) {
         let peer = &mut self.peers[to];
         peer.pongs_due += u32::from(matches!(signal, Signal::Ping));
-        peer.has_bad_news |= matches!(signal, Signal::Revoke { .. } | Signal::Abort { .. });
+        peer.has_bad_news |= matches!(
+            signal,
+            Signal::Revoke { .. } | Signal::GroupFailed { .. } | Signal::Abort { .. }
+        );
         self.send(to, Frame::signal(signal), None);
     }
 
@@ -158,13 +161,12 @@ impl Outbox {
     }
 
     /// Asks the peers that were told of a failure to answer once they have read it. Were this rank
-    /// to leave before, they would know only that it has left, and not why.
-    pub(super) fn ask_if_heard(&mut self) {
-        for peer in self.met.clone() {
-            if self.peers[peer].has_bad_news {
-                self.signal(peer, &Signal::Ping);
-            }
-        }
+    /// to leave before, they would know only that it has left, and not why. Returns whether there are any.
+    pub(super) fn ask_if_heard(&mut self) -> bool {
+        let told =
+            Vec::from_iter(self.met.iter().copied().filter(|&peer| self.peers[peer].has_bad_news));
+        told.iter().for_each(|&peer| self.signal(peer, &Signal::Ping));
+        !told.is_empty()
     }
 
     pub(super) fn was_heard(&self) -> bool {

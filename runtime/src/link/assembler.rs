@@ -12,6 +12,8 @@ use crate::wire::{Arrived, Class, Event, Head, LONGEST_PACK, MAX_HEAD, Malformed
 
 /// The most bytes that may wait for their head, or for earlier bytes of their body.
 const MOST_EARLY: usize = 2 << 30;
+/// What such a piece takes beside its bytes.
+const EARLY_OVERHEAD: usize = 128;
 
 pub(super) struct Assembler {
     peer: usize,
@@ -188,8 +190,10 @@ impl Assembler {
             Some(body) if offset <= body.filled => Err(Malformed("a chunk out of place")),
             None if transfer < self.announced => Err(Malformed("an unknown transfer")),
             _ => {
-                self.early_len += piece.len() + 1;
-                self.early.insert((transfer, offset), piece.to_vec());
+                self.early_len += piece.len() + EARLY_OVERHEAD;
+                if self.early.insert((transfer, offset), piece.to_vec()).is_some() {
+                    return Err(Malformed("a chunk out of place"));
+                }
                 (self.early_len <= MOST_EARLY)
                     .then_some(())
                     .ok_or(Malformed("too many early chunks"))
@@ -203,7 +207,7 @@ impl Assembler {
         while let Some(body) = self.transfers.get_mut(&transfer)
             && let Some(piece) = self.early.remove(&(transfer, body.filled))
         {
-            self.early_len -= piece.len() + 1;
+            self.early_len -= piece.len() + EARLY_OVERHEAD;
             if piece.len() > body.len - body.filled {
                 return Err(Malformed("a chunk out of place"));
             }

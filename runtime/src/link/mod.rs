@@ -119,6 +119,11 @@ pub(crate) trait Link: Send {
         Use::Busy
     }
 
+    /// Whether chunks have been sent that later frames can pass, and that may not have arrived.
+    fn has_chunks_in_flight(&self) -> bool {
+        false
+    }
+
     /// Lets time pass, so that the link can give back what has been idle.
     fn tick(&mut self, _passed: Duration) {}
 

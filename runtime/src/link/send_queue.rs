@@ -13,7 +13,7 @@ use crate::wire::{Body, Class, Event, Frame, Head, MAX_HEAD, OpId};
 /// The most bytes of a body in one [write](Carrier::write).
 const PIECE: usize = POOLED;
 /// After this many bytes of frames, a transfer that waits sends a chunk.
-const FRAMES_PER_CHUNK: usize = 128 << 10;
+pub(super) const FRAMES_PER_CHUNK: usize = 128 << 10;
 
 /// How a connection takes a frame.
 pub(super) enum Offer {

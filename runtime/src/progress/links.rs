@@ -184,6 +184,14 @@ impl Shared {
         })
     }
 
+    pub(crate) fn has_chunks_in_flight(&self) -> bool {
+        self.links.states[NETWORK]
+            .lock()
+            .link
+            .as_ref()
+            .is_some_and(|link| link.has_chunks_in_flight())
+    }
+
     /// Polls the network once if quick polls leave it out. Returns whether it had work.
     pub(super) fn glance_at_network(&self) -> bool {
         self.links.has_connections.load(Relaxed)

@@ -22,6 +22,8 @@ const BUSY_SYSTEM_CALLS: u32 = 8;
 const LINGERING_POLLS: u32 = 64;
 /// A waiter returns to its home core once in this many yields.
 const YIELDS_AWAY: u32 = 64;
+/// A waiter whose quick polls leave the network out still polls that once in this many turns.
+const TURNS_PER_GLANCE: u32 = 64;
 
 /// What a thread knows of the loop that it runs. Ranks and wakers are known by their addresses.
 #[derive(Clone, Copy)]
@@ -63,6 +65,7 @@ enum Wait {
 thread_local! {
     pub(super) static THREAD: Cell<Thread> = const { Cell::new(Thread::NO_LOOP) };
     static YIELDS: Cell<u32> = const { Cell::new(0) };
+    static TURNS: Cell<u32> = const { Cell::new(0) };
 }
 
 /// Why spinning has stopped.
@@ -254,7 +257,11 @@ impl Shared {
                 2.. => 1,
                 _ if self.links.are_cheap_to_poll() => BUSY_POLLS,
                 _ => BUSY_SYSTEM_CALLS,
-            }) || self.cores.ranks_per_core == 1 && self.glance_at_network();
+            });
+            let is_due =
+                TURNS.replace(TURNS.get().wrapping_add(1)).is_multiple_of(TURNS_PER_GLANCE);
+            let glances = is_due || !worked && self.cores.ranks_per_core == 1;
+            let worked = (glances && self.glance_at_network()) | worked;
             if is_done() {
                 break;
             } else if !worked {

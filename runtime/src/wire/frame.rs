@@ -83,7 +83,7 @@ pub(crate) enum Arrived {
 
 /// The state of a call over the network.
 #[derive(Clone, Copy, Default, PartialEq)]
-pub(crate) enum Call {
+pub(crate) enum Dialing {
     /// It waits for other calls of this rank, so the peer knows nothing of it.
     Queued,
     Unanswered,
@@ -110,7 +110,7 @@ pub(crate) enum Event {
     /// The peer has given this rank up.
     Expelled(usize),
     /// How far a call to the peer has got, which may explain its silence.
-    Calling(usize, Call),
+    Calling(usize, Dialing),
     /// This link cannot reach the peer, and gives back the frames that it has had for it.
     Unreachable(usize, Vec<(Frame, Option<OpId>)>),
 }

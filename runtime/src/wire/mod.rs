@@ -5,7 +5,7 @@ mod head;
 mod kind;
 mod signal;
 
-pub(crate) use frame::{Arrived, Body, Call, Command, Event, Frame, OpId, Target};
+pub(crate) use frame::{Arrived, Body, Command, Dialing, Event, Frame, OpId, Target};
 pub(crate) use head::{
     Class, Head, MAX_BODY, MAX_HEAD, Malformed, Permit, Signature, SignatureCache,
 };

@@ -90,6 +90,8 @@ pub(crate) enum Signal {
     Release {
         mismatch: Option<String>,
     },
+    /// The answer to that.
+    Released,
 }
 
 /// So many more messages that fit the pattern may be sent without credit, or so many fewer.

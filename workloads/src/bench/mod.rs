@@ -31,6 +31,8 @@ use crate::{agree, host};
 
 const BATCHES: usize = 7;
 const BATCH_SECONDS: f64 = 0.05;
+/// What a library does once in its first collectives must not cut the batches short.
+const FIRST_BARRIERS: usize = 16;
 
 /// Why a measurement failed.
 #[derive(Debug, thiserror::Error)]
@@ -123,6 +125,9 @@ pub async fn measure(
 
 /// Warms the links up and finds how many calls fill a batch.
 async fn calibrate(comm: &mut Comm, case: &mut Case) -> rankwire::Result<usize> {
+    for _ in 0..FIRST_BARRIERS {
+        comm.barrier().await?;
+    }
     let mut calls = 1;
     batch(comm, case, calls).await?;
     while batch(comm, case, calls).await? < BATCH_SECONDS {

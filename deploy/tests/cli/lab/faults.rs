@@ -7,7 +7,7 @@ use rankwire::{Buffer, op::Max};
 use super::Lab;
 use crate::chaos::mixed_traffic;
 use crate::failure::{program, report_in};
-use crate::scene::Launch;
+use crate::scene::{Launch, wait_until};
 
 const HOSTS: &str = "--hosts 'node[1-4]:2'";
 
@@ -44,6 +44,7 @@ fn an_outage_two_seconds_short_of_the_timeout_and_new_addresses_are_survived() {
             world.alltoallv(vec![Buffer::from(vec![0_u8; 4 << 20]); world.size()]).await?;
             mixed_traffic(&mut world, step).await?;
             step += 1;
+            std::fs::write("/mnt/got-on", "")?;
         }
         Ok(())
     });
@@ -51,9 +52,12 @@ fn an_outage_two_seconds_short_of_the_timeout_and_new_addresses_are_survived() {
     lab.cluster("up 3 250mbit").finish().expect(0);
     let job = lab.rankwire("run", "--no-ship --hosts 'node[1-3]'").args(program).start();
     job.pids(3);
-    for fault in ["outage 2 8", "readdress 1", "readdress 2", "readdress 3", "cut 2"] {
+    for fault in ["outage 2 8", "readdress 1", "readdress 2", "readdress 3"] {
         lab.cluster(fault).finish().expect(0);
     }
+    let _ = std::fs::remove_file(lab.file(2, "got-on"));
+    wait_until("the job to get on", || lab.file(2, "got-on").exists());
+    lab.cluster("cut 2").finish().expect(0);
     std::thread::sleep(Duration::from_secs(2));
     lab.cluster("mend 2").finish().expect(0);
     std::fs::write(lab.file(2, "enough"), "").unwrap();
@@ -79,9 +83,12 @@ fn the_sort_is_exact_on_a_long_path_that_reorders_with_and_without_network_threa
 #[ignore = "needs root for the lab; run .ci/lab"]
 fn check_names_the_host_that_loses_packets_is_far_or_is_slow() {
     let lab = Lab::up(5);
-    lab.cluster("up 5 200mbit").env("DELAY", "5").finish().expect(0);
+    lab.cluster("up 5").env("DELAY", "5").finish().expect(0);
+    // The hosts get the program while their links are fast.
+    lab.rankwire("check", "--hostfile hosts").finish().expect(0);
+    (1..=5).for_each(|node| _ = lab.cluster(&format!("limit {node} 100mbit")).finish().expect(0));
     lab.cluster("loss 2 10").finish().expect(0);
-    lab.cluster("limit 4 10mbit").finish().expect(0);
+    lab.cluster("limit 4 15mbit").finish().expect(0);
     let table = lab.rankwire("check", "--hostfile hosts").finish().expect(1).out;
     let named = |words: &str| {
         let lines = table.lines().filter(|line| line.contains(words));

@@ -9,6 +9,7 @@ mod digests;
 mod group;
 mod state;
 
+use std::collections::VecDeque;
 use std::ops::{Index, IndexMut};
 
 pub(crate) use call::place;
@@ -29,6 +30,9 @@ pub(crate) const WORLD: u64 = 0;
 /// From this size on, a group is too large for a member to tell every other one something.
 pub(crate) const LARGE: usize = 33;
 
+/// A failure can still excuse the messages of so many closed communicators of large groups.
+const REMEMBERED: usize = 4096;
+
 /// What came for a communicator that other members already have, and this rank not yet.
 pub(super) enum Early {
     Message(Head, Content),
@@ -44,8 +48,9 @@ pub(super) struct Comms {
     unused: Vec<u64>,
     /// Every one that has a receive from any member, and some that have had one.
     with_wildcards: Vec<u64>,
-    /// The ids of the open communicators of large groups, by the group's id.
+    /// The ids of the communicators of large groups, by the group's id, and the groups of those that are closed.
     of_large_groups: FxHashMap<u64, u64>,
+    closed_large_groups: VecDeque<u64>,
     /// The large groups that have failed anywhere in the job: from which collective on, and why.
     failures: FxHashMap<u64, (u64, Reason)>,
 }
@@ -90,7 +95,15 @@ impl Comms {
     }
 
     pub(super) fn remove(&mut self, id: u64) -> Option<Box<Comm>> {
-        self.open.remove(id).inspect(|comm| _ = self.of_large_groups.remove(&comm.group().id))
+        let comm = self.open.remove(id)?;
+        if comm.group().members.len() >= LARGE {
+            self.closed_large_groups.push_back(comm.group().id);
+        }
+        let excess = self.closed_large_groups.len().saturating_sub(REMEMBERED);
+        self.closed_large_groups
+            .drain(..excess)
+            .for_each(|group| _ = self.of_large_groups.remove(&group));
+        Some(comm)
     }
 
     pub(super) fn of_large_group(&self, group: u64) -> Option<u64> {

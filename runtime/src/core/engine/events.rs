@@ -127,7 +127,11 @@ impl Engine {
             Signal::Done { mismatch, unmet } => {
                 self.shutdown.on_done(from, mismatch, unmet, &mut self.membership)
             }
-            Signal::Release { mismatch } => self.shutdown.on_release(mismatch),
+            Signal::Release { mismatch } => {
+                self.outbox.signal(from, &Signal::Released);
+                self.shutdown.on_release(mismatch, &self.membership);
+            }
+            Signal::Released => self.shutdown.on_released(from, &mut self.membership),
         }
     }
 }

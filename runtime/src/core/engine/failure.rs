@@ -41,7 +41,7 @@ impl Engine {
     #[cold]
     pub(super) fn notice_loss(&mut self, rank: usize, cause: String, exited: bool) {
         if !exited && !self.membership.is_lost(rank) {
-            self.membership.doubt_others(rank);
+            self.membership.doubt_others(rank, self.outbox.met());
         }
         self.hear_of_loss(rank, cause, exited);
     }
@@ -167,12 +167,13 @@ impl Engine {
     }
 
     /// Asks the peers that were told of a failure to answer once they have read it.
-    pub(crate) fn ask_if_heard(&mut self) {
-        self.outbox.ask_if_heard();
+    /// Returns whether that is worth waiting for.
+    pub(crate) fn ask_if_heard(&mut self) -> bool {
+        self.outbox.ask_if_heard() && !self.shutdown.is_released()
     }
 
     pub(crate) fn was_heard(&self) -> bool {
-        self.shutdown.is_released() || self.outbox.was_heard()
+        self.outbox.was_heard()
     }
 
     /// Fails every operation, now and later.

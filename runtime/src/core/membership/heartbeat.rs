@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::Membership;
 use crate::core::outbox::Outbox;
-use crate::wire::{Call, Signal};
+use crate::wire::{Dialing, Signal};
 
 /// The time between pings.
 const INTERVAL: Duration = Duration::from_secs(1);
@@ -55,17 +55,19 @@ impl Membership {
         }
     }
 
-    /// A peer has fallen silent. The fault may be this rank's own link, so it tries the ranks after that one.
+    /// A peer has fallen silent. The fault may be this rank's own link, so it tries those that it has `met`, and the ranks after that one.
     /// If those are silent too, the next round takes in far more.
-    pub(crate) fn doubt_others(&mut self, silent: usize) {
+    pub(crate) fn doubt_others(&mut self, silent: usize, met: &[usize]) {
         let size = self.roster.size();
-        for distance in 1..size.min(DOUBTED + DOUBTED_MORE * self.timeouts) {
-            self.peers[(silent + distance) % size].heartbeat.is_doubted = true;
-        }
+        let after = (1..size.min(DOUBTED + DOUBTED_MORE * self.timeouts))
+            .map(|distance| (silent + distance) % size);
+        after
+            .chain(met.iter().copied())
+            .for_each(|peer| self.peers[peer].heartbeat.is_doubted = true);
         self.timeouts += 1;
     }
 
-    pub(crate) fn set_call(&mut self, peer: usize, call: Call) {
+    pub(crate) fn set_call(&mut self, peer: usize, call: Dialing) {
         self.peers[peer].call = call;
     }
 
@@ -76,7 +78,7 @@ impl Membership {
     }
 
     fn hint(&self, peer: usize) -> String {
-        if self.peers[peer].call != Call::Unanswered {
+        if self.peers[peer].call != Dialing::Unanswered {
             return String::new();
         }
         let info = &self.roster.infos[peer];
@@ -127,7 +129,7 @@ impl Membership {
         let (is_neighbour, peer) = (self.neighbour() == Some(rank), &mut self.peers[rank]);
         let heartbeat = &mut peer.heartbeat;
         // It cannot answer a call that has not been made.
-        if peer.loss.is_none() && peer.call == Call::Queued {
+        if peer.loss.is_none() && peer.call == Dialing::Queued {
             return None;
         } else if peer.loss.is_some() || !(is_awaited || is_neighbour || heartbeat.is_doubted) {
             *heartbeat = Heartbeat::default();

@@ -16,7 +16,7 @@ use super::peers::Peers;
 use crate::bootstrap::Roster;
 use crate::bootstrap::control::Notice;
 use crate::error::{self, Error, Result};
-use crate::wire::{Call, Signal, Waits};
+use crate::wire::{Dialing, Signal, Waits};
 
 pub(super) struct Membership {
     roster: Arc<Roster>,
@@ -51,7 +51,7 @@ struct Peer {
     loss: Option<Loss>,
     heartbeat: Heartbeat,
     closing: Closing,
-    call: Call,
+    call: Dialing,
 }
 
 struct Loss {

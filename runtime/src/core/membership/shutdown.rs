@@ -1,7 +1,7 @@
 //! The clean end of a job.
 //!
 //! A rank lets its sends and collectives run out, sends a fin to every peer that it has met, and
-//! waits for their fin-acks, which prove that its data has arrived. Once the ranks under it in a tree
+//! waits for their fin-acks, which prove that the heads of its messages have arrived. Once the ranks under it in a tree
 //! have reported the same, it reports to the one above. The top then releases everyone, down the tree.
 //! Until then a rank stays, so that a peer that turns to it late hears that it has finished rather than
 //! nothing.
@@ -17,8 +17,8 @@ use crate::wire::{Signal, Unreceived};
 
 /// How many ranks are under each.
 const FAN_OUT: usize = 8;
-/// How long a rank stays for those that it has released, if it does not see them leave.
-const LINGER: Duration = Duration::from_secs(1);
+/// How long a rank stays for the answers of those that it has released, if there is no peer timeout.
+const LINGER: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub(crate) struct Shutdown {
@@ -67,6 +67,7 @@ pub(super) struct Closing {
     was_sent_fin: bool,
     has_answered: bool,
     is_done: bool,
+    is_released: bool,
 }
 
 /// What a step of the shutdown leaves for the rest of the core to do.
@@ -81,6 +82,13 @@ impl Closing {
     #[inline]
     pub(super) fn has_sent_fin(&self) -> bool {
         self.has_sent_fin
+    }
+}
+
+/// If one that it releases has fallen silent, the ranks under that one turn to this rank after the timeout.
+fn released(membership: &Membership) -> Stage {
+    Stage::Released {
+        left: membership.peer_timeout.map_or(LINGER, |timeout| timeout.saturating_mul(3) / 2),
     }
 }
 
@@ -192,7 +200,7 @@ impl Shutdown {
                     None => {
                         let unmet = self.unmet(membership);
                         self.note_mismatch(unmet);
-                        self.stage = Stage::Released { left: LINGER };
+                        self.stage = released(membership);
                     }
                     Some(parent) if told != Some(parent) => {
                         self.stage = Stage::Done { told: Some(parent) };
@@ -209,7 +217,9 @@ impl Shutdown {
             }
             Stage::Released { left }
                 if left.is_zero()
-                    || self.reporters.iter().all(|&peer| membership.is_lost(peer)) =>
+                    || self.reporters.iter().all(|&peer| {
+                        membership.is_lost(peer) || membership.peers[peer].closing.is_released
+                    }) =>
             {
                 return Some(Step::Leave(self.mismatch.clone()));
             }
@@ -305,10 +315,14 @@ impl Shutdown {
         self.note_mismatch(mismatch);
     }
 
-    pub(crate) fn on_release(&mut self, mismatch: Option<String>) {
+    pub(crate) fn on_released(&self, from: usize, membership: &mut Membership) {
+        membership.peers[from].closing.is_released = true;
+    }
+
+    pub(crate) fn on_release(&mut self, mismatch: Option<String>, membership: &Membership) {
         if let Stage::Done { .. } = self.stage {
             self.note_mismatch(mismatch);
-            self.stage = Stage::Released { left: LINGER };
+            self.stage = released(membership);
         }
     }
 }

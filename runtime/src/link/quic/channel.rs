@@ -3,6 +3,8 @@
 //! quinn keeps what it is given until the peer has acknowledged it. So a body of bytes is shared with
 //! it, and a source is copied into pooled blocks.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 
 use super::chunk::{CHUNK, Parser, Piece};
@@ -22,6 +24,19 @@ pub(super) struct Channel {
     pub assembler: Assembler,
     parser: Parser,
     pub turns: Turns,
+    /// Each chunk holds it for as long as quinn holds the chunk.
+    in_flight: Arc<()>,
+}
+
+struct InFlight {
+    bytes: Bytes,
+    _token: Arc<()>,
+}
+
+impl AsRef<[u8]> for InFlight {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
 }
 
 impl Channel {
@@ -32,6 +47,7 @@ impl Channel {
             assembler,
             parser: Parser::default(),
             turns: Turns::default(),
+            in_flight: Arc::default(),
         }
     }
 
@@ -63,7 +79,12 @@ impl Channel {
         while writer.chunk.is_none() {
             self.backlog.send_chunk(&mut writer, events)?;
         }
-        writer.chunk
+        let (chunk, _token) = (writer.chunk?, self.in_flight.clone());
+        Some(Piece { bytes: Bytes::from_owner(InFlight { bytes: chunk.bytes, _token }), ..chunk })
+    }
+
+    pub(super) fn has_chunks_in_flight(&self) -> bool {
+        Arc::strong_count(&self.in_flight) > 1
     }
 
     #[inline]

@@ -24,6 +24,9 @@ impl Piece {
     }
 }
 
+/// A piece, and how much of its chunk is left.
+type Parsed<'a> = (Piece<&'a [u8]>, usize);
+
 #[derive(Default)]
 pub(super) struct Parser {
     /// The start of a header.
@@ -35,12 +38,12 @@ pub(super) struct Parser {
 }
 
 impl Parser {
-    /// Takes the next piece off the front of the stream's next `bytes`, and tells how much of its chunk is left.
+    /// Takes the next piece off the front of the stream's next `bytes`.
     #[inline]
     pub(super) fn next<'a>(
         &mut self,
         bytes: &mut &'a [u8],
-    ) -> Result<Option<(Piece<&'a [u8]>, usize)>, Malformed> {
+    ) -> Result<Option<Parsed<'a>>, Malformed> {
         if self.left == 0 && !self.read_header(bytes)? {
             return Ok(None);
         }

@@ -293,6 +293,10 @@ impl Link for Quic {
         }
     }
 
+    fn has_chunks_in_flight(&self) -> bool {
+        self.channels.by_peer.values().any(Channel::has_chunks_in_flight)
+    }
+
     fn due(&self) -> Due {
         if self.channels.events.is_empty() { self.port.due() } else { Due::Now }
     }

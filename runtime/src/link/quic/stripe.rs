@@ -20,12 +20,14 @@ use super::port::{Incoming, Outgoing, Port, Stream};
 use crate::bell::Bell;
 use crate::link::Due;
 use crate::memory::{self, BytesMut, Pool};
-use crate::wire::{Call, Event, Malformed};
+use crate::wire::{Dialing, Event, Malformed};
 
 /// So many chunks for one peer may wait for one thread.
 const QUEUED: u8 = 4;
 /// The threads stop reading while this many notes wait for the link.
 const MOST_NOTES: usize = 128;
+/// One poll takes so many.
+const NOTES_AT_ONCE: usize = 4;
 
 enum Order {
     Connect(usize),
@@ -52,7 +54,7 @@ struct Inbox {
 
 #[derive(Default)]
 struct InboxState {
-    notes: Vec<(usize, Note)>,
+    notes: VecDeque<(usize, Note)>,
     is_asleep: bool,
     is_rung: bool,
     is_closed: bool,
@@ -153,11 +155,11 @@ impl Stripes {
     }
 
     pub(super) fn take_notes(&self) -> Vec<(usize, Note)> {
-        let notes = std::mem::take(&mut self.inbox.state.lock().notes);
+        let notes = &mut self.inbox.state.lock().notes;
         if notes.len() >= MOST_NOTES {
             self.inbox.emptied.notify_all();
         }
-        notes
+        notes.drain(..notes.len().min(NOTES_AT_ONCE)).collect()
     }
 
     /// Returns whether it is safe to sleep.
@@ -244,7 +246,7 @@ impl Stripe {
         let Chunks { number, notes, .. } = &mut self.chunks;
         // That a peer has left or has given this rank up is for the link's own connection to say.
         notes.extend(self.port.events.drain(..).filter_map(|event| match event {
-            Event::Calling(peer, Call::Answered) => Some((peer, Note::Room(*number, QUEUED))),
+            Event::Calling(peer, Dialing::Answered) => Some((peer, Note::Room(*number, QUEUED))),
             Event::Gone { peer, cause, exited: false } => Some((peer, Note::Broken(cause))),
             _ => None,
         }));
@@ -255,7 +257,7 @@ impl Stripe {
         self.inbox
             .emptied
             .wait_while(&mut state, |state| state.notes.len() >= MOST_NOTES && !state.is_closed);
-        state.notes.append(notes);
+        state.notes.extend(notes.drain(..));
         if std::mem::take(&mut state.is_asleep) {
             state.is_rung = true;
             self.inbox.bell.ring();

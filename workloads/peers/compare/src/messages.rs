@@ -64,7 +64,9 @@ fn turn(site: &Site, peer: &Path, call: &Call, tool: Tool, round: u32) -> anyhow
         Tool::Rankwire => ours("auto"),
         Tool::Linear => ours("linear"),
         Tool::Binomial => ours("binomial"),
-        Tool::OpenMpi | Tool::Tuned => site.mpirun(peer, call.ranks, tool == Tool::Tuned),
+        Tool::OpenMpi | Tool::Tuned => {
+            site.mpirun(peer, call.ranks, (tool == Tool::Tuned).then_some(call))
+        }
     };
     let finished = run(command.arg(&call.op).arg(call.bytes.to_string()))?;
     let printed =

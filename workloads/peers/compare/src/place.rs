@@ -9,17 +9,26 @@ use serde::{Deserialize, Serialize};
 
 use crate::Args;
 use crate::programs::{Programs, repository, run};
+use crate::results::Call;
 
-/// Open MPI's best algorithms for large data on 8 ranks, found by trying them.
-const TUNED: [(&str, &str); 7] = [
-    ("use_dynamic_rules", "1"),
-    ("bcast_algorithm", "3"),
-    ("bcast_algorithm_segmentsize", "32768"),
-    ("scatter_algorithm", "1"),
-    ("gather_algorithm", "1"),
-    ("allreduce_algorithm", "4"),
-    ("alltoallv_algorithm", "2"),
-];
+/// Open MPI's best algorithm for a call on 8 slow hosts, found by trying them, as the name of its collective and
+/// a number. With 0 it chooses by itself.
+fn tuned(call: &Call) -> Option<(&str, u8)> {
+    let is_short = call.bytes <= 4 << 10;
+    let algorithm = match &*call.op {
+        "barrier" => 6,
+        "reduce" if call.bytes <= 8 => 1,
+        "bcast" | "reduce" => 3,
+        "scatter" if is_short => 2,
+        "scatter" | "gather" => 1,
+        "allgather" | "allreduce" | "reduce_scatter" if is_short => 0,
+        "allgather" | "allreduce" => 4,
+        "reduce_scatter" => 3,
+        "alltoallv" => return Some(("alltoall", if call.bytes <= 512 { 3 } else { 2 })),
+        _ => return None,
+    };
+    Some((&call.op, algorithm))
+}
 
 /// Where a cluster's hosts keep the peer.
 const SHIPPED: &str = "~/.cache/rankwire-mpi-bench";
@@ -38,14 +47,50 @@ pub enum Place {
     LabJumbo,
     /// Eight lab hosts on links of 250 Mbit/s
     LabSlow,
+    /// Two lab hosts at 400 Mbit/s, with a round trip of 1 ms and every 100th packet 0.3 ms late
+    LabLate,
+    /// The same round trip with 1 ms of jitter each way
+    LabJitter,
+    /// A round trip of 20 ms
+    Lab20,
+    /// The same with that jitter
+    Lab20Jitter,
+    /// A round trip of 100 ms
+    Lab100,
+    /// The same with that jitter
+    Lab100Jitter,
     /// The cluster that --config describes
     Cluster,
 }
 
 impl Place {
-    pub const LOCAL: [Self; 4] = [Self::Host, Self::Lab, Self::LabJumbo, Self::LabSlow];
-    pub const ALL: [Self; 5] =
-        [Self::Host, Self::Lab, Self::LabJumbo, Self::LabSlow, Self::Cluster];
+    pub const ALL: [Self; 11] = [
+        Self::Host,
+        Self::Lab,
+        Self::LabJumbo,
+        Self::LabSlow,
+        Self::LabLate,
+        Self::LabJitter,
+        Self::Lab20,
+        Self::Lab20Jitter,
+        Self::Lab100,
+        Self::Lab100Jitter,
+        Self::Cluster,
+    ];
+    pub const LOCAL: &[Self] = Self::ALL.split_last().expect("the last is the cluster").1;
+
+    /// The lab's variables for a long link.
+    pub fn path(self) -> &'static [(&'static str, &'static str)] {
+        match self {
+            Self::LabLate => &[("DELAY", "0.5"), ("LATE", "100:0.3")],
+            Self::LabJitter => &[("DELAY", "0.5"), ("JITTER", "1")],
+            Self::Lab20 => &[("DELAY", "10")],
+            Self::Lab20Jitter => &[("DELAY", "10"), ("JITTER", "1")],
+            Self::Lab100 => &[("DELAY", "50")],
+            Self::Lab100Jitter => &[("DELAY", "50"), ("JITTER", "1")],
+            _ => &[],
+        }
+    }
 
     pub fn title(self) -> &'static str {
         match self {
@@ -53,6 +98,12 @@ impl Place {
             Self::Lab => "lab, no rate limit",
             Self::LabJumbo => "lab, MTU 9000",
             Self::LabSlow => "lab, 250 Mbit/s",
+            Self::LabLate => "1 ms, every 100th packet 0.3 ms late",
+            Self::LabJitter => "1 ms, with 1 ms of jitter",
+            Self::Lab20 => "20 ms",
+            Self::Lab20Jitter => "20 ms, with 1 ms of jitter",
+            Self::Lab100 => "100 ms",
+            Self::Lab100Jitter => "100 ms, with 1 ms of jitter",
             Self::Cluster => "cluster",
         }
     }
@@ -92,10 +143,15 @@ impl Site {
                 site.their_hosts = words("--map-by node --hostfile");
                 site.their_hosts.push(hostfile.into());
             }
-            Place::Lab | Place::LabJumbo | Place::LabSlow => {
-                let size: &[_] = if place == Place::LabSlow { &["8", "250mbit"] } else { &["2"] };
+            _ => {
+                let size: &[_] = match place {
+                    Place::Lab | Place::LabJumbo => &["2"],
+                    Place::LabSlow => &["8", "250mbit"],
+                    _ => &["2", "400mbit"],
+                };
                 let mtu = if place == Place::LabJumbo { "9000" } else { "1500" };
-                run(lab().env("MTU", mtu).arg("up").args(size)).context("cannot start the lab")?;
+                run(lab().env("MTU", mtu).envs(place.path().iter().copied()).arg("up").args(size))
+                    .context("cannot start the lab")?;
                 site.our_hosts = words("--hostfile /mnt/hosts");
                 // Each lab host believes that it has all the cores to itself.
                 site.their_hosts = words(
@@ -114,8 +170,8 @@ impl Site {
         command
     }
 
-    /// `mpirun PROGRAM` on this site's hosts.
-    pub fn mpirun(&self, program: &Path, ranks: u64, tuned: bool) -> Command {
+    /// `mpirun PROGRAM` on this site's hosts, with its defaults or tuned for a call.
+    pub fn mpirun(&self, program: &Path, ranks: u64, tuned_for: Option<&Call>) -> Command {
         let mut command = self.on_head(Path::new("mpirun"));
         command.args(["--allow-run-as-root", "--oversubscribe", "-n", &ranks.to_string()]);
         if self.place != Place::Cluster {
@@ -123,11 +179,14 @@ impl Site {
         }
         // Open MPI cannot see that lab hosts share cores. Where they need not, both ways are tried.
         let cores = std::thread::available_parallelism().map_or(1, usize::from) as u64;
-        if self.is_lab() && (tuned || ranks > cores) {
+        if self.is_lab() && (tuned_for.is_some() || ranks > cores) {
             command.args(["--mca", "mpi_yield_when_idle", "1"]);
         }
-        for (name, value) in TUNED.iter().filter(|_| tuned) {
-            command.args(["--mca", &format!("coll_tuned_{name}"), value]);
+        if let Some((name, algorithm)) = tuned_for.and_then(tuned) {
+            let setting = format!("coll_tuned_{name}_algorithm");
+            command.args(["--mca", "coll_tuned_use_dynamic_rules", "1"]);
+            command.args(["--mca", &setting, &algorithm.to_string()]);
+            command.args(["--mca", &format!("{setting}_segmentsize"), "32768"]);
         }
         command.args(&self.their_hosts);
         match self.place {

@@ -16,6 +16,19 @@ pub const FIVE_ON_HOST: f64 = 0.5;
 pub const PAIR_OPERATIONS: [&str; 8] =
     ["pingpong", "stream", "barrier", "bcast", "gather", "allgather", "allreduce", "alltoallv"];
 pub const PAIR_SIZES: [u64; 4] = [8, 64, KIB, 64 * KIB];
+/// What is timed on eight slow hosts. A barrier has only the first size.
+pub const COLLECTIVES: [&str; 9] = [
+    "barrier",
+    "bcast",
+    "scatter",
+    "gather",
+    "allgather",
+    "reduce",
+    "allreduce",
+    "reduce_scatter",
+    "alltoallv",
+];
+pub const COLLECTIVE_SIZES: [u64; 5] = [8, 512, 4 * KIB, 64 * KIB, 4 * MIB];
 pub const PLOTTED: [&str; 3] = ["bcast", "scatter", "gather"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, clap::ValueEnum)]
@@ -25,6 +38,10 @@ pub enum Section {
     Pair,
     /// The table of ratios to Open MPI
     Table,
+    /// Every collective on eight slow hosts, from 8 B to 4 MiB
+    Collectives,
+    /// A stream on long paths, and on paths that reorder
+    Paths,
     /// Plots of time against size
     Sizes,
     /// Plots of time against 1 to 8 ranks, for a large array of doubles
@@ -45,6 +62,8 @@ impl Section {
     pub const USUAL: &[Self] = &[
         Self::Pair,
         Self::Table,
+        Self::Collectives,
+        Self::Paths,
         Self::Sizes,
         Self::Ranks,
         Self::Scaling,
@@ -83,6 +102,7 @@ impl Tool {
         match section {
             Section::Sizes | Section::Ranks => &Self::ALL,
             Section::Pair | Section::Scaling => &[Self::Rankwire, Self::OpenMpi],
+            Section::Collectives | Section::Paths => &[Self::Rankwire, Self::Tuned],
             _ => &[Self::Rankwire, Self::OpenMpi, Self::Tuned],
         }
     }
@@ -106,6 +126,7 @@ pub fn table(place: Place) -> Vec<Row> {
         Place::LabJumbo => vec![("stream", 2, 4 * MIB, Some(4.0))],
         Place::LabSlow => five(MIB, Some(1.15)).to_vec(),
         Place::Cluster => [&pair(None, None)[..], &five(MIB, None), &small(None)].concat(),
+        _ => Vec::new(),
     }
 }
 
@@ -132,6 +153,14 @@ pub fn calls(section: Section, place: Place, slots: u64) -> Vec<Call> {
                 table(place).iter().map(|&(op, ranks, bytes, _)| call(op, ranks.min(most), bytes)),
             );
         }
+        Section::Collectives if place == Place::LabSlow => {
+            for op in COLLECTIVES {
+                let sizes =
+                    if op == "barrier" { &COLLECTIVE_SIZES[..1] } else { &COLLECTIVE_SIZES };
+                calls.extend(sizes.iter().map(|&bytes| call(op, 8, bytes)));
+            }
+        }
+        Section::Paths if !place.path().is_empty() => calls.push(call("stream", 2, 4 * MIB)),
         Section::Sizes if plotted => {
             let largest = if place == Place::LabSlow { MIB } else { 4 * MIB };
             for op in PLOTTED {

@@ -1,7 +1,10 @@
 //! The report's tables, as text that is not yet marked up.
 
 use crate::place::Place;
-use crate::plan::{self, FIVE, FIVE_ON_HOST, PAIR_OPERATIONS, PAIR_SIZES, Section, Tool};
+use crate::plan::{
+    self, COLLECTIVE_SIZES, COLLECTIVES, FIVE, FIVE_ON_HOST, PAIR_OPERATIONS, PAIR_SIZES, Section,
+    Tool,
+};
 use crate::results::{Call, Case, Results};
 
 pub struct Table {
@@ -13,7 +16,14 @@ pub struct Table {
 
 /// The tables that have any rows.
 pub fn all(results: &Results) -> Vec<Table> {
-    let tables = [pair(results), ratios(results), scaling(results), workloads(results)];
+    let tables = [
+        pair(results),
+        ratios(results),
+        collectives(results),
+        paths(results),
+        scaling(results),
+        workloads(results),
+    ];
     tables.into_iter().filter(|table| !table.rows.is_empty()).collect()
 }
 
@@ -133,6 +143,50 @@ fn ratios(results: &Results) -> Table {
             "Met",
         ],
         rows,
+    }
+}
+
+/// Rankwire's median time for a call, and that of Open MPI tuned by hand.
+fn beside_tuned(results: &Results, call: Call) -> Option<(f64, f64)> {
+    let case = Case::Messages(call);
+    results.seconds(&case, Tool::Rankwire.name()).zip(results.seconds(&case, Tool::Tuned.name()))
+}
+
+fn collectives(results: &Results) -> Table {
+    let row = |op: &str| {
+        let cells = COLLECTIVE_SIZES.map(|bytes| {
+            let (section, place) = (Section::Collectives, Place::LabSlow);
+            let (ours, theirs) =
+                beside_tuned(results, Call { section, place, op: op.into(), ranks: 8, bytes })?;
+            Some(format!("{:.2} ({})", ours / theirs, time(ours)))
+        });
+        let is_measured = cells.iter().any(Option::is_some);
+        is_measured.then(|| {
+            [op.to_owned()].into_iter().chain(cells.map(Option::unwrap_or_default)).collect()
+        })
+    };
+    Table {
+        title: "Collectives on eight hosts at 250 Mbit/s",
+        note: "Rankwire's median time over that of Open MPI's best algorithm for the size, and in brackets Rankwire's time.",
+        heads: &["Collective", "8 B", "512 B", "4 KiB", "64 KiB", "4 MiB"],
+        rows: COLLECTIVES.into_iter().filter_map(row).collect(),
+    }
+}
+
+fn paths(results: &Results) -> Table {
+    let row = |call: Call| {
+        let (title, megabytes) = (call.place.title(), call.bytes as f64 / 1e6);
+        let (ours, theirs) = beside_tuned(results, call)?;
+        let [ours_rate, theirs_rate] =
+            [ours, theirs].map(|time| format!("{:.1} MB/s", megabytes / time));
+        Some(vec![title.into(), ours_rate, theirs_rate, format!("{:.2}", ours / theirs)])
+    };
+    let measured = Place::ALL.into_iter().flat_map(|place| calls(results, Section::Paths, place));
+    Table {
+        title: "A stream on long paths",
+        note: "Messages of 4 MiB at 400 Mbit/s. The ratio is of the median times, so below 1 Rankwire is faster.",
+        heads: &["Round trip", "Rankwire", "Open MPI over TCP", "Ratio"],
+        rows: measured.filter_map(row).collect(),
     }
 }
 

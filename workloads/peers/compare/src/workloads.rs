@@ -94,9 +94,13 @@ pub fn measure(session: &mut Session, programs: &Programs, section: Section) -> 
             MATRICES.iter().try_for_each(|file| matrix(session, &host, file, 10, &[]))
         }
         Section::Sort => SORTED.iter().try_for_each(|input| sort(session, programs, input)),
-        Section::Pair | Section::Table | Section::Sizes | Section::Ranks | Section::Scaling => {
-            Ok(())
-        }
+        Section::Pair
+        | Section::Table
+        | Section::Collectives
+        | Section::Paths
+        | Section::Sizes
+        | Section::Ranks
+        | Section::Scaling => Ok(()),
     }
 }
 
@@ -132,7 +136,7 @@ fn stencil(
                 ]))?
             } else {
                 run(host
-                    .mpirun(&programs.peer("mpi_stencil", true)?, RANKS, false)
+                    .mpirun(&programs.peer("mpi_stencil", true)?, RANKS, None)
                     .args([&cells, STEPS]))?
             };
             let (seconds, peak_bytes) = (finished.seconds, Some(finished.peak_bytes));

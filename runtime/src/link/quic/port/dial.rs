@@ -14,7 +14,7 @@ use quinn_proto::{Connection, ConnectionError, ConnectionHandle, EndpointEvent, 
 
 use super::{Outgoing, Port, Session};
 use crate::link::quic::config;
-use crate::wire::{Call, Event};
+use crate::wire::{Dialing, Event};
 
 const CALLS_AT_ONCE: usize = 8;
 /// A call that has had no answer for this long goes on, but no longer holds up the next.
@@ -53,7 +53,7 @@ impl Port {
     }
 
     fn queue_call(&mut self, rank: usize) {
-        self.events.push(Event::Calling(rank, Call::Queued));
+        self.events.push(Event::Calling(rank, Dialing::Queued));
         self.dialer.queued.push_back(rank);
         self.start_calls(self.outlet.socket.now());
     }
@@ -74,7 +74,7 @@ impl Port {
     }
 
     fn call(&mut self, peer: usize, now: Instant) {
-        self.events.push(Event::Calling(peer, Call::Unanswered));
+        self.events.push(Event::Calling(peer, Dialing::Unanswered));
         let (roster, name) = (self.roster.clone(), config::call_name(self.roster.rank, peer));
         let info = &roster.infos[peer];
         let tried = if roster.is_remote(peer) { usize::MAX } else { 1 };
@@ -152,7 +152,7 @@ impl Port {
         for spare in peer.sessions.clone().into_iter().filter(|&other| other != handle) {
             self.close(spare, SPARE, now);
         }
-        self.events.push(Event::Calling(rank, Call::Answered));
+        self.events.push(Event::Calling(rank, Dialing::Answered));
         self.dialer.started.retain(|&(called, _)| called != rank);
         self.start_calls(now);
     }

@@ -19,11 +19,10 @@ use crate::link::quic::config::ACKNOWLEDGED_AT_ONCE;
 use crate::link::quic::congestion::Gate;
 use crate::link::quic::reorder::Reorder;
 use crate::link::quic::socket::Datagrams;
+use crate::link::send_queue::FRAMES_PER_CHUNK;
 use crate::wire::Malformed;
 
 const STREAMS: [Stream; 2] = [Stream::Frames, Stream::Chunks];
-/// At most about this many bytes of frames go ahead of the next chunk.
-const FRAMES_PER_CHUNK: usize = 128 << 10;
 /// So many packets of frames in each round trip may pass a full window.
 const URGENT_PACKETS: u32 = 8;
 /// A handshake or a close that has heard nothing for this long is dropped.
@@ -151,8 +150,12 @@ impl Session {
         });
     }
 
-    /// Stops carrying bytes.
+    /// Stops carrying bytes, and lets go of those that have not been acknowledged.
     pub(super) fn retire(&mut self) {
+        for index in 0..STREAMS.len() {
+            let id = StreamId::new(self.connection.side(), Dir::Uni, index as u64);
+            let _ = self.connection.send_stream(id).reset(0_u32.into());
+        }
         self.streams = None;
     }
 

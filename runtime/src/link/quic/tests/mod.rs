@@ -135,6 +135,20 @@ fn ranks_with_full_windows_hear_each_other_soon_after_an_outage() {
 }
 
 #[test]
+fn quinn_holds_a_chunk_until_it_is_acknowledged_or_its_peer_is_given_up() {
+    let mut world = World::pair(10 * MS, SLOW);
+    transfer(&mut world, MB / 16);
+    assert!(world.ranks[0].link.has_chunks_in_flight());
+    world.run_for(20 * MS);
+    assert!(!world.ranks[0].link.has_chunks_in_flight());
+
+    let body = body(MB / 16);
+    world.send(0, 1, &body);
+    world.ranks[0].link.expel(1);
+    assert!(body.try_mut().is_ok());
+}
+
+#[test]
 fn a_connection_outlives_a_change_of_the_source_address() {
     let mut world = World::pair(MS, SLOW);
     world.path().source = 2;

@@ -82,11 +82,14 @@ impl Datagrams for Socket {
             sender.free_at = sender.free_at.max(path.now)
                 + Duration::from_secs_f64(packet.len() as f64 / path.rate);
             let Some(late) = (path.fate)(rank, sender.packets) else { continue };
-            let mut meta = RecvMeta::default();
-            meta.addr =
-                (transmit.src_ip.unwrap_or(address(rank, path.source)), rank as u16 + 1).into();
-            (meta.len, meta.stride) = (packet.len(), packet.len());
-            meta.dst_ip = Some(transmit.destination.ip());
+            let meta = RecvMeta {
+                addr: (transmit.src_ip.unwrap_or(address(rank, path.source)), rank as u16 + 1)
+                    .into(),
+                len: packet.len(),
+                stride: packet.len(),
+                dst_ip: Some(transmit.destination.ip()),
+                ..RecvMeta::default()
+            };
             let key = (sender.free_at + path.delay + late, sender.packets << 8 | rank);
             path.packets[usize::from(transmit.destination.port()) - 1]
                 .insert(key, (meta, packet.into()));
