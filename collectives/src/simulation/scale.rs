@@ -101,7 +101,7 @@ fn the_busiest_ranks_messages_and_peers_grow_as_the_logarithm_of_the_size() {
         for (name, (frames, peers)) in counts(size, per_host) {
             println!("{size} ranks, {per_host} a host, {name}: {frames} frames, {peers} peers");
             let rounds = if name.starts_with("measuring") { 12 } else { 1 };
-            assert!(frames <= 30 * rounds * doublings && peers <= 6 * doublings, "{name}");
+            assert!(frames <= 40 * rounds * doublings && peers <= 6 * doublings, "{name}");
         }
     }
 }

@@ -247,11 +247,7 @@ impl Assembler {
                 return self.take_early(self.announced - 1, inbound);
             }
             _ if head.is_chunked => return Err(Malformed("a transfer that is no message")),
-            Class::Abort => {
-                self.transfers.remove(&head.comm).ok_or(Malformed("an unknown transfer"))?;
-                inbound.events.push(Event::Transfer(self.peer, head.comm, Arrived::Aborted));
-                return Ok(());
-            }
+            Class::Abort => return self.take_piece(head.comm, head.tag as usize, &[], inbound),
             Class::Chunk => self.transfer_of(head)?,
             _ => incoming(Place::Pool),
         };

@@ -35,11 +35,6 @@ pub(super) trait Carrier {
 
     /// Works on a transfer's next chunk. Gives the number of bytes, or `None` if there is no room.
     fn chunk(&mut self, transfer: &mut Transfer) -> Option<usize>;
-
-    /// Says that no more of a transfer will come, if there is room for that. Returns whether there was.
-    fn abort(&mut self, transfer: &Transfer) -> bool {
-        transfer.write_abort(self)
-    }
 }
 
 #[derive(Default)]
@@ -112,11 +107,6 @@ impl Transfer {
     pub(super) fn advance(&mut self, len: usize) -> usize {
         self.sent += len;
         len
-    }
-
-    pub(super) fn write_abort(&self, carrier: &mut (impl Carrier + ?Sized)) -> bool {
-        let head = Head { class: Class::Abort, ..self.head(0) };
-        carrier.write(head.encode(&mut [0; MAX_HEAD]), &[])
     }
 
     /// Copies a chunk of at most `most` bytes into the carrier's stream.
@@ -230,11 +220,13 @@ impl SendQueue {
     ) -> Option<usize> {
         let mut entry = self.transfers.first_entry()?;
         let transfer = entry.get_mut();
-        let (bytes, has_ended) = if transfer.is_aborted {
-            carrier.abort(transfer).then_some((0, true))?
-        } else {
-            (carrier.chunk(transfer)?, transfer.position().1 == 0)
-        };
+        if transfer.is_aborted {
+            // It is a frame, so that the heads of the later messages, which it voids, have come before it.
+            let head = Head { class: Class::Abort, ..transfer.head(0) };
+            self.frames.push_back((Frame::empty(head), entry.remove().receipt));
+            return Some(0);
+        }
+        let (bytes, has_ended) = (carrier.chunk(transfer)?, transfer.position().1 == 0);
         (self.clock, self.since_chunk) = (self.clock + bytes as u64, 0);
         if has_ended {
             events.extend(entry.remove().receipt.map(Event::Sent));

@@ -215,14 +215,6 @@ impl Carrier for Writer<'_> {
         };
         self.push(packet).then(|| transfer.advance(len))
     }
-
-    fn abort(&mut self, transfer: &Transfer) -> bool {
-        if goes_apart(transfer) {
-            self.push(Packet::Piece(transfer.number(), transfer.position().0, Vec::new()))
-        } else {
-            transfer.write_abort(self)
-        }
-    }
 }
 
 /// Whether a transfer's chunks take another way than its head, as they do between hosts.

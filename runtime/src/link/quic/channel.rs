@@ -149,10 +149,4 @@ impl Carrier for Writer<'_> {
         self.chunk = Some(Piece { transfer: transfer.number(), offset, bytes });
         Some(len)
     }
-
-    fn abort(&mut self, transfer: &Transfer) -> bool {
-        let (offset, _) = transfer.position();
-        self.chunk = Some(Piece { transfer: transfer.number(), offset, bytes: Bytes::new() });
-        true
-    }
 }

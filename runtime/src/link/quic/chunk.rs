@@ -1,5 +1,5 @@
 //! The stream of chunks. Each is a header of three numbers and then its bytes: the transfer, the offset
-//! in its body, and the length. A length of zero says that the sender has given the transfer up.
+//! in its body, and the length.
 
 use bytes::Bytes;
 
@@ -17,10 +17,10 @@ pub(super) struct Piece<B = Bytes> {
 }
 
 impl Piece {
-    pub(super) fn encode(self) -> impl Iterator<Item = Bytes> {
+    pub(super) fn encode(self) -> [Bytes; 2] {
         let numbers = [self.transfer, self.offset as u64, self.bytes.len() as u64];
         let header = Bytes::copy_from_slice(numbers.map(u64::to_le_bytes).as_flattened());
-        [header, self.bytes].into_iter().filter(|bytes| !bytes.is_empty())
+        [header, self.bytes]
     }
 }
 
@@ -48,7 +48,7 @@ impl Parser {
             return Ok(None);
         }
         let (piece, rest) = bytes.split_at(self.left.min(bytes.len()));
-        if piece.is_empty() && self.left > 0 {
+        if piece.is_empty() {
             return Ok(None);
         }
         let offset = self.offset;
@@ -62,7 +62,7 @@ impl Parser {
         *bytes = rest;
         let &[transfer, offset, len] = self.header.as_chunks().0 else { return Ok(false) };
         let [transfer, offset, len] = [transfer, offset, len].map(u64::from_le_bytes);
-        if len > CHUNK as u64 || offset > isize::MAX as u64 {
+        if !(1..=CHUNK as u64).contains(&len) || offset > isize::MAX as u64 {
             return Err(Malformed("a chunk out of range"));
         }
         (self.transfer, self.offset, self.left) = (transfer, offset as usize, len as usize);

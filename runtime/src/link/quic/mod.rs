@@ -24,7 +24,7 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use channel::Channel;
-use chunk::CHUNK;
+use chunk::{CHUNK, Piece};
 use config::Credentials;
 use port::{Incoming, Outgoing, Port, Stream};
 use rustc_hash::FxHashMap;
@@ -53,6 +53,8 @@ struct Channels {
     stripes: Stripes,
     /// Whether the peer that was last heard or sent to has a long body under way.
     is_mid_body: bool,
+    /// The peers for which taking a chunk has made a frame, since its transfer was given up.
+    aborted: Vec<usize>,
     /// Until the call that made them ends.
     events: Vec<Event>,
 }
@@ -99,6 +101,7 @@ impl Quic {
             by_peer: FxHashMap::default(),
             stripes: Stripes::default(),
             is_mid_body: false,
+            aborted: Vec::new(),
             events: Vec::new(),
         };
         Self { port, channels, descriptors: Vec::new() }
@@ -202,6 +205,7 @@ impl Channels {
             }
             let chunk =
                 channel.turns.has_room().then(|| channel.take_chunk(&self.pool, &mut self.events));
+            self.aborted.extend((chunk.is_some() && channel.backlog.has_frames()).then_some(peer));
             let Some(chunk) = chunk.flatten() else { return };
             self.stripes.send(peer, &mut channel.turns, chunk);
         }
@@ -220,8 +224,10 @@ impl Outgoing for Channels {
         let Some(channel) = self.by_peer.get_mut(&peer) else { return };
         if stream == Stream::Frames {
             pieces.extend(channel.take_frames(&self.pool, &mut self.events));
-        } else if let Some(chunk) = channel.take_chunk(&self.pool, &mut self.events) {
-            pieces.extend(chunk.encode());
+        } else if channel.backlog.next_body().is_some() {
+            let chunk = channel.take_chunk(&self.pool, &mut self.events);
+            pieces.extend(chunk.into_iter().flat_map(Piece::encode));
+            self.aborted.extend(channel.backlog.has_frames().then_some(peer));
         }
     }
 }
@@ -273,6 +279,9 @@ impl Link for Quic {
     fn poll(&mut self, _: Effort, inbound: &mut Inbound) -> bool {
         let worked = (self.channels.stripes.count() > 0 && self.read_notes(inbound))
             | self.port.poll(&mut Reader { channels: &mut self.channels, inbound });
+        if let Some(peer) = self.channels.aborted.pop() {
+            self.port.send(peer, false, &mut self.channels);
+        }
         if !(self.port.events.is_empty() && self.channels.events.is_empty()) {
             self.take_events(inbound.events);
         }
@@ -298,7 +307,8 @@ impl Link for Quic {
     }
 
     fn due(&self) -> Due {
-        if self.channels.events.is_empty() { self.port.due() } else { Due::Now }
+        let is_settled = self.channels.events.is_empty() && self.channels.aborted.is_empty();
+        if is_settled { self.port.due() } else { Due::Now }
     }
 
     fn set_asleep(&mut self, asleep: bool) -> bool {

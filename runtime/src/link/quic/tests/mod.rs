@@ -15,8 +15,9 @@ use super::socket::Datagrams;
 use super::{Quic, Socket};
 use crate::bootstrap::{Keys, PeerInfo, Roster};
 use crate::link::Link;
-use crate::memory::{Bytes, Pool};
+use crate::memory::{Bytes, Pool, Source};
 use crate::settings::Settings;
+use crate::wire::{Body, Frame, Head};
 
 const MS: Duration = Duration::from_millis(1);
 const MB: usize = 1 << 20;
@@ -146,6 +147,28 @@ fn quinn_holds_a_chunk_until_it_is_acknowledged_or_its_peer_is_given_up() {
     world.send(0, 1, &body);
     world.ranks[0].link.expel(1);
     assert!(body.try_mut().is_ok());
+}
+
+#[test]
+fn a_body_whose_source_is_gone_is_aborted_after_the_frames_that_were_sent_behind_it() {
+    /// It is gone from this offset on.
+    struct Until(usize);
+
+    impl Source for Until {
+        fn read(&self, offset: usize, _: &mut [u8]) -> bool {
+            offset < self.0
+        }
+    }
+
+    for end in [0, MB] {
+        let mut world = World::pair(MS, SLOW);
+        let body = Body::Source(Arc::new(Until(end)), 2 * MB);
+        let frame = Frame { head: Head { len: 2 * MB, ..Head::default() }, body };
+        world.ranks[0].link.queue(1, frame, None, &mut Vec::new());
+        world.send(0, 1, &Bytes::EMPTY);
+        world.run_until(|world| world.ranks[1].aborted == 1);
+        assert!(end == 0 || world.ranks[1].frames.0.len() == 2);
+    }
 }
 
 #[test]

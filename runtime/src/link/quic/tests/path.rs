@@ -111,6 +111,7 @@ pub struct Rank {
     pub link: Quic,
     pub frames: Heard,
     pub bodies: Vec<Bytes>,
+    pub aborted: usize,
     pub last_heard: Option<Instant>,
     /// Why a peer is gone, if one is.
     pub loss: Option<String>,
@@ -134,7 +135,14 @@ pub fn frame(body: &Bytes) -> Frame {
 
 impl Rank {
     pub fn new(link: Quic) -> Self {
-        Self { link, frames: Heard::default(), bodies: Vec::new(), last_heard: None, loss: None }
+        Self {
+            link,
+            frames: Heard::default(),
+            bodies: Vec::new(),
+            aborted: 0,
+            last_heard: None,
+            loss: None,
+        }
     }
 
     pub fn poll(&mut self, now: Instant) -> bool {
@@ -144,6 +152,7 @@ impl Rank {
         for event in events {
             match event {
                 Event::Transfer(_, _, Arrived::Whole(body)) => self.bodies.push(body),
+                Event::Transfer(_, _, Arrived::Aborted) => self.aborted += 1,
                 Event::Heard { .. } => self.last_heard = Some(now),
                 Event::Gone { cause, .. } => self.loss = Some(cause),
                 _ => {}
