@@ -26,6 +26,7 @@ impl Engine {
         }
         if lane == Lane::Recovery {
             self.shutdown.note_recovery();
+            self.membership.remind_of_losses(&mut self.outbox);
         }
         self.running_collectives += 1;
         self.progress += 1;

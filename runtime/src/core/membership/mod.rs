@@ -36,6 +36,9 @@ pub(super) struct Membership {
     timeouts: usize,
     /// Losses to tell other hosts of, once it is clear that this one can hear.
     unconfirmed: Vec<Signal>,
+    /// The losses of ranks that may still be running, and how many of the peers met have been reminded of them.
+    silenced: Vec<Signal>,
+    reminded: usize,
     /// Exits that others have told of, and their causes. Giving a rank up voids what has come from
     /// it, so the links are read first.
     exit_news: Vec<(usize, String)>,
@@ -74,6 +77,8 @@ impl Membership {
             suspects: 0,
             timeouts: 0,
             unconfirmed: Vec::new(),
+            silenced: Vec::new(),
+            reminded: 0,
             exit_news: Vec::new(),
             notices: Vec::new(),
             stalls: FxHashMap::default(),
@@ -199,7 +204,20 @@ impl Membership {
         }
     }
 
-    fn gossip(&self, news: &Signal, beyond_this_host: bool, outbox: &mut Outbox) {
+    /// Tells the peers that this rank has met since it passed such news on. Otherwise the others could shrink,
+    /// again and again, to a group with a member that this rank has given up.
+    #[cold]
+    pub(super) fn remind_of_losses(&mut self, outbox: &mut Outbox) {
+        let known = std::mem::replace(&mut self.reminded, outbox.met().len());
+        for peer in outbox.met()[known..].to_vec() {
+            self.silenced.iter().for_each(|news| outbox.signal(peer, news));
+        }
+    }
+
+    fn gossip(&mut self, news: &Signal, beyond_this_host: bool, outbox: &mut Outbox) {
+        if beyond_this_host && matches!(news, Signal::Lost { exited: false, .. }) {
+            self.silenced.push(news.clone());
+        }
         let stranger = self.neighbour().filter(|&neighbour| !outbox.has_met(neighbour));
         for peer in Vec::from_iter(outbox.met().iter().copied().chain(stranger)) {
             if !self.is_lost(peer) && (beyond_this_host || !self.roster.is_remote(peer)) {
