@@ -23,8 +23,10 @@ const MIN_ROUNDS: usize = 4;
 const MAX_ROUNDS: usize = 40;
 /// The loss is measured to so many of the next hosts, in rounds of a millisecond with a few probes each.
 const LOSS_TARGETS: usize = 2;
-const LOSS_ROUNDS: usize = 125;
-const LOSS_PROBES: usize = 4;
+const LOSS_ROUNDS: usize = 250;
+const LOSS_PROBES: usize = 2;
+/// Those probes are short, so that they do not overflow a slow link themselves.
+const SHORT: usize = size_of::<Probe>();
 
 /// The words of a probe. The token is the addressee's, so another host at that address is silent.
 type Probe = [u64; 5];
@@ -84,11 +86,11 @@ async fn answer(socket: Arc<UdpSocket>, token: u64, heard: mpsc::Sender<(Probe, 
         let words = datagram.as_chunks().0;
         let mut probe: Probe = std::array::from_fn(|at| u64::from_le_bytes(words[at]));
         match probe {
-            [ASK, addressee, ..] if addressee == token && len == DATAGRAM => {
+            [ASK, addressee, ..] if addressee == token && len >= SHORT => {
                 probe[0] = ANSWER;
-                send(&socket, probe, from).await;
+                send(&socket, probe, len, from).await;
             }
-            [ANSWER, ..] if len == DATAGRAM => drop(heard.try_send((probe, Instant::now()))),
+            [ANSWER, ..] if len >= SHORT => drop(heard.try_send((probe, Instant::now()))),
             _ => {}
         }
     }
@@ -109,11 +111,11 @@ struct Answer {
 }
 
 impl Prober {
-    async fn ask(&self, host: usize, is_wanted: impl Fn(&SocketAddr) -> bool) {
+    async fn ask(&self, host: usize, len: usize, is_wanted: impl Fn(&SocketAddr) -> bool) {
         let Target { token, addresses } = &self.targets[host];
         for (index, &address) in (0..).zip(addresses).filter(|(_, address)| is_wanted(address)) {
             let now = self.start.elapsed().as_nanos() as u64;
-            send(&self.socket, [ASK, *token, host as u64, index, now], address).await;
+            send(&self.socket, [ASK, *token, host as u64, index, now], len, address).await;
             // Lets an answer be timed when it comes, not when the round has been sent.
             tokio::task::yield_now().await;
         }
@@ -140,7 +142,7 @@ impl Prober {
         let mut routes: Vec<Option<Route>> = vec![None; self.targets.len()];
         for round in 1..=MAX_ROUNDS {
             for host in 0..routes.len() {
-                self.ask(host, |_| true).await;
+                self.ask(host, DATAGRAM, |_| true).await;
             }
             let end = Instant::now() + ROUND;
             while let Some(Answer { host, address, round_trip, .. }) = self.answer_before(end).await
@@ -164,7 +166,7 @@ impl Prober {
             let (start, probes) = (Instant::now(), LOSS_ROUNDS * LOSS_PROBES);
             for _ in 0..LOSS_ROUNDS {
                 for _ in 0..LOSS_PROBES {
-                    self.ask(host, |address| address.ip() == route.address).await;
+                    self.ask(host, SHORT, |address| address.ip() == route.address).await;
                 }
                 tokio::time::sleep(Duration::from_micros(100)).await;
             }
@@ -182,9 +184,9 @@ impl Prober {
 }
 
 /// An address with no route fails here, and is then one that did not answer.
-async fn send(socket: &UdpSocket, probe: Probe, to: SocketAddr) {
+async fn send(socket: &UdpSocket, probe: Probe, len: usize, to: SocketAddr) {
     let mut datagram = probe.map(u64::to_le_bytes).concat();
-    datagram.resize(DATAGRAM, 0);
+    datagram.resize(len, 0);
     // Probes to dead addresses sit in the socket's buffer, and must not hold up the rest for long.
     let _ = tokio::time::timeout(ROUND, socket.send_to(&datagram, to)).await;
 }

@@ -46,8 +46,15 @@ fn algorithms() -> impl TypedValueParser<Value = Algorithm> {
 impl Args {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         let (operation, algorithm) = (self.operation, self.algorithm);
-        if !algorithm.applies_to(operation.name()) {
-            return Err(crate::Usage(format!("{operation} has no {algorithm} algorithm")).into());
+        let collective = operation.name().trim_end_matches("-f32");
+        if !algorithm.applies_to(collective) {
+            let applies =
+                |name: &&str| name.parse::<Algorithm>().is_ok_and(|it| it.applies_to(collective));
+            let names = Vec::from_iter(Algorithm::names().filter(applies)).join(", ");
+            return Err(crate::Usage(format!(
+                "{operation} has no {algorithm} algorithm; it has {names}"
+            ))
+            .into());
         }
         builtin::run(
             &self.job,

@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde::de;
 use toml::Spanned;
 
-use super::flags::{Bind, Place, Ports, Seconds, Transport};
+use super::flags::{Bind, Place, Ports, Seconds, Threads, Transport};
 use super::hosts::{self, Host, HostList, Options};
 
 const VERSION: u32 = 1;
@@ -58,7 +58,7 @@ pub struct Network {
     pub interfaces: Vec<String>,
     pub ports: Option<Ports>,
     pub transport: Option<Transport>,
-    pub threads: Option<u8>,
+    pub threads: Option<Threads>,
 }
 
 /// Where the job's trace goes.

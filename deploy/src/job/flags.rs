@@ -68,8 +68,7 @@ pub struct Flags {
     pub ports: Option<Ports>,
     /// Give each rank so many more threads for long messages between hosts [default: its spare cores]
     #[arg(long, value_name = "COUNT", help_heading = "Network")]
-    #[arg(value_parser = clap::value_parser!(u8).range(..=rankwire_runtime::settings::MOST_NETWORK_THREADS as i64))]
-    pub network_threads: Option<u8>,
+    pub network_threads: Option<Threads>,
 
     /// Start each line of output with its rank
     #[arg(long, help_heading = "Output")]
@@ -165,6 +164,29 @@ impl TryFrom<String> for Ports {
 
     fn try_from(text: String) -> Result<Self, String> {
         text.parse()
+    }
+}
+
+/// A number of network threads.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(try_from = "i64")]
+pub struct Threads(pub usize);
+
+impl TryFrom<i64> for Threads {
+    type Error = String;
+
+    fn try_from(count: i64) -> Result<Self, String> {
+        let most = rankwire_runtime::settings::MOST_NETWORK_THREADS;
+        let threads = usize::try_from(count).ok().filter(|&count| count <= most);
+        threads.map(Self).ok_or_else(|| format!("{count} is not between 0 and {most} threads"))
+    }
+}
+
+impl std::str::FromStr for Threads {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        text.parse::<i64>().map_err(|_| "expected a whole number")?.try_into()
     }
 }
 

@@ -40,6 +40,8 @@ pub struct Settings {
     /// Interfaces and subnets. Empty means all.
     pub network: Vec<String>,
     pub ports: Option<Ports>,
+    /// As many as the user has asked for.
+    pub network_threads: usize,
     pub tag_output: bool,
     pub output_dir: Option<PathBuf>,
     pub tracing: Tracing,
@@ -84,7 +86,7 @@ impl Flags {
         let (mut config, hosts) = self.read().map_err(Usage)?;
         let hosts = self.place(hosts, &config).map_err(Usage)?;
         let env = variables::merge(self, &config).map_err(Usage)?;
-        let Tuning { network, ports, peer_timeout, join_timeout } =
+        let Tuning { network, ports, network_threads, peer_timeout, join_timeout } =
             Tuning::read(&env).map_err(Usage)?;
         if let Some(command) = &self.ssh {
             config.ssh.command = words("--ssh", command)?;
@@ -111,6 +113,7 @@ impl Flags {
             shared_fs: self.shared_fs || config.shared_fs,
             network,
             ports,
+            network_threads,
             tag_output: self.tag_output,
             output_dir: self.output_dir.clone(),
             tracing,

@@ -10,7 +10,7 @@ use rankwire_runtime::settings::{NETWORK_THREADS, Settings, process_environment}
 use rankwire_runtime::{bootstrap, control, trace};
 
 use super::config::Config;
-use super::flags::{Flags, Ports, Seconds, Transport};
+use super::flags::{Flags, Ports, Seconds, Threads, Transport};
 use crate::Usage;
 
 /// Variables and their values.
@@ -110,7 +110,7 @@ fn tune(
     transport: Option<Transport>,
     network: &[String],
     ports: Option<Ports>,
-    threads: Option<u8>,
+    threads: Option<Threads>,
     [peer_timeout, join_timeout]: [Option<Seconds>; 2],
 ) {
     let transport = transport.map(|link| if link == Transport::Quic { "quic" } else { "auto" });
@@ -119,7 +119,7 @@ fn tune(
         ("RANKWIRE_TRANSPORT", transport.map(str::to_owned)),
         (NETWORK, (!network.is_empty()).then(|| network.join(","))),
         (PORTS, ports.map(|Ports(first, last)| format!("{first}-{last}"))),
-        (NETWORK_THREADS, threads.map(|threads| threads.to_string())),
+        (NETWORK_THREADS, threads.map(|Threads(count)| count.to_string())),
         ("RANKWIRE_PEER_TIMEOUT", peer_timeout.map(seconds)),
         (JOIN_TIMEOUT, join_timeout.map(seconds)),
     ];
@@ -130,6 +130,7 @@ fn tune(
 pub struct Tuning {
     pub network: Vec<String>,
     pub ports: Option<Ports>,
+    pub network_threads: usize,
     pub peer_timeout: Option<Duration>,
     pub join_timeout: Option<Duration>,
 }
@@ -145,7 +146,7 @@ impl Tuning {
             let value = env.get(OsStr::new(name)).filter(|value| !value.is_empty());
             value.map(|value| value.to_string_lossy().into_owned())
         };
-        let Settings { network, peer_timeout, join_timeout, .. } =
+        let Settings { network, network_threads, peer_timeout, join_timeout, .. } =
             Settings::from_environment(&value).map_err(|error| error.to_string())?;
         let ports = value(PORTS).map(|text| text.parse()).transpose();
         for name in unread.take() {
@@ -155,6 +156,7 @@ impl Tuning {
         let is_debugged = peer_timeout.is_none() && value(JOIN_TIMEOUT).is_none();
         Ok(Self {
             network,
+            network_threads,
             ports: ports.map_err(|error| format!("{PORTS}: {error}"))?,
             peer_timeout,
             join_timeout: Seconds(join_timeout).limit().filter(|_| !is_debugged),

@@ -83,7 +83,11 @@ impl Args {
         })?;
         outcomes.sort_by_key(|(host, _)| *host);
         let mut outcomes: Vec<Outcome> = outcomes.into_iter().map(|(_, outcome)| outcome).collect();
-        if count > 1 && outcomes.iter().all(Outcome::reaches_all) {
+        let has_ports = |placed| report::ports_fault(&check.settings, placed).is_none();
+        if count > 1
+            && check.settings.hosts.iter().all(has_ports)
+            && outcomes.iter().all(Outcome::reaches_all)
+        {
             let routes = outcomes.iter().flat_map(|outcome| outcome.routes.iter().flatten());
             let longest = routes.map(|route| route.round_trip_us).max().unwrap_or(0);
             match rate::measure(&self.job, Duration::from_micros(longest))? {

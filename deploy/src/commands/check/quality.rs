@@ -77,7 +77,7 @@ impl Quality {
 
 fn losing(loss: f64) -> String {
     format!(
-        "{} of UDP round trips are lost. Check its cable, its port and `ip -s link`",
+        "{} of UDP round trips are lost. Check the cable, the switch port and `ip -s link`",
         percent(loss)
     )
 }

@@ -71,7 +71,7 @@ impl Findings {
             faults.add(name, outcome.refusal.as_ref().map(|refusal| refusal.message.clone()));
             faults.add(name, outcome.fault.clone());
             faults.add(name, interface.and_then(mtu_fault));
-            faults.add(name, ports_fault(settings.ports, placed));
+            faults.add(name, ports_fault(settings, placed));
             faults.add(name, qualities[host].fault());
             qualities[host]
                 .warnings(&median)
@@ -108,6 +108,9 @@ impl Findings {
         text.push('\n');
         text.extend(warnings.lines().map(|line| format!("warning: {line}\n")));
         text.extend(faults.lines().map(|line| format!("fault: {line}\n")));
+        if outcomes.len() == 1 {
+            text.push_str("With one host, no network has been tested.\n");
+        }
         if faults.is_empty() {
             text.push_str("Every host is ready.\n");
         }
@@ -164,10 +167,13 @@ fn udp_fault(unreached: &[&str], ports: Option<Ports>) -> Option<String> {
     })
 }
 
-fn ports_fault(ports: Option<Ports>, placed: &Placed) -> Option<String> {
-    let (Ports(first, last), ranks) = (ports?, placed.ranks.len());
-    (usize::from(last - first) + 1 < ranks)
-        .then(|| format!("{ranks} ranks need a UDP port each. Widen the range {first}-{last}"))
+pub fn ports_fault(settings: &Settings, placed: &Placed) -> Option<String> {
+    let (Ports(first, last), ranks) = (settings.ports?, placed.ranks.len());
+    let needed = ranks * (1 + settings.network_threads);
+    (usize::from(last - first) + 1 < needed).then(|| match settings.network_threads {
+        0 => format!("{ranks} ranks need a UDP port each. Widen the range {first}-{last}"),
+        _ => format!("the ranks and their network threads need {needed} UDP ports. Widen the range {first}-{last}"),
+    })
 }
 
 fn mtu_fault(interface: &Interface) -> Option<String> {

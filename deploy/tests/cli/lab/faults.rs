@@ -97,5 +97,7 @@ fn check_names_the_host_that_loses_packets_is_far_or_is_slow() {
     assert_eq!(named("a round trip takes"), ["node1"], "{table}");
     assert!(table.contains("fault: node2: ") && named("are lost").contains(&"node2"), "{table}");
     assert!(named("it moves").contains(&"node4"), "{table}");
+    // The probes must not overflow a slow link.
+    lab.rankwire("check", "--hosts node3,node4").finish().expect(0);
     assert!(!table.contains(": node3") && !table.contains(": node5"), "{table}");
 }

@@ -209,7 +209,8 @@ impl Membership {
     #[cold]
     pub(super) fn remind_of_losses(&mut self, outbox: &mut Outbox) {
         let known = std::mem::replace(&mut self.reminded, outbox.met().len());
-        for peer in outbox.met()[known..].to_vec() {
+        for nth in known..self.reminded {
+            let peer = outbox.met()[nth];
             self.silenced.iter().for_each(|news| outbox.signal(peer, news));
         }
     }
