@@ -88,7 +88,7 @@ fn check_names_the_host_that_loses_packets_is_far_or_is_slow() {
     lab.rankwire("check", "--hostfile hosts").finish().expect(0);
     (1..=5).for_each(|node| _ = lab.cluster(&format!("limit {node} 100mbit")).finish().expect(0));
     lab.cluster("loss 2 10").finish().expect(0);
-    lab.cluster("limit 4 15mbit").finish().expect(0);
+    lab.cluster("limit 3 15mbit").finish().expect(0);
     let table = lab.rankwire("check", "--hostfile hosts").finish().expect(1).out;
     let named = |words: &str| {
         let lines = table.lines().filter(|line| line.contains(words));
@@ -96,8 +96,8 @@ fn check_names_the_host_that_loses_packets_is_far_or_is_slow() {
     };
     assert_eq!(named("a round trip takes"), ["node1"], "{table}");
     assert!(table.contains("fault: node2: ") && named("are lost").contains(&"node2"), "{table}");
-    assert!(named("it moves").contains(&"node4"), "{table}");
+    assert!(named("it moves").contains(&"node3"), "{table}");
     // The probes must not overflow a slow link.
     lab.rankwire("check", "--hosts node3,node4").finish().expect(0);
-    assert!(!table.contains(": node3") && !table.contains(": node5"), "{table}");
+    assert!(!table.contains(": node4") && !table.contains(": node5"), "{table}");
 }
