@@ -21,6 +21,10 @@ use crate::{
     Algorithm, Buffer, BufferMut, Comm, Element, IntoPayload, Request, Result, bcast, reduce,
 };
 
+/// From parts of this size a ring is used on any network. Halving has two ranks fill the link between them both
+/// ways, which delays their acknowledgements.
+const RING_PART: usize = 64 << 10;
+
 impl Comm {
     /// Combines the members' arrays element by element, and gives all of them the same bits. All
     /// arrays must have one length.
@@ -184,7 +188,8 @@ async fn over_network(
 ) -> Result<Parcel> {
     let (len, size, judge) = (mine.bytes.len(), team.size as f64, costs.for_any_order(kernel));
     let ring = 2.0 * (size - 1.0) * (judge.round + judge.bytes(len) / size);
-    if kernel.commutes() && ring < best_core(team.size, judge, len).1 {
+    let is_long = team.size > 2 && len >= team.size * RING_PART;
+    if kernel.commutes() && (is_long || ring < best_core(team.size, judge, len).1) {
         scattered::allreduce(team, mine, kernel, true).await
     } else {
         pairs::allreduce(team, best_core(team.size, costs, len).0, mine, kernel).await
