@@ -8,7 +8,9 @@ mod job;
 mod launch;
 mod notes;
 mod process;
+mod profile;
 mod protocol;
+mod recording;
 #[cfg(test)]
 mod samples;
 mod stdio;

@@ -120,6 +120,8 @@ pub struct Settings {
     pub schema: Option<String>,
     /// The most spans that a traced rank holds.
     pub max_spans: usize,
+    /// Whether the rank accounts for its waits, and tells its launcher.
+    pub is_profiled: bool,
     /// The bounds on memory.
     pub limits: Limits,
     /// With no launcher, gets the report when the whole job stalls, on the first living rank.
@@ -139,6 +141,7 @@ impl Default for Settings {
             host: None,
             schema: None,
             max_spans: 20_000,
+            is_profiled: false,
             limits: Limits::default(),
             on_stall: None,
         }
@@ -220,6 +223,7 @@ impl Settings {
             .unwrap_or(default.network_threads),
             spin: default.spin,
             on_stall: default.on_stall,
+            is_profiled: default.is_profiled,
             host: environment("RANKWIRE_HOST"),
             schema: environment("RANKWIRE_SCHEMA"),
             max_spans: variable(environment, "RANKWIRE_MAX_SPANS", "a whole number", |text| {

@@ -30,6 +30,7 @@ pub struct Config {
     pub peer_timeout: Option<Seconds>,
     pub join_timeout: Option<Seconds>,
     pub stall_timeout: Option<Seconds>,
+    pub profile: bool,
     pub ssh: Ssh,
     pub env: BTreeMap<Name, Text>,
     pub network: Network,

@@ -82,6 +82,9 @@ pub struct Flags {
     /// Send the job's trace to this OpenTelemetry collector
     #[arg(long, value_name = "URL", value_hint = ValueHint::Url, help_heading = "Output")]
     pub otlp: Option<String>,
+    /// When the job ends, print where each rank's time went and who held the others back
+    #[arg(long, help_heading = "Output")]
+    pub profile: bool,
 
     /// Let a program's other ranks carry on when one is lost; a workload always needs them all
     #[arg(long, help_heading = "Failures")]

@@ -45,6 +45,7 @@ pub struct Settings {
     pub tag_output: bool,
     pub output_dir: Option<PathBuf>,
     pub tracing: Tracing,
+    pub profile: bool,
     pub keep_going: bool,
     pub peer_timeout: Option<Duration>,
     pub join_timeout: Option<Duration>,
@@ -117,6 +118,7 @@ impl Flags {
             tag_output: self.tag_output,
             output_dir: self.output_dir.clone(),
             tracing,
+            profile: self.profile || config.profile,
             keep_going: self.keep_going,
             peer_timeout,
             join_timeout,
@@ -131,6 +133,9 @@ impl Flags {
     /// trace goes, and whether the hosts share their files.
     pub fn for_rank(&self) -> Result<(Env, Tracing, bool), Usage> {
         let (config, _hosts) = self.read().map_err(Usage)?;
+        if self.profile || config.profile {
+            return Err(Usage("--profile needs rankwire as the launcher".into()));
+        }
         let env = variables::merge(self, &config).map_err(Usage)?;
         Ok((env, self.tracing(&config), self.shared_fs || config.shared_fs))
     }

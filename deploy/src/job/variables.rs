@@ -25,7 +25,7 @@ const PORTS: &str = "RANKWIRE_PORTS";
 const JOIN_TIMEOUT: &str = "RANKWIRE_JOIN_TIMEOUT";
 
 /// Variables that say which rank of which job a process is. A new job does not inherit them.
-pub const IDENTITY: [&str; 14] = [
+pub const IDENTITY: [&str; 15] = [
     "RANKWIRE_RANK",
     "RANKWIRE_SIZE",
     "RANKWIRE_LOCAL_RANK",
@@ -38,6 +38,7 @@ pub const IDENTITY: [&str; 14] = [
     "RANKWIRE_SHIPPED",
     control::DESCRIPTOR,
     trace::record::ROOT,
+    trace::record::PROFILE,
     REQUEST,
     CHANNELS,
 ];

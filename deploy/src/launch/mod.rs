@@ -42,8 +42,8 @@ use tokio::sync::mpsc;
 use crate::job::{Bind, Placed, Settings};
 use crate::process::block_on;
 use crate::protocol::{Pin, Plan, Program};
+use crate::recording::Recording;
 use crate::supervisor::Verdict;
-use crate::trace::Trace;
 
 /// What the ranks run, and what rank 0 reads and writes.
 #[derive(Default)]
@@ -81,18 +81,20 @@ type Events = mpsc::UnboundedSender<Event>;
 
 /// Runs a job to its end and gives its exit status. What went wrong in it has been printed.
 pub fn run(settings: &Settings, launch: Launch) -> anyhow::Result<u8> {
-    let mut trace = Trace::for_job(settings, launch.program.as_ref().or(launch.args.first()))?;
-    let status = block_on(start(settings, launch, &mut trace))??;
-    trace.map_or(Ok(status), |trace| block_on(flush(trace, status))?)
+    let program = launch.program.as_ref().or(launch.args.first());
+    let mut recording = Recording::for_job(settings, program)?;
+    let status = block_on(start(settings, launch, &mut recording))??;
+    if recording.is_on() { block_on(flush(recording, status))? } else { Ok(status) }
 }
 
-/// Finishes the trace, which may wait for a collector, unless a signal ends the command first.
-async fn flush(trace: Trace, status: u8) -> anyhow::Result<u8> {
+/// Prints the profile and finishes the trace. That may wait for a reader or a collector, unless a
+/// signal ends the command first.
+async fn flush(recording: Recording, status: u8) -> anyhow::Result<u8> {
     let (events, mut queue) = mpsc::unbounded_channel();
     signals::listen(&events).context("cannot handle signals")?;
     let (done, mut flushed) = tokio::sync::oneshot::channel();
     std::thread::Builder::new().spawn(move || {
-        trace.finish(status);
+        recording.finish(status);
         let _ = done.send(());
     })?;
     loop {
@@ -111,7 +113,7 @@ async fn flush(trace: Trace, status: u8) -> anyhow::Result<u8> {
 async fn start(
     settings: &Settings,
     mut launch: Launch,
-    trace: &mut Option<Trace>,
+    recording: &mut Recording,
 ) -> anyhow::Result<u8> {
     let freight = Arc::new(freight(settings, &launch)?);
     let connector = Arc::new(Connector::new(settings)?);
@@ -120,7 +122,7 @@ async fn start(
         plans.push(plan(settings, &launch, &freight, placed)?);
     }
 
-    plans.iter_mut().for_each(|plan| plan.env.extend(trace.as_ref().map(Trace::variable)));
+    plans.iter_mut().for_each(|plan| plan.env.extend(recording.variables()));
 
     // Rank 0 is on the first host. If that is this one, it can use the launcher's descriptors.
     let (local, is_workload) = (settings.hosts[0].local, launch.program.is_none());
@@ -151,7 +153,7 @@ async fn start(
         let (connector, freight, lent) = (connector.clone(), freight.clone(), lent.split_off(0));
         tokio::spawn(host::attend(connector, placed.clone(), lent, freight, plan, tell));
     }
-    let session = Session::new(settings, output, launch.input, lends_stdout, events, trace);
+    let session = Session::new(settings, output, launch.input, lends_stdout, events, recording);
     let status = session.run(queue).await;
     if let Some(Err(error)) = delivery.filter(|_| status == 0).map(Delivery::accept) {
         if error.downcast_ref().is_some_and(|it: &io::Error| it.kind() == io::ErrorKind::BrokenPipe)
@@ -160,7 +162,7 @@ async fn start(
         }
         let message = format!("{error:#}");
         crate::complain(&message);
-        trace.iter_mut().for_each(|trace| trace.failed(&message));
+        recording.failed(&message);
         return Ok(1);
     }
     Ok(status)

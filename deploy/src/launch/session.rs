@@ -14,8 +14,8 @@ use crate::frames::Sender;
 use crate::job::Settings;
 use crate::notes::Notes;
 use crate::protocol::{Down, Stream, Up};
+use crate::recording::Recording;
 use crate::supervisor::{Action, Policy, Supervisor, Verdict};
-use crate::trace::Trace;
 
 /// How often the supervisor is told the time.
 const TICK: Duration = Duration::from_millis(100);
@@ -34,7 +34,7 @@ enum HostState {
 pub struct Session<'a> {
     settings: &'a Settings,
     supervisor: Supervisor,
-    trace: &'a mut Option<Trace>,
+    recording: &'a mut Recording,
     hosts: Vec<HostState>,
     /// Each rank's index into `hosts`.
     host_of: Vec<usize>,
@@ -58,7 +58,7 @@ impl<'a> Session<'a> {
         input: Option<Box<dyn Read + Send>>,
         lends_stdout: bool,
         events: Events,
-        trace: &'a mut Option<Trace>,
+        recording: &'a mut Recording,
     ) -> Self {
         let mut host_of = vec![0; settings.size];
         for (index, placed) in settings.hosts.iter().enumerate() {
@@ -69,7 +69,7 @@ impl<'a> Session<'a> {
         Self {
             settings,
             supervisor: Supervisor::new(names, Policy { keep_going, join_timeout, stall_timeout }),
-            trace,
+            recording,
             hosts: settings.hosts.iter().map(|_| HostState::Connecting).collect(),
             host_of,
             output,
@@ -140,27 +140,25 @@ impl<'a> Session<'a> {
         let owns = |rank| self.host_of.get(rank) == Some(&host);
         match news {
             News::Ready(down) => self.hosts[host] = HostState::Up(down),
-            News::Clock(clock) => self.trace.iter_mut().for_each(|t| t.clock(host, clock)),
+            News::Clock(clock) => self.recording.clock(host, clock),
             News::Frame(Up::Output { rank, stream }, bytes) if owns(rank) => {
                 self.output_ended[rank] |= stream == Stream::Out && bytes.is_empty();
                 if let HostState::Up(down) = &self.hosts[host] {
                     self.output.write((rank, stream), bytes, down.clone());
                 }
             }
-            News::Frame(Up::Notice { rank }, line) if owns(rank) => {
-                match (control::decode(&line), &mut self.trace) {
-                    (Ok(control::Notice::Spans(batch)), Some(trace)) => trace.add(rank, batch),
-                    (Ok(notice), _) => self.supervisor.notice(now, rank, notice),
-                    (Err(cause), _) => {
-                        let message = format!(
-                            "rank {rank} sent the launcher a record that cannot be read: {cause}"
-                        );
-                        self.supervisor.fail(Verdict::failure(1, message));
-                    }
+            News::Frame(Up::Notice { rank }, line) if owns(rank) => match control::decode(&line) {
+                Ok(control::Notice::Spans(batch)) => self.recording.add(rank, batch),
+                Ok(notice) => self.supervisor.notice(now, rank, notice),
+                Err(cause) => {
+                    let message = format!(
+                        "rank {rank} sent the launcher a record that cannot be read: {cause}"
+                    );
+                    self.supervisor.fail(Verdict::failure(1, message));
                 }
-            }
+            },
             News::Frame(Up::Exited { rank, exit }, _) if owns(rank) => {
-                self.trace.iter_mut().for_each(|trace| trace.exited(rank, exit));
+                self.recording.exited(rank, exit);
                 self.supervisor.exited(now, rank, exit);
             }
             News::Frame(Up::Taken { bytes }, _) => {
@@ -247,7 +245,7 @@ impl<'a> Session<'a> {
         }
         if let Some(message) = &verdict.message {
             self.output.say(message);
-            self.trace.iter_mut().for_each(|trace| trace.failed(message));
+            self.recording.failed(message);
         }
         let (mut status, mut threads) = (verdict.status, self.output.threads);
         drop(self.output);

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 pub use crate::wire::{Wait, Waits};
 
 /// The version of this protocol. Any change to a record needs a new one.
-pub const VERSION: u32 = 2;
+pub const VERSION: u32 = 3;
 
 /// Which release sent a [`Notice::Hello`] or its peer info. These two fields never change, so that any two
 /// releases can refuse each other by name.
@@ -121,7 +121,8 @@ pub enum Notice {
         /// Whether a panic made it leave.
         is_panicking: bool,
     },
-    /// Part of the job's trace, if the launcher has [asked](crate::trace::record::ROOT) for it.
+    /// What the rank has recorded, if the launcher has asked for a [trace](crate::trace::record::ROOT)
+    /// or a [profile](crate::trace::record::PROFILE).
     Spans(crate::trace::record::Batch),
 }
 

@@ -4,6 +4,7 @@ use super::{Plan, Rendezvous, Way, foreign};
 use crate::bootstrap::control;
 use crate::error::{self, Result};
 use crate::settings::{Environment, Settings, variable};
+use crate::trace::record;
 
 /// Slurm steps meet at one of these ports, which lie below those that Linux hands out by itself.
 const SLURM_PORTS: std::ops::Range<u16> = 20_000..32_000;
@@ -48,6 +49,8 @@ impl Plan {
             if settings.network.is_empty() && number("RANKWIRE_LOCAL_SIZE")? == Some(size) {
                 settings.network.push(super::LOOPBACK.into());
             }
+            settings.is_profiled =
+                [record::PROFILE, record::ROOT].into_iter().any(|name| environment(name).is_some());
             return Ok(Self { rank, size, way: Way::Inherited(name), settings });
         }
         if (rank, size) == (0, 1) && environment("RANKWIRE_RENDEZVOUS").is_none() {

@@ -11,6 +11,8 @@ use crate::settings::Environment;
 
 /// The variable by which a launcher asks for spans. It holds the job's [`Root`].
 pub const ROOT: &str = "RANKWIRE_TRACEPARENT";
+/// The variable by which a launcher asks for the accounting of waits alone. A traced job has it too.
+pub const PROFILE: &str = "RANKWIRE_PROFILE";
 
 /// What a rank has recorded since its last batch.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
