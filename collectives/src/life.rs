@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use futures_lite::FutureExt;
 use rankwire_runtime::error;
+use rankwire_runtime::trace::Recorder;
 use tracing::Instrument;
 
 use crate::executor::Executor;
@@ -81,6 +82,7 @@ pub(crate) async fn live<T, R>(
         host = world.host(),
         otel.status_description = tracing::field::Empty,
     );
+    Recorder::with_current(Recorder::expect_rank_span);
     let work = async {
         let value = body(world).await?;
         job.part().instrument(tracing::info_span!(target: "rankwire", "finish")).await?;

@@ -27,7 +27,8 @@ const LONG_WAIT: Duration = Duration::from_secs(5);
 /// the job's first error; without one, each rank prints its own, and the first rank says who
 /// waits for whom if the whole job stalls. If the program has no
 /// subscriber, one is installed when the job is traced or `RUST_LOG` is set, and in the second case
-/// it logs to standard error. A program with its own adds [`trace_layer`](crate::trace_layer).
+/// it logs to standard error. A program with its own installs that before this call, and adds
+/// [`trace_layer`](crate::trace_layer).
 ///
 /// # Panics
 /// If it is called inside a tokio runtime. Use [`Job::join`](crate::Job::join) there.
@@ -37,7 +38,7 @@ pub fn run(body: impl AsyncFnOnce(Comm) -> Result<(), BoxError>) -> ExitCode {
         Config::from_env().and_then(|mut config| Ok((config.0.claim_launcher()?, config)));
     let (launcher, mut config) = match claimed {
         Ok(claimed) => claimed,
-        Err(error) => return report(None, None, &Failure::Error(error.into())),
+        Err(error) => return report(None, None, &Failure::Error(error.into()), None),
     };
     config.0.settings.on_stall = Some(complain);
     let rank = (config.size() > 1).then(|| config.0.name());
@@ -46,10 +47,12 @@ pub fn run(body: impl AsyncFnOnce(Comm) -> Result<(), BoxError>) -> ExitCode {
     let cores = joined.as_ref().map_or(1, |(job, _)| job.0.roster().own_cores());
     let runtime = match Executor::new(cores) {
         Ok(runtime) => runtime,
-        Err(error) => return report(launcher, rank, &Failure::Error(error.into())),
+        Err(error) => return report(launcher, rank, &Failure::Error(error.into()), None),
     };
     let who = rank.clone().unwrap_or("the program".into());
-    let on_failure = |failure| report(launcher, rank, &failure);
+    let advise = tracing.adviser();
+    let on_failure =
+        |failure: Failure| report(launcher, rank, &failure, advise(&failure.message()));
     let life =
         life::live(async { joined }, Some(&runtime), |job| tracing.start(job), body, on_failure);
     let ended = runtime.block_on(life);
@@ -67,14 +70,20 @@ pub fn run(body: impl AsyncFnOnce(Comm) -> Result<(), BoxError>) -> ExitCode {
     ended.map_or_else(|status| status, |()| ExitCode::SUCCESS)
 }
 
-fn report(launcher: Option<Arc<Launcher>>, rank: Option<String>, failure: &Failure) -> ExitCode {
+fn report(
+    launcher: Option<Arc<Launcher>>,
+    rank: Option<String>,
+    failure: &Failure,
+    advice: Option<&str>,
+) -> ExitCode {
     // The panic hook has printed a panic's own words already.
     let is_panic = matches!(failure, Failure::Panic(_));
     let message = if is_panic { "panicked".to_owned() } else { failure.message() };
+    let message = advice.iter().fold(message, |message, advice| format!("{message}. {advice}"));
     let is_told = launcher.is_some_and(|launcher| {
         launcher.tell(&Notice::Failed { message: message.clone(), after: failure.after() })
     });
-    if !is_told && !is_panic {
+    if !is_told && (!is_panic || advice.is_some()) {
         let who = rank.map(|rank| format!("{rank} failed: ")).unwrap_or_default();
         complain(&format!("{who}{message}"));
     }

@@ -4,25 +4,45 @@ use std::ffi::OsString;
 
 use rankwire_runtime::trace::record::{self, Batch};
 
+use crate::complain;
 use crate::frames::Clock;
 use crate::job::Settings;
+use crate::profile::Profile;
 use crate::protocol::Exit;
 use crate::trace::Trace;
 
 /// Only [`Self::finish`] waits for anything.
 pub struct Recording {
     trace: Option<Trace>,
+    /// A trace needs it too, for its verdict.
+    profile: Option<Profile>,
     prints_profile: bool,
+    /// Each rank's index into the settings' hosts.
+    host_of: Vec<usize>,
+    /// How far each host's clock is ahead, in nanoseconds. `None` for this machine.
+    offsets: Vec<Option<i64>>,
 }
 
 impl Recording {
     pub fn for_job(settings: &Settings, program: Option<&OsString>) -> anyhow::Result<Self> {
-        Ok(Self { trace: Trace::for_job(settings, program)?, prints_profile: settings.profile })
+        let mut host_of = vec![0; settings.size];
+        for (host, placed) in settings.hosts.iter().enumerate() {
+            placed.ranks.iter().for_each(|&rank| host_of[rank] = host);
+        }
+        let names = Vec::from_iter(host_of.iter().map(|&it| settings.hosts[it].host.name.clone()));
+        let trace = Trace::for_job(settings, program, &names)?;
+        Ok(Self {
+            profile: (settings.profile || trace.is_some()).then(|| Profile::new(names)),
+            trace,
+            prints_profile: settings.profile,
+            host_of,
+            offsets: settings.hosts.iter().map(|placed| (!placed.local).then_some(0)).collect(),
+        })
     }
 
     /// Whether the job is traced or profiled.
     pub fn is_on(&self) -> bool {
-        self.prints_profile || self.trace.is_some()
+        self.profile.is_some()
     }
 
     /// What asks a rank for its records.
@@ -31,18 +51,26 @@ impl Recording {
         self.trace.iter().map(Trace::variable).chain(profile)
     }
 
-    /// Takes a better reading of a host's clock.
-    pub fn clock(&mut self, host: usize, clock: Clock) {
-        self.trace.iter_mut().for_each(|trace| trace.clock(host, clock));
+    /// Takes a better reading of a host's clock. An offset within the reading's error proves
+    /// nothing, and clocks that are kept in step are closer than that.
+    pub fn clock(&mut self, host: usize, Clock { offset_ns, round_trip_ns }: Clock) {
+        if let Some(offset) = &mut self.offsets[host] {
+            *offset = if offset_ns.abs() > round_trip_ns / 2 { offset_ns } else { 0 };
+        }
     }
 
-    pub fn add(&mut self, rank: usize, batch: Batch) {
-        if let Some(trace) = &mut self.trace {
+    pub fn add(&mut self, rank: usize, mut batch: Batch) {
+        let offset = self.offsets[self.host_of[rank]].unwrap_or(0);
+        batch.times().for_each(|time| *time = time.saturating_sub_signed(offset));
+        if let Some((profile, account)) = self.profile.as_mut().zip(batch.account.take()) {
+            profile.add(rank, account);
+        } else if let Some(trace) = &mut self.trace {
             trace.add(rank, batch);
         }
     }
 
     pub fn exited(&mut self, rank: usize, exit: Exit) {
+        self.profile.iter_mut().for_each(|profile| profile.exited(rank));
         self.trace.iter_mut().for_each(|trace| trace.exited(rank, exit));
     }
 
@@ -53,6 +81,11 @@ impl Recording {
 
     /// Reports, however the job has ended.
     pub fn finish(self, status: u8) {
-        self.trace.into_iter().for_each(|trace| trace.finish(status));
+        let Some(mut profile) = self.profile else { return };
+        let verdict = profile.verdict();
+        if self.prints_profile {
+            profile.report(&verdict).iter().for_each(|message| complain(message));
+        }
+        self.trace.into_iter().for_each(|trace| trace.finish(status, &verdict));
     }
 }

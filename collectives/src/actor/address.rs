@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::marker::PhantomData;
+use std::panic::Location;
 use std::sync::Arc;
 
 use rankwire_runtime::payload::{self, Carried, Parcel};
@@ -38,11 +39,13 @@ impl<M: Archivable, R: Archivable> Address<M, R> {
     /// Sends a message that needs no reply. The request ends when the mailbox has accepted it. The
     /// actor then handles it before it stops, or else its rank's [finish](crate::Job::finish) fails.
     /// If the request is dropped and the actor refuses it, this rank's finish fails.
+    #[track_caller]
     pub fn tell(&self, message: &M) -> Request<()> {
         self.send("tell", Some(TELL), self.archive(message), |_| Ok(()))
     }
 
     /// Sends a message and gives the reply, to be read in place.
+    #[track_caller]
     pub fn ask(&self, message: &M) -> Request<Value<R>> {
         self.send("ask", None, self.archive(message), |reply| {
             reply.expect("an ask is answered with a reply").cast()
@@ -51,6 +54,7 @@ impl<M: Archivable, R: Archivable> Address<M, R> {
 
     /// Tells the actor to stop after this rank's earlier messages, and after the tells that it has
     /// accepted from others.
+    #[track_caller]
     pub fn stop(&self) -> Request<()> {
         self.send("stop", Some(STOP), Ok(post::text("")), |_| Ok(()))
     }
@@ -59,6 +63,7 @@ impl<M: Archivable, R: Archivable> Address<M, R> {
         payload::archive(self.line.post.letters.pool(), message).map(Value::into_parcel)
     }
 
+    #[track_caller]
     fn send<T: Send + 'static>(
         &self,
         call: &'static str,
@@ -75,6 +80,7 @@ impl<M: Archivable, R: Archivable> Address<M, R> {
             to = group.members.get(self.rank()).map(|&to| to as i64),
             otel.status_description = Empty,
         )));
+        let len = parcel.as_ref().map_or(0, |parcel| parcel.bytes.len());
         let letter = parcel.map(|parcel| Draft {
             tag,
             parcel: Parcel { trace: context_of(&span).map(Box::new), ..parcel },
@@ -85,10 +91,11 @@ impl<M: Archivable, R: Archivable> Address<M, R> {
             let result = answer.and_then(open).map_err(|error| error::during(error, call));
             result.inspect_err(|error| span.fail(error))
         };
-        match letter {
+        let request = match letter {
             Ok(letter) => self.line.send(letter, finish),
             Err(error) => self.line.ended(IfDropped::KeepMistake, finish(Err(error))),
-        }
+        };
+        self.line.post.letters.account_for(request, (call, Location::caller()), (self.rank(), len))
     }
 }
 

@@ -6,7 +6,7 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use rankwire_runtime::payload::{self, Carried};
-use rankwire_runtime::trace::{self, Roaming};
+use rankwire_runtime::trace::Roaming;
 use tracing::field::Empty;
 
 use super::inbox::Inbox;
@@ -45,7 +45,9 @@ impl<M: Archivable, R: Archivable> Letter<M, R> {
             otel.status_description = Empty,
         );
         let message = data.cast();
-        data.into_parcel().trace.inspect(|sender| trace::adopt(&span, **sender));
+        if let Some(mut sender) = data.into_parcel().trace.filter(|_| !span.is_disabled()) {
+            inbox.post.letters.adopt_span(&span, &mut sender);
+        }
         let ask = (tag >= FIRST_ASK).then_some(tag);
         let mut debt = Debt {
             inbox: inbox.clone(),

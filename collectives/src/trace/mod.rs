@@ -4,15 +4,12 @@
 mod direct;
 
 use std::sync::Arc;
-use std::sync::mpsc::{self, RecvTimeoutError};
-use std::thread::JoinHandle;
-use std::time::Duration;
 
 use rankwire_runtime::Launcher;
 use rankwire_runtime::control::Notice;
 use rankwire_runtime::settings::process_environment;
-use rankwire_runtime::trace::Recorder;
-use rankwire_runtime::trace::record::{Batch, ROOT, Root};
+use rankwire_runtime::trace::record::{Batch, Obstacle, ROOT, Root};
+use rankwire_runtime::trace::{Caller, Periodic, Recorder};
 use tracing::Subscriber;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::FilterExt;
@@ -23,10 +20,8 @@ use tracing_subscriber::{EnvFilter, Layer};
 use crate::Job;
 use crate::life::complain;
 
-/// How often spans leave the rank, and so the most that a killed rank takes with it.
-const INTERVAL: Duration = Duration::from_millis(100);
-/// The most spans in one notice, which keeps it below the protocol's limit.
-const NOTICE: usize = 128;
+/// A notice ends once it has this many bytes of spans, which keeps it far below the protocol's limit.
+const NOTICE: usize = 256 << 10;
 
 /// The layer through which [`run`](crate::run) records a traced job, for a program that installs
 /// its own subscriber. It takes spans at the info level, and whatever else `RUST_LOG` asks for. In
@@ -62,13 +57,18 @@ fn log_filter() -> Option<EnvFilter> {
 trait Outlet: Send {
     fn send(&mut self, batch: Batch);
 
-    fn finish(self: Box<Self>) {}
+    fn finish(&mut self) {}
 }
 
 impl Outlet for Arc<Launcher> {
     fn send(&mut self, mut batch: Batch) {
         while batch != Batch::default() {
-            let spans = batch.spans.split_off(batch.spans.len().saturating_sub(NOTICE));
+            let mut bytes = 0;
+            let is_full = batch.spans.iter().rposition(|span| {
+                bytes += span.size();
+                bytes >= NOTICE
+            });
+            let spans = batch.spans.split_off(is_full.unwrap_or(0));
             let rest =
                 Batch { spans: std::mem::replace(&mut batch.spans, spans), ..Batch::default() };
             self.tell(&Notice::Spans(std::mem::replace(&mut batch, rest)));
@@ -80,8 +80,9 @@ impl Outlet for Arc<Launcher> {
 pub(crate) struct Tracing {
     launcher: Option<Arc<Launcher>>,
     limit: usize,
-    /// Dropping the sender makes the thread take the last batch.
-    thread: Option<(mpsc::Sender<()>, JoinHandle<()>)>,
+    /// Whether the process's subscriber is the one that was installed here.
+    has_installed: bool,
+    thread: Option<Periodic>,
 }
 
 impl Tracing {
@@ -91,31 +92,42 @@ impl Tracing {
             let lines = tracing_subscriber::fmt::layer().with_ansi(false);
             lines.with_writer(std::io::stderr).with_filter(filter)
         });
-        if logs.is_some() || is_traced() {
+        let has_installed = (logs.is_some() || is_traced()) && {
             let subscriber = tracing_subscriber::registry().with(logs).with(trace_layer());
             // A subscriber that the program has installed stays.
-            let _ = tracing::subscriber::set_global_default(subscriber);
+            tracing::subscriber::set_global_default(subscriber).is_ok()
+        };
+        Self { launcher, limit, has_installed, thread: None }
+    }
+
+    /// Gives advice for a failure's message if the program has tried to install a subscriber too late.
+    pub(crate) fn adviser(&self) -> impl Fn(&str) -> Option<&'static str> + use<> {
+        let has_installed = self.has_installed;
+        // `init` panics with the error's words, so they are all that is left of it.
+        move |message| {
+            (has_installed && message.contains("global default trace dispatcher")).then_some(
+                "rankwire::run has installed a subscriber, since the job is traced or RUST_LOG is \
+                 set. Install the program's own before run, with rankwire::trace_layer() as one of \
+                 its layers",
+            )
         }
-        Self { launcher, limit, thread: None }
     }
 
     /// Starts to record, if the job is traced.
     pub(crate) fn start(&mut self, job: &Job) {
         let Some((root, mut outlet)) = self.outlet(job) else { return };
         let Some(recorder) = Recorder::with_current(Recorder::clone) else {
-            return outlet.send(Batch { is_blind: true, ..Batch::default() });
+            return outlet.send(Batch { obstacle: Some(Obstacle::NoLayer), ..Batch::default() });
         };
         recorder.start(root, self.limit);
-        let (running, stopped) = mpsc::channel();
-        let thread = std::thread::Builder::new().name("rankwire-trace".into()).spawn(move || {
-            while stopped.recv_timeout(INTERVAL) == Err(RecvTimeoutError::Timeout) {
-                outlet.send(recorder.take());
-            }
+        let thread = Periodic::start("rankwire-trace", move |is_last| {
             outlet.send(recorder.take());
-            outlet.finish();
+            if is_last {
+                outlet.finish();
+            }
         });
         match thread {
-            Ok(thread) => self.thread = Some((running, thread)),
+            Ok(thread) => self.thread = Some(thread),
             Err(cause) => complain(&format!("no trace, since a thread cannot start: {cause}")),
         }
     }
@@ -126,15 +138,11 @@ impl Tracing {
         if self.launcher.is_none() {
             return direct::outlet(job);
         }
-        Some((Root::parse(&process_environment(ROOT)?)?, Box::new(self.launcher.clone()?)))
+        Some((Caller::parse(&process_environment(ROOT)?)?.root, Box::new(self.launcher.clone()?)))
     }
 
     /// Sends what is left.
     pub(crate) fn finish(self) {
-        if let Some((running, thread)) = self.thread {
-            drop(running);
-            // A panic there has been printed, and is no reason to fail the job.
-            let _ = thread.join();
-        }
+        drop(self.thread);
     }
 }

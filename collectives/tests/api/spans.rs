@@ -3,12 +3,13 @@
 use std::sync::{Arc, Mutex};
 
 use futures_lite::StreamExt;
-use opentelemetry::trace::{Status, TracerProvider};
+use opentelemetry::trace::{SpanContext, Status, TraceContextExt, TraceFlags, TracerProvider};
 use opentelemetry_sdk::error::OTelSdkResult;
 use opentelemetry_sdk::trace::{SdkTracerProvider, SpanData, SpanExporter};
 use rankwire::{BoxError, Buffer, Comm, Transport, op::Sum};
 use tracing::level_filters::LevelFilter;
 use tracing::{Instrument, info_span};
+use tracing_opentelemetry::OpenTelemetrySpanExt;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::SubscriberExt;
 
@@ -102,4 +103,55 @@ fn an_ask_carries_its_trace_to_the_actor() {
         assert_eq!(child.parent_span_id, parent.span_context.span_id(), "{}", child.name);
         assert_eq!(child.span_context.trace_id(), parent.span_context.trace_id());
     }
+}
+
+/// A span under a caller in another service.
+fn request_of(caller: &SpanContext) -> tracing::Span {
+    let span = info_span!(parent: None, "request");
+    span.set_parent(opentelemetry::Context::new().with_remote_span_context(caller.clone()))
+        .unwrap();
+    span
+}
+
+fn caller(flags: TraceFlags, state: &str) -> SpanContext {
+    SpanContext::new(7.into(), 9.into(), flags, true, state.parse().unwrap())
+}
+
+#[test]
+fn an_actor_gets_its_callers_state_and_its_choice_not_to_sample() {
+    let callers = [
+        caller(TraceFlags::SAMPLED, "a=1,b=2"),
+        caller(TraceFlags::NOT_SAMPLED, "a=3"),
+        caller(TraceFlags::SAMPLED, ""),
+    ];
+    let spans = traced(LevelFilter::INFO, async |mut world| {
+        let mut mailbox = world.mailbox::<u8, u8>(4).await?;
+        let count = if world.rank() == 0 { callers.len() } else { 0 };
+        for (caller, to) in callers[..count].iter().flat_map(|caller| [(caller, 0), (caller, 1)]) {
+            request_of(caller).in_scope(|| mailbox.address(to).tell(&1)).await?;
+        }
+        for caller in &callers {
+            let context = mailbox.try_next().await?.unwrap().span().context();
+            let own = context.span().span_context().clone();
+            assert_eq!(own.trace_id(), caller.trace_id());
+            assert_eq!(own.is_sampled(), caller.is_sampled());
+            assert_eq!(own.trace_state().header(), caller.trace_state().header());
+        }
+        Ok(())
+    });
+    named::<4>(&spans, "handle");
+}
+
+#[test]
+fn the_link_of_a_receive_has_the_state_and_the_flags_of_its_send() {
+    let spans = traced(LevelFilter::DEBUG, async |world| {
+        if world.rank() == 0 {
+            let request = request_of(&caller(TraceFlags::NOT_SAMPLED, "a=1"));
+            return Ok(request.in_scope(|| world.send(1, 0, [0_u8])).await?);
+        }
+        Ok(world.recv::<Buffer<u8>>(0, 0).await.map(drop)?)
+    });
+    let ([], [recv]) = (named(&spans, "send"), named(&spans, "recv"));
+    let send = &recv.links[0].span_context;
+    assert_eq!((send.is_sampled(), &*send.trace_state().header()), (false, "a=1"));
 }

@@ -11,6 +11,7 @@ use std::thread::JoinHandle;
 
 use anyhow::Context;
 use rankwire_runtime::settings::process_environment;
+use rankwire_runtime::trace::otlp::service_name;
 use rankwire_runtime::trace::record::{self, Origin, Span, Value};
 use rankwire_workloads::internal::OutputFile;
 use serde::Serialize;
@@ -40,7 +41,7 @@ impl TraceFile {
         let mut out = BufWriter::new(OutputFile::create(path)?);
         let (queue, queued) = mpsc::channel();
         let writer = std::thread::Builder::new().spawn(move || {
-            write(&mut out, trace, &record::service_name(&process_environment), queued)?;
+            write(&mut out, trace, &service_name(&process_environment), queued)?;
             out.into_inner().map_err(io::IntoInnerError::into_error)
         })?;
         Ok(Self { path: path.to_owned(), queue, writer })
@@ -174,7 +175,7 @@ mod tests {
     /// Users keep these files.
     #[test]
     fn the_format_stays() {
-        let record = br#"{"record":"spans","dropped":0,"waits":[],"is_blind":false,
+        let record = br#"{"record":"spans","dropped":0,
             "spans":[{"id":2,"parent":1,"name":"re\"cv","start":5000,"end":9000,
             "attributes":{"a":-1,"b":"x","c":true,"d":0.5},"links":[255],"error":"no",
             "events":[{"time":6000,"name":"hi","attributes":{"level":"INFO"}}]}]}"#;

@@ -1,22 +1,22 @@
-//! Makes one trace of what a job's ranks record, on the launcher's clock, and exports it.
+//! Makes one trace of what a job's ranks record, and exports it.
 
-mod blame;
 mod file;
 
 use std::ffi::OsString;
 use std::path::Path;
-use std::time::Duration;
 
 use anyhow::Context;
-use blame::Blame;
 use file::TraceFile;
 use rankwire_runtime::list_ranks;
 use rankwire_runtime::settings::process_environment;
+use rankwire_runtime::trace::Caller;
 use rankwire_runtime::trace::otlp::{self, Endpoint, Exporter};
-use rankwire_runtime::trace::record::{self, Batch, Origin, Root, Span, Unfinished, Value};
+use rankwire_runtime::trace::record::{
+    self, Batch, Obstacle, Origin, Root, Span, Unfinished, Value,
+};
 
-use crate::frames::Clock;
 use crate::job::{Settings, Tracing, host_name};
+use crate::profile::Verdict;
 use crate::protocol::Exit;
 use crate::supervisor::describe;
 use crate::{Usage, complain};
@@ -26,32 +26,28 @@ pub struct Trace {
     root: Root,
     job: Span,
     ranks: Vec<Rank>,
-    /// How far each host's clock is ahead, in nanoseconds. `None` for this machine.
-    offsets: Vec<Option<i64>>,
     file: Option<TraceFile>,
     exporter: Option<Exporter>,
-    blame: Blame,
     spans: usize,
     dropped: u64,
 }
 
 #[derive(Default)]
 struct Rank {
-    /// An index into the settings' hosts.
-    host: usize,
     host_name: String,
     unfinished: Unfinished,
-    is_blind: bool,
+    obstacle: Option<Obstacle>,
 }
 
 impl Trace {
-    /// `None` unless the settings or the standard variables ask for a trace.
+    /// `None` unless the settings or the standard variables ask for a trace. `hosts` has each rank's.
     pub fn for_job(
         settings: &Settings,
         program: Option<&OsString>,
+        hosts: &[String],
     ) -> anyhow::Result<Option<Self>> {
         // A job started inside a trace, as by a CI system, becomes part of it.
-        let outer = process_environment("TRACEPARENT").and_then(|text| Root::parse(&text));
+        let outer = Caller::from_environment(&process_environment).map(|caller| caller.root);
         let mut root = Root::random();
         root.trace = outer.map_or(root.trace, |outer| outer.trace);
         let start = |endpoint| Exporter::start(endpoint, root.trace);
@@ -75,12 +71,7 @@ impl Trace {
             return Ok(None);
         }
 
-        let mut ranks: Vec<_> = (0..settings.size).map(|_| Rank::default()).collect();
-        for (host, placed) in settings.hosts.iter().enumerate() {
-            for &rank in &placed.ranks {
-                (ranks[rank].host, ranks[rank].host_name) = (host, placed.host.name.clone());
-            }
-        }
+        let ranks = hosts.iter().map(|host| Rank { host_name: host.clone(), ..Rank::default() });
         // The arguments are left out, since they may hold secrets.
         let program =
             program.and_then(|program| Path::new(program).file_name()).unwrap_or_default();
@@ -97,9 +88,7 @@ impl Trace {
             attributes: attributes.into(),
             ..Span::default()
         };
-        let offsets = settings.hosts.iter().map(|placed| (!placed.local).then_some(0)).collect();
-        let blame = Blame::default();
-        Ok(Some(Self { root, job, ranks, offsets, file, exporter, blame, spans: 0, dropped: 0 }))
+        Ok(Some(Self { root, job, ranks: ranks.collect(), file, exporter, spans: 0, dropped: 0 }))
     }
 
     /// What asks a rank for its spans.
@@ -107,26 +96,12 @@ impl Trace {
         (record::ROOT.into(), self.root.to_string().into())
     }
 
-    /// Takes a better reading of a host's clock. An offset within the reading's error proves
-    /// nothing, and clocks that are kept in step are closer than that.
-    pub fn clock(&mut self, host: usize, Clock { offset_ns, round_trip_ns }: Clock) {
-        if let Some(offset) = &mut self.offsets[host] {
-            *offset = if offset_ns.abs() > round_trip_ns / 2 { offset_ns } else { 0 };
-        }
-    }
-
-    pub fn add(&mut self, rank: usize, mut batch: Batch) {
-        let offset = self.offsets[self.ranks[rank].host].unwrap_or(0);
-        for span in &mut batch.spans {
-            let events = span.events.iter_mut().map(|event| &mut event.time);
-            for time in events.chain([&mut span.start]).chain(&mut span.end) {
-                *time = time.saturating_sub_signed(offset);
-            }
-        }
+    /// The batch's times are on the launcher's clock.
+    pub fn add(&mut self, rank: usize, batch: Batch) {
         self.dropped += batch.dropped;
-        self.ranks[rank].is_blind |= batch.is_blind;
-        let ended = self.ranks[rank].unfinished.sift(batch.spans);
-        self.blame.add(rank, &ended, &batch.waits);
+        let own = &mut self.ranks[rank];
+        own.obstacle = own.obstacle.or(batch.obstacle);
+        let ended = own.unfinished.sift(batch.spans);
         self.export_from(rank, ended);
     }
 
@@ -160,40 +135,35 @@ impl Trace {
 
     /// Exports the rest and reports. The job's own result counts for more than a trace of it, so
     /// nothing here changes the status.
-    pub fn finish(mut self, status: u8) {
+    pub fn finish(mut self, status: u8, verdict: &Verdict) {
         (0..self.ranks.len()).for_each(|rank| self.close(rank, Some("the rank was lost")));
         let mut job = std::mem::take(&mut self.job);
         job.end = Some(record::now());
         let reason = job.error.take().map(|reason| format!(": {reason}")).unwrap_or_default();
         job.error = (status != 0).then(|| format!("the job ended with status {status}{reason}"));
         job.attributes.insert("spans_dropped".into(), Value::Int(self.dropped as i64));
-        let straggler = std::mem::take(&mut self.blame).straggler();
-        let straggler = straggler.filter(|&(rank, _)| rank < self.ranks.len());
-        job.attributes
-            .extend(straggler.map(|(rank, _)| ("straggler".into(), Value::Int(rank as i64))));
+        let straggler = verdict.ranks().first();
+        job.attributes.extend(straggler.map(|&rank| ("straggler".into(), Value::Int(rank as i64))));
         self.export(&Origin { rank: None, host: host_name() }, vec![job]);
 
-        let undelivered = self.exporter.and_then(Exporter::finish);
+        let undelivered = self.exporter.map(Exporter::finish).unwrap_or_default();
         let unwritten = self.file.and_then(|file| file.finish().err()).map(|e| format!("{e:#}"));
         undelivered.iter().chain(&unwritten).for_each(|complaint| complain(complaint));
-        let blind: Vec<_> =
-            (0..self.ranks.len()).filter(|&rank| self.ranks[rank].is_blind).collect();
-        if !blind.is_empty() {
-            complain(&format!(
-                "{} recorded nothing: add rankwire::trace_layer() to the program's own subscriber",
-                list_ranks(blind)
-            ));
+        for obstacle in [Obstacle::NoLayer, Obstacle::Filter] {
+            let has_it = |&rank: &usize| self.ranks[rank].obstacle == Some(obstacle);
+            let ranks = Vec::from_iter((0..self.ranks.len()).filter(has_it));
+            if !ranks.is_empty() {
+                complain(&format!("{} {}", list_ranks(ranks), obstacle.explanation()));
+            }
         }
+        let is_foreign = self.spans == 1 && self.ranks.iter().all(|rank| rank.obstacle.is_none());
         if self.dropped > 0 {
             complain(&format!("{} spans were dropped; raise RANKWIRE_MAX_SPANS", self.dropped));
         }
-        let waits = match straggler {
-            Some((rank, micros)) => {
-                let (host, time) = (&self.ranks[rank].host_name, Duration::from_micros(micros));
-                format!("the others waited most for rank {rank} ({host}), {time:.1?} in all")
-            }
+        let waits = match verdict.summary() {
+            Some(summary) => summary,
             None if status != 0 => "the job failed".into(),
-            None if self.spans == 1 => "only a program that uses rankwire::run sends any".into(),
+            None if is_foreign => "only a program that uses rankwire::run sends any".into(),
             None => "no rank held up the others".into(),
         };
         let count = if self.spans == 1 { "1 span".into() } else { format!("{} spans", self.spans) };

@@ -5,6 +5,7 @@ use std::sync::{Arc, Weak};
 
 use super::Communicator;
 use super::messages::{Message, SendMode, arrival, outgoing, unpack};
+use super::observer::cause;
 use super::payload::{Parcel, Raw};
 use super::request::{Operation, Request};
 use super::spans::MessageSpan;
@@ -13,6 +14,8 @@ use crate::core::{Selector, Site};
 use crate::error::{Error, Result};
 use crate::progress::Task;
 use crate::trace;
+use crate::trace::ledger::Origin;
+use crate::wire::TraceContext;
 
 /// Messages that a layer above holds, and that must not be lost when the rank finishes.
 pub trait Backlog: Send + Sync {
@@ -34,6 +37,7 @@ impl Communicator {
         let len = parcel.bytes.len();
         let _span = trace::is_on()
             .then(|| MessageSpan::send(&self.group, to, Some(tag), len, &mut parcel.trace));
+        self.id.rank.stamp(&self.group, to, &mut parcel.trace);
         let message = outgoing(
             self.route_at(site),
             to,
@@ -44,6 +48,26 @@ impl Communicator {
         );
         let started = self.id.rank.send(&self.group, &message, &parcel.bytes);
         started.map(|id| drop(id.map(|id| Operation::new(&self.id.rank, id))))
+    }
+
+    /// Has a profile count a request of a layer above as the call `name`, which sends `len` bytes to a member
+    /// and waits for that.
+    pub fn account_for<T>(
+        &self,
+        request: Request<T>,
+        (name, site): (&'static str, Site),
+        (to, len): (usize, usize),
+    ) -> Request<T> {
+        let Some(ledger) = &self.id.rank.ledger else { return request };
+        let mut meter = ledger.begin(Origin::at(name, site), cause(&self.group, Some(to)), None);
+        meter.sent = len;
+        request.with_meter(meter, None)
+    }
+
+    /// Makes a span that has not been entered yet the child of the one that sent a message.
+    pub fn adopt_span(&self, span: &tracing::Span, sender: &mut TraceContext) {
+        self.id.rank.lock().complete_trace(sender);
+        trace::adopt(span, sender);
     }
 
     /// Makes this rank's finish fail, unless it has an earlier reason to.

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::task::Poll;
 
 use super::messages::{SendMode, body, outgoing};
+use super::observer::{self, RoundObserver};
 use super::payload::{Kind, Parcel, Payload};
 use super::request::Request;
 use super::round::{Common, Round};
@@ -20,7 +21,9 @@ use crate::error::{self, Error, Result};
 use crate::memory::Bytes;
 use crate::progress::{Access, Task};
 use crate::trace;
-use crate::wire::Lane;
+use crate::trace::account::Cause;
+use crate::trace::ledger::{Meter, Origin, Sequence};
+use crate::wire::{Lane, TraceContext};
 
 /// What a communicator keeps from one collective to the next.
 pub(super) struct Rounds {
@@ -41,13 +44,14 @@ pub struct Begun<'a> {
     route: Route,
     number: u64,
     runs_user_code: bool,
-    /// Whether it has neither a span nor an error.
+    /// Whether it has no span, no meter and no error.
     is_plain: bool,
     /// Whether one of its sends has not ended.
     has_sends: bool,
     /// The type of the last message that it has received.
     kind: u64,
     span: Option<Arc<CollectiveSpan>>,
+    meter: Option<Meter>,
     failure: Option<Box<Failure>>,
 }
 
@@ -111,6 +115,7 @@ impl Communicator {
             has_sends: false,
             kind: 0,
             span: None,
+            meter: None,
             failure: None,
         };
         begun.take_number(call);
@@ -141,23 +146,44 @@ impl Communicator {
 impl Begun<'_> {
     #[inline(never)]
     fn take_number(&mut self, call: &Call) {
-        if trace::is_on() {
-            self.start_span(call);
+        if self.common.rank.is_observed() {
+            self.start_observing(call);
         }
         match self.access.core().begin(self.route.comm, self.route.lane, call) {
             Ok(number) => self.number = number,
             Err(error) => return self.refuse(call, error),
         }
         if !self.is_plain {
-            self.access.release();
-            self.span.as_ref().inspect(|span| span.number(self.number));
+            self.observe_number(call);
         }
     }
 
     #[cold]
-    fn start_span(&mut self, call: &Call) {
-        self.span = CollectiveSpan::start(call, self.group());
-        self.is_plain = self.span.is_none();
+    fn start_observing(&mut self, call: &Call) {
+        self.span = trace::is_on().then(|| CollectiveSpan::start(call, self.group())).flatten();
+        self.is_plain = self.span.is_none() && self.common.rank.ledger.is_none();
+    }
+
+    #[cold]
+    fn observe_number(&mut self, call: &Call) {
+        if let Some(span) = &self.span {
+            self.access.release();
+            span.number(self.number);
+        }
+        if let Some(ledger) = &self.common.rank.ledger {
+            let sequence = (self.route.lane == Lane::Collective).then(|| Sequence {
+                communicator: self.group().id,
+                number: self.number,
+                has_key: call.key.is_some(),
+            });
+            self.meter = Some(ledger.begin(Origin::at(call.name, call.site), Cause::Own, sequence));
+        }
+    }
+
+    /// Whether it is not plain only for its meter. Then it keeps to the caller's thread, as a plain one does.
+    #[cold]
+    fn is_only_metered(&self) -> bool {
+        self.span.is_none() && self.failure.is_none()
     }
 
     #[cold]
@@ -177,7 +203,14 @@ impl Begun<'_> {
     }
 
     fn round(&self) -> Round {
-        Round::new(self.common.clone(), self.route, self.number, self.span.clone())
+        let observer = if self.is_plain { None } else { self.observer() };
+        Round::new(self.common.clone(), self.route, self.number, observer)
+    }
+
+    #[cold]
+    fn observer(&self) -> Option<Arc<RoundObserver>> {
+        let (span, ticket) = (self.span.clone(), self.meter.as_ref().map(|meter| meter.ticket));
+        (span.is_some() || ticket.is_some()).then(|| Arc::new(RoundObserver { span, ticket }))
     }
 
     fn group(&self) -> &Group {
@@ -200,14 +233,25 @@ impl Begun<'_> {
     #[inline(never)]
     fn send_bytes(&mut self, to: usize, kind: Kind, bytes: &Bytes) {
         if !self.is_plain {
-            return self.send_traced(to, Parcel { kind, bytes: bytes.clone(), trace: None });
+            return self.send_observed(to, kind, bytes);
         }
+        self.send_here(to, kind, bytes, None);
+    }
+
+    #[inline(always)]
+    fn send_here(
+        &mut self,
+        to: usize,
+        kind: Kind,
+        bytes: &Bytes,
+        trace: Option<Box<TraceContext>>,
+    ) {
         let message = outgoing(
             Route { lane: Lane::Collective, ..self.route },
             to,
             self.number,
             kind,
-            None,
+            trace,
             SendMode::Standard,
         );
         match self.access.send(&self.common.group, &message, bytes) {
@@ -221,9 +265,15 @@ impl Begun<'_> {
     }
 
     #[cold]
-    fn send_traced(&mut self, to: usize, parcel: Parcel) {
-        if self.failure.is_none() {
+    fn send_observed(&mut self, to: usize, kind: Kind, bytes: &Bytes) {
+        if self.is_only_metered() {
+            let mut trace = None;
+            self.common.rank.stamp(&self.common.group, to, &mut trace);
+            self.send_here(to, kind, bytes, trace);
+            self.meter.iter_mut().for_each(|meter| meter.sent += bytes.len());
+        } else if self.failure.is_none() {
             self.has_sends = true;
+            let parcel = Parcel { kind, bytes: bytes.clone(), trace: None };
             self.round().send(to, parcel).unwrap_or_else(|error| self.fail(error));
         }
     }
@@ -236,11 +286,29 @@ impl Begun<'_> {
 
     #[inline(never)]
     fn try_recv_bytes(&mut self, from: usize) -> Option<Bytes> {
-        let route = Route { lane: Lane::Collective, ..self.route };
-        let expected = self.is_plain.then(|| Expected::new(route, from, Some(self.number)))?;
-        let mut arrival = self.access.try_receive(expected, |_| true, true)?;
+        if !self.is_plain {
+            return self.try_recv_observed(from);
+        }
+        let mut arrival = self.access.try_receive(self.expected(from), |_| true, true)?;
         self.kind = arrival.label.kind;
         body(&mut arrival)
+    }
+
+    #[cold]
+    fn try_recv_observed(&mut self, from: usize) -> Option<Bytes> {
+        let expected = self.is_only_metered().then(|| self.expected(from))?;
+        let (ledger, meter) = self.common.rank.ledger.as_deref().zip(self.meter.as_mut())?;
+        let &peer = self.common.group.members.get(from)?;
+        let mut arrival =
+            observer::try_receive(&mut self.access, expected, (ledger, meter.ticket), peer)?;
+        meter.received += arrival.label.len;
+        self.kind = arrival.label.kind;
+        body(&mut arrival)
+    }
+
+    #[inline(always)]
+    fn expected(&self, from: usize) -> Expected {
+        Expected::new(Route { lane: Lane::Collective, ..self.route }, from, Some(self.number))
     }
 
     /// Checking an archive or copying it may take long, and may run a user's code.
@@ -259,7 +327,7 @@ impl Begun<'_> {
         &mut self,
         finish: impl FnOnce() -> T + Send + 'static,
     ) -> Request<T> {
-        if self.has_sends || !self.is_plain {
+        if self.has_sends || !self.is_plain && !self.is_only_metered() {
             return self.continue_in(async |_| Ok(finish()));
         }
         match self.end_plainly() {
@@ -325,6 +393,12 @@ impl Begun<'_> {
             round.end(result.as_ref().err())?;
             Ok(result.unwrap_or_else(|_| unreachable!("an error ends it badly")))
         });
-        Request::task(task, started)
+        let request = Request::task(task, started);
+        if self.meter.is_some() { self.pass_meter_to(request) } else { request }
+    }
+
+    #[cold]
+    fn pass_meter_to<T>(&mut self, request: Request<T>) -> Request<T> {
+        request.with_meter(self.meter.take().expect("it has one"), None)
     }
 }

@@ -11,6 +11,8 @@ use crate::bootstrap::control::Notice;
 use crate::core::{Group, Outcome, Route, Site};
 use crate::error::Result;
 use crate::memory::Pool;
+use crate::trace::account::Cause;
+use crate::trace::ledger::Origin;
 use crate::wire::Lane;
 
 /// An open communicator.
@@ -93,10 +95,11 @@ impl Communicator {
     #[track_caller]
     pub fn watch(&self, members: Vec<usize>) -> Request<usize> {
         let started: Result<_> = self.id.rank.lock().watch(self.route(), members);
-        Request::operation(&self.id.rank, started, |_, outcome| {
+        let request = Request::operation(&self.id.rank, started, |_, outcome| {
             let Outcome::Lost(member) = outcome else { unreachable!("a watch ends with a loss") };
             Ok(*member)
-        })
+        });
+        request.metered(Origin::at("watch", Location::caller()), Cause::Any, None)
     }
 
     /// The members that are lost, in order.

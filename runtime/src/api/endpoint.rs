@@ -8,6 +8,7 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use super::rank::Rank;
+use super::reporter::Reporter;
 use super::{Backlog, Communicator, Request};
 use crate::bootstrap::Launcher;
 use crate::bootstrap::Roster;
@@ -15,6 +16,8 @@ use crate::bootstrap::control::Notice;
 use crate::core::{Group, WORLD};
 use crate::error;
 use crate::progress::Shared;
+use crate::trace::account::Cause;
+use crate::trace::ledger::Origin;
 use crate::trace::record::Root;
 use crate::wire::Unreceived;
 
@@ -25,6 +28,7 @@ const LAST_WORDS: Duration = Duration::from_millis(500);
 pub struct Endpoint {
     pub(crate) rank: Arc<Rank>,
     threads: Vec<JoinHandle<()>>,
+    reporter: Option<Reporter>,
     /// The same on all ranks, for a trace that no launcher names.
     pub trace_root: Root,
 }
@@ -39,12 +43,14 @@ impl Endpoint {
             WORLD,
             Group::new(0, "world".into(), rank.roster.rank, members),
         );
-        (Self { rank, threads: Vec::new(), trace_root: Root::random() }, world)
+        (Self { rank, threads: Vec::new(), reporter: None, trace_root: Root::random() }, world)
     }
 
     /// Lets it move by itself. `descriptors` become readable when a link has news.
     pub(crate) fn start(&mut self, descriptors: Vec<Arc<OwnedFd>>) -> io::Result<()> {
-        self.rank.shared.start(descriptors, &mut self.threads)
+        self.rank.shared.start(descriptors, &mut self.threads)?;
+        self.reporter = Reporter::start(&self.rank.shared)?;
+        Ok(())
     }
 
     /// The members of the job.
@@ -88,12 +94,15 @@ impl Endpoint {
     #[track_caller]
     pub fn finish(&self) -> Request<()> {
         let started = self.rank.lock().start_finish(Location::caller());
-        Request::operation(&self.rank, started, |_, _| Ok(()))
+        let origin = Origin { name: "finish", place: None };
+        Request::operation(&self.rank, started, |_, _| Ok(())).metered(origin, Cause::Any, None)
     }
 
     /// Says that the calling thread runs the rank's body, so the rank is not stalled while it computes.
     pub fn adopt_thread(&self) {
         self.rank.user_threads.adopt_body();
+        self.rank.ledger.iter().for_each(|ledger| ledger.adopt_body());
+        self.reporter.iter().for_each(Reporter::adopt_body);
     }
 
     /// Says how to tell that one of the rank's tasks is running, so that the rank is not stalled.
@@ -139,8 +148,9 @@ impl Drop for Endpoint {
     fn drop(&mut self) {
         if self.rank.process.has_forked_into_this() {
             // The threads and the job are the parent's.
-            return std::mem::forget(std::mem::take(&mut self.threads));
+            return std::mem::forget((std::mem::take(&mut self.threads), self.reporter.take()));
         }
+        self.reporter = None;
         if let Some(launcher) = self.launcher() {
             launcher.tell(&Notice::Left { is_panicking: std::thread::panicking() });
         }

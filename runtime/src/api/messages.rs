@@ -4,6 +4,7 @@ use std::panic::Location;
 use std::sync::Arc;
 
 use super::Communicator;
+use super::observer::cause;
 use super::payload::{Kind, Parcel, Payload};
 use super::request::{Convert, Request, ready};
 use super::spans::MessageSpan;
@@ -14,6 +15,7 @@ use crate::core::{
 use crate::error::{self, Error, Result};
 use crate::memory::{Bytes, Sink, Source};
 use crate::trace;
+use crate::trace::ledger::Origin;
 use crate::wire::{Body, OpId, TraceContext};
 
 /// A received message.
@@ -172,18 +174,43 @@ impl Communicator {
         len: usize,
         send: impl FnOnce(&Outgoing) -> Result<Option<OpId>>,
     ) -> Request<()> {
-        let span = trace::is_on().then(|| self.send_span(&mut message, len));
+        let span = self.id.rank.is_observed().then(|| self.before_send(&mut message, len));
         let request = match send(&message).transpose() {
             None => ready(Ok(())),
             Some(started) => self.unfinished_send(&message, started),
         };
-        if let Some(span) = span { request.traced(span) } else { request }
+        if let Some(span) = span { self.after_send(request, &message, len, span) } else { request }
     }
 
     #[cold]
-    fn send_span(&self, message: &mut Outgoing, len: usize) -> Box<MessageSpan> {
-        let tag = Some(message.tag as u32);
-        Box::new(MessageSpan::send(&self.group, message.to, tag, len, &mut message.trace))
+    fn before_send(&self, message: &mut Outgoing, len: usize) -> Option<Box<MessageSpan>> {
+        let Outgoing { to, tag, trace, .. } = message;
+        let span = trace::is_on()
+            .then(|| Box::new(MessageSpan::send(&self.group, *to, Some(*tag as u32), len, trace)));
+        self.id.rank.stamp(&self.group, *to, trace);
+        span
+    }
+
+    #[cold]
+    fn after_send(
+        &self,
+        mut request: Request<()>,
+        message: &Outgoing,
+        len: usize,
+        span: Option<Box<MessageSpan>>,
+    ) -> Request<()> {
+        if let Some(ledger) = &self.id.rank.ledger {
+            let name = if message.is_synchronous { "send_synchronous" } else { "send" };
+            let origin = Origin::at(name, message.route.site);
+            if request.is_ready() {
+                ledger.count(origin, len, 0);
+            } else {
+                let mut meter = ledger.begin(origin, cause(&self.group, Some(message.to)), None);
+                meter.sent = len;
+                request = request.with_meter(meter, None);
+            }
+        }
+        if let Some(span) = span { request.traced(&self.id.rank, *span) } else { request }
     }
 
     #[inline(never)]
@@ -249,11 +276,22 @@ impl Communicator {
 
     #[inline(always)]
     fn start_receive<T>(&self, site: Site, selector: Selector, convert: Convert<T>) -> Request<T> {
-        if trace::is_on() {
-            return self.receive_traced(site, selector, convert);
+        if self.id.rank.is_observed() {
+            return self.receive_observed(site, selector, convert);
         }
         let mut message = None;
-        match self.take_or_receive(site, selector, &mut message).transpose() {
+        let started = self.take_or_receive(site, selector, &mut message);
+        self.request_for(started, message, convert)
+    }
+
+    #[inline(always)]
+    fn request_for<T>(
+        &self,
+        started: Result<Option<OpId>>,
+        message: Option<Received>,
+        convert: Convert<T>,
+    ) -> Request<T> {
+        match started.transpose() {
             Some(started) => Request::operation(&self.id.rank, started, convert),
             None => Request::taken(
                 Taken::new(&self.rounds.common, message.expect("there is no operation")),
@@ -291,14 +329,27 @@ impl Communicator {
     }
 
     #[cold]
-    fn receive_traced<T>(&self, site: Site, selector: Selector, convert: Convert<T>) -> Request<T> {
+    fn receive_observed<T>(
+        &self,
+        site: Site,
+        selector: Selector,
+        convert: Convert<T>,
+    ) -> Request<T> {
+        let (rank, origin) = (&self.id.rank, Origin::at("recv", site));
         let (from, tag) = (selector.from, selector.tag.map(|tag| tag as u32));
-        let started = self.id.rank.receive(self.route_at(site), selector);
-        Request::operation(&self.id.rank, started, convert).traced(Box::new(MessageSpan::receive(
-            &self.group,
-            from,
-            tag,
-        )))
+        let request = if trace::is_on() {
+            let started = rank.receive(self.route_at(site), selector);
+            let span = MessageSpan::receive(&self.group, from, tag, true);
+            Request::operation(rank, started, convert).traced(rank, span)
+        } else {
+            let mut message = None;
+            let started = self.take_or_receive(site, selector, &mut message);
+            if let Some((ledger, message)) = rank.ledger.as_ref().zip(message.as_ref()) {
+                ledger.count(origin, 0, message.size());
+            }
+            self.request_for(started, message, convert)
+        };
+        request.metered(origin, cause(&self.group, from), Some(&self.group))
     }
 
     /// Starts a probe.
@@ -306,10 +357,12 @@ impl Communicator {
     pub fn probe(&self, from: Option<usize>, tag: Option<u32>) -> Request<Envelope> {
         let selector = Selector { is_probe: true, ..Selector::new(from, tag.map(u64::from)) };
         let started = self.id.rank.receive(self.route(), selector);
-        Request::operation(&self.id.rank, started, |_, outcome| {
+        let request = Request::operation(&self.id.rank, started, |_, outcome| {
             let Outcome::Seen(label) = outcome else { unreachable!("a probe ends with a label") };
             Ok(Envelope::of(*label))
-        })
+        });
+        let origin = Origin::at("probe", Location::caller());
+        request.metered(origin, cause(&self.group, from), Some(&self.group))
     }
 
     /// A probe that looks once.

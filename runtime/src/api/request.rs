@@ -4,13 +4,16 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
+use super::observer::Observer;
 use super::rank::Rank;
 use super::spans::MessageSpan;
 use super::taken::Taken;
 use super::unseen::{IfDropped, Unseen};
-use crate::core::Outcome;
+use crate::core::{Group, Outcome};
 use crate::error::{self, Error, Result};
 use crate::progress::{Join, Task};
+use crate::trace::account::Cause;
+use crate::trace::ledger::{Meter, Origin};
 use crate::wire::OpId;
 
 /// An operation that has been started. Awaiting it collects the result.
@@ -37,9 +40,8 @@ enum State<T> {
     /// A send or a collective that has failed at once.
     Refused(Option<Unseen>),
     Taken(Taken, Convert<T>),
-    /// With its span, if it is traced.
-    Operation(Operation, Convert<T>, Option<Box<MessageSpan>>),
-    Task(Arc<dyn Join<Result<T, Unseen>>>),
+    Operation(Operation, Convert<T>, Option<Box<Observer>>),
+    Task(Arc<dyn Join<Result<T, Unseen>>>, Option<Box<Meter>>),
 }
 
 /// An operation of the core. As a future it only waits, and polls no link.
@@ -69,7 +71,7 @@ impl<T> Request<T> {
             State::Refused(unseen) => Err(unseen.take().expect(POLLED_AGAIN).see()),
             State::Taken(taken, convert) => Self::convert(taken, *convert),
             State::Operation(Operation { rank, .. }, ..) => rank.shared.clone().block_on(self),
-            State::Task(task) => task.shared().clone().block_on(self),
+            State::Task(task, _) => task.shared().clone().block_on(self),
         }
     }
 
@@ -82,13 +84,18 @@ impl<T> Request<T> {
     pub fn try_wait(&mut self) -> Option<Result<T>> {
         match &self.state {
             State::Operation(operation, ..) => operation.rank.look(false),
-            State::Task(task) => task.shared().look(true),
+            State::Task(task, _) => task.shared().look(true),
             State::Ready(_) | State::Refused(_) | State::Taken(..) => {}
         }
         match Pin::new(self).poll(&mut Context::from_waker(Waker::noop())) {
             Poll::Ready(result) => Some(result),
             Poll::Pending => None,
         }
+    }
+
+    /// Whether it ended as it was started.
+    pub(super) fn is_ready(&self) -> bool {
+        matches!(self.state, State::Ready(_))
     }
 
     /// Whether it failed as it was started.
@@ -130,12 +137,35 @@ impl<T> Request<T> {
 
     /// Ends a message's span when the request ends.
     #[cold]
-    pub(super) fn traced(mut self, span: Box<MessageSpan>) -> Self {
+    pub(super) fn traced(mut self, rank: &Rank, span: MessageSpan) -> Self {
         match &mut self.state {
-            State::Operation(.., slot) => *slot = Some(span),
-            State::Ready(Some(result)) => span.end(result.as_ref().map(|_| &Outcome::Done)),
-            State::Refused(Some(unseen)) => span.end(Err(unseen.peek())),
+            State::Operation(.., observer) => observer.get_or_insert_default().span = Some(span),
+            State::Ready(Some(result)) => span.end(rank, result.as_ref().map(|_| &Outcome::Done)),
+            State::Refused(Some(unseen)) => span.end(rank, Err(unseen.peek())),
             _ => {}
+        }
+        self
+    }
+
+    /// Has a profiled rank account for an operation that has not ended. A receive gives its `group`.
+    #[inline]
+    pub(super) fn metered(self, origin: Origin, cause: Cause, group: Option<&Arc<Group>>) -> Self {
+        let State::Operation(Operation { rank, .. }, ..) = &self.state else { return self };
+        let Some(ledger) = &rank.ledger else { return self };
+        let meter = ledger.begin(origin, cause, None);
+        self.with_meter(meter, group)
+    }
+
+    /// The meter ends with the request, and at once if that has.
+    #[cold]
+    pub(super) fn with_meter(mut self, meter: Meter, group: Option<&Arc<Group>>) -> Self {
+        match &mut self.state {
+            State::Operation(.., observer) => {
+                let observer = observer.get_or_insert_default();
+                (observer.meter, observer.group) = (Some(meter), group.cloned());
+            }
+            State::Task(_, slot) => *slot = Some(Box::new(meter)),
+            State::Ready(_) | State::Refused(_) | State::Taken(..) => {}
         }
         self
     }
@@ -150,7 +180,7 @@ impl<T> Request<T> {
         let state = match started {
             Poll::Ready(Ok(output)) => State::Ready(Some(Ok(output))),
             Poll::Ready(Err(unseen)) => State::Refused(Some(unseen)),
-            Poll::Pending => State::Task(task.clone()),
+            Poll::Pending => State::Task(task.clone(), None),
         };
         Self { state, is_waiting: false }
     }
@@ -174,17 +204,16 @@ impl<T> Future for Request<T> {
 impl<T> Request<T> {
     #[inline(never)]
     fn poll_started(&mut self, cx: &mut Context<'_>) -> Poll<Result<T>> {
-        // A waker with no data wakes nobody, so its caller only looks and does not wait.
-        let may_wait = !cx.waker().data().is_null();
+        let may_wait = may_wait(cx);
         let result = match &mut self.state {
             State::Ready(result) => result.take().expect(POLLED_AGAIN),
             State::Refused(unseen) => Err(unseen.take().expect(POLLED_AGAIN).see()),
             State::Taken(taken, convert) => Self::convert(taken, *convert),
-            State::Operation(operation, convert, span) => {
+            State::Operation(operation, convert, observer) => {
                 let (mut outcome, has_waited) = (Outcome::Done, self.is_waiting);
-                let poll = match span {
+                let poll = match observer {
                     None => operation.drive(cx, has_waited, &mut outcome),
-                    Some(span) => operation.drive_traced(cx, has_waited, &mut outcome, span),
+                    Some(_) => operation.drive_observed(cx, has_waited, &mut outcome, observer),
                 };
                 operation
                     .rank
@@ -193,9 +222,12 @@ impl<T> Request<T> {
                 std::task::ready!(poll)?;
                 convert(&operation.rank, &mut outcome)
             }
-            State::Task(task) => {
-                let (shared, waker) = (task.shared(), cx.waker());
-                let poll = shared.poll_request(waker, self.is_waiting, |waker| task.collect(waker));
+            State::Task(task, meter) => {
+                let shared = task.shared();
+                let poll = match meter {
+                    None => drive_task(&**task, cx, self.is_waiting),
+                    Some(meter) => drive_metered_task(&**task, cx, self.is_waiting, meter),
+                };
                 shared
                     .user_threads
                     .set_waiting(&mut self.is_waiting, may_wait && poll.is_pending());
@@ -214,7 +246,7 @@ impl<T> Request<T> {
             State::Operation(operation, ..) => {
                 operation.rank.user_threads.set_waiting(&mut self.is_waiting, false)
             }
-            State::Task(task) => {
+            State::Task(task, _) => {
                 task.shared().user_threads.set_waiting(&mut self.is_waiting, false);
                 task.detach();
             }
@@ -223,10 +255,31 @@ impl<T> Request<T> {
     }
 }
 
+/// A waker with no data wakes nobody, so its caller only looks and does not wait.
+#[inline(always)]
+fn may_wait(cx: &Context<'_>) -> bool {
+    !cx.waker().data().is_null()
+}
+
+#[inline(always)]
+fn drive_task<T>(task: &dyn Join<T>, cx: &Context<'_>, has_waited: bool) -> Poll<Option<T>> {
+    task.shared().poll_request(cx.waker(), has_waited, |waker| task.collect(waker))
+}
+
+#[cold]
+fn drive_metered_task<T>(
+    task: &dyn Join<T>,
+    cx: &Context<'_>,
+    has_waited: bool,
+    meter: &mut Meter,
+) -> Poll<Option<T>> {
+    meter.poll(may_wait(cx), || drive_task(task, cx, has_waited))
+}
+
 impl<T> Drop for Request<T> {
     #[inline(always)]
     fn drop(&mut self) {
-        if self.is_waiting || matches!(self.state, State::Task(_)) {
+        if self.is_waiting || matches!(self.state, State::Task(..)) {
             self.give_up();
         }
     }
@@ -263,16 +316,22 @@ impl Operation {
     }
 
     #[cold]
-    fn drive_traced(
+    fn drive_observed(
         &mut self,
         cx: &mut Context<'_>,
         has_waited: bool,
         outcome: &mut Outcome,
-        span: &mut MessageSpan,
+        observer: &mut Option<Box<Observer>>,
     ) -> Poll<Result<()>> {
-        span.awaited();
-        let ended = std::task::ready!(self.drive(cx, has_waited, outcome));
-        span.end(ended.as_ref().map(|()| &*outcome));
+        let may_wait = may_wait(cx);
+        let mut drive = || self.drive(cx, has_waited, outcome);
+        let ended = std::task::ready!(match observer.as_mut().and_then(|it| it.meter.as_mut()) {
+            Some(meter) => meter.poll(may_wait, drive),
+            None => drive(),
+        });
+        if let Some(observer) = observer.take() {
+            observer.end(&self.rank, ended.as_ref().map(|()| &*outcome));
+        }
         Poll::Ready(ended)
     }
 }

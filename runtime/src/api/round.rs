@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 
 use super::Reservation;
 use super::messages::{SendMode, arrival, body, outgoing, unpack};
+use super::observer::{self, RoundObserver};
 use super::payload::{Parcel, Payload};
 use super::rank::Rank;
 use super::request::Operation;
@@ -31,8 +32,8 @@ pub struct Round {
     lane: Lane,
     site: Site,
     number: u64,
-    /// `None` unless the collective is traced.
-    span: Option<Arc<CollectiveSpan>>,
+    /// `None` unless the collective is traced or profiled.
+    observer: Option<Arc<RoundObserver>>,
 }
 
 /// Sends that have not ended, with their receivers.
@@ -87,7 +88,7 @@ pub struct Receive<'a>(State<'a>);
 enum State<'a> {
     Ended(Option<Result<Parcel>>),
     Posted(Operation),
-    Traced(Pin<Box<dyn Future<Output = Result<Parcel>> + Send + 'a>>),
+    Observed(Pin<Box<dyn Future<Output = Result<Parcel>> + Send + 'a>>),
 }
 
 impl Future for Receive<'_> {
@@ -100,7 +101,7 @@ impl Future for Receive<'_> {
             State::Posted(operation) => Pin::new(operation)
                 .poll(cx)
                 .map_ok(|mut outcome| unpack(arrival(&mut outcome)).data),
-            State::Traced(receive) => receive.as_mut().poll(cx),
+            State::Observed(receive) => receive.as_mut().poll(cx),
         }
     }
 }
@@ -111,9 +112,14 @@ impl Round {
         common: Arc<Common>,
         route: Route,
         number: u64,
-        span: Option<Arc<CollectiveSpan>>,
+        observer: Option<Arc<RoundObserver>>,
     ) -> Self {
-        Self { common, lane: route.lane, site: route.site, number, span }
+        Self { common, lane: route.lane, site: route.site, number, observer }
+    }
+
+    #[inline(always)]
+    fn span(&self) -> Option<&CollectiveSpan> {
+        self.observer.as_ref()?.span.as_deref()
     }
 
     #[inline(always)]
@@ -128,9 +134,11 @@ impl Round {
 
     /// Awaits an operation that depends on a member.
     async fn wait(&self, member: usize, operation: Operation) -> Result<Outcome> {
-        match &self.span {
+        match &self.observer {
             None => operation.await,
-            Some(span) => span.wait(self.group().members[member], operation).await,
+            Some(observer) => {
+                observer.wait((&self.common.rank, self.group()), member, operation).await
+            }
         }
     }
 
@@ -154,7 +162,7 @@ impl Round {
         if error.is_some() {
             self.take_sends();
         }
-        self.span.as_ref().inspect(|span| span.end(ended.as_ref().err()));
+        self.span().inspect(|span| span.end(ended.as_ref().err()));
         ended.map_err(|error| self.common.unseen(error))
     }
 
@@ -174,10 +182,10 @@ impl Round {
         selector: Selector,
     ) -> impl Future<Output = Result<Outcome>> + Send {
         let operation = self.post(selector);
-        let message = self.span.as_ref().and_then(|span| span.receive(&self.common.group, from));
+        let message = self.span().and_then(|span| span.receive(&self.common.group, from));
         async move {
             let outcome = self.wait(from, operation?).await;
-            message.inspect(|message| message.end(outcome.as_ref()));
+            message.inspect(|message| message.end(&self.common.rank, outcome.as_ref()));
             outcome
         }
     }
@@ -224,7 +232,7 @@ impl Round {
     /// Names the algorithm in the collective's span.
     #[inline]
     pub fn note_algorithm(&self, name: &'static str) {
-        self.span.as_ref().inspect(|span| span.uses(name));
+        self.span().inspect(|span| span.uses(name));
     }
 
     /// Starts a send. The collective does not end before the send has.
@@ -233,13 +241,16 @@ impl Round {
     /// If it cannot be started.
     #[inline(always)]
     pub fn send(&self, to: usize, mut parcel: Parcel) -> Result<()> {
-        let span = self.span.as_ref().and_then(|span| span.send(self.group(), to, &mut parcel));
+        let span = self
+            .observer
+            .as_ref()
+            .and_then(|observer| observer.send((&self.common.rank, self.group()), to, &mut parcel));
         let message =
             outgoing(self.route(), to, self.number, parcel.kind, parcel.trace, SendMode::Standard);
         if let Some(id) = self.common.rank.send(self.group(), &message, &parcel.bytes)? {
             self.common.keep_send(self.lane, self.number, to, id);
         }
-        span.inspect(|span| span.end(Ok(&Outcome::Done)));
+        span.inspect(|span| span.end(&self.common.rank, Ok(&Outcome::Done)));
         Ok(())
     }
 
@@ -258,10 +269,25 @@ impl Round {
     /// The next message from a member, if it is there or comes within a moment.
     #[inline(never)]
     pub fn try_recv(&self, from: usize) -> Option<Parcel> {
-        let expected =
-            self.span.is_none().then(|| Expected::new(self.route(), from, Some(self.number)))?;
+        if let Some(observer) = &self.observer {
+            return self.try_recv_observed(from, observer);
+        }
+        let expected = Expected::new(self.route(), from, Some(self.number));
         let mut arrival =
             self.common.rank.with_access(|access| access.try_receive(expected, |_| true, true))?;
+        Some(unpack(&mut arrival).data)
+    }
+
+    #[cold]
+    fn try_recv_observed(&self, from: usize, observer: &RoundObserver) -> Option<Parcel> {
+        let (rank, &peer) = (&self.common.rank, self.group().members.get(from)?);
+        let (ledger, ticket) =
+            rank.ledger.as_deref().zip(observer.ticket).filter(|_| observer.span.is_none())?;
+        let expected = Expected::new(self.route(), from, Some(self.number));
+        let mut arrival = rank.with_access(|access| {
+            observer::try_receive(access, expected, (ledger, ticket), peer)
+        })?;
+        ledger.add_bytes(ticket, 0, arrival.label.len);
         Some(unpack(&mut arrival).data)
     }
 
@@ -275,9 +301,9 @@ impl Round {
     /// The same for a message that is not expected at once.
     #[inline(never)]
     pub fn recv_later(&self, from: usize) -> Receive<'_> {
-        Receive(if self.span.is_some() {
+        Receive(if self.observer.is_some() {
             let receive = self.receive(from, self.selector(from));
-            State::Traced(Box::pin(async move { Ok(unpack(arrival(&mut receive.await?)).data) }))
+            State::Observed(Box::pin(async move { Ok(unpack(arrival(&mut receive.await?)).data) }))
         } else {
             self.post(self.selector(from))
                 .map_or_else(|error| State::Ended(Some(Err(error))), State::Posted)

@@ -8,9 +8,10 @@ use parking_lot::Mutex;
 use tracing::field::Empty;
 
 use super::payload::Parcel;
+use super::rank::Rank;
 use crate::core::{Call, Group, Outcome};
 use crate::error::{Error, Result};
-use crate::trace::{LOG, Recorder, Roaming, context_of, link};
+use crate::trace::{LOG, Roaming, context_of, link};
 use crate::wire::TraceContext;
 
 const MESSAGE: &str = "rankwire::message";
@@ -85,7 +86,7 @@ impl CollectiveSpan {
     #[cold]
     pub(super) fn receive(&self, group: &Arc<Group>, from: usize) -> Option<MessageSpan> {
         are_messages_on()
-            .then(|| self.span.within(|| MessageSpan::receive(group, Some(from), None)))
+            .then(|| self.span.within(|| MessageSpan::receive(group, Some(from), None, false)))
     }
 
     /// Awaits an operation that depends on `peer`, and counts what it brings and how long it took.
@@ -147,7 +148,6 @@ pub(super) struct MessageSpan {
     group: Option<Arc<Group>>,
     /// Whether the sender, and the tag, are recorded only on arrival.
     is_any: [bool; 2],
-    awaited_since: Option<Instant>,
 }
 
 impl MessageSpan {
@@ -170,11 +170,17 @@ impl MessageSpan {
             otel.status_description = Empty,
         );
         *trace = context_of(&span).map(Box::new).or(trace.take());
-        Self { span: Roaming::new(span), group: None, is_any: [false; 2], awaited_since: None }
+        Self { span: Roaming::new(span), group: None, is_any: [false; 2] }
     }
 
+    /// Only the user's own message `has_tag`. A collective's bears the collective's number instead.
     #[cold]
-    pub(super) fn receive(group: &Arc<Group>, from: Option<usize>, tag: Option<u32>) -> Self {
+    pub(super) fn receive(
+        group: &Arc<Group>,
+        from: Option<usize>,
+        tag: Option<u32>,
+        has_tag: bool,
+    ) -> Self {
         let span = tracing::debug_span!(
             target: MESSAGE,
             "recv",
@@ -187,29 +193,23 @@ impl MessageSpan {
         Self {
             span: Roaming::new(span),
             group: Some(group.clone()),
-            is_any: [from.is_none(), tag.is_none()],
-            awaited_since: None,
+            is_any: [from.is_none(), has_tag && tag.is_none()],
         }
     }
 
-    /// The user has begun to wait. A collective counts its waits itself.
-    pub(super) fn awaited(&mut self) {
-        self.awaited_since.get_or_insert_with(Instant::now);
-    }
-
     #[cold]
-    pub(super) fn end(&self, outcome: Result<&Outcome, &Error>) {
-        if let (Ok(Outcome::Message(arrival)), Some(group)) = (outcome, &self.group) {
+    pub(super) fn end(&self, rank: &Rank, outcome: Result<&Outcome, &Error>) {
+        if let (Ok(Outcome::Message(arrival)), Some(group)) = (outcome, &self.group)
+            && !self.span.is_disabled()
+        {
             let (label, from) = (arrival.label, group.members[arrival.label.source]);
-            if !self.span.is_disabled() {
-                // Inside a collective the tag is only the collective's number.
-                let tag = self.awaited_since.filter(|_| self.is_any[1]).map(|_| label.tag as i64);
-                self.span.record("from", self.is_any[0].then_some(from as i64)).record("tag", tag);
-                self.span.record("bytes", label.len as i64);
-                arrival.trace.as_deref().inspect(|&&send| link(&self.span, send));
-            }
-            if let Some(since) = self.awaited_since {
-                Recorder::with_current(|recorder| recorder.note_wait(from, since.elapsed()));
+            self.span
+                .record("from", self.is_any[0].then_some(from as i64))
+                .record("tag", self.is_any[1].then_some(label.tag as i64))
+                .record("bytes", label.len as i64);
+            if let Some(mut send) = arrival.trace.clone() {
+                rank.lock().complete_trace(&mut send);
+                link(&self.span, &send);
             }
         }
         finish(&self.span, outcome.err());

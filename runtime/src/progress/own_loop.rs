@@ -86,6 +86,7 @@ impl Loop {
         let state = &self.flag.state;
         for _ in 0..POLLS {
             state.swap(RUNNING, Acquire);
+            shared.ledger.iter().for_each(|ledger| ledger.set_paused(false));
             let entered = Entered { outer: THREAD.replace(*thread), inner: thread };
             if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(&self.waker))
             {
@@ -94,7 +95,12 @@ impl Loop {
             drop(entered);
             thread.regain_control();
             let is_woken = || state.load(Relaxed) == WOKEN;
-            let spun = if is_woken() { Spun::Done } else { shared.spin_in_loop(thread, is_woken) };
+            let spun = if is_woken() {
+                Spun::Done
+            } else {
+                shared.ledger.iter().for_each(|ledger| ledger.set_paused(true));
+                shared.spin_in_loop(thread, is_woken)
+            };
             if spun == Spun::Idle {
                 let earlier =
                     self.flag.sleeper.lock().replace((cx.waker().clone(), shared.poller.clone()));

@@ -22,6 +22,7 @@ use crate::error::{self, Error};
 use crate::link::Effort;
 use crate::memory::{Pool, Process};
 use crate::settings::Settings;
+use crate::trace::ledger::Ledger;
 
 pub(crate) struct Shared {
     core: Mutex<Engine>,
@@ -44,6 +45,8 @@ pub(crate) struct Shared {
     pub(crate) pool: Pool,
     pub(crate) settings: Settings,
     pub(crate) launcher: Option<Arc<Launcher>>,
+    /// `None` unless the rank is profiled.
+    pub(crate) ledger: Option<Arc<Ledger>>,
     pub(crate) process: Process,
     /// The time since the start. The simulation has its own.
     pub(crate) clock: Box<dyn Fn() -> Duration + Send + Sync>,
@@ -88,6 +91,7 @@ impl Shared {
             timer_bell: Bell::default(),
             cores: roster.core_share(),
             user_threads: UserThreads::default(),
+            ledger: settings.is_profiled.then(Ledger::new),
             roster,
             pool,
             settings,

@@ -217,11 +217,13 @@ impl Shared {
 
     /// The calling thread is a worker of the rank's own executor.
     pub(crate) fn adopt_worker(&self) {
+        self.ledger.iter().for_each(|ledger| ledger.set_worker_awake(true));
         THREAD.set(Thread { rank: self.address(), ..THREAD.get() });
     }
 
     /// A worker of the rank's own executor has nothing to run.
     pub(crate) fn before_park(&self) {
+        self.ledger.iter().for_each(|ledger| ledger.set_worker_awake(false));
         let mut thread = Thread { rank: self.address(), ..THREAD.get() };
         thread.regain_control();
         if let Some(endings) = thread.endings.take() {

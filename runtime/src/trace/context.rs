@@ -14,7 +14,7 @@ fn recorded<T>(span: &Span, with: impl FnOnce(&Recorder, &Id) -> T) -> Option<T>
     span.with_subscriber(|(id, dispatch)| Some(with(dispatch.downcast_ref()?, id))).flatten()
 }
 
-/// What a message must carry for its receiver to refer to `span`, if the span is being exported.
+/// What a message must carry for its receiver to refer to `span`, if that is part of a trace.
 pub fn context_of(span: &Span) -> Option<TraceContext> {
     span.id()?;
     let context = recorded(span, Recorder::context_of).flatten();
@@ -24,14 +24,14 @@ pub fn context_of(span: &Span) -> Option<TraceContext> {
 }
 
 /// Makes a span that has not been entered yet the child of one on another rank.
-pub fn adopt(span: &Span, parent: TraceContext) {
+pub(crate) fn adopt(span: &Span, parent: &TraceContext) {
     recorded(span, |recorder, id| recorder.relate(id, parent, |own, id| own.parent = Some(id)));
     #[cfg(feature = "opentelemetry")]
     bridge::adopt(span, parent);
 }
 
 /// Says that a span follows from one on another rank.
-pub(crate) fn link(span: &Span, cause: TraceContext) {
+pub(crate) fn link(span: &Span, cause: &TraceContext) {
     recorded(span, |recorder, id| recorder.relate(id, cause, |own, id| own.links.push(id)));
     #[cfg(feature = "opentelemetry")]
     bridge::link(span, cause);

@@ -1,25 +1,35 @@
-//! What a job did, as spans.
+//! What a job did, as spans, and where its time went.
 //!
 //! The library makes ordinary `tracing` spans, which go to whatever subscriber the caller has. In
 //! a traced job that includes a [`Recorder`], which turns them into the plain [`record`]s that a
-//! launcher or the `otlp` module exports.
+//! launcher or the `otlp` module exports. Apart from that, a profiled or traced rank keeps a ledger
+//! of its waits, and gives its launcher an [`account`] of them.
 
+pub mod account;
 #[cfg(feature = "opentelemetry")]
 mod bridge;
+mod caller;
 mod context;
+pub(crate) mod ledger;
 #[cfg(feature = "otlp")]
 pub mod otlp;
+mod periodic;
 pub mod record;
 mod recorder;
 
-pub(crate) use context::link;
-pub use context::{Roaming, adopt, context_of};
+pub use caller::Caller;
+pub use context::{Roaming, context_of};
+pub(crate) use context::{adopt, link};
+pub use periodic::Periodic;
 pub use recorder::Recorder;
 use tracing::Level;
 use tracing::level_filters::{LevelFilter, STATIC_MAX_LEVEL};
 
 /// The field that marks a span as failed, and says why.
 pub const FAILURE: &str = "otel.status_description";
+
+/// The W3C trace flag of a span that is recorded.
+const SAMPLED: u8 = 1;
 
 /// The target of the library's log lines. They repeat what its spans say.
 pub(crate) const LOG: &str = "rankwire::log";

@@ -6,8 +6,7 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
-use crate::TraceContext;
-use crate::settings::Environment;
+use super::account::Account;
 
 /// The variable by which a launcher asks for spans. It holds the job's [`Root`].
 pub const ROOT: &str = "RANKWIRE_TRACEPARENT";
@@ -21,10 +20,19 @@ pub struct Batch {
     pub spans: Vec<Span>,
     /// How many spans were past the rank's limit.
     pub dropped: u64,
-    /// Waits that none of the spans tells of, as a world rank and microseconds.
-    pub waits: Vec<(usize, u64)>,
-    /// Whether the program's own subscriber keeps the rank from recording.
-    pub is_blind: bool,
+    /// What keeps the rank from recording.
+    pub obstacle: Option<Obstacle>,
+    /// Where its time went. That comes in batches of its own.
+    pub account: Option<Account>,
+}
+
+/// How a program's own subscriber keeps a rank's spans from its trace.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Obstacle {
+    /// It lacks the layer that records.
+    NoLayer,
+    /// It has the layer, behind a filter that drops the library's spans.
+    Filter,
 }
 
 /// A span of the job's trace.
@@ -119,31 +127,57 @@ pub struct Origin {
     pub host: String,
 }
 
-/// The `service.name` of a job's spans.
-pub fn service_name(environment: Environment) -> String {
-    let listed = || {
-        let list = environment("OTEL_RESOURCE_ATTRIBUTES")?;
-        let mut pairs = list.split(',').filter_map(|pair| pair.split_once('='));
-        Some(pairs.rfind(|(key, _)| key.trim() == "service.name")?.1.trim().to_owned())
-    };
-    environment("OTEL_SERVICE_NAME").or_else(listed).unwrap_or_else(|| "rankwire".into())
-}
-
 /// Nanoseconds since 1970.
 pub fn now() -> u64 {
     SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_nanos() as u64)
 }
 
+impl Batch {
+    /// Every reading of the rank's clock in it.
+    pub fn times(&mut self) -> impl Iterator<Item = &mut u64> {
+        let spans = self.spans.iter_mut().flat_map(|span| {
+            let events = span.events.iter_mut().map(|event| &mut event.time);
+            events.chain([&mut span.start]).chain(&mut span.end)
+        });
+        let waits = self.account.iter_mut().flat_map(|account| {
+            account.waits.iter_mut().chain(account.unfinished.as_mut().map(|(_, wait)| wait))
+        });
+        spans.chain(waits.flat_map(|wait| [&mut wait.start, &mut wait.end]))
+    }
+}
+
+impl Obstacle {
+    /// What has happened and what to do, to follow the name of a rank.
+    pub fn explanation(self) -> &'static str {
+        match self {
+            Self::NoLayer => {
+                "recorded nothing: add rankwire::trace_layer() to the program's own subscriber"
+            }
+            Self::Filter => {
+                "recorded none of Rankwire's spans: a filter on the program's whole subscriber, such \
+                 as an EnvFilter, drops the info level. Put it on the logging layer alone, with \
+                 with_filter"
+            }
+        }
+    }
+}
+
 impl Span {
+    /// About how many bytes it takes in a record.
+    pub fn size(&self) -> usize {
+        const OVERHEAD: usize = 32;
+        let text = |value: &Value| if let Value::Text(text) = value { text.len() } else { 0 };
+        let fields = |fields: &Attributes| -> usize {
+            fields.iter().map(|(key, value)| OVERHEAD + key.len() + text(value)).sum()
+        };
+        let events = self.events.iter().map(|it| OVERHEAD + it.name.len() + fields(&it.attributes));
+        OVERHEAD * (4 + self.links.len()) + fields(&self.attributes) + events.sum::<usize>()
+    }
+
     /// The value of a field that holds a count.
     pub fn number(&self, name: &str) -> Option<u64> {
         let Value::Int(number) = self.attributes.get(name)? else { return None };
         (*number).try_into().ok()
-    }
-
-    /// For a collective, the world rank that it waited for most, and all its waiting in microseconds.
-    pub fn wait(&self) -> Option<(usize, u64)> {
-        Some((self.number("waited_for")? as usize, self.number("waited_us")?))
     }
 }
 
@@ -153,17 +187,9 @@ impl Root {
         Self::of(crate::random::bytes())
     }
 
-    pub(crate) fn of(context: TraceContext) -> Self {
-        let (trace, span) = split(context);
-        Self { trace, span }
-    }
-
-    /// Reads a W3C `traceparent`.
-    pub fn parse(text: &str) -> Option<Self> {
-        let mut parts = text.trim().split('-').skip(1);
-        let trace = u128::from_str_radix(parts.next().filter(|part| part.len() == 32)?, 16).ok()?;
-        let span = u64::from_str_radix(parts.next().filter(|part| part.len() == 16)?, 16).ok()?;
-        (trace != 0 && span != 0).then_some(Self { trace, span })
+    pub(crate) fn of(ids: [u8; 24]) -> Self {
+        let trace = u128::from_be_bytes(*ids.first_chunk().expect("16 of 24"));
+        Self { trace, span: u64::from_be_bytes(*ids.last_chunk().expect("8 of 24")) }
     }
 }
 
@@ -172,16 +198,4 @@ impl std::fmt::Display for Root {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "00-{:032x}-{:016x}-01", self.trace, self.span)
     }
-}
-
-pub(super) fn split(context: TraceContext) -> (u128, u64) {
-    let (trace, span) = (context.first_chunk(), context.last_chunk());
-    (u128::from_be_bytes(*trace.expect("16 of 24")), u64::from_be_bytes(*span.expect("8 of 24")))
-}
-
-pub(super) fn join(trace: u128, span: u64) -> TraceContext {
-    let mut context = TraceContext::default();
-    context[..16].copy_from_slice(&trace.to_be_bytes());
-    context[16..].copy_from_slice(&span.to_be_bytes());
-    context
 }

@@ -1,9 +1,7 @@
 //! The layer that keeps a rank's spans as plain records until they are taken.
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
-use std::time::Duration;
 
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
@@ -12,8 +10,8 @@ use tracing::{Id, Subscriber, span};
 use tracing_subscriber::layer::{Context, Layer};
 use tracing_subscriber::registry::LookupSpan;
 
-use super::record::{self, Attributes, Batch, Event, Root, Span, Value};
-use super::{FAILURE, LOG};
+use super::record::{self, Attributes, Batch, Event, Obstacle, Root, Span, Value};
+use super::{FAILURE, LOG, SAMPLED};
 use crate::TraceContext;
 
 /// The most log lines that one span keeps. Its field `events_dropped` counts the rest.
@@ -36,7 +34,7 @@ struct State {
     /// How many more spans may be kept.
     room: usize,
     dropped: u64,
-    waits: BTreeMap<usize, Duration>,
+    obstacle: Option<Obstacle>,
 }
 
 struct Open {
@@ -61,6 +59,12 @@ impl Recorder {
         (state.root, state.room, state.last_id) = (root, limit, Root::random().span >> 1);
     }
 
+    /// The rank's own span has been made. If it has not come here, some filter has dropped it.
+    pub fn expect_rank_span(&self) {
+        let state = &mut *self.0.lock();
+        state.obstacle = state.rank.is_none().then_some(Obstacle::Filter);
+    }
+
     /// What has happened since the last call.
     pub fn take(&self) -> Batch {
         let state = &mut *self.0.lock();
@@ -69,29 +73,20 @@ impl Recorder {
         });
         let mut spans: Vec<_> = untold.collect();
         spans.append(&mut state.closed);
-        let waits = std::mem::take(&mut state.waits).into_iter();
-        Batch {
-            spans,
-            dropped: std::mem::take(&mut state.dropped),
-            waits: waits.map(|(rank, wait)| (rank, wait.as_micros() as u64)).collect(),
-            is_blind: false,
-        }
-    }
-
-    pub(crate) fn note_wait(&self, peer: usize, wait: Duration) {
-        *self.0.lock().waits.entry(peer).or_default() += wait;
+        let (dropped, obstacle) = (std::mem::take(&mut state.dropped), state.obstacle.take());
+        Batch { spans, dropped, obstacle, account: None }
     }
 
     pub(super) fn context_of(&self, id: &Id) -> Option<TraceContext> {
         let state = self.0.lock();
-        Some(record::join(state.root.trace, state.open.get(id)?.span.id))
+        Some(TraceContext::new(state.root.trace, state.open.get(id)?.span.id, SAMPLED))
     }
 
     /// Hands `change` an open span and the id of `other`, if both are in this trace.
-    pub(super) fn relate(&self, id: &Id, other: TraceContext, change: fn(&mut Span, u64)) {
-        let ((trace, other), state) = (record::split(other), &mut *self.0.lock());
-        if let Some(open) = state.open.get_mut(id).filter(|_| trace == state.root.trace) {
-            change(&mut open.span, other);
+    pub(super) fn relate(&self, id: &Id, other: &TraceContext, change: fn(&mut Span, u64)) {
+        let state = &mut *self.0.lock();
+        if let Some(open) = state.open.get_mut(id).filter(|_| other.trace == state.root.trace) {
+            change(&mut open.span, other.span);
         }
     }
 }
@@ -138,7 +133,7 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Recorder {
 
     fn on_follows_from(&self, id: &Id, cause: &Id, _: Context<'_, S>) {
         if let Some(cause) = self.context_of(cause) {
-            self.relate(id, cause, |span, cause| span.links.push(cause));
+            self.relate(id, &cause, |span, cause| span.links.push(cause));
         }
     }
 
@@ -170,9 +165,6 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Recorder {
             state.closed.push(Span { end: Some(end.max(span.start)), ..span });
         } else {
             state.dropped += 1;
-            if let Some((peer, micros)) = span.wait() {
-                *state.waits.entry(peer).or_default() += Duration::from_micros(micros);
-            }
         }
         state.rank.take_if(|rank| *rank == id);
     }
@@ -255,14 +247,14 @@ mod tests {
     }
 
     #[test]
-    fn past_the_limit_long_spans_are_kept_and_short_ones_leave_their_waits() {
+    fn past_the_limit_long_spans_are_kept_and_short_ones_are_counted() {
         with_recorder(1, |recorder| {
             drop(info_span!("first"));
             let long = info_span!("long");
-            drop(info_span!("short", waited_for = 3, waited_us = 40));
+            drop(info_span!("short"));
             let batch = recorder.take();
             assert_eq!(ends(&batch), [("long", false), ("first", true)]);
-            assert_eq!((batch.dropped, batch.waits), (1, vec![(3, 40)]));
+            assert_eq!(batch.dropped, 1);
             drop(long);
             assert_eq!(ends(&recorder.take()), [("long", true)]);
         });

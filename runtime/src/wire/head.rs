@@ -11,7 +11,7 @@
 //! | 8 | tag, number of the collective, bytes of credit, or a chunk's offset |
 //! | 8 | place in the sender's order for this communicator and lane |
 //! | 40 | the collective's [`Signature`], if flagged |
-//! | 24 | the [`TraceContext`], if flagged |
+//! | 32 | the [`TraceContext`](super::TraceContext), if flagged: the two ids, the trace flags, and 7 bytes for the time of sending |
 //!
 //! Both ends keep a few recent signatures in a [`SignatureCache`], so a repeated one is only named.
 //! That lets a collective's short message fit one cache line.
@@ -26,7 +26,8 @@ pub(crate) const MAX_BODY: usize = (1 << 40) - 1;
 
 const BASE: usize = 40;
 const SIGNATURE: usize = 40;
-const TRACE: usize = 24;
+const TRACE_IDS: usize = 24;
+const TRACE: usize = TRACE_IDS + 8;
 pub(crate) const MAX_HEAD: usize = BASE + SIGNATURE + TRACE;
 
 const IS_CHUNKED: u8 = 16;
@@ -35,9 +36,6 @@ const HAS_SIGNATURE: u8 = 1;
 const HAS_TRACE: u8 = 2;
 const REPEATS: u8 = 4;
 const SLOTS: usize = 16;
-
-/// A W3C trace id and span id.
-pub type TraceContext = [u8; TRACE];
 
 /// A separate space of tags within a communicator.
 #[derive(
@@ -131,7 +129,10 @@ pub(crate) struct Head {
     /// Where in the [`SignatureCache`] the signature goes, or is found if it `repeats`.
     pub slot: u8,
     pub repeats: bool,
-    pub trace: Option<TraceContext>,
+    /// The ids of a [`TraceContext`](super::TraceContext).
+    pub trace: Option<[u8; TRACE_IDS]>,
+    /// The rest of it, which means nothing without them.
+    pub trace_tail: u64,
 }
 
 /// Bytes that are not a frame.
@@ -234,9 +235,10 @@ impl Head {
             put(out, [what, root, count, key, site]);
         }
         if let Some(trace) = &self.trace
-            && let Some(out) = rest.last_chunk_mut()
+            && let Some(out) = rest.last_chunk_mut::<TRACE>()
         {
-            *out = *trace;
+            out[..TRACE_IDS].copy_from_slice(trace);
+            out[TRACE_IDS..].copy_from_slice(&self.trace_tail.to_le_bytes());
         }
     }
 
@@ -291,8 +293,10 @@ impl Head {
             end += SIGNATURE;
         }
         if flags & HAS_TRACE != 0 {
-            let Some(trace) = bytes[end..].first_chunk() else { return Ok(None) };
-            (self.trace, end) = (Some(*trace), end + TRACE);
+            let Some((trace, rest)) = bytes[end..].split_first_chunk() else { return Ok(None) };
+            let Some(&tail) = rest.first_chunk() else { return Ok(None) };
+            (self.trace, self.trace_tail) = (Some(*trace), u64::from_le_bytes(tail));
+            end += TRACE;
         }
         Ok(Some(end))
     }

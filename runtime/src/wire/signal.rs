@@ -13,6 +13,11 @@ pub(crate) enum Signal {
         fingerprint: u64,
         text: String,
     },
+    /// The W3C `tracestate` of a span whose message follows.
+    TraceState {
+        span: u64,
+        state: String,
+    },
     /// Changes in what the sender's receives wait for, while the receiver has no credit with it.
     Want(Vec<Want>),
     /// All earlier wants are void. Answered with `Forgotten`.

@@ -2,9 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
+use std::time::Instant;
 
 use axum::body::Bytes;
-use axum::http::{HeaderMap, StatusCode};
+use axum::http::{HeaderMap, StatusCode, Uri};
+use axum::response::{IntoResponse, Response};
 use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
 use opentelemetry_proto::tonic::common::v1::{KeyValue, any_value::Value};
 use opentelemetry_proto::tonic::trace::v1::{ResourceSpans, Span};
@@ -16,29 +18,49 @@ type Received = (Option<String>, ResourceSpans);
 pub struct Collector {
     pub url: String,
     pub received: Arc<Mutex<Vec<Received>>>,
+    requests: Arc<Mutex<Vec<(Instant, usize)>>>,
     _runtime: tokio::runtime::Runtime,
 }
 
 impl Collector {
     /// It answers every request with this status.
     pub fn start(status: u16) -> Self {
-        let received = Arc::<Mutex<Vec<_>>>::default();
-        let store = received.clone();
-        let take = move |headers: HeaderMap, body: Bytes| {
+        Self::answering(move |_, path| {
+            let status = if path == "/v1/traces" { status } else { 404 };
+            StatusCode::from_u16(status).unwrap().into_response()
+        })
+    }
+
+    /// `answer` gets each request's number and path. The spans of those that it accepts are kept.
+    pub fn answering(
+        answer: impl Fn(usize, &str) -> Response + Clone + Send + Sync + 'static,
+    ) -> Self {
+        let (received, requests) =
+            (Arc::<Mutex<Vec<_>>>::default(), Arc::<Mutex<Vec<_>>>::default());
+        let (store, log) = (received.clone(), requests.clone());
+        let take = move |uri: Uri, headers: HeaderMap, body: Bytes| {
             assert_eq!(headers["content-type"], "application/x-protobuf");
+            let mut log = log.lock().unwrap();
+            let response = answer(log.len(), uri.path());
+            log.push((Instant::now(), body.len()));
             let token = headers.get("x-token").map(|token| token.to_str().unwrap().to_owned());
             let request = ExportTraceServiceRequest::decode(body).unwrap();
             let parts = request.resource_spans.into_iter().map(|spans| (token.clone(), spans));
-            store.lock().unwrap().extend(parts);
-            std::future::ready(StatusCode::from_u16(status).unwrap())
+            store.lock().unwrap().extend(parts.filter(|_| response.status().is_success()));
+            std::future::ready(response)
         };
-        let app = axum::Router::new().route("/v1/traces", axum::routing::post(take));
+        let app = axum::Router::new().fallback(axum::routing::post(take));
         let mut runtime = tokio::runtime::Builder::new_multi_thread();
         let runtime = runtime.worker_threads(1).enable_all().build().unwrap();
         let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
         runtime.spawn(axum::serve(listener, app).into_future());
-        Self { url, received, _runtime: runtime }
+        Self { url, received, requests, _runtime: runtime }
+    }
+
+    /// When each request came, and its size.
+    pub fn requests(&self) -> Vec<(Instant, usize)> {
+        self.requests.lock().unwrap().clone()
     }
 
     pub fn spans(&self) -> Vec<Span> {

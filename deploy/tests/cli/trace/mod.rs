@@ -1,9 +1,12 @@
 //! A job's trace, in a file and at a collector.
 
 mod collector;
+mod export;
 mod https;
 mod jaeger;
+mod profile;
 mod spans;
+mod subscriber;
 
 use std::net::TcpListener;
 use std::process::{Command, Stdio};
@@ -11,7 +14,6 @@ use std::process::{Command, Stdio};
 use collector::Collector;
 use rustix::process::Signal;
 use spans::Spans;
-use tracing_subscriber::prelude::*;
 
 use crate::embedding::{as_rank, rendezvous};
 use crate::examples::example;
@@ -23,7 +25,8 @@ use crate::scene::{Ended, Launch, Scene, send, wait_until};
 fn rankwire(scene: &Scene, words: &str) -> Command {
     let mut command = scene.rankwire(words);
     for (name, _) in std::env::vars_os() {
-        if name.to_str().is_some_and(|name| name.starts_with("OTEL_") || name == "TRACEPARENT") {
+        if name.to_str().is_some_and(|name| name.starts_with("OTEL_") || name.starts_with("TRACE"))
+        {
             command.env_remove(name);
         }
     }
@@ -270,29 +273,6 @@ fn rust_log_prints_collectives_and_messages() {
         assert!(log.contains(words), "{words} in: {log}");
     }
     assert!(!log.contains("rankwire: trace"), "{log}");
-}
-
-#[test]
-fn a_program_with_its_own_subscriber_is_traced_through_the_layer_or_told_to_add_it() {
-    if let Ok(has_layer) = std::env::var("HAS_LAYER") {
-        let layer = (has_layer == "yes").then(rankwire::trace_layer);
-        tracing_subscriber::registry().with(layer).init();
-    }
-    let program = program(async |mut world| {
-        std::thread::spawn(|| drop(tracing::info_span!("aside"))).join().unwrap();
-        Ok(world.barrier().await?)
-    });
-    let scene = Scene::new();
-    let run = |has_layer| {
-        let mut run = rankwire(&scene, "run -n 2 --trace trace.json");
-        run.args(&program).env("HAS_LAYER", has_layer).finish().expect(0)
-    };
-    run("no").says("ranks 0-1 recorded nothing: add rankwire::trace_layer()");
-    run("yes");
-    let spans = Spans::read(&scene.read("trace.json"));
-    for path in ["job/rank 1/barrier", "job/rank 1/aside"] {
-        assert!(spans.all.iter().any(|span| spans.path(span) == path), "{path}");
-    }
 }
 
 #[test]

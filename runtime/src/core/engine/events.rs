@@ -4,7 +4,7 @@ use super::Engine;
 use crate::core::comm::Early;
 use crate::core::transfer::{Content, End};
 use crate::memory::Bytes;
-use crate::wire::{Body, Class, Event, Frame, Head, OpId, Signal};
+use crate::wire::{Body, Class, Event, Frame, Head, OpId, Signal, TraceContext};
 
 impl Engine {
     /// Acts on a link's events, and empties the list.
@@ -67,6 +67,11 @@ impl Engine {
         }
     }
 
+    /// Gives the context of a message that has come the state that went ahead of it.
+    pub(crate) fn complete_trace(&self, trace: &mut TraceContext) {
+        self.names.trace_state(trace.span).into_iter().for_each(|state| trace.set_state(state));
+    }
+
     #[cold]
     fn on_signal_bytes(&mut self, from: usize, bytes: &[u8], counts: bool) {
         match serde_json::from_slice(bytes) {
@@ -94,6 +99,7 @@ impl Engine {
         }
         match signal {
             Signal::Define { fingerprint, text } => self.names.define(fingerprint, text),
+            Signal::TraceState { span, state } => self.names.keep_trace_state(span, state),
             Signal::Want(wants) => {
                 wants.into_iter().for_each(|want| self.sender.on_want(from, want, &mut self.outbox))
             }

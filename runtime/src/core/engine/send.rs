@@ -2,6 +2,7 @@
 
 use super::Engine;
 use crate::core::operations::{Op, Outcome, Purpose, Route, Stage};
+use crate::core::outbox::Outbox;
 use crate::error::{self, Error, Result};
 use crate::wire::{
     Body, Class, Frame, Head, Kind, LONGEST_PACK, Lane, OpId, Signal, TraceContext, Unreceived,
@@ -36,6 +37,14 @@ impl Outgoing {
 #[cold]
 fn is_pack(kind: Kind, len: usize) -> bool {
     kind == Kind::packed() && len <= LONGEST_PACK
+}
+
+#[cold]
+fn add_trace(outbox: &mut Outbox, peer: usize, trace: &TraceContext, head: &mut Head) {
+    trace.put_in(head);
+    if !trace.state().is_empty() {
+        outbox.signal(peer, &Signal::TraceState { span: trace.span, state: trace.state().into() });
+    }
 }
 
 #[cold]
@@ -79,7 +88,9 @@ impl Engine {
         }
         (head.lane, head.comm, head.kind, head.tag) = (lane, remote, kind.fingerprint, tag);
         (head.seq, head.is_synchronous) = (outbound.started, message.is_synchronous);
-        head.trace = message.trace.as_deref().copied();
+        if let Some(trace) = &message.trace {
+            add_trace(&mut self.outbox, peer, trace, head);
+        }
         let (may_leave, limit) = (self.sender.admit(peer, head), self.send_queue);
         if !may_leave
             && lane == Lane::Direct

@@ -75,6 +75,13 @@ impl Label {
     }
 }
 
+impl Received {
+    /// In bytes.
+    pub(crate) fn size(&self) -> usize {
+        self.body.len()
+    }
+}
+
 impl From<Received> for Arrival {
     #[inline(always)]
     fn from(Received { source, tag, kind, seq, order, body }: Received) -> Self {
@@ -119,7 +126,7 @@ impl Arrival {
         Self {
             label: Label::of(source, head),
             content,
-            trace: head.trace.map(Box::new),
+            trace: head.trace.is_some().then(|| TraceContext::of(head)),
             seq: head.seq,
             is_charged: true,
             is_synchronous: head.is_synchronous,

@@ -1,59 +1,105 @@
-//! Records as OpenTelemetry's types.
+//! Records as OTLP's messages.
 
-use std::time::{Duration, SystemTime};
+use std::collections::BTreeMap;
 
-use opentelemetry::trace::{Event, Link, SpanContext, SpanKind, Status, TraceFlags, TraceState};
-use opentelemetry::{InstrumentationScope, KeyValue};
-use opentelemetry_sdk::Resource;
-use opentelemetry_sdk::trace::{SpanData, SpanEvents, SpanLinks};
+use opentelemetry_proto::tonic::common::v1::{AnyValue, InstrumentationScope, KeyValue, any_value};
+use opentelemetry_proto::tonic::resource::v1::Resource;
+use opentelemetry_proto::tonic::trace::v1::span::{Event, Link, SpanKind};
+use opentelemetry_proto::tonic::trace::v1::status::StatusCode;
+use opentelemetry_proto::tonic::trace::v1::{self as otlp, ResourceSpans, ScopeSpans, SpanFlags};
 
-use crate::settings::process_environment;
-use crate::trace::record::{self, Attributes, Origin, Span, Value};
+use super::variables;
+use crate::settings::Environment;
+use crate::trace::record::{Attributes, Origin, Span, Value};
+use crate::trace::{Caller, SAMPLED};
 
-/// It includes `OTEL_RESOURCE_ATTRIBUTES`.
-pub(super) fn resource(Origin { rank, host }: &Origin) -> Resource {
-    Resource::builder()
-        .with_service_name(record::service_name(&process_environment))
-        .with_attribute(KeyValue::new("host.name", host.clone()))
-        .with_attributes(rank.map(|rank| KeyValue::new("rank", rank as i64)))
-        .build()
+/// What all spans of a job have in common.
+pub(super) struct Converter {
+    trace: u128,
+    caller: Option<Caller>,
+    resource: BTreeMap<String, Value>,
 }
 
-pub(super) fn span(trace: u128, span: Span) -> SpanData {
-    let context = |id: u64| {
-        SpanContext::new(trace.into(), id.into(), TraceFlags::SAMPLED, false, TraceState::NONE)
-    };
-    let time = |nanos| SystemTime::UNIX_EPOCH + Duration::from_nanos(nanos);
-    let (mut events, mut links) = (SpanEvents::default(), SpanLinks::default());
-    links.links.extend(span.links.iter().map(|&id| Link::with_context(context(id))));
-    events.events.extend(
-        span.events
-            .into_iter()
-            .map(|event| Event::new(event.name, time(event.time), attributes(event.attributes), 0)),
-    );
-    SpanData {
-        span_context: context(span.id),
-        parent_span_id: span.parent.unwrap_or(0).into(),
-        parent_span_is_remote: false,
-        span_kind: SpanKind::Internal,
-        name: span.name,
-        start_time: time(span.start),
-        end_time: time(span.end.unwrap_or(span.start)),
-        attributes: attributes(span.attributes),
-        dropped_attributes_count: 0,
-        events,
-        links,
-        status: span.error.map_or(Status::Unset, Status::error),
-        instrumentation_scope: InstrumentationScope::builder("rankwire").build(),
+impl Converter {
+    pub(super) fn new(trace: u128, environment: Environment) -> Self {
+        let own = [
+            ("service.name", variables::service_name(environment)),
+            ("telemetry.sdk.name", "rankwire".into()),
+            ("telemetry.sdk.language", "rust".into()),
+            ("telemetry.sdk.version", crate::RELEASE.into()),
+        ];
+        let given = variables::resource_attributes(environment).into_iter();
+        let all = given.chain(own.map(|(key, value)| (key.into(), value)));
+        let resource = all.map(|(key, value)| (key, Value::Text(value))).collect();
+        Self { trace, caller: Caller::from_environment(environment), resource }
+    }
+
+    /// The spans of one rank, or of the launcher.
+    pub(super) fn resource_spans(&self, origin: &Origin, spans: Vec<otlp::Span>) -> ResourceSpans {
+        let mut resource = self.resource.clone();
+        resource.insert("host.name".into(), Value::Text(origin.host.clone()));
+        resource.extend(origin.rank.map(|rank| ("rank".into(), Value::Int(rank as i64))));
+        let attributes = resource.into_iter().map(key_value).collect();
+        let (name, version) = ("rankwire".into(), crate::RELEASE.into());
+        let scope = Some(InstrumentationScope { name, version, ..Default::default() });
+        ResourceSpans {
+            resource: Some(Resource { attributes, ..Resource::default() }),
+            scope_spans: vec![ScopeSpans { scope, spans, ..ScopeSpans::default() }],
+            ..ResourceSpans::default()
+        }
+    }
+
+    pub(super) fn span(&self, span: Span) -> otlp::Span {
+        let (trace_id, id) = (self.trace.to_be_bytes(), |id: u64| id.to_be_bytes().to_vec());
+        let trace_state = self.caller.as_ref().map_or("", |caller| &caller.state);
+        let flags = u32::from(self.caller.as_ref().map_or(0, Caller::known_flags) | SAMPLED);
+        let link = |span| Link {
+            trace_id: trace_id.into(),
+            span_id: id(span),
+            trace_state: trace_state.into(),
+            flags,
+            ..Link::default()
+        };
+        let events = span.events.into_iter().map(|event| Event {
+            time_unix_nano: event.time,
+            name: event.name,
+            attributes: attributes(event.attributes),
+            ..Event::default()
+        });
+        let remote =
+            SpanFlags::ContextHasIsRemoteMask as u32 | SpanFlags::ContextIsRemoteMask as u32;
+        let is_remote = self.caller.as_ref().is_some_and(|it| Some(it.root.span) == span.parent);
+        otlp::Span {
+            trace_id: trace_id.into(),
+            span_id: id(span.id),
+            trace_state: trace_state.into(),
+            parent_span_id: span.parent.map(id).unwrap_or_default(),
+            flags: if is_remote { flags | remote } else { flags },
+            name: span.name.into_owned(),
+            kind: SpanKind::Internal.into(),
+            start_time_unix_nano: span.start,
+            end_time_unix_nano: span.end.unwrap_or(span.start),
+            attributes: attributes(span.attributes),
+            events: events.collect(),
+            links: span.links.into_iter().map(link).collect(),
+            status: span
+                .error
+                .map(|message| otlp::Status { message, code: StatusCode::Error.into() }),
+            ..otlp::Span::default()
+        }
     }
 }
 
 fn attributes(attributes: Attributes) -> Vec<KeyValue> {
-    let convert = |(key, value)| match value {
-        Value::Int(value) => KeyValue::new(key, value),
-        Value::Text(value) => KeyValue::new(key, value),
-        Value::Bool(value) => KeyValue::new(key, value),
-        Value::Float(value) => KeyValue::new(key, value),
+    attributes.into_iter().map(|(key, value)| key_value((key.into_owned(), value))).collect()
+}
+
+fn key_value((key, value): (String, Value)) -> KeyValue {
+    let value = match value {
+        Value::Int(value) => any_value::Value::IntValue(value),
+        Value::Text(value) => any_value::Value::StringValue(value),
+        Value::Bool(value) => any_value::Value::BoolValue(value),
+        Value::Float(value) => any_value::Value::DoubleValue(value),
     };
-    attributes.into_iter().map(convert).collect()
+    KeyValue { key, value: Some(AnyValue { value: Some(value) }), ..KeyValue::default() }
 }
