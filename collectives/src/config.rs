@@ -30,6 +30,7 @@ impl Config {
             secret: secret.as_ref().to_vec(),
             job: String::new(),
             step: String::new(),
+            listens: None,
         });
         Self(Plan { rank, size, way, settings: Settings::default() })
     }

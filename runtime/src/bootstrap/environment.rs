@@ -1,13 +1,10 @@
 //! Reads who this rank is from what its launcher or scheduler has set.
 
-use super::{Plan, Rendezvous, Way, foreign};
+use super::{Plan, Rendezvous, Way, foreign, slurm};
 use crate::bootstrap::control;
 use crate::error::{self, Result};
 use crate::settings::{Environment, Settings, variable};
 use crate::trace::record;
-
-/// Slurm steps meet at one of these ports, which lie below those that Linux hands out by itself.
-const SLURM_PORTS: std::ops::Range<u16> = 20_000..32_000;
 
 impl Plan {
     /// The plan that the variables describe. With none of them set, it is a job of one.
@@ -25,7 +22,8 @@ impl Plan {
             .into_iter()
             .find(|name| environment(name).is_some());
         // A batch script has SLURM_PROCID and SLURM_NTASKS too, but it is no rank.
-        let slurm_size = if ours.is_none() { number("SLURM_STEP_NUM_TASKS")? } else { None };
+        let is_task = ours.is_none() && slurm::is_srun_task(environment);
+        let slurm_size = if is_task { number("SLURM_STEP_NUM_TASKS")? } else { None };
         if ours.is_none() {
             foreign::refuse_mpirun(environment)?;
             foreign::refuse_cleared_environment()?;
@@ -59,16 +57,17 @@ impl Plan {
         let step = environment("SLURM_JOB_ID")
             .zip(environment("SLURM_STEP_ID"))
             .filter(|_| slurm_size.is_some());
-        let address = environment("RANKWIRE_RENDEZVOUS")
-            .or_else(|| slurm_address(&environment("SLURM_STEP_NODELIST")?, step.as_ref()?));
-        let address = address.ok_or_else(|| missing("RANKWIRE_RENDEZVOUS", &because))?;
+        let meeting = environment("RANKWIRE_RENDEZVOUS")
+            .map(|address| (address, None))
+            .or_else(|| slurm::meeting(environment, step.as_ref()?));
+        let (address, listens) = meeting.ok_or_else(|| missing("RANKWIRE_RENDEZVOUS", &because))?;
         let secret = secret(environment)?.ok_or_else(|| {
             error::invalid(format!("the ranks need a secret, since {because}{}. Put the same random text in RANKWIRE_SECRET on every rank, or in a file named by RANKWIRE_SECRET_FILE: \
                 export RANKWIRE_SECRET=$(head -c 24 /dev/urandom | base64)", if ours.is_some() { " set" } else { "" }))
         })?;
         let job = environment("RANKWIRE_JOB").unwrap_or_default();
         let step = step.map(|(job, step)| format!("slurm {job}.{step}")).unwrap_or_default();
-        let way = Way::Rendezvous(Rendezvous { address, secret, job, step });
+        let way = Way::Rendezvous(Rendezvous { address, secret, job, step, listens });
         Ok(Self { rank, size, way, settings })
     }
 }
@@ -85,19 +84,6 @@ fn secret(environment: Environment) -> Result<Option<Vec<u8>>> {
         })?),
         (text, None) => text.map(String::into_bytes),
     })
-}
-
-/// The first node of a list such as `a[07-09,12],b3`, at a port that depends on the step.
-fn slurm_address(nodes: &str, (job, step): &(String, String)) -> Option<String> {
-    let (mut host, mut rest) = (String::new(), nodes);
-    while let Some((name, range)) = rest.split_once('[').filter(|(name, _)| !name.contains(',')) {
-        let (numbers, after) = range.split_once(']')?;
-        host.extend([name, numbers.split([',', '-']).next()?]);
-        rest = after;
-    }
-    host += rest.split(',').next()?;
-    let step = job.parse::<u64>().ok()?.wrapping_mul(61).wrapping_add(step.parse().ok()?);
-    Some(format!("{host}:{}", u64::from(SLURM_PORTS.start) + step % SLURM_PORTS.len() as u64))
 }
 
 #[cfg(test)]
@@ -171,20 +157,5 @@ mod tests {
             ["2", "1", "2 RANKWIRE_NETWORK=eth1"].map(network),
             ["127.0.0.1/32", "", "eth1"]
         );
-    }
-
-    #[test]
-    fn a_slurm_step_meets_on_its_first_node() {
-        for (nodes, first) in [
-            ("n1", "n1"),
-            ("n[07-09,12],b3", "n07"),
-            ("a,b[1-2]", "a"),
-            ("r[2,4]n[1-8]-ib", "r2n1-ib"),
-        ] {
-            assert_eq!(
-                slurm_address(nodes, &("1".into(), "2".into())),
-                Some(format!("{first}:20063"))
-            );
-        }
     }
 }

@@ -61,7 +61,7 @@ pub fn refuse_cleared_environment() -> Result<()> {
 }
 
 /// From `PID (NAME) STATE PARENT ...`, where the name is any bytes.
-fn name_and_parent(pid: u32) -> Option<(Vec<u8>, u32)> {
+pub(super) fn name_and_parent(pid: u32) -> Option<(Vec<u8>, u32)> {
     let stat = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
     let (open, close) =
         (stat.iter().position(|&byte| byte == b'(')?, stat.iter().rposition(|&byte| byte == b')')?);

@@ -11,6 +11,7 @@ mod network;
 mod plan;
 mod rendezvous;
 mod roster;
+mod slurm;
 pub mod stall;
 
 pub(crate) use cores::CoreShare;
@@ -24,3 +25,4 @@ pub use plan::{Plan, Way};
 pub use rendezvous::Rendezvous;
 pub(crate) use roster::PeerInfo;
 pub use roster::{Roster, list_ranks, runs};
+pub use slurm::is_srun_task;

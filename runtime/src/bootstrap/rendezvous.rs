@@ -1,5 +1,7 @@
 //! Joining with no launcher: rank 0 collects the infos over QUIC and hands out the roster.
 //!
+//! A scheduler that does not tell where rank 0 is can name another rank to do so.
+//!
 //! Ranks may start in any order. Rank 0 adds a random salt to the secret, so two jobs with one
 //! secret have different keys from then on.
 //!
@@ -60,6 +62,9 @@ pub struct Rendezvous {
     pub job: String,
     /// Does the same for the steps that a scheduler starts.
     pub step: String,
+    /// Whether this rank is to listen at the address, if that is not simply rank 0's part. Of several
+    /// that are, the first does.
+    pub listens: Option<bool>,
 }
 
 impl std::fmt::Debug for Rendezvous {
@@ -109,6 +114,8 @@ impl Reply {
 /// Rank 0's view while the job forms.
 struct Lobby {
     size: usize,
+    /// The rank that listens.
+    own: usize,
     infos: BTreeMap<usize, PeerInfo>,
 }
 
@@ -132,7 +139,7 @@ impl Lobby {
                  address? Set RANKWIRE_JOB"
             ));
         }
-        self.infos[&0]
+        self.infos[&self.own]
             .objection_to(&info)
             .map_or(Ok(info), |objection| Err(format!("it {objection}")))
     }
@@ -191,12 +198,22 @@ impl Rendezvous {
             is_proving_name(&own_keys, name)
         })?;
         let meet = async {
-            if rank > 0 {
+            let listens = self.listens.unwrap_or(rank == 0);
+            let socket = listens.then(|| self.bind(port)).transpose();
+            let Ok(Some(socket)) = socket else {
+                let taken = match socket {
+                    Err(cause) if self.listens.is_none() => return Err(cause),
+                    socket => socket.err().map(|cause| format!("; this rank {cause}")),
+                };
                 let request = Request { rank, size, info: serde_json::to_value(info)? };
                 let name = proving_name(&keys, u64::from_le_bytes(crate::random::bytes()));
-                return self.visit(request, tls, &name, settings.join_timeout).await;
-            }
-            Ok(match self.host(port, size, info, tls, settings).await? {
+                return Ok(match self.visit(request, tls, &name, settings.join_timeout).await? {
+                    Reply::Refused(why) => Reply::Refused(why + &taken.unwrap_or_default()),
+                    reply => reply,
+                });
+            };
+            let lobby = Lobby { size, own: rank, infos: BTreeMap::from([(rank, info)]) };
+            Ok(match Self::host(socket, lobby, tls, settings).await? {
                 Reply::Refused(late) if first_release_called.load(Relaxed) => {
                     Reply::Refused(format!(
                         "{late}; a process built with Rankwire 0.1 was refused, since this is {RELEASE}"
@@ -224,14 +241,7 @@ impl Rendezvous {
         }
     }
 
-    async fn host(
-        &self,
-        port: u16,
-        size: usize,
-        info: PeerInfo,
-        tls: Tls,
-        settings: &Settings,
-    ) -> Result<Reply, Failure> {
+    fn bind(&self, port: u16) -> Result<socket2::Socket, Failure> {
         // Its own name may lead rank 0 to a loopback address, so it listens on all of them.
         let addresses: Vec<IpAddr> = match self.address.parse::<SocketAddr>() {
             Ok(address) if self.is_loopback() => vec![address.ip()],
@@ -242,8 +252,16 @@ impl Rendezvous {
                 .chain([Ipv4Addr::UNSPECIFIED.into()])
                 .collect(),
         };
-        let socket = network::bind_udp(&addresses, port)
-            .map_err(|cause| format!("cannot listen on UDP port {port}: {cause}"))?;
+        network::bind_udp(&addresses, port)
+            .map_err(|cause| format!("cannot listen on UDP port {port}: {cause}").into())
+    }
+
+    async fn host(
+        socket: socket2::Socket,
+        lobby: Lobby,
+        tls: Tls,
+        settings: &Settings,
+    ) -> Result<Reply, Failure> {
         let mut server = quinn::ServerConfig::with_crypto(tls.server);
         server.transport_config(transport()).max_incoming(settings.limits.max_handshakes);
         let endpoint = Endpoint::new(
@@ -253,8 +271,8 @@ impl Rendezvous {
             Arc::new(quinn::TokioRuntime),
         )?;
 
-        let (lobby, mut changes) =
-            watch::channel(Lobby { size, infos: BTreeMap::from([(0, info)]) });
+        let size = lobby.size;
+        let (lobby, mut changes) = watch::channel(lobby);
         let news = watch::Sender::new(News::default());
         let mut guests = JoinSet::new();
         let admit = async {
@@ -313,8 +331,9 @@ impl Rendezvous {
     ) -> Result<Reply, Failure> {
         let mut client = quinn::ClientConfig::new(tls.client);
         client.transport_config(transport());
+        let listener = if self.listens.is_some() { "the first node" } else { "rank 0" };
         let mut trouble = format!(
-            "rank 0 did not answer within {} s; is it running, and is UDP blocked?",
+            "{listener} did not answer within {} s; is it running, and is UDP blocked?",
             patience.as_secs_f64()
         );
         let mut attempt = ATTEMPT;
@@ -324,7 +343,7 @@ impl Rendezvous {
                 match tokio::net::lookup_host(&self.address).await {
                     Err(cause) => {
                         trouble = format!(
-                            "rank 0's name did not resolve within {} s: {cause}",
+                            "{listener}'s name did not resolve within {} s: {cause}",
                             patience.as_secs_f64()
                         )
                     }
@@ -486,8 +505,13 @@ mod tests {
     fn call_rank_0<T>(caller: impl AsyncFnOnce(SocketAddr, Keys) -> T) -> T {
         let address = std::net::UdpSocket::bind("127.0.0.78:0").unwrap().local_addr().unwrap();
         let (job, step) = Default::default();
-        let rendezvous =
-            Rendezvous { address: address.to_string(), secret: SECRET.into(), job, step };
+        let rendezvous = Rendezvous {
+            address: address.to_string(),
+            secret: SECRET.into(),
+            job,
+            step,
+            listens: None,
+        };
         let (settings, (stop, stopped)) =
             (Settings::default(), tokio::sync::oneshot::channel::<()>());
         std::thread::scope(|scope| {
