@@ -11,12 +11,15 @@ use std::{fs, io, thread};
 
 use parking_lot::Mutex;
 use rankwire_runtime::WorkerHooks;
+use rankwire_runtime::error::name_limit;
 use tokio::runtime::{Builder, Runtime};
 
 use crate::Job;
 
 /// How often the threads that are left are looked at.
 const LOOK: Duration = Duration::from_millis(20);
+/// A worker that has not started after this long may have been refused its thread.
+const START: Duration = Duration::from_secs(1);
 
 pub(crate) struct Executor {
     runtime: Runtime,
@@ -39,9 +42,23 @@ fn this_thread() -> PathBuf {
     Path::new("/proc/thread-self").canonicalize().unwrap_or_default()
 }
 
+/// Fails unless two more threads are allowed. One that has just ended still counts for a moment.
+fn try_threads() -> io::Result<()> {
+    let second = || thread::Builder::new().spawn(|| ()).map(|second| drop(second.join()));
+    thread::Builder::new().spawn(second)?.join().expect("it does not panic")
+}
+
 impl Executor {
     /// Its workers let spawned tasks go on while the body computes.
     pub(crate) fn new(workers: usize) -> io::Result<Self> {
+        let named = |cause| name_limit(format!("cannot start tokio's runtime: {cause}"));
+        Self::start(workers).map_err(|cause| io::Error::other(named(cause)))
+    }
+
+    fn start(workers: usize) -> io::Result<Self> {
+        // tokio panics if it cannot have its descriptors or its first thread.
+        drop([io::pipe()?, io::pipe()?, io::pipe()?]);
+        try_threads()?;
         let threads = Arc::new(Mutex::new(BTreeSet::new()));
         let (started, stopped) = (threads.clone(), threads.clone());
         let hooks = Arc::new(OnceLock::<WorkerHooks>::new());
@@ -54,6 +71,17 @@ impl Executor {
             .on_thread_unpark(move || woken.get().into_iter().for_each(WorkerHooks::after_park))
             .enable_all()
             .build()?;
+        // A worker is known for one only once it has parked, which a new one does at once.
+        let (metrics, mut since) = (runtime.metrics(), Instant::now());
+        while (0..workers).any(|worker| metrics.worker_park_unpark_count(worker) == 0) {
+            thread::yield_now();
+            // tokio does not tell if it has got no thread for a later one. More work makes it try again.
+            if since.elapsed() >= START {
+                try_threads()?;
+                runtime.spawn_blocking(|| {});
+                since = Instant::now();
+            }
+        }
         Ok(Self { runtime, threads, hooks })
     }
 
@@ -64,12 +92,6 @@ impl Executor {
     /// Lets its idle workers poll for a rank, and that rank see whether they run anything.
     pub(crate) fn serve(&self, job: &Job) {
         self.hooks.get_or_init(|| job.0.worker_hooks());
-        // A worker is known for one only once it has parked, which a new one does at once.
-        let metrics = self.runtime.metrics();
-        while (0..metrics.num_workers()).any(|worker| metrics.worker_park_unpark_count(worker) == 0)
-        {
-            thread::yield_now();
-        }
         job.0.watch_tasks(self.has_running_task());
     }
 

@@ -21,6 +21,7 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use clap::Parser;
+use rankwire_runtime::error::name_limit;
 
 /// An error in what the user asked for, rather than in doing it. The exit status is 2.
 #[derive(Debug, thiserror::Error)]
@@ -29,7 +30,7 @@ pub struct Usage(pub String);
 
 /// Prints an error. With standard error closed, the exit status is all that can be said.
 fn complain(text: &str) {
-    let _ = writeln!(std::io::stderr(), "rankwire: {text}");
+    let _ = writeln!(std::io::stderr(), "rankwire: {}", name_limit(text));
 }
 
 fn main() -> ExitCode {

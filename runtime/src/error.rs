@@ -227,3 +227,19 @@ pub fn follows(error: &Error) -> Option<usize> {
         _ => None,
     }
 }
+
+/// Names the limit behind an error of the system's that `text` quotes, since the system does not.
+pub fn name_limit(text: impl Into<String>) -> String {
+    let limits = [
+        (libc::EAGAIN, "ulimit -u", "processes and threads", " and the cgroup's pids.max"),
+        (libc::EMFILE, "ulimit -n", "open files", ""),
+    ];
+    let text = text.into();
+    let is_quoted = |code| text.contains(&std::io::Error::from_raw_os_error(code).to_string());
+    match limits.into_iter().find(|&(code, name, ..)| is_quoted(code) && !text.contains(name)) {
+        Some((_, name, what, other)) => {
+            format!("{text}. Is the limit on {what} too low? See `{name}`{other}")
+        }
+        None => text,
+    }
+}

@@ -64,6 +64,7 @@ impl Command {
 
 /// Prints a command's result. A reader that has left ends the command quietly.
 fn print(text: impl AsRef<[u8]>) -> anyhow::Result<ExitCode> {
+    crate::stdio::check_output()?;
     match io::stdout().write_all(text.as_ref()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
             Ok(Verdict::CLOSED_OUTPUT.status.into())

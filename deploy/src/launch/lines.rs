@@ -1,12 +1,16 @@
 //! Merges many ranks' output into one stream of whole lines.
 
 use std::collections::HashMap;
-use std::io::{self, Write};
+use std::io::{self, Read, Seek, Write};
 
-use crate::protocol::Stream;
+use tempfile::SpooledTempFile;
+
+use crate::protocol::{CHUNK, Stream};
 
 /// A line longer than this is passed on in pieces rather than held.
 const MAX_LINE: usize = 16 << 20;
+/// The unfinished lines of all ranks take about this much memory. The rest waits in temporary files.
+const IN_MEMORY: usize = 4 << 20;
 
 /// One stream of one rank.
 pub type Source = (usize, Stream);
@@ -15,14 +19,19 @@ pub type Source = (usize, Stream);
 pub struct Lines<W> {
     out: W,
     tagged: bool,
-    held: HashMap<Source, Vec<u8>>,
+    /// The start of each unfinished line, and its length.
+    held: HashMap<Source, (SpooledTempFile, usize)>,
+    /// How much of one line is held in memory.
+    share: usize,
     /// Whose unfinished line was written last.
     open: Option<Source>,
 }
 
 impl<W: Write> Lines<W> {
-    pub fn new(out: W, tagged: bool) -> Self {
-        Self { out, tagged, held: HashMap::new(), open: None }
+    /// For a job of so many `ranks`.
+    pub fn new(out: W, tagged: bool, ranks: usize) -> Self {
+        let share = (IN_MEMORY / ranks).max(4 << 10);
+        Self { out, tagged, held: HashMap::new(), share, open: None }
     }
 
     /// Writes the lines that `bytes` completes, and holds the rest. No bytes mean the end.
@@ -30,18 +39,38 @@ impl<W: Write> Lines<W> {
         let whole = memchr::memrchr(b'\n', bytes).map_or(0, |at| at + 1);
         let (lines, rest) = bytes.split_at(whole);
         if !lines.is_empty() {
-            match self.held.remove(&source) {
-                Some(start) => self.write(source, &[&start, lines].concat())?,
-                None => self.write(source, lines)?,
-            }
+            self.write_after_held(source, lines)?;
         }
-        if !rest.is_empty() {
-            self.held.entry(source).or_default().extend_from_slice(rest);
-        }
-        if bytes.is_empty() || self.held.get(&source).is_some_and(|held| held.len() > MAX_LINE) {
-            self.release(source)?;
+        if bytes.is_empty() || !rest.is_empty() && !self.hold(source, rest) {
+            self.write_after_held(source, rest)?;
         }
         Ok(())
+    }
+
+    /// Returns whether there was room.
+    fn hold(&mut self, source: Source, bytes: &[u8]) -> bool {
+        let empty = || (SpooledTempFile::new(self.share), 0);
+        let (start, len) = self.held.entry(source).or_insert_with(empty);
+        let has_room = *len + bytes.len() <= MAX_LINE && start.write_all(bytes).is_ok();
+        *len += if has_room { bytes.len() } else { 0 };
+        has_room
+    }
+
+    /// A short line goes out in one write, so that other writers to the same file cannot cut it.
+    fn write_after_held(&mut self, source: Source, bytes: &[u8]) -> io::Result<()> {
+        let Some((mut start, mut len)) = self.held.remove(&source) else {
+            return self.write(source, bytes);
+        };
+        start.rewind()?;
+        loop {
+            let mut piece = vec![0; len.min(CHUNK)];
+            start.read_exact(&mut piece)?;
+            len -= piece.len();
+            if len == 0 {
+                return self.write(source, &[&piece, bytes].concat());
+            }
+            self.write(source, &piece)?;
+        }
     }
 
     pub fn holds(&self, source: Source) -> bool {
@@ -50,7 +79,7 @@ impl<W: Write> Lines<W> {
 
     /// Writes a source's unfinished line as it stands.
     pub fn release(&mut self, source: Source) -> io::Result<()> {
-        self.held.remove(&source).map_or(Ok(()), |held| self.write(source, &held))
+        self.write_after_held(source, &[])
     }
 
     pub fn release_all(&mut self) -> io::Result<()> {
@@ -66,6 +95,9 @@ impl<W: Write> Lines<W> {
     }
 
     fn write(&mut self, source: Source, bytes: &[u8]) -> io::Result<()> {
+        if bytes.is_empty() {
+            return Ok(());
+        }
         let open = std::mem::replace(&mut self.open, (!bytes.ends_with(b"\n")).then_some(source));
         if open.is_some_and(|open| open != source) {
             self.out.write_all(b"\n")?;
@@ -90,7 +122,7 @@ mod tests {
     use super::*;
 
     fn merge(tagged: bool, pieces: &[(usize, &str)]) -> String {
-        let mut lines = Lines::new(Vec::new(), tagged);
+        let mut lines = Lines::new(Vec::new(), tagged, 1024);
         for (rank, text) in pieces {
             lines.push((*rank, Stream::Out), text.as_bytes()).unwrap();
         }
@@ -102,6 +134,13 @@ mod tests {
         let pieces = [(0, "a"), (1, "b"), (0, "a\n\nlast"), (0, ""), (1, "b\nend"), (1, "")];
         assert_eq!(merge(false, &pieces), "aa\n\nlast\nbb\nend");
         assert_eq!(merge(true, &pieces), "[0] aa\n[0] \n[0] last\n[1] bb\n[1] end");
+    }
+
+    #[test]
+    fn lines_that_wait_on_disk_stay_whole() {
+        let [a, b] = ["abc", "uvw"].map(|text| text.repeat(CHUNK));
+        let pieces = [(0, &*a), (1, &b), (0, &a), (1, "\nv"), (0, "\n"), (1, "")];
+        assert!(merge(true, &pieces) == format!("[1] {b}\n[0] {a}{a}\n[1] v"));
     }
 
     #[test]

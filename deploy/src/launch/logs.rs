@@ -13,13 +13,13 @@ use super::duplicate;
 use crate::Usage;
 
 /// Starts an empty log for each rank, unless a log there is standard input or one of the user's
-/// `files`.
+/// `files`. The logs of an earlier job's further ranks are removed, with the same exception.
 pub fn open(
     dir: &Path,
     ranks: usize,
     files: &[PathBuf],
 ) -> anyhow::Result<Vec<(PathBuf, Arc<File>)>> {
-    let paths: Vec<_> = (0..ranks).map(|rank| dir.join(format!("rank-{rank}.log"))).collect();
+    let paths: Vec<_> = (0..ranks).map(|rank| dir.join(name(rank))).collect();
     let mut taken: HashMap<_, _> =
         files.iter().map(|file| (FileId::of(file), file.display().to_string())).collect();
     for (stream, name) in [(duplicate(io::stdin())?, "input"), (duplicate(io::stdout())?, "output")]
@@ -37,10 +37,26 @@ pub fn open(
     }
 
     fs::create_dir_all(dir).with_context(|| format!("cannot make {}", dir.display()))?;
+    for entry in fs::read_dir(dir).into_iter().flatten().flatten() {
+        let is_further = entry.file_name().to_str().and_then(rank_of).is_some_and(|r| r >= ranks);
+        let old = entry.path();
+        if is_further && old.is_file() && !taken.contains_key(&FileId::of(&old)) {
+            fs::remove_file(&old).with_context(|| format!("cannot remove {}", old.display()))?;
+        }
+    }
     let create = |path: PathBuf| {
         let file =
             File::create(&path).with_context(|| format!("cannot write {}", path.display()))?;
         Ok((path, Arc::new(file)))
     };
     paths.into_iter().map(create).collect()
+}
+
+fn name(rank: usize) -> String {
+    format!("rank-{rank}.log")
+}
+
+fn rank_of(log: &str) -> Option<usize> {
+    let rank = log.strip_prefix("rank-")?.strip_suffix(".log")?.parse().ok();
+    rank.filter(|&rank| name(rank) == log)
 }

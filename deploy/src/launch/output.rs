@@ -8,7 +8,10 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use anyhow::Context;
+use rankwire_runtime::error::name_limit;
 use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::io::Errno;
 
 use super::lines::{Lines, Source};
 use super::result::{Delivery, PendingOutput};
@@ -55,11 +58,11 @@ impl Output {
         let mut start = |work: Box<dyn FnOnce(mpsc::Receiver<Piece>) + Send>| {
             let ((pieces, queue), events) = (mpsc::channel(), events.clone());
             threads += 1;
-            std::thread::spawn(move || {
+            let thread = std::thread::Builder::new().spawn(move || {
                 work(queue);
                 let _ = events.send(Event::Flushed);
             });
-            pieces
+            thread.map(|_| pieces).context("cannot start a thread")
         };
         let printer = |file: File| {
             let printer = Printer {
@@ -67,7 +70,7 @@ impl Output {
                     (1, _) => Some(Duration::ZERO),
                     (_, terminal) => terminal.then_some(PROMPT),
                 },
-                lines: Lines::new(Patient(file), settings.tag_output),
+                lines: Lines::new(Patient(file), settings.tag_output, settings.size),
                 logs: logs.clone(),
                 logging: Default::default(),
                 events: events.clone(),
@@ -78,13 +81,14 @@ impl Output {
         // Two threads on one file would cut into each other's lines.
         let identity = |file| rustix::fs::fstat(file).map(|stat| (stat.st_dev, stat.st_ino));
         let merged = identity(&out)? == identity(&err)?;
-        let stderr = start(printer(err));
+        let stderr = start(printer(err))?;
         let stdout =
-            if merged || delivery.is_some() { stderr.clone() } else { start(printer(out)) };
+            if merged || delivery.is_some() { stderr.clone() } else { start(printer(out))? };
         let sink =
             delivery.and_then(|it| it.output.as_ref()).map(PendingOutput::writer).transpose()?;
         let events = events.clone();
         let result = sink.map(|sink| start(Box::new(move |queue| copy(&queue, sink, &events))));
+        let result = result.transpose()?;
         let receipt = delivery.map(|delivery| delivery.receipt.clone());
         Ok(Self { stdout, stderr, result, receipt, threads })
     }
@@ -105,7 +109,7 @@ impl Output {
 
     /// Prints the launcher's own words, after what the ranks have said so far.
     pub fn say(&self, text: &str) {
-        let _ = self.stderr.send(Piece::Words(format!("rankwire: {text}")));
+        let _ = self.stderr.send(Piece::Words(format!("rankwire: {}", name_limit(text))));
     }
 }
 
@@ -153,7 +157,8 @@ impl Printer {
 
     fn log(&mut self, source: Source, bytes: &[u8]) {
         let Some((path, file)) = self.logs.get(source.0) else { return };
-        let log = self.logging.entry(source.0).or_insert_with(|| Lines::new(file.clone(), false));
+        let empty = || Lines::new(file.clone(), false, self.logs.len());
+        let log = self.logging.entry(source.0).or_insert_with(empty);
         if let Err(error) = log.push(source, bytes) {
             let message = format!("cannot write {}: {error}", path.display());
             let _ = self.events.send(Event::Fault(message));
@@ -183,7 +188,14 @@ fn copy(queue: &mpsc::Receiver<Piece>, mut sink: impl Write, events: &Events) {
 fn failure(error: &io::Error) -> Event {
     match error.kind() {
         io::ErrorKind::BrokenPipe => Event::OutputClosed,
-        _ => Event::Fault(format!("cannot write the output: {error}")),
+        _ => {
+            let closed = crate::stdio::check_output()
+                .err()
+                .filter(|_| error.raw_os_error() == Some(Errno::BADF.raw_os_error()));
+            Event::Fault(
+                closed.map_or(format!("cannot write the output: {error}"), |it| it.to_string()),
+            )
+        }
     }
 }
 
