@@ -14,6 +14,8 @@ use rustix::thread::CpuSet;
 /// Runs `work` on this thread, which must outlive the children that are [tethered](tether) to it.
 pub fn block_on<T>(work: impl Future<Output = T>) -> io::Result<T> {
     allow_many_files();
+    // tokio panics if it has no descriptors left for its signals.
+    drop([io::pipe()?, io::pipe()?, io::pipe()?]);
     Ok(tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work))
 }
 
@@ -32,6 +34,14 @@ pub fn tether(command: &mut Command, signal: Signal) {
     };
     // SAFETY: the hook only makes system calls; it neither allocates nor locks.
     unsafe { command.pre_exec(hook) };
+}
+
+/// Lets the debugger that this process may start attach to the child, where Yama would allow that
+/// only to the child's ancestors.
+pub fn allow_debugger(command: &mut Command) {
+    let tracer = process::PTracer::ProcessID(process::getpid());
+    // SAFETY: the hook only makes a system call; it neither allocates nor locks. Without Yama it fails.
+    unsafe { command.pre_exec(move || process::set_ptracer(tracer).or(Ok(()))) };
 }
 
 /// Lets the child inherit `descriptor` under its present number. It closes with `command`.

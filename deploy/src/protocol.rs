@@ -7,6 +7,7 @@
 use std::ffi::OsString;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -45,7 +46,11 @@ pub enum Down {
     Written { stream: Stream, bytes: usize },
     /// Stops or continues the ranks, as the launcher itself is suspended or resumed.
     Pause(bool),
-    /// Ends every process with this signal, and soon after with SIGKILL. Answered by [`Up::Done`].
+    /// Sends a signal to these ranks, each given with the process that has joined for it, if one has.
+    Signal { signal: i32, ranks: Vec<(usize, Option<u32>)> },
+    /// Asks for the stack of a rank's process. Answered by [`Up::Stack`].
+    Stack { rank: usize, pid: u32 },
+    /// Ends every process with this signal, and after the plan's grace with SIGKILL. Answered by [`Up::Done`].
     End { signal: i32 },
     /// The job has ended well. Like `End`, once what the ranks left running has had time to end.
     Linger,
@@ -95,6 +100,13 @@ pub enum Up {
     },
     /// Something to tell the user.
     Note(String),
+    /// The lines for a report, or why there are none.
+    Stack {
+        rank: usize,
+        stack: Result<String, String>,
+    },
+    /// The agent has heard nothing for too long, and ends its ranks.
+    OutOfPatience,
     Facts(Facts),
     /// For each target, the address that answered best.
     Reach(Vec<Option<Route>>),
@@ -134,10 +146,20 @@ pub struct Bundle {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Member {
-    /// A path within the bundle.
+    /// A path within the bundle. That of an empty folder ends with a slash.
     pub name: OsString,
     pub size: u64,
     pub executable: bool,
+}
+
+impl Member {
+    pub fn folder(name: &std::path::Path) -> Self {
+        Self { name: name.join("").into(), size: 0, executable: false }
+    }
+
+    pub fn is_folder(&self) -> bool {
+        self.name.as_encoded_bytes().ends_with(b"/")
+    }
 }
 
 /// One host's part of a job.
@@ -155,6 +177,8 @@ pub struct Plan {
     /// The key of the bundle of extra files.
     pub extras: Option<String>,
     pub pin: Option<Pin>,
+    /// The time from the signal that ends the job to SIGKILL.
+    pub grace: Duration,
     /// Descriptors that a local agent inherited, for rank 0 to use with no copy in between.
     pub lent_input: Option<i32>,
     pub lent_result: Option<i32>,

@@ -20,7 +20,7 @@ fn seed() {
     let samples = [
         control::encode(&Order::Roster { secret: "s".into(), infos: vec![7.into()] }),
         control::encode(&Order::Gone { rank: 1, cause: "died".into(), exited: true }),
-        control::encode(&Notice::Waits(Waits { stalled_ms: Some(1), waits: vec![wait] })),
+        control::encode(&Notice::Waits(Waits { stalled_ms: Some(1), waits: vec![wait], ..Waits::default() })),
         control::encode(&Notice::Failed { message: "no".into(), after: Some(2) }),
         protocol::encode(&protocol::Up::Notice { rank: 3 }, b"body"),
     ];
@@ -35,7 +35,7 @@ libfuzzer_sys::fuzz_target!(init: seed(), |input: &[u8]| {
         control::decode::<Order>(&control::encode(&order)).unwrap();
     }
     if let Ok(Notice::Waits(waits)) = control::decode(input) {
-        rankwire_runtime::stall::report(&[Some(waits.clone()), None, Some(waits)]);
+        rankwire_runtime::stall::report(&[Some(waits.clone()), None, Some(waits)], |_, _| None);
     }
     // The input as a stream of frames, and as the head of one.
     for stream in [input, &[&(input.len() as u64).to_le_bytes(), input].concat()] {

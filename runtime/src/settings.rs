@@ -106,6 +106,8 @@ pub struct Settings {
     pub peer_timeout: Option<Duration>,
     /// How long to wait for the others at a rendezvous, or zero for ever.
     pub join_timeout: Duration,
+    /// How long this rank may wait for another, or `None` for ever.
+    pub wait_timeout: Option<Duration>,
     /// The interfaces and CIDRs to use, or empty for all.
     pub network: Vec<String>,
     /// The UDP ports to choose from.
@@ -124,7 +126,7 @@ pub struct Settings {
     pub is_profiled: bool,
     /// The bounds on memory.
     pub limits: Limits,
-    /// With no launcher, gets the report when the whole job stalls, on the first living rank.
+    /// With no launcher, gets the report of a stall or a holdup, on the first living rank.
     pub on_stall: Option<fn(&str)>,
 }
 
@@ -134,6 +136,7 @@ impl Default for Settings {
             transport: Transport::Auto,
             peer_timeout: Some(Duration::from_secs(10)),
             join_timeout: Duration::from_secs(60),
+            wait_timeout: None,
             network: Vec::new(),
             ports: 0..=0,
             network_threads: 0,
@@ -208,6 +211,7 @@ impl Settings {
                 .or(default.peer_timeout)
                 .filter(|timeout| !timeout.is_zero()),
             join_timeout: seconds("RANKWIRE_JOIN_TIMEOUT")?.unwrap_or(default.join_timeout),
+            wait_timeout: seconds("RANKWIRE_WAIT_TIMEOUT")?.filter(|timeout| !timeout.is_zero()),
             network: environment("RANKWIRE_NETWORK")
                 .iter()
                 .flat_map(|list| list.split(','))

@@ -16,10 +16,13 @@ use tokio::sync::watch;
 
 use super::Local;
 
+use crate::life::complain;
 use crate::{Config, Error, Result};
 
 /// How long the other ranks have to notice a failure before they are stopped.
 const GRACE: Duration = Duration::from_secs(1);
+/// How often the ranks are looked at while they say nothing.
+const LOOK: Duration = Duration::from_secs(1);
 
 /// Errors in the order in which they happened, each with whether it only follows from another.
 type Failures = Arc<Mutex<Vec<(bool, Error)>>>;
@@ -160,13 +163,16 @@ impl Watcher {
     /// `None` from a rank is the end of its socket.
     fn run(mut self, notices: &mpsc::Receiver<(usize, Option<Notice>)>) {
         loop {
-            let timeout = self.deadline().map_or(Duration::MAX, |deadline| {
-                deadline.saturating_duration_since(Instant::now())
-            });
-            match notices.recv_timeout(timeout) {
+            let now = Instant::now();
+            self.stalls.holdup_warning(now).inspect(|report| complain(report));
+            let left = self.deadline().map(|deadline| deadline.saturating_duration_since(now));
+            match notices.recv_timeout(left.map_or(LOOK, |left| left.min(LOOK))) {
                 Ok((rank, notice)) => self.on_notice(rank, notice),
                 Err(mpsc::RecvTimeoutError::Disconnected) => return,
-                Err(mpsc::RecvTimeoutError::Timeout) => break,
+                Err(mpsc::RecvTimeoutError::Timeout) if left.is_some_and(|left| left <= LOOK) => {
+                    break;
+                }
+                Err(mpsc::RecvTimeoutError::Timeout) => {}
             }
         }
         self.stop.send_replace(Some(self.reason_to_stop()));
@@ -185,7 +191,11 @@ impl Watcher {
                     self.tell_all(&Order::Roster { secret: random_secret(), infos });
                 }
             }
-            Some(Notice::Waits(waits)) => self.stalls.waits(Instant::now(), rank, waits),
+            Some(Notice::Waits(mut waits)) => {
+                // The ranks share one process, so its use of the processor tells nothing of this one.
+                waits.busy.iter_mut().for_each(|busy| busy.cpu = None);
+                self.stalls.waits(Instant::now(), rank, waits);
+            }
             Some(Notice::Moving) => self.stalls.moving(rank),
             Some(Notice::Finished) => self.ranks[rank].has_ended = true,
             Some(Notice::Failed { .. }) if !self.keep_going => {

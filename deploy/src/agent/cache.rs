@@ -125,11 +125,15 @@ impl Arriving {
             self.open = None;
             let Some(member) = self.bundle.files.get(self.created) else { return Ok(true) };
             let path = self.folder.path().join(&member.name);
+            self.created += 1;
+            if member.is_folder() {
+                fs::create_dir_all(path)?;
+                continue;
+            }
             fs::create_dir_all(path.parent().unwrap_or(&path))?;
             let mode = if member.executable { 0o500 } else { 0o400 };
             let file = File::options().write(true).create_new(true).mode(mode).open(path)?;
             self.open = Some((file, member.size));
-            self.created += 1;
         }
     }
 }
@@ -138,7 +142,8 @@ fn is_intact(folder: &Path, bundle: &Bundle) -> bool {
     folder.is_dir()
         && bundle.files.iter().all(|member| {
             fs::metadata(folder.join(&member.name)).is_ok_and(|about| {
-                about.len() == member.size && about.mtime() == SEALED.as_secs() as i64
+                member.is_folder()
+                    || about.len() == member.size && about.mtime() == SEALED.as_secs() as i64
             })
         })
 }

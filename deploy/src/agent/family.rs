@@ -12,8 +12,6 @@ use crate::protocol::Exit;
 
 /// How long what a failed job's ranks left behind, such as a `tee`, has to end by itself.
 const LAST_WORDS: Duration = Duration::from_millis(200);
-/// The time from the first signal to SIGKILL.
-const GRACE: Duration = Duration::from_secs(1);
 /// How long to wait for a process that even SIGKILL does not end, such as one on a dead mount.
 const GIVE_UP: Duration = Duration::from_secs(10);
 
@@ -100,12 +98,15 @@ fn bytes_moved(pid: Pid) -> Option<u64> {
 pub struct Ending {
     signal: Option<Signal>,
     at: Instant,
+    /// The time from the first signal to SIGKILL.
+    grace: Duration,
 }
 
 impl Ending {
-    pub fn new(signal: Signal, ranks_done: bool) -> Self {
+    pub fn new(signal: Signal, grace: Duration, ranks_done: bool) -> Self {
         let delay = if ranks_done { LAST_WORDS } else { Duration::ZERO };
-        Self { signal: Some(signal), at: Instant::now() + delay }
+        let grace = if signal == Signal::KILL { Duration::ZERO } else { grace };
+        Self { signal: Some(signal), at: Instant::now() + delay, grace }
     }
 
     /// Sends the signals that are due, and says whether there is nothing more to wait for.
@@ -118,9 +119,9 @@ impl Ending {
             family.signal(signal);
             // A stopped process would not see the signal.
             family.signal(Signal::CONT);
-        } else if since >= GRACE {
+        } else if since >= self.grace {
             family.signal(Signal::KILL);
         }
-        since >= GIVE_UP
+        since >= self.grace + GIVE_UP
     }
 }

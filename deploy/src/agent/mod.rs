@@ -10,10 +10,11 @@ mod linger;
 mod oom;
 mod pinning;
 mod relay;
+mod stack;
 mod start;
 mod survey;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io::{self, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
@@ -66,6 +67,8 @@ async fn serve(cache: Cache) -> anyhow::Result<()> {
     let mut children = signal(SignalKind::child())?;
     let mut terminate = signal(SignalKind::terminate())?;
     let mut hangup = signal(SignalKind::hangup())?;
+    // A scheduler may send these to every process of a job, and means only the ranks.
+    let _caught = [signal(SignalKind::user_defined1())?, signal(SignalKind::user_defined2())?];
     let mut beats = frames::beats();
     let mut agent = Agent {
         relay: Relay::new(up.clone()),
@@ -75,6 +78,8 @@ async fn serve(cache: Cache) -> anyhow::Result<()> {
         starter: None,
         survey: None,
         running: HashMap::new(),
+        pids: HashMap::new(),
+        grace: Duration::ZERO,
         patience: None,
         paused: false,
         oom_kills: OomKills::new(),
@@ -91,6 +96,9 @@ async fn serve(cache: Cache) -> anyhow::Result<()> {
             agent.running.clear();
             agent.relay.drain();
             if !connected {
+                // A launcher that was only stopped will read why, if that can be written.
+                drop(agent);
+                let _ = tokio::time::timeout(frames::BEAT, writer).await;
                 return Ok(());
             }
         }
@@ -105,7 +113,10 @@ async fn serve(cache: Cache) -> anyhow::Result<()> {
                 agent.up.send(Up::Alive);
                 agent.oom_kills.look();
                 let least = if agent.paused { LONGEST_PAUSE } else { Duration::ZERO };
-                connected &= !down.out_of_patience(agent.patience.map(|usual| usual.max(least)));
+                if connected && down.out_of_patience(agent.patience.map(|usual| usual.max(least))) {
+                    agent.up.send(Up::OutOfPatience);
+                    connected = false;
+                }
             }
             _ = children.recv() => agent.reap(),
             _ = terminate.recv() => connected = false,
@@ -138,6 +149,9 @@ struct Agent {
     survey: Option<Survey>,
     /// Where to report each rank's exit, by process id.
     running: HashMap<u32, oneshot::Sender<Exit>>,
+    /// The process that was started for each rank.
+    pids: HashMap<usize, u32>,
+    grace: Duration,
     patience: Option<Duration>,
     paused: bool,
     oom_kills: OomKills,
@@ -168,6 +182,7 @@ impl Agent {
             Down::Prepare(plan) => {
                 // What this job uses has just been touched.
                 self.cache.prune();
+                self.grace = plan.grace;
                 self.starter = Some(Starter::new(*plan, &self.cache)?);
                 self.up.send(Up::Ready);
             }
@@ -178,6 +193,20 @@ impl Agent {
             Down::Pause(paused) => {
                 self.paused = paused;
                 self.family.signal(if paused { Signal::STOP } else { Signal::CONT });
+            }
+            Down::Signal { signal, ranks } => {
+                let signal = Signal::from_named_raw(signal).context("there is no such signal")?;
+                self.forward(signal, &ranks);
+            }
+            Down::Stack { rank, pid } => {
+                let (up, is_ours) = (self.up.clone(), self.descendants().contains(&pid));
+                tokio::spawn(async move {
+                    let stack = match is_ours {
+                        true => stack::take(pid).await,
+                        false => Err("it is in a container".into()),
+                    };
+                    up.send(Up::Stack { rank, stack });
+                });
             }
             Down::End { signal } => {
                 self.end(Signal::from_named_raw(signal).unwrap_or(Signal::KILL))
@@ -203,10 +232,30 @@ impl Agent {
         Ok(())
     }
 
+    fn descendants(&self) -> HashSet<u32> {
+        self.family.descendants().iter().map(|process| process.pid.as_raw_pid() as u32).collect()
+    }
+
+    /// Signals one process of each rank: the program that has joined, or else the one that was started.
+    /// A wrapper or a child would not expect the signal, and die of it.
+    fn forward(&self, signal: Signal, ranks: &[(usize, Option<u32>)]) {
+        let ours = self.descendants();
+        for (rank, joined) in ranks {
+            let started = self.pids.get(rank).filter(|pid| self.running.contains_key(pid));
+            let pid = joined.filter(|pid| ours.contains(pid)).or(started.copied());
+            if let Some(pid) = pid.and_then(|pid| Pid::from_raw(pid as i32)) {
+                let _ = rustix::process::kill_process(pid, signal);
+            }
+        }
+    }
+
     /// Ranks start one to a turn of the loop, so that hundreds of them do not hold up the beats.
     fn start_next(&mut self) {
         let Some(starter) = &mut self.starter else { return };
-        let started = starter.start_next().and_then(|rank| Ok((rank.pid, self.relay.add(rank)?)));
+        let started = starter.start_next().and_then(|rank| {
+            self.pids.insert(rank.rank, rank.pid);
+            Ok((rank.pid, self.relay.add(rank)?))
+        });
         match started {
             Ok((pid, exit)) => drop(self.running.insert(pid, exit)),
             Err(error) => {
@@ -247,7 +296,7 @@ impl Agent {
     fn end(&mut self, signal: Signal) {
         (self.starter, self.linger) = (None, None);
         if self.ending.is_none() || signal == Signal::KILL {
-            self.ending = Some(Ending::new(signal, self.running.is_empty()));
+            self.ending = Some(Ending::new(signal, self.grace, self.running.is_empty()));
         }
     }
 }

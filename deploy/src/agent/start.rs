@@ -167,6 +167,7 @@ impl Starter {
         // Not a session each: Linux schedules by session, and ranks could not yield to each other.
         command.process_group(0);
         process::tether(&mut command, Signal::KILL);
+        process::allow_debugger(&mut command);
         if let Some(cpus) = self.cpus.get(local) {
             process::pin(&mut command, *cpus);
         }

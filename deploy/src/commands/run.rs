@@ -28,13 +28,16 @@ pub struct Args {
     /// Run the hosts' own copy of the program
     #[arg(long)]
     no_ship: bool,
+    /// Leave standard input unread, as in a `while read` loop
+    #[arg(long)]
+    no_stdin: bool,
     #[command(flatten)]
     job: Flags,
 }
 
 impl Args {
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        let Self { mut command, ship, no_ship, job } = self;
+        let Self { mut command, ship, no_ship, no_stdin, job } = self;
         let program = command.remove(0);
         let settings = job.settings()?;
         settings.keep_trace_off(ship.iter().chain([&program.clone().into()]))?;
@@ -57,6 +60,7 @@ impl Args {
             ship,
             no_ship,
             needs_workdir: true,
+            input: no_stdin.then(|| Box::new(std::io::empty()) as _),
             ..Launch::default()
         };
         launch::run(&settings, launch).map(ExitCode::from)

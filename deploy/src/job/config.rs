@@ -13,6 +13,7 @@ use toml::Spanned;
 
 use super::flags::{Bind, Place, Ports, Seconds, Threads, Transport};
 use super::hosts::{self, Host, HostList, Options};
+use super::signals::Signals;
 
 const VERSION: u32 = 1;
 
@@ -30,6 +31,11 @@ pub struct Config {
     pub peer_timeout: Option<Seconds>,
     pub join_timeout: Option<Seconds>,
     pub stall_timeout: Option<Seconds>,
+    pub wait_timeout: Option<Seconds>,
+    pub timeout: Option<Seconds>,
+    pub grace: Option<Seconds>,
+    pub forward_signals: Option<Signals>,
+    pub max_restarts: u32,
     pub profile: bool,
     pub ssh: Ssh,
     pub env: BTreeMap<Name, Text>,
@@ -106,6 +112,7 @@ pub fn parse(file: &str, text: &str, limit: usize) -> Result<(Config, Option<Vec
             user: host.user.or_else(|| config.ssh.user.clone().map(Spanned::into_inner)),
             port: host.port.or(config.ssh.port).map(NonZeroU16::get),
             max_slots: host.max_slots.map(NonZeroU32::get),
+            ..Options::default()
         };
         let slots = host.slots.or(config.slots).map_or(1, NonZeroU32::get);
         list.add(&host.name, slots, &options).map_err(|error| at(offset, &error))?;

@@ -7,6 +7,8 @@ use std::time::Duration;
 use clap::{ValueEnum, ValueHint};
 use serde::Deserialize;
 
+use super::signals::Signals;
+
 /// Where and how a job runs. A flag overrides the config file.
 #[derive(clap::Args, Clone, Debug)]
 #[command(next_help_heading = "Hosts")]
@@ -98,6 +100,21 @@ pub struct Flags {
     /// End the job when every rank has waited this long with nothing moving
     #[arg(long, value_name = "SECONDS", help_heading = "Failures")]
     pub stall_timeout: Option<Seconds>,
+    /// End the job when a rank has waited this long for another, whatever that one does
+    #[arg(long, value_name = "SECONDS", help_heading = "Failures")]
+    pub wait_timeout: Option<Seconds>,
+    /// End the job after this long, with status 124
+    #[arg(long, value_name = "SECONDS", help_heading = "Failures")]
+    pub timeout: Option<Seconds>,
+    /// The time between SIGTERM and SIGKILL, in which ranks can save their state [default: 1]
+    #[arg(long, value_name = "SECONDS", help_heading = "Failures")]
+    pub grace: Option<Seconds>,
+    /// Pass these signals on to the ranks, such as USR1,USR2, or none [default: USR2]
+    #[arg(long, value_name = "LIST", help_heading = "Failures")]
+    pub forward_signals: Option<Signals>,
+    /// Start a program's job again when it fails, at most N times; never a workload's [default: 0]
+    #[arg(long, value_name = "N", help_heading = "Failures")]
+    pub max_restarts: Option<u32>,
 }
 
 /// The most ranks in a job.

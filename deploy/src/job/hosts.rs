@@ -2,7 +2,7 @@
 //!
 //! This file depends only on `std`, so that a fuzz target can include it.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::net::Ipv6Addr;
 
 /// The longest entry in a list, in bytes. With the limit on hosts, it bounds an expansion's memory.
@@ -25,6 +25,8 @@ pub struct Options {
     pub port: Option<u16>,
     /// The most ranks that it takes, even when the job is oversubscribed.
     pub max_slots: Option<u32>,
+    /// About words of its line that mean something only to MPI.
+    pub warnings: BTreeSet<&'static str>,
 }
 
 /// Hosts in the order of their first mention. A repeated host adds its slots.
@@ -64,6 +66,7 @@ impl HostList {
             let at = *self.index.entry(key).or_insert(self.hosts.len());
             if let Some(host) = self.hosts.get_mut(at) {
                 host.slots = host.slots.saturating_add(slots);
+                host.options.warnings.extend(&options.warnings);
                 let both = host.options.max_slots.zip(options.max_slots);
                 host.options.max_slots = both.map(|(old, new)| old.saturating_add(new));
             } else {
@@ -131,41 +134,92 @@ pub fn parse_list(text: &str, limit: usize) -> Result<Vec<Host>, String> {
 /// Reads a hostfile. An error starts with `file` and the line.
 pub fn parse_file(file: &str, text: &str, limit: usize) -> Result<Vec<Host>, String> {
     let mut list = HostList::new(limit);
+    let mut open_comment = None;
     let lines = text.lines().flat_map(|line| line.split('\r'));
     for (number, line) in (1_usize..).zip(lines) {
         // Files that were joined with `cat` have a byte-order mark at each seam.
         let line = line.trim_start_matches('\u{feff}');
-        let line = line.split_once('#').map_or(line, |(before, _comment)| before);
-        add_line(&mut list, line).map_err(|error| format!("{file}:{number}: {error}"))?;
+        let line = without_comments(line, number, &mut open_comment);
+        add_line(&mut list, &line).map_err(|error| format!("{file}:{number}: {error}"))?;
+    }
+    if let Some(number) = open_comment {
+        return Err(format!("{file}:{number}: this comment lacks its closing `*/`"));
     }
     list.finish().map_err(|error| format!("{file}: {error}"))
+}
+
+/// Leaves out `#` and `//` to the line's end, and `/*` to `*/`. `open` is the line on which such a
+/// comment began, while it lasts.
+fn without_comments(mut line: &str, number: usize, open: &mut Option<usize>) -> String {
+    let mut kept = String::new();
+    loop {
+        if open.is_some() {
+            let Some((_, after)) = line.split_once("*/") else { return kept };
+            (line, *open) = (after, None);
+        }
+        // The slashes of `ssh://node1` start no comment, so that it is refused as a name.
+        let starts = |&at: &usize| match &line.as_bytes()[at..] {
+            [b'/', b'/', ..] => !line[..at].ends_with(':'),
+            rest => rest.starts_with(b"#") || rest.starts_with(b"/*"),
+        };
+        let (text, comment) = line.split_at((0..line.len()).find(starts).unwrap_or(line.len()));
+        kept.extend([text, " "]);
+        let Some(after) = comment.strip_prefix("/*") else { return kept };
+        (line, *open) = (after, Some(number));
+    }
+}
+
+/// Parts `node1:4:ifhn=x`, as MPICH allows, into the host with its slots and the words after them.
+fn split_attached(entry: &str) -> (&str, Option<&str>) {
+    let colon = entry.split_once('=').and_then(|(before, _)| before.rfind(':'));
+    colon.map_or((entry, None), |at| (&entry[..at], Some(&entry[at + 1..])))
+}
+
+/// Takes the first `KEY=VALUE` off several that colons join. A value may hold colons too.
+fn split_word(words: &str) -> (&str, Option<&str>) {
+    let value = words.split_once('=').map_or("", |(_, value)| value);
+    let rest = split_attached(value).1;
+    (&words[..words.len() - rest.map_or(0, |rest| rest.len() + 1)], rest)
 }
 
 fn add_line(list: &mut HostList, line: &str) -> Result<(), String> {
     let line = line.split('=').map(str::trim).collect::<Vec<_>>().join("=");
     let mut words = split_outside_brackets(&line, char::is_whitespace);
     let Some(entry) = words.next() else { return Ok(()) };
+    let (entry, attached) = split_attached(entry);
     if entry.contains('=') {
         return Err("a line starts with a host's name; a TOML file goes to --config".into());
     }
     let mut slots = None;
     let mut options = Options::default();
-    for word in words {
-        match word.split_once('=') {
+    let attached =
+        std::iter::successors(attached.map(split_word), |&(_, rest)| rest.map(split_word));
+    for word in attached.map(|(word, _)| word).chain(words) {
+        let setting = word.split_once('=').map(|(key, value)| (key.replace('-', "_"), value));
+        match setting.as_ref().map(|(key, value)| (key.as_str(), *value)) {
             Some(("slots" | "cpu" | "count", value)) => {
                 let host = entry.rsplit('@').next().unwrap_or(entry);
                 if slots.replace(count(value)?).is_some() || split_slots(host).1.is_some() {
                     return Err(format!("the slots of `{entry}` are given twice"));
                 }
             }
-            Some(("max_slots" | "max-slots", value)) => options.max_slots = Some(count(value)?),
-            Some(("user" | "username", value)) => options.user = Some(value.to_owned()),
+            Some((
+                "max_slots" | "slots_max" | "max_cpu" | "cpu_max" | "max_count" | "count_max",
+                value,
+            )) => options.max_slots = Some(count(value)?),
+            Some(("user" | "username" | "user_name", value)) => {
+                options.user = Some(value.to_owned())
+            }
             Some(("port", value)) => {
                 let port = value.parse().ok().filter(|&port| port != 0);
                 options.port = Some(port.ok_or_else(|| format!("`{value}` is not a port"))?);
             }
-            Some(("ifhn", _)) => return Err("ifhn is not read; use --network instead".into()),
-            Some(("binding", _)) => return Err("binding is not read; use --bind instead".into()),
+            Some(("ifhn", _)) => {
+                options.warnings.insert("ifhn has no effect; --network chooses the interfaces");
+            }
+            Some(("binding", _)) => {
+                options.warnings.insert("binding has no effect; --bind pins the ranks");
+            }
             _ => {
                 return Err(format!(
                     "cannot read `{}`; a line is one host, then any of slots=N, max_slots=N, \
@@ -285,9 +339,20 @@ mod tests {
         let text = "\u{feff}# rack 1\r\na slots=2\r\n\r\nb:3 # new\r\n\ta\r\n[::1]\r\n\
                     ann@c  slots = 2 max-slots=4 port=2222\r\nd max_slots=5";
         let hosts = parse_file("f", text, 100);
-        let options = Options { user: Some("ann".into()), port: Some(2222), max_slots: Some(4) };
+        let (user, warnings) = (Some("ann".into()), BTreeSet::new());
+        let options = Options { user, port: Some(2222), max_slots: Some(4), warnings };
         assert_eq!(hosts.as_ref().unwrap()[3].options, options);
         assert_eq!(show(hosts), "a*3 b*3 ::1*1 c*2 d*5");
+    }
+
+    #[test]
+    fn every_kind_of_comment_and_each_spelling_of_a_word_is_read() {
+        let text = "// rack 1\na slots_max=3 // new\n/* b\nc */ d /* é */ cpu-max=2 # /*\n\
+                    e:4:ifhn=fd00::1:user=ann\nf:ifhn=x\n[::1]:2:binding=user:0,1\ng:5 ifhn=y";
+        let hosts = parse_file("f", text, 100);
+        let e = hosts.as_ref().unwrap()[2].options.clone();
+        assert_eq!((e.user.as_deref(), e.warnings.len()), (Some("ann"), 1));
+        assert_eq!(show(hosts), "a*3 d*2 e*4 f*1 ::1*2 g*5");
     }
 
     #[test]
@@ -295,6 +360,9 @@ mod tests {
         for (line, error) in [
             ("b slot=2", "f:3: cannot read `slot=2`"),
             ("hosts = ['b']", "f:3: a line starts with a host's name"),
+            ("b /* c", "f:3: this comment lacks"),
+            ("b:2:ifh=x", "f:3: cannot read `ifh=x`"),
+            ("ssh://b", "f:3: `//b` is not a number of slots"),
             ("b c", "f:3: cannot read `c`"),
             ("b:2 slots=3", "f:3: the slots of `b:2` are given twice"),
             ("b slots=3 max_slots=2", "f:3: b has 3 slots, but max_slots is 2"),

@@ -4,6 +4,7 @@ mod config;
 mod flags;
 mod hosts;
 mod placement;
+mod signals;
 mod variables;
 
 use std::path::{Path, PathBuf};
@@ -18,10 +19,15 @@ pub use hosts::Host;
 pub use rankwire_runtime::bootstrap::host_name;
 use rankwire_runtime::bootstrap::refuse_cleared_environment;
 use rankwire_runtime::settings::process_environment;
+use rustix::process::Signal;
 use variables::Tuning;
-pub use variables::{CHANNELS, Env, IDENTITY, REQUEST, is_srun_task, refuse_mpirun};
+pub use variables::{CHANNELS, Env, IDENTITY, REQUEST, RESTARTS, is_srun_task, refuse_mpirun};
 
 use crate::Usage;
+use crate::notes::Notes;
+
+/// The time between SIGTERM and SIGKILL, unless the user gives another.
+pub const GRACE: Duration = Duration::from_secs(1);
 
 /// Everything about a job but its program. A timeout of `None` never passes.
 #[derive(Debug)]
@@ -50,6 +56,10 @@ pub struct Settings {
     pub peer_timeout: Option<Duration>,
     pub join_timeout: Option<Duration>,
     pub stall_timeout: Option<Duration>,
+    pub timeout: Option<Duration>,
+    pub grace: Duration,
+    pub forward_signals: Vec<Signal>,
+    pub max_restarts: u32,
 }
 
 /// A host and the ranks that it runs.
@@ -86,6 +96,11 @@ impl Flags {
     fn merge(&self) -> anyhow::Result<Settings> {
         let (mut config, hosts) = self.read().map_err(Usage)?;
         let hosts = self.place(hosts, &config).map_err(Usage)?;
+        let mut warnings = Notes::default();
+        for Placed { host, .. } in &hosts {
+            host.options.warnings.iter().for_each(|&it| warnings.add(&host.name, Some(it.into())));
+        }
+        warnings.lines().for_each(|warning| crate::complain(&warning));
         let env = variables::merge(self, &config).map_err(Usage)?;
         let Tuning { network, ports, network_threads, peer_timeout, join_timeout } =
             Tuning::read(&env).map_err(Usage)?;
@@ -123,6 +138,15 @@ impl Flags {
             peer_timeout,
             join_timeout,
             stall_timeout: self.stall_timeout.or(config.stall_timeout).and_then(Seconds::limit),
+            timeout: self.timeout.or(config.timeout).and_then(Seconds::limit),
+            grace: self.grace.or(config.grace).map_or(GRACE, |grace| grace.0),
+            forward_signals: self
+                .forward_signals
+                .clone()
+                .or(config.forward_signals)
+                .unwrap_or_default()
+                .0,
+            max_restarts: self.max_restarts.unwrap_or(config.max_restarts),
             env,
         };
         settings.keep_trace_off(self.hosts_file())?;

@@ -20,12 +20,14 @@ pub type Env = BTreeMap<OsString, OsString>;
 pub const REQUEST: &str = "RANKWIRE_REQUEST";
 /// Lists the descriptors of a built-in workload's input, result and receipt, for its rank 0.
 pub const CHANNELS: &str = "RANKWIRE_CHANNELS";
+/// How often the job has been started again.
+pub const RESTARTS: &str = "RANKWIRE_RESTARTS";
 const NETWORK: &str = "RANKWIRE_NETWORK";
 const PORTS: &str = "RANKWIRE_PORTS";
 const JOIN_TIMEOUT: &str = "RANKWIRE_JOIN_TIMEOUT";
 
 /// Variables that say which rank of which job a process is. A new job does not inherit them.
-pub const IDENTITY: [&str; 15] = [
+pub const IDENTITY: [&str; 16] = [
     "RANKWIRE_RANK",
     "RANKWIRE_SIZE",
     "RANKWIRE_LOCAL_RANK",
@@ -39,6 +41,7 @@ pub const IDENTITY: [&str; 15] = [
     control::DESCRIPTOR,
     trace::record::ROOT,
     trace::record::PROFILE,
+    RESTARTS,
     REQUEST,
     CHANNELS,
 ];
@@ -57,14 +60,17 @@ pub fn is_launched() -> bool {
 
 /// The size of the job that this process is in.
 pub fn outer_size() -> Option<u32> {
-    let size = ["RANKWIRE_SIZE", "SLURM_STEP_NUM_TASKS"].into_iter().find_map(process_environment);
-    size?.trim().parse().ok()
+    process_environment("RANKWIRE_SIZE").or_else(srun_tasks)?.trim().parse().ok()
 }
 
-/// Whether this is one of several tasks of an `srun`. The script of a batch job has a rank's
-/// number too, but is in no step.
+fn srun_tasks() -> Option<String> {
+    process_environment("SLURM_STEP_NUM_TASKS")
+        .filter(|_| bootstrap::is_srun_task(&process_environment))
+}
+
+/// Whether this is one of several tasks of an `srun`.
 pub fn is_srun_task() -> bool {
-    process_environment("SLURM_STEP_NUM_TASKS").is_some_and(|tasks| tasks != "1")
+    srun_tasks().is_some_and(|tasks| tasks != "1")
 }
 
 /// Refuses to be one of several processes that `mpirun` has started with the same command.
@@ -85,7 +91,8 @@ pub fn merge(flags: &Flags, config: &Config) -> Result<Env, String> {
     let mut env: Env =
         std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(travels)).collect();
     env.extend(config.env.iter().map(|(name, value)| ((&name.0).into(), (&value.0).into())));
-    let (network, timeouts) = (&config.network, [config.peer_timeout, config.join_timeout]);
+    let (network, timeouts) =
+        (&config.network, [config.peer_timeout, config.join_timeout, config.wait_timeout]);
     tune(
         &mut env,
         network.transport,
@@ -101,7 +108,7 @@ pub fn merge(flags: &Flags, config: &Config) -> Result<Env, String> {
         let value = value.ok_or_else(|| format!("-x: {} is not set here", name.display()))?;
         env.insert(name.to_owned(), value);
     }
-    let timeouts = [flags.peer_timeout, flags.join_timeout];
+    let timeouts = [flags.peer_timeout, flags.join_timeout, flags.wait_timeout];
     tune(&mut env, flags.transport, &flags.network, flags.ports, flags.network_threads, timeouts);
     Ok(env)
 }
@@ -112,7 +119,7 @@ fn tune(
     network: &[String],
     ports: Option<Ports>,
     threads: Option<Threads>,
-    [peer_timeout, join_timeout]: [Option<Seconds>; 2],
+    [peer_timeout, join_timeout, wait_timeout]: [Option<Seconds>; 3],
 ) {
     let transport = transport.map(|link| if link == Transport::Quic { "quic" } else { "auto" });
     let seconds = |time: Seconds| time.0.as_secs_f64().to_string();
@@ -123,6 +130,7 @@ fn tune(
         (NETWORK_THREADS, threads.map(|Threads(count)| count.to_string())),
         ("RANKWIRE_PEER_TIMEOUT", peer_timeout.map(seconds)),
         (JOIN_TIMEOUT, join_timeout.map(seconds)),
+        ("RANKWIRE_WAIT_TIMEOUT", wait_timeout.map(seconds)),
     ];
     env.extend(values.into_iter().filter_map(|(name, value)| Some((name.into(), value?.into()))));
 }

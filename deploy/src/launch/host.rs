@@ -13,6 +13,8 @@ use crate::protocol::{Down, Plan, Up};
 
 /// What a host's task tells the event loop.
 pub enum News {
+    /// The host's name does not resolve yet. This is its refusal if it never does.
+    Late(String),
     /// The host waits for [`Down::Start`].
     Ready(Sender<Down>),
     Frame(Up, Vec<u8>),
@@ -62,7 +64,14 @@ pub async fn attend(
     tell: impl Fn(News),
 ) {
     let attended = async {
-        let mut link = connector.connect(&placed, lent).await.map_err(|refusal| refusal.message)?;
+        let login = match placed.local {
+            true => connector.logins.local(lent).await,
+            false => {
+                connector.logins.remote_once_named(&placed.host, |why| tell(News::Late(why))).await
+            }
+        };
+        let login = login.map_err(|refusal| refusal.message)?;
+        let mut link = Link::new(login, placed.local, connector.join_timeout);
         for shipment in freight.program.iter().filter(|_| !placed.local).chain(&freight.extras) {
             shipment.deliver(&mut link).await?;
         }

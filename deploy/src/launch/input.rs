@@ -17,9 +17,9 @@ pub fn feed(
     mut source: Box<dyn Read + Send>,
     host: Sender<Down>,
     events: Events,
-) -> mpsc::Sender<usize> {
+) -> io::Result<mpsc::Sender<usize>> {
     let (acknowledge, taken) = mpsc::channel::<usize>();
-    std::thread::spawn(move || {
+    std::thread::Builder::new().spawn(move || {
         let (mut chunk, mut in_flight) = (vec![0; CHUNK], 0_usize);
         loop {
             while in_flight >= WINDOW {
@@ -41,8 +41,8 @@ pub fn feed(
                 }
             }
         }
-    });
-    acknowledge
+    })?;
+    Ok(acknowledge)
 }
 
 /// Whether standard input is the terminal, and some other job has it.

@@ -2,7 +2,7 @@
 
 use std::os::fd::OwnedFd;
 use std::process::Stdio;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
@@ -18,7 +18,9 @@ use crate::protocol::{CHUNK, MARK};
 /// Logins under way at once. More would only queue for this machine's cores or a jump host.
 const AT_ONCE: usize = 32;
 /// The pauses before a throttled login is tried again, in milliseconds.
-const RETRIES: [u64; 4] = [100, 300, 900, 2000];
+const RETRIES: [u64; 6] = [100, 300, 900, 2000, 2000, 2000];
+/// The pause before a name that did not resolve is tried again.
+const NEXT_LOOKUP: Duration = Duration::from_secs(1);
 
 /// A running agent, or the ssh that leads to it.
 pub struct Login {
@@ -36,6 +38,14 @@ pub struct Stderr(watch::Receiver<Vec<u8>>);
 pub struct Refusal {
     pub stage: Stage,
     pub message: String,
+    /// Whether the host's name did not resolve, which it may yet do.
+    is_unresolved: bool,
+}
+
+impl Refusal {
+    fn new(stage: Stage, message: String) -> Self {
+        Self { stage, message, is_unresolved: false }
+    }
 }
 
 /// What all the logins of a job share.
@@ -65,11 +75,30 @@ impl Logins {
             lent.into_iter().for_each(|descriptor| process::lend(&mut command, descriptor));
             Login::spawn(command, false)
         };
-        let refuse = |why| Refusal { stage: Stage::Run, message: format!("cannot start: {why}") };
+        let refuse = |why| Refusal::new(Stage::Run, format!("cannot start: {why}"));
         let mut login = start().map_err(|error| refuse(error.to_string()))?;
         match login.marked_line().await {
             Some(_greeting) => Ok(login),
             None => Err(refuse(ssh::last_words(&login.stderr.text().await).to_owned())),
+        }
+    }
+
+    /// Like [`remote`](Self::remote), but waits for a name that does not resolve yet, since a scheduler may
+    /// publish it after it has started the host. `on_late` hears of that once.
+    pub async fn remote_once_named(
+        &self,
+        host: &Host,
+        on_late: impl FnOnce(String),
+    ) -> Result<Login, Refusal> {
+        let (start, mut on_late) = (Instant::now(), Some(on_late));
+        loop {
+            match self.remote(host).await {
+                Err(refusal) if refusal.is_unresolved && start.elapsed() < self.timeout => {
+                    on_late.take().into_iter().for_each(|tell| tell(refusal.message.clone()));
+                    tokio::time::sleep(NEXT_LOOKUP).await;
+                }
+                login => return login,
+            }
         }
     }
 
@@ -83,29 +112,30 @@ impl Logins {
             let mut command = std::process::Command::new(&words[0]);
             command.args(&words[1..words.len() - 1]).args(ssh::defaults(self.timeout));
             command.args(["--", &host.name, ssh::REMOTE]);
-            let mut login = Login::spawn(command, true).map_err(|error| Refusal {
-                stage,
-                message: format!(
-                    "cannot run {}: {error}. Is OpenSSH's client installed?",
-                    words[0]
-                ),
+            let mut login = Login::spawn(command, true).map_err(|error| {
+                let is_absent = error.kind() == std::io::ErrorKind::NotFound;
+                let hint = if is_absent { ". Is OpenSSH's client installed?" } else { "" };
+                Refusal::new(stage, format!("cannot run {}: {error}{hint}", words[0]))
             })?;
-            let message = match self.bootstrap(&mut login, &mut stage).await {
-                Ok(()) => return Ok(login),
-                Err(Some(message)) => message,
+            return match self.bootstrap(&mut login, &mut stage).await {
+                Ok(()) => Ok(login),
+                Err(Some(message)) => Err(Refusal::new(stage, message)),
                 Err(None) => {
                     let stderr = login.stderr.text().await;
                     if stage == Stage::Login
                         && ssh::was_throttled(&stderr)
                         && let Some(pause) = retries.next()
                     {
+                        // Those that were turned away together must not come back together.
+                        let pause = pause / 2 + fastrand::u64(..pause);
                         tokio::time::sleep(Duration::from_millis(pause)).await;
                         continue;
                     }
-                    ssh::explain(stage, &ssh::login_line(&self.ssh, host), &stderr)
+                    let message = ssh::explain(stage, &ssh::login_line(&self.ssh, host), &stderr);
+                    let is_unresolved = stage == Stage::Login && ssh::is_unresolved(&stderr);
+                    Err(Refusal { stage, message, is_unresolved })
                 }
             };
-            return Err(Refusal { stage, message });
         }
     }
 

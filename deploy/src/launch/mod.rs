@@ -4,6 +4,8 @@
 //! No rank starts until every host is ready, so a job that cannot start has no effects and its
 //! error names every host that is at fault.
 
+mod attempt;
+mod clock;
 mod host;
 mod input;
 mod lines;
@@ -11,6 +13,8 @@ mod link;
 mod login;
 mod logs;
 mod output;
+mod replay;
+mod restarts;
 mod result;
 mod session;
 mod ship;
@@ -19,11 +23,11 @@ mod ssh;
 
 use std::ffi::OsString;
 use std::io::{self, Read};
-use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Context;
+use attempt::{Input, Template};
 pub use host::Connector;
 use host::{Freight, News};
 pub use input::standard_input;
@@ -31,10 +35,10 @@ pub use link::Link;
 pub use login::Refusal;
 use output::Output;
 pub use output::duplicate;
+use restarts::Job;
 use result::Delivery;
 pub use result::{PendingOutput, Receipt, ResultWriter};
 use rustix::process::Signal;
-use session::Session;
 use ship::Shipment;
 pub use ssh::{Stage, login_line};
 use tokio::sync::mpsc;
@@ -67,8 +71,16 @@ pub struct Launch {
 
 /// Something that the event loop must act on.
 enum Event {
-    Host(usize, News),
-    Signal(Signal),
+    /// News of the start that so many restarts came before.
+    Host { restarts: u32, host: usize, news: News },
+    /// A signal that ends the job.
+    Interrupt(Signal),
+    /// A signal for the ranks.
+    Forward(Signal),
+    /// The user asks what the ranks are doing.
+    Report,
+    /// Ctrl-Z.
+    Suspend,
     /// The launcher's own input or output has failed.
     Fault(String),
     /// Nobody reads the output any more.
@@ -84,14 +96,14 @@ pub fn run(settings: &Settings, launch: Launch) -> anyhow::Result<u8> {
     let program = launch.program.as_ref().or(launch.args.first());
     let mut recording = Recording::for_job(settings, program)?;
     let status = block_on(start(settings, launch, &mut recording))??;
-    if recording.is_on() { block_on(flush(recording, status))? } else { Ok(status) }
+    if recording.is_on() { block_on(flush(settings, recording, status))? } else { Ok(status) }
 }
 
 /// Prints the profile and finishes the trace. That may wait for a reader or a collector, unless a
 /// signal ends the command first.
-async fn flush(recording: Recording, status: u8) -> anyhow::Result<u8> {
+async fn flush(settings: &Settings, recording: Recording, status: u8) -> anyhow::Result<u8> {
     let (events, mut queue) = mpsc::unbounded_channel();
-    signals::listen(&events).context("cannot handle signals")?;
+    signals::listen(&events, &settings.forward_signals).context("cannot handle signals")?;
     let (done, mut flushed) = tokio::sync::oneshot::channel();
     std::thread::Builder::new().spawn(move || {
         recording.finish(status);
@@ -100,8 +112,8 @@ async fn flush(recording: Recording, status: u8) -> anyhow::Result<u8> {
     loop {
         tokio::select! {
             biased;
-            Some(Event::Signal(signal)) = queue.recv() => {
-                if matches!(signal, Signal::INT | Signal::TERM | Signal::HUP) {
+            Some(event) = queue.recv() => {
+                if let Event::Interrupt(signal) = event {
                     return Ok(128 + signal.as_raw() as u8);
                 }
             }
@@ -124,37 +136,23 @@ async fn start(
 
     plans.iter_mut().for_each(|plan| plan.env.extend(recording.variables()));
 
+    let is_workload = launch.program.is_none();
+    let input = match launch.input {
+        None => Input::standard(settings, is_workload).context("cannot read standard input")?,
+        source => Input::Once(source),
+    };
     // Rank 0 is on the first host. If that is this one, it can use the launcher's descriptors.
-    let (local, is_workload) = (settings.hosts[0].local, launch.program.is_none());
-    let (stdin, stdout) = (duplicate(io::stdin())?, duplicate(io::stdout())?);
-    let mut lent: Vec<OwnedFd> = Vec::new();
-    if launch.input.is_none() && local && !input::in_background() {
-        plans[0].lent_input = Some(stdin.as_raw_fd());
-        lent.push(stdin.into());
-    } else if launch.input.is_none() {
-        let whole = is_workload.then(standard_input).transpose()?;
-        launch.input = Some(whole.unwrap_or(Box::new(input::Stdin(stdin))));
-    }
-    let lends_stdout = is_workload && launch.output.is_none() && local;
-    if lends_stdout {
-        plans[0].lent_result = Some(stdout.as_raw_fd());
-        lent.push(stdout.into());
-    } else if is_workload && launch.output.is_none() {
+    let lends_stdout = is_workload && launch.output.is_none() && settings.hosts[0].local;
+    if is_workload && launch.output.is_none() && !lends_stdout {
         launch.output = Some(PendingOutput::standard()?);
     }
     let delivery = is_workload.then(|| Delivery::new(launch.output));
 
     let (events, queue) = mpsc::unbounded_channel();
     let output = Output::open(settings, delivery.as_ref(), &launch.files, &events)?;
-    signals::listen(&events).context("cannot handle signals")?;
-    for (index, (placed, plan)) in settings.hosts.iter().zip(plans).enumerate() {
-        let events = events.clone();
-        let tell = move |news| drop(events.send(Event::Host(index, news)));
-        let (connector, freight, lent) = (connector.clone(), freight.clone(), lent.split_off(0));
-        tokio::spawn(host::attend(connector, placed.clone(), lent, freight, plan, tell));
-    }
-    let session = Session::new(settings, output, launch.input, lends_stdout, events, recording);
-    let status = session.run(queue).await;
+    signals::listen(&events, &settings.forward_signals).context("cannot handle signals")?;
+    let template = Template { settings, connector, freight, plans, input, lends_stdout };
+    let status = Job::new(template, is_workload, output, recording, events).run(queue).await;
     if let Some(Err(error)) = delivery.filter(|_| status == 0).map(Delivery::accept) {
         if error.downcast_ref().is_some_and(|it: &io::Error| it.kind() == io::ErrorKind::BrokenPipe)
         {
@@ -216,6 +214,7 @@ fn plan(
             Bind::Core => Some(Pin::Core),
             Bind::Numa => Some(Pin::Numa),
         },
+        grace: settings.grace,
         lent_input: None,
         lent_result: None,
     })

@@ -1,91 +1,116 @@
-//! The launcher's event loop.
+//! The launcher's event loop, for one start of a job.
 
-use std::io::Read;
 use std::time::{Duration, Instant};
 
 use rankwire_runtime::control;
 use rustix::process::Signal;
 use tokio::sync::mpsc;
 
+use super::attempt::Attempt;
 use super::host::News;
-use super::output::{self, Output};
-use super::{Event, Events, input};
+use super::restarts::Job;
+use super::{Event, input, login_line, output};
 use crate::frames::Sender;
-use crate::job::Settings;
+use crate::job::{GRACE, Placed, Settings};
 use crate::notes::Notes;
 use crate::protocol::{Down, Stream, Up};
-use crate::recording::Recording;
-use crate::supervisor::{Action, Policy, Supervisor, Verdict};
+use crate::supervisor::{Action, Policy, Supervisor, Verdict, signal_name};
 
 /// How often the supervisor is told the time.
 const TICK: Duration = Duration::from_millis(100);
-/// How long hosts have to clear up after a signal before the launcher leaves them to it.
-const LEAVE: Duration = Duration::from_millis(1800);
-/// How long an interrupted launcher waits for a reader to take its last output.
-const LAST_OUTPUT: Duration = Duration::from_millis(200);
+/// How long past the grace a launcher that was told to end waits for hosts, before it leaves them to clear up.
+const LEAVE: Duration = Duration::from_millis(800);
+/// How long the verdict waits for the ranks' last words, which it is to stand below.
+const LAST_WORDS: Duration = Duration::from_millis(700);
+/// A signal that comes so soon after the first is the same one. `timeout` sends each twice.
+const ECHO: Duration = Duration::from_millis(200);
 
 enum HostState {
     Connecting,
+    /// Its name does not resolve yet.
+    Late(String),
     Up(Sender<Down>),
     Refused(String),
     Closed,
 }
 
-pub struct Session<'a> {
+/// How one start has ended. What went wrong has been printed.
+pub struct Outcome {
+    pub status: u8,
+    /// Whether it has failed, in a way that another start may not.
+    pub may_restart: bool,
+    /// Whether a host was lost or could not be reached.
+    pub lacks_host: bool,
+    /// Whether the launcher has been told to end.
+    pub is_hurried: bool,
+}
+
+pub struct Session<'a, 'b> {
+    job: &'b mut Job<'a>,
     settings: &'a Settings,
+    attempt: Attempt,
     supervisor: Supervisor,
-    recording: &'a mut Recording,
     hosts: Vec<HostState>,
     /// Each rank's index into `hosts`.
     host_of: Vec<usize>,
-    output: Output,
     /// For each rank, whether all of its standard output has come.
     output_ended: Vec<bool>,
-    lends_stdout: bool,
-    input: Option<Box<dyn Read + Send>>,
     input_taken: Option<std::sync::mpsc::Sender<usize>>,
-    events: Events,
     started: bool,
-    /// Set by a signal: when to stop waiting for the hosts.
-    leave_at: Option<Instant>,
-    suspended: Duration,
+    lacks_host: bool,
+    /// Whether the job ends for a reason that a restart would not change.
+    is_final: bool,
+    /// When a signal or the time limit first told the launcher to end.
+    hurried_at: Option<Instant>,
+    interrupted_at: Option<Instant>,
+    /// When the hosts were told to end their ranks, and how long those then have.
+    ending: Option<(Instant, Duration)>,
+    /// The verdict that has been printed.
+    told: Option<Verdict>,
 }
 
-impl<'a> Session<'a> {
-    pub fn new(
-        settings: &'a Settings,
-        output: Output,
-        input: Option<Box<dyn Read + Send>>,
-        lends_stdout: bool,
-        events: Events,
-        recording: &'a mut Recording,
-    ) -> Self {
+impl<'a, 'b> Session<'a, 'b> {
+    pub fn new(job: &'b mut Job<'a>, attempt: Attempt) -> Self {
+        let settings = job.template.settings;
         let mut host_of = vec![0; settings.size];
         for (index, placed) in settings.hosts.iter().enumerate() {
             placed.ranks.iter().for_each(|&rank| host_of[rank] = index);
         }
-        let names = host_of.iter().map(|&host| settings.hosts[host].host.name.clone()).collect();
-        let Settings { keep_going, join_timeout, stall_timeout, .. } = *settings;
+        let named = |Placed { host, local, .. }: &Placed| {
+            (host.name.clone(), (!local).then(|| login_line(&settings.ssh, host)))
+        };
+        let names = Vec::from_iter(settings.hosts.iter().map(named));
+        let policy = Policy {
+            keep_going: settings.keep_going,
+            join_timeout: settings.join_timeout,
+            stall_timeout: settings.stall_timeout,
+            is_workload: job.is_workload,
+            is_term_urgent: settings.grace > GRACE,
+        };
         Self {
+            job,
             settings,
-            supervisor: Supervisor::new(names, Policy { keep_going, join_timeout, stall_timeout }),
-            recording,
+            attempt,
+            supervisor: Supervisor::new(
+                host_of.iter().map(|&host| names[host].clone()).collect(),
+                policy,
+            ),
             hosts: settings.hosts.iter().map(|_| HostState::Connecting).collect(),
             host_of,
-            output,
             output_ended: vec![false; settings.size],
-            lends_stdout,
-            input,
             input_taken: None,
-            events,
             started: false,
-            leave_at: None,
-            suspended: Duration::ZERO,
+            lacks_host: false,
+            is_final: false,
+            hurried_at: None,
+            interrupted_at: None,
+            ending: None,
+            told: None,
         }
     }
 
-    /// Runs until the hosts are done and the output is written, and gives the exit status.
-    pub async fn run(mut self, mut queue: mpsc::UnboundedReceiver<Event>) -> u8 {
+    /// Runs until the hosts are done.
+    pub async fn run(mut self, queue: &mut mpsc::UnboundedReceiver<Event>) -> Outcome {
         let mut ticks = tokio::time::interval(TICK);
         ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         let mut batch = Vec::new();
@@ -94,127 +119,227 @@ impl<'a> Session<'a> {
                 _ = queue.recv_many(&mut batch, 1024) => {}
                 _ = ticks.tick() => {}
             }
+            self.job.clock.turn();
             for event in batch.drain(..) {
                 self.handle(event).await;
             }
+            self.watch_time_limit();
             self.start_when_ready();
-            for action in self.supervisor.advance(self.now()) {
+            for action in self.supervisor.advance(self.job.clock.now()) {
                 self.perform(action);
             }
+            // The hosts are not done while their output waits for a reader, or a rank uses its grace.
+            if self.ending.is_some_and(|(since, _)| since.elapsed() >= LAST_WORDS) {
+                self.tell_verdict();
+            }
         }
-        self.finish(queue).await
-    }
-
-    /// The supervisor's time, which stands still while the job is suspended.
-    fn now(&self) -> Instant {
-        Instant::now() - self.suspended
+        let status = self.tell_verdict();
+        let has_run = self.started || self.job.restarts > 0;
+        let is_hurried = self.hurried_at.is_some();
+        let may_restart = status != 0 && has_run && !self.is_final && !is_hurried;
+        Outcome { status, may_restart, lacks_host: self.lacks_host, is_hurried }
     }
 
     fn is_over(&self) -> bool {
         let waits = self.hosts.iter().any(|host| matches!(host, HostState::Up(_)));
-        self.supervisor.verdict().is_some()
-            && (!waits || !self.started || self.leave_at.is_some_and(|at| at <= Instant::now()))
+        let is_late = self.hurried_at.zip(self.ending).is_some_and(|(hurried, (since, grace))| {
+            since.elapsed() >= grace + LEAVE && hurried.elapsed() >= LEAVE
+        });
+        self.supervisor.verdict().is_some() && (!waits || !self.started || is_late)
+    }
+
+    /// Ends the job for good.
+    fn fail(&mut self, verdict: Verdict) {
+        self.is_final = true;
+        self.supervisor.fail(verdict);
     }
 
     async fn handle(&mut self, event: Event) {
+        let now = self.job.clock.now();
         match event {
-            Event::Host(host, news) => self.hear(host, news),
-            Event::Signal(Signal::USR1) => self.supervisor.request_report(self.now()),
-            Event::Signal(Signal::TSTP) => self.suspend().await,
-            Event::Signal(signal) => {
-                if self.leave_at.is_some() {
-                    self.broadcast(|| Down::End { signal: Signal::KILL.as_raw() });
-                }
-                self.leave_at.get_or_insert(Instant::now() + LEAVE);
-                self.supervisor.interrupt(signal.as_raw());
+            Event::Host { restarts, host, news } if restarts == self.job.restarts => {
+                self.hear(host, news)
             }
-            Event::Fault(message) => self.supervisor.fail(Verdict::failure(1, message)),
-            Event::OutputClosed => self.supervisor.fail(Verdict::CLOSED_OUTPUT),
-            Event::Flushed => {}
+            Event::Report => self.supervisor.request_report(now),
+            Event::Suspend => self.suspend().await,
+            Event::Forward(signal) => self.forward(signal),
+            Event::Interrupt(_) if self.interrupted_at.is_some_and(|at| at.elapsed() < ECHO) => {}
+            Event::Interrupt(signal) => {
+                self.supervisor.interrupt(now, signal);
+                self.hurried_at.get_or_insert_with(Instant::now);
+                if self.interrupted_at.replace(Instant::now()).is_some() {
+                    self.perform(Action::End { signal: Signal::KILL.as_raw() });
+                }
+            }
+            Event::Fault(message) => self.fail(Verdict::failure(1, message)),
+            Event::OutputClosed => self.fail(Verdict::CLOSED_OUTPUT),
+            Event::Host { .. } | Event::Flushed => {}
+        }
+    }
+
+    fn watch_time_limit(&mut self) {
+        let limit = self.settings.timeout.filter(|&limit| self.job.clock.run_time() >= limit);
+        if let Some(limit) = limit.filter(|_| self.hurried_at.is_none()) {
+            self.hurried_at = Some(Instant::now());
+            self.supervisor.time_out(self.job.clock.now(), limit);
+        }
+    }
+
+    fn forward(&self, signal: Signal) {
+        let signal = signal.as_raw();
+        if !self.started {
+            let name = signal_name(signal);
+            return self
+                .job
+                .output
+                .say(&format!("{name} is not passed on, since no rank has started yet"));
+        }
+        for (state, placed) in self.hosts.iter().zip(&self.settings.hosts) {
+            if let HostState::Up(down) = state {
+                let ranks = placed.ranks.iter().map(|&rank| (rank, self.supervisor.pid(rank)));
+                down.send(Down::Signal { signal, ranks: ranks.collect() });
+            }
         }
     }
 
     fn hear(&mut self, host: usize, news: News) {
-        let now = self.now();
-        let placed = &self.settings.hosts[host];
-        let owns = |rank| self.host_of.get(rank) == Some(&host);
+        let name = &self.settings.hosts[host].host.name;
         match news {
+            News::Late(why) => {
+                self.job.output.say(&format!(
+                    "{name}: its name does not resolve; trying again until the join timeout"
+                ));
+                self.hosts[host] = HostState::Late(why);
+            }
             News::Ready(down) => self.hosts[host] = HostState::Up(down),
-            News::Clock(clock) => self.recording.clock(host, clock),
-            News::Frame(Up::Output { rank, stream }, bytes) if owns(rank) => {
-                self.output_ended[rank] |= stream == Stream::Out && bytes.is_empty();
+            News::Clock(clock) => self.job.recording.clock(host, clock),
+            News::Frame(head, body) => self.on_frame(host, head, body),
+            News::Closed(Ok(())) => self.hosts[host] = HostState::Closed,
+            News::Closed(Err(why)) => self.lose(host, why),
+        }
+    }
+
+    fn on_frame(&mut self, host: usize, head: Up, body: Vec<u8>) {
+        let (now, name) = (self.job.clock.now(), &self.settings.hosts[host].host.name);
+        let owns = |rank| self.host_of.get(rank) == Some(&host);
+        match head {
+            Up::Output { rank, stream } if owns(rank) => {
+                self.output_ended[rank] |= stream == Stream::Out && body.is_empty();
                 if let HostState::Up(down) = &self.hosts[host] {
-                    self.output.write((rank, stream), bytes, down.clone());
+                    self.job.output.write((rank, stream), body, down.clone());
                 }
             }
-            News::Frame(Up::Notice { rank }, line) if owns(rank) => match control::decode(&line) {
-                Ok(control::Notice::Spans(batch)) => self.recording.add(rank, batch),
+            Up::Notice { rank } if owns(rank) => match control::decode(&body) {
+                Ok(control::Notice::Spans(batch)) => self.job.recording.add(rank, batch),
                 Ok(notice) => self.supervisor.notice(now, rank, notice),
                 Err(cause) => {
                     let message = format!(
                         "rank {rank} sent the launcher a record that cannot be read: {cause}"
                     );
-                    self.supervisor.fail(Verdict::failure(1, message));
+                    self.fail(Verdict::failure(1, message));
                 }
             },
-            News::Frame(Up::Exited { rank, exit }, _) if owns(rank) => {
-                self.recording.exited(rank, exit);
+            Up::Exited { rank, exit } if owns(rank) => {
+                self.job.recording.exited(rank, exit);
                 self.supervisor.exited(now, rank, exit);
             }
-            News::Frame(Up::Taken { bytes }, _) => {
+            Up::Stack { rank, stack } if owns(rank) => self.supervisor.stack(rank, stack),
+            Up::Taken { bytes } => {
                 self.input_taken.iter().for_each(|taken| taken.send(bytes).unwrap_or_default());
             }
-            News::Frame(Up::Fault { message, status }, _) => {
-                self.supervisor
-                    .fail(Verdict::failure(status, format!("{}: {message}", placed.host.name)));
+            Up::Fault { message, status } => {
+                self.fail(Verdict::failure(status, format!("{name}: {message}")))
             }
-            News::Frame(Up::Note(note), _) => {
-                self.output.say(&format!("{}: {note}", placed.host.name))
-            }
-            News::Frame(..) => {}
-            News::Closed(Ok(())) => self.hosts[host] = HostState::Closed,
-            News::Closed(Err(why)) if !self.started => self.hosts[host] = HostState::Refused(why),
-            News::Closed(Err(why)) => {
-                self.hosts[host] = HostState::Closed;
-                let unfinished = placed.ranks.iter().filter(|&&rank| !self.output_ended[rank]);
-                let unfinished: Vec<usize> = unfinished.copied().collect();
-                self.supervisor.host_lost(now, &placed.ranks, &unfinished, &why);
-            }
+            Up::Note(note) => self.job.output.say(&format!("{name}: {note}")),
+            Up::OutOfPatience => self.on_given_up(host),
+            _ => {}
         }
+    }
+
+    /// A host has not heard from the launcher for the peer timeout, and ends its ranks.
+    fn on_given_up(&mut self, host: usize) {
+        let placed = &self.settings.hosts[host];
+        if !placed.ranks.iter().any(|&rank| self.supervisor.is_running(rank)) {
+            return;
+        }
+        let Some(absence) = self.job.clock.recent_absence() else {
+            return self.lose(host, "it heard nothing from the launcher for too long".into());
+        };
+        self.lacks_host = true;
+        let message = format!(
+            "the launcher was stopped for {:.0} s, so its hosts took it for lost and ended their ranks. \
+             Suspend a job with Ctrl-Z or SIGTSTP, or raise --peer-timeout",
+            absence.as_secs_f64()
+        );
+        self.supervisor.fail(Verdict::failure(1, message));
+    }
+
+    fn lose(&mut self, host: usize, why: String) {
+        self.lacks_host = true;
+        if !self.started {
+            self.hosts[host] = HostState::Refused(why);
+            return;
+        }
+        self.hosts[host] = HostState::Closed;
+        let ranks = &self.settings.hosts[host].ranks;
+        let unfinished =
+            Vec::from_iter(ranks.iter().copied().filter(|&rank| !self.output_ended[rank]));
+        self.supervisor.host_lost(self.job.clock.now(), ranks, &unfinished, &why);
     }
 
     fn start_when_ready(&mut self) {
-        let connecting = || self.hosts.iter().any(|host| matches!(host, HostState::Connecting));
-        if self.started || self.supervisor.verdict().is_some() || connecting() {
+        let any = |is: fn(&HostState) -> bool| self.hosts.iter().any(is);
+        if self.started
+            || self.supervisor.verdict().is_some()
+            || any(|it| matches!(it, HostState::Connecting))
+        {
             return;
         }
-        let mut faults = Notes::default();
-        for (state, placed) in self.hosts.iter().zip(&self.settings.hosts) {
-            if let HostState::Refused(why) = state {
-                faults.add(&placed.host.name, Some(why.clone()));
+        // A late name is not worth waiting for when the job cannot start anyway.
+        if any(|host| matches!(host, HostState::Refused(_))) {
+            let mut faults = Notes::default();
+            for (state, placed) in self.hosts.iter().zip(&self.settings.hosts) {
+                if let HostState::Refused(why) | HostState::Late(why) = state {
+                    faults.add(&placed.host.name, Some(why.clone()));
+                }
             }
-        }
-        if !faults.is_empty() {
             let message = faults.lines().collect::<Vec<_>>().join("\nrankwire: ");
             return self.supervisor.fail(Verdict::failure(1, message));
+        } else if any(|host| matches!(host, HostState::Late(_))) {
+            return;
+        }
+        if let (Some(source), HostState::Up(down)) = (self.attempt.input.take(), &self.hosts[0]) {
+            match input::feed(source, down.clone(), self.job.events.clone()) {
+                Ok(taken) => self.input_taken = Some(taken),
+                Err(error) => {
+                    return self
+                        .fail(Verdict::failure(1, format!("cannot start a thread: {error}")));
+                }
+            }
         }
         self.started = true;
         self.broadcast(|| Down::Start);
-        if let (Some(source), HostState::Up(down)) = (self.input.take(), &self.hosts[0]) {
-            self.input_taken = Some(input::feed(source, down.clone(), self.events.clone()));
-        }
     }
 
-    fn perform(&self, action: Action) {
+    fn perform(&mut self, action: Action) {
+        let host_of = |rank: usize| &self.hosts[self.host_of[rank]..][..1];
         match action {
             Action::Order { to, order } => {
                 let record = control::encode(&order);
-                let hosts =
-                    to.map_or(&self.hosts[..], |rank| &self.hosts[self.host_of[rank]..][..1]);
+                let hosts = to.map_or(&self.hosts[..], host_of);
                 agents(hosts).for_each(|down| down.send_with(Down::Order { to }, &record));
             }
-            Action::Say(text) => self.output.say(&text),
-            Action::End { signal } => self.broadcast(|| Down::End { signal }),
+            Action::TakeStack { rank, pid } => {
+                agents(host_of(rank)).for_each(|down| down.send(Down::Stack { rank, pid }));
+            }
+            Action::Say(text) => self.job.output.say(&text),
+            Action::End { signal } => {
+                self.broadcast(|| Down::End { signal });
+                match signal == Signal::KILL.as_raw() {
+                    true => self.ending = Some((Instant::now(), Duration::ZERO)),
+                    false => _ = self.ending.get_or_insert((Instant::now(), self.settings.grace)),
+                }
+            }
             Action::Linger => self.broadcast(|| Down::Linger),
         }
     }
@@ -225,48 +350,32 @@ impl<'a> Session<'a> {
 
     /// Ctrl-Z stops the whole job, and `fg` or `bg` continues it.
     async fn suspend(&mut self) {
-        let since = Instant::now();
         self.broadcast(|| Down::Pause(true));
         // Other tasks write the frames, and need a turn before this process stops.
         tokio::time::sleep(TICK).await;
         let _ = rustix::process::kill_process(rustix::process::getpid(), Signal::STOP);
-        self.suspended += since.elapsed();
+        self.job.clock.resume();
         self.broadcast(|| Down::Pause(false));
     }
 
-    /// Prints the verdict below the ranks' last words, and waits until all is written.
-    async fn finish(self, mut queue: mpsc::UnboundedReceiver<Event>) -> u8 {
-        let mut verdict = self.supervisor.verdict().cloned().expect("the job is over");
-        // A rank that writes to the launcher's own pipe is the one to find it closed.
-        let broken_pipe = std::io::Error::from(rustix::io::Errno::PIPE).to_string();
-        let is_cause = verdict.message.as_ref().is_some_and(|text| text.contains(&broken_pipe));
-        if is_cause && self.lends_stdout && output::stdout_is_closed() {
-            verdict = Verdict::CLOSED_OUTPUT;
-        }
-        if let Some(message) = &verdict.message {
-            self.output.say(message);
-            self.recording.failed(message);
-        }
-        let (mut status, mut threads) = (verdict.status, self.output.threads);
-        drop(self.output);
-        let mut patience = if self.leave_at.is_some() { LAST_OUTPUT } else { Duration::MAX };
-        while threads > 0
-            && let Ok(Some(event)) = tokio::time::timeout(patience, queue.recv()).await
-        {
-            match event {
-                Event::Flushed => threads -= 1,
-                Event::OutputClosed if status == 0 => status = Verdict::CLOSED_OUTPUT.status,
-                Event::Fault(message) if status == 0 => {
-                    status = 1;
-                    crate::complain(&message);
-                }
-                Event::Signal(signal @ (Signal::INT | Signal::TERM | Signal::HUP)) => {
-                    (status, patience) = (128 + signal.as_raw() as u8, LAST_OUTPUT);
-                }
-                _ => {}
+    /// Prints the verdict unless that has been done, and gives its status.
+    fn tell_verdict(&mut self) -> u8 {
+        let told = self.told.get_or_insert_with(|| {
+            let verdict = self.supervisor.verdict().cloned().expect("the job has ended");
+            let Some(message) = &verdict.message else { return verdict };
+            // A rank that writes to the launcher's own pipe is the one to find it closed.
+            let broken_pipe = std::io::Error::from(rustix::io::Errno::PIPE).to_string();
+            if message.contains(&broken_pipe)
+                && self.job.template.lends_stdout
+                && output::stdout_is_closed()
+            {
+                return Verdict::CLOSED_OUTPUT;
             }
-        }
-        status
+            self.job.output.say(message);
+            self.job.recording.failed(message);
+            verdict
+        });
+        told.status
     }
 }
 

@@ -57,15 +57,22 @@ impl Shipment {
             let names = entries.map(|entry| entry.map(|entry| entry.file_name()));
             let mut names = names.collect::<Result<Vec<_>, _>>().with_context(blame)?;
             names.sort();
+            if names.is_empty() {
+                return self.list(source, Member::folder(name));
+            }
             return names.iter().try_for_each(|n| self.add(&source.join(n), &name.join(n)));
         }
         ensure!(about.is_file(), "{}: it is not a file or a folder", blame());
+        let executable = about.mode() & 0o111 != 0;
+        self.list(source, Member { name: name.into(), size: about.len(), executable })
+    }
+
+    fn list(&mut self, source: &Path, member: Member) -> anyhow::Result<()> {
         ensure!(
             self.sources.len() < MAX_FILES,
             "cannot ship over {MAX_FILES} files; use an archive"
         );
-        let executable = about.mode() & 0o111 != 0;
-        self.bundle.files.push(Member { name: name.into(), size: about.len(), executable });
+        self.bundle.files.push(member);
         self.sources.push(source.to_owned());
         Ok(())
     }

@@ -7,22 +7,42 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::{Event, Events};
 
+/// These end the job, unless they are to be forwarded. Left alone, they would kill the launcher in silence.
+const ENDING: [Signal; 7] = [
+    Signal::INT,
+    Signal::TERM,
+    Signal::HUP,
+    Signal::QUIT,
+    Signal::USR2,
+    Signal::ALARM,
+    Signal::XCPU,
+];
+
 /// Turns signals into events, from now on.
-pub fn listen(events: &Events) -> io::Result<()> {
-    let hangup = (!is_ignored(Signal::HUP)).then_some(Signal::HUP);
-    for kind in [Signal::INT, Signal::TERM, Signal::USR1, Signal::TSTP].into_iter().chain(hangup) {
+pub fn listen(events: &Events, forwarded: &[Signal]) -> io::Result<()> {
+    let own = ENDING.into_iter().chain([Signal::USR1, Signal::TSTP]);
+    let ignored = ignored();
+    let is_ours =
+        |kind: &Signal| !forwarded.contains(kind) && ignored >> (kind.as_raw() - 1) & 1 == 0;
+    for kind in own.filter(is_ours).chain(forwarded.iter().copied()) {
+        let event: fn(Signal) -> Event = match kind {
+            _ if forwarded.contains(&kind) => Event::Forward,
+            Signal::USR1 => |_| Event::Report,
+            Signal::TSTP => |_| Event::Suspend,
+            _ => Event::Interrupt,
+        };
         let (mut arrivals, events) = (signal(SignalKind::from_raw(kind.as_raw()))?, events.clone());
         tokio::spawn(async move {
-            while arrivals.recv().await.is_some() && events.send(Event::Signal(kind)).is_ok() {}
+            while arrivals.recv().await.is_some() && events.send(event(kind)).is_ok() {}
         });
     }
     Ok(())
 }
 
-/// Under `nohup`, a hang-up must stay ignored.
-fn is_ignored(signal: Signal) -> bool {
+/// A bit for each signal that the launcher was started with ignored, as by `nohup` or a script's `&`. They
+/// must stay so.
+fn ignored() -> u64 {
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
     let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
-    let mask = mask.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok());
-    mask.is_some_and(|mask| mask >> (signal.as_raw() - 1) & 1 == 1)
+    mask.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok()).unwrap_or(0)
 }

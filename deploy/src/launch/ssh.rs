@@ -54,9 +54,19 @@ pub enum Stage {
     Run,
 }
 
-/// Whether sshd turned the login away only because too many were under way.
+/// Whether sshd turned the login away only because too many were under way. From OpenSSH 9.5 on, ssh
+/// says no more than that the connection closed. It says so too after a jump host's own refusal.
 pub fn was_throttled(stderr: &str) -> bool {
-    stderr.contains("kex_exchange_identification") || stderr.contains("Exceeded MaxStartups")
+    let has = |signs: &[&str]| signs.iter().any(|sign| stderr.contains(sign));
+    has(&["_exchange_identification", "MaxStartups", "Connection closed by", "Connection reset by"])
+        && !has(&["Permission denied", "verification failed", "open failed", "connect to host"])
+        && !is_unresolved(stderr)
+}
+
+/// Whether a name did not resolve, here or on a jump host.
+pub fn is_unresolved(stderr: &str) -> bool {
+    let signs = ["Could not resolve", "Name or service not known", "failure in name resolution"];
+    signs.iter().any(|sign| stderr.contains(sign))
 }
 
 /// Says what went wrong and what to do, from what ssh and the host wrote.
@@ -73,7 +83,7 @@ pub fn explain(stage: Stage, login: &str, stderr: &str) -> String {
         Stage::Login if has(&["Permission denied", "authentication failures"]) => {
             "Check the user name, load your key with ssh-add, or install it with ssh-copy-id".into()
         }
-        Stage::Login if has(&["Could not resolve"]) => {
+        Stage::Login if is_unresolved(stderr) => {
             "Check the name's spelling, or give the host's address".into()
         }
         Stage::Login if has(&["refused", "timed out", "No route", "unreachable"]) => {

@@ -3,22 +3,24 @@
 //! The supervisor is told the time and does no I/O: it answers with [`Action`]s.
 
 mod complaints;
+mod inquiry;
 mod rank;
 mod roster;
-mod stall;
 #[cfg(test)]
 mod tests;
+mod watch;
 
 use std::time::{Duration, Instant};
 
 use complaints::Complaints;
-pub use rank::describe;
-use rank::{Rank, signal_name};
+use inquiry::{Inquiry, Occasion};
+use rank::Rank;
+pub use rank::{describe, signal_name};
 use rankwire_runtime::control::{Notice, Order, Speaker, VERSION};
 use rankwire_runtime::list_ranks;
+use rankwire_runtime::stall::Stalls;
 use roster::Roster;
 use rustix::process::Signal;
-use stall::Reporter;
 
 use crate::protocol::Exit;
 
@@ -31,6 +33,8 @@ pub enum Action {
     Order { to: Option<usize>, order: Order },
     /// Prints a warning now.
     Say(String),
+    /// Asks a rank's host for the stack of a process. The answer goes to [`Supervisor::stack`].
+    TakeStack { rank: usize, pid: u32 },
     /// Ends whatever still runs. The verdict is then known.
     End { signal: i32 },
     /// The same after a success: what the ranks have left running first gets time to end.
@@ -48,6 +52,9 @@ impl Verdict {
     /// What a shell shows for a program that wrote to a closed pipe.
     pub const CLOSED_OUTPUT: Self = Self { status: 141, message: None };
 
+    /// The status that `timeout` gives too.
+    pub const TIMED_OUT: u8 = 124;
+
     pub fn failure(status: u8, message: String) -> Self {
         Self { status, message: Some(message) }
     }
@@ -58,6 +65,10 @@ pub struct Policy {
     pub keep_going: bool,
     pub join_timeout: Option<Duration>,
     pub stall_timeout: Option<Duration>,
+    /// Whether the ranks run a built-in workload, whose code is not the user's to look into.
+    pub is_workload: bool,
+    /// Whether the ranks need their time after SIGTERM, so that none may go into taking stacks.
+    pub is_term_urgent: bool,
 }
 
 pub struct Supervisor {
@@ -65,7 +76,10 @@ pub struct Supervisor {
     ranks: Vec<Rank>,
     roster: Roster,
     complaints: Complaints,
-    stalls: Reporter,
+    stalls: Stalls,
+    inquiry: Option<Inquiry>,
+    /// How the job is to end once that is over, and by which signal.
+    stop: Option<(Verdict, i32)>,
     /// Ranks in the order in which their trouble became known.
     troubled: Vec<usize>,
     /// Why the job could not form, unless a rank's own failure says it better.
@@ -77,13 +91,15 @@ pub struct Supervisor {
 }
 
 impl Supervisor {
-    /// `hosts` names each rank's host.
-    pub fn new(hosts: Vec<String>, policy: Policy) -> Self {
+    /// `hosts` has the name of each rank's host, and the command that logs in there if it needs one.
+    pub fn new(hosts: Vec<(String, Option<String>)>, policy: Policy) -> Self {
         Self {
             policy,
             roster: Roster::new(hosts.len()),
             complaints: Complaints::default(),
-            stalls: Reporter::new(hosts.len(), policy.stall_timeout),
+            stalls: Stalls::new(hosts.len()),
+            inquiry: None,
+            stop: None,
             ranks: hosts.into_iter().enumerate().map(Rank::new).collect(),
             troubled: Vec::new(),
             abandoned: None,
@@ -97,6 +113,16 @@ impl Supervisor {
         self.verdict.as_ref()
     }
 
+    /// Whether a rank has neither ended nor been given up.
+    pub fn is_running(&self, rank: usize) -> bool {
+        self.ranks[rank].is_running()
+    }
+
+    /// The process with which a rank has joined, which a wrapper's is not.
+    pub fn pid(&self, rank: usize) -> Option<u32> {
+        self.ranks[rank].pid
+    }
+
     pub fn notice(&mut self, now: Instant, rank: usize, notice: Notice) {
         // The job has gone on without an expelled rank, whatever that rank thinks.
         if self.verdict.is_some() || self.ranks[rank].given_up.is_some() {
@@ -104,7 +130,7 @@ impl Supervisor {
         }
         self.complaints.heard_from(rank);
         match notice {
-            Notice::Hello { speaker: Speaker { version: VERSION, .. }, info } => {
+            Notice::Hello { speaker: Speaker { version: VERSION, .. }, info, pid } => {
                 if self.ranks[rank].is_in_job() && self.roster.formed() && !self.roster.holds(rank)
                 {
                     self.ranks[rank].has_vanished = true;
@@ -113,6 +139,7 @@ impl Supervisor {
                 self.ranks[rank].finished = false;
                 self.ranks[rank].left = false;
                 self.ranks[rank].joined = true;
+                self.ranks[rank].pid = pid;
                 // An earlier program of the same rank may have ended in a wait.
                 self.stalls.moving(rank);
                 match self.abandoned.clone() {
@@ -149,7 +176,16 @@ impl Supervisor {
                     self.order(None, Order::Report);
                 }
             }
-            Notice::Waits(waits) => self.stalls.waits(now, rank, waits),
+            Notice::Waits(waits) => {
+                self.inquiry.iter_mut().for_each(|inquiry| inquiry.answer(rank, waits.clone()));
+                self.stalls.waits(now, rank, waits);
+            }
+            Notice::TimedOut { .. } if self.stop.is_some() => {}
+            Notice::TimedOut { what } => {
+                let message = format!("ended by --wait-timeout: {} {what}", self.ranks[rank]);
+                let occasion = Occasion::Timeout { takes_stacks: true };
+                self.stop(now, Verdict::failure(1, message), Signal::TERM, occasion);
+            }
             Notice::Moving => self.stalls.moving(rank),
             Notice::Finished => self.ranks[rank].finished = true,
             Notice::Left { is_panicking } => {
@@ -202,19 +238,6 @@ impl Supervisor {
         self.end(verdict, Signal::TERM.as_raw());
     }
 
-    /// The launcher was sent `signal`, which it passes on.
-    pub fn interrupt(&mut self, signal: i32) {
-        let message = format!("ended by {}", signal_name(signal));
-        let earlier = self.first_cause().filter(|_| self.end_at.is_some());
-        self.end(earlier.unwrap_or(Verdict::failure(128 + signal as u8, message)), signal);
-    }
-
-    /// Prints what every rank is doing, as soon as they have said.
-    pub fn request_report(&mut self, now: Instant) {
-        self.stalls.request(now);
-        self.announce(Order::Report);
-    }
-
     /// Acts on all that has been heard and on the time, and gives what is to be done.
     pub fn advance(&mut self, now: Instant) -> Vec<Action> {
         if self.verdict.is_none() {
@@ -222,9 +245,12 @@ impl Supervisor {
             self.weigh_complaints(now);
             if self.is_over(now) {
                 self.fail(self.conclude());
-            } else if self.end_at.is_none() {
+            } else if self.end_at.is_none() && self.stop.is_none() {
                 self.watch_stalls(now);
             }
+        }
+        if self.verdict.is_none() {
+            self.inquire(now);
         }
         std::mem::take(&mut self.actions)
     }
@@ -274,14 +300,6 @@ impl Supervisor {
         }
     }
 
-    fn watch_stalls(&mut self, now: Instant) {
-        match self.stalls.check(now, &self.ranks, &self.roster) {
-            Some(stall::Finding::Warning(text)) => self.actions.push(Action::Say(text)),
-            Some(stall::Finding::Fatal(text)) => self.fail(Verdict::failure(1, text)),
-            None => {}
-        }
-    }
-
     fn troubled(&self) -> impl Iterator<Item = &Rank> {
         self.troubled.iter().map(|&rank| &self.ranks[rank]).filter(|rank| rank.status() != 0)
     }
@@ -322,6 +340,7 @@ impl Supervisor {
     }
 
     fn end(&mut self, verdict: Verdict, signal: i32) {
+        let (verdict, signal) = self.stop.take().unwrap_or((verdict, signal));
         match &self.verdict {
             Some(earlier) if earlier.status != 0 => return,
             _ if verdict.status == 0 => self.actions.push(Action::Linger),

@@ -11,6 +11,10 @@ use crate::protocol::Exit;
 pub struct Rank {
     index: usize,
     host: String,
+    /// The command that logs in to its host, unless that is this one.
+    pub login: Option<String>,
+    /// The process that has said hello.
+    pub pid: Option<u32>,
     /// Whether it has said hello, and so uses Rankwire.
     pub joined: bool,
     pub finished: bool,
@@ -26,8 +30,8 @@ pub struct Rank {
 }
 
 impl Rank {
-    pub fn new((index, host): (usize, String)) -> Self {
-        Self { index, host, ..Self::default() }
+    pub fn new((index, (host, login)): (usize, (String, Option<String>))) -> Self {
+        Self { index, host, login, ..Self::default() }
     }
 
     pub fn is_running(&self) -> bool {
@@ -102,22 +106,5 @@ pub fn describe(exit: Exit) -> String {
 }
 
 pub fn signal_name(number: i32) -> String {
-    let name = match Signal::from_named_raw(number) {
-        Some(Signal::HUP) => "HUP",
-        Some(Signal::INT) => "INT",
-        Some(Signal::QUIT) => "QUIT",
-        Some(Signal::ILL) => "ILL",
-        Some(Signal::TRAP) => "TRAP",
-        Some(Signal::ABORT) => "ABRT",
-        Some(Signal::BUS) => "BUS",
-        Some(Signal::FPE) => "FPE",
-        Some(Signal::KILL) => "KILL",
-        Some(Signal::SEGV) => "SEGV",
-        Some(Signal::PIPE) => "PIPE",
-        Some(Signal::TERM) => "TERM",
-        Some(Signal::XCPU) => "XCPU",
-        Some(Signal::XFSZ) => "XFSZ",
-        _ => return format!("signal {number}"),
-    };
-    format!("SIG{name}")
+    signal_hook::low_level::signal_name(number).map_or(format!("signal {number}"), str::to_owned)
 }

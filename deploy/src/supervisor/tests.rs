@@ -1,4 +1,4 @@
-use rankwire_runtime::control::{Wait, Waits};
+use rankwire_runtime::control::{Busy, Wait, Waits};
 
 use super::*;
 
@@ -10,11 +10,18 @@ struct Job {
 }
 
 const KILLED: Exit = Exit::Signal(9);
-const KEEP_GOING: Policy = Policy { keep_going: true, join_timeout: None, stall_timeout: None };
+const KEEP_GOING: Policy = Policy {
+    keep_going: true,
+    join_timeout: None,
+    stall_timeout: None,
+    is_workload: false,
+    is_term_urgent: false,
+};
 
 impl Job {
     fn new(size: usize, policy: Policy) -> Self {
-        let hosts = (0..size).map(|rank| format!("h{rank}")).collect();
+        let hosts =
+            (0..size).map(|rank| (format!("h{rank}"), Some(format!("ssh h{rank}")))).collect();
         Self {
             supervisor: Supervisor::new(hosts, policy),
             now: Instant::now(),
@@ -45,7 +52,10 @@ impl Job {
     }
 
     fn hello(&mut self, rank: usize) {
-        self.says(rank, Notice::Hello { speaker: Speaker::this(VERSION), info: rank.into() });
+        self.says(
+            rank,
+            Notice::Hello { speaker: Speaker::this(VERSION), info: rank.into(), pid: None },
+        );
     }
 
     fn fails(&mut self, rank: usize, message: &str, after: Option<usize>) {
@@ -64,7 +74,15 @@ impl Job {
 
     fn waits(&mut self, rank: usize, stalled_ms: Option<u64>) {
         let wait = Wait { call: format!("call{rank}"), ..Wait::default() };
-        self.says(rank, Notice::Waits(Waits { stalled_ms, waits: vec![wait] }));
+        self.says(rank, Notice::Waits(Waits { stalled_ms, waits: vec![wait], ..Waits::default() }));
+    }
+
+    /// Rank 0 says that it has waited for rank 1, and that one that it has run its own code.
+    fn held_up(&mut self, ms: u64) {
+        let waits = vec![Wait { peers: vec![1], ..Wait::default() }];
+        self.says(0, Notice::Waits(Waits { waited_ms: Some(ms), waits, ..Waits::default() }));
+        let busy = Some(Busy { ms, ..Busy::default() });
+        self.says(1, Notice::Waits(Waits { busy, pid: 42, ..Waits::default() }));
     }
 
     fn orders(&self) -> impl Iterator<Item = (Option<usize>, &Order)> {
@@ -380,4 +398,53 @@ fn the_waits_of_a_scripts_earlier_program_are_no_stall_of_the_next() {
     (0..2).for_each(|rank| job.hello(rank));
     job.pass(60_000);
     assert_eq!((job.supervisor.verdict(), job.said()), (None, vec![]));
+}
+
+#[test]
+fn a_rank_that_holds_up_another_is_named_once_unless_it_runs_a_workload() {
+    for is_workload in [false, true] {
+        let mut job = Job::formed(2, Policy { is_workload, ..Policy::default() });
+        job.held_up(5000);
+        job.pass(4000);
+        assert_eq!(job.actions, []);
+        job.pass(1000);
+        job.held_up(10_000);
+        (0..100).for_each(|_| job.pass(1000));
+        let command = r#"ssh h1 "gdb -batch -p 42 -ex 'thread apply all bt'""#;
+        assert_eq!(job.said().len(), usize::from(!is_workload));
+        assert!(job.said().iter().all(|report| report.contains(command)), "{:?}", job.said());
+        assert!(!job.actions.iter().any(|action| matches!(action, Action::TakeStack { .. })));
+    }
+}
+
+#[test]
+fn a_job_is_ended_once_the_stack_has_come_or_the_debugger_has_had_its_time() {
+    for stack in [Some("in main"), None] {
+        let mut job = Job::formed(2, Policy::default());
+        job.supervisor.interrupt(job.now, Signal::TERM);
+        job.held_up(2000);
+        assert_eq!(job.actions.last(), Some(&Action::TakeStack { rank: 1, pid: 42 }));
+        stack.into_iter().for_each(|stack| job.supervisor.stack(1, Ok(stack.into())));
+        job.pass(if stack.is_some() { 0 } else { 5000 });
+        assert!(job.said()[0].contains(stack.unwrap_or("took too long")), "{:?}", job.said());
+        assert_eq!(job.verdict(), (143, "ended by SIGTERM; held up by rank 1"));
+    }
+}
+
+#[test]
+fn ranks_that_need_their_grace_get_sigterm_without_a_debugger() {
+    let mut job = Job::formed(2, Policy { is_term_urgent: true, ..Policy::default() });
+    job.supervisor.time_out(job.now, Duration::from_secs(9));
+    job.held_up(2000);
+    assert_eq!(job.verdict(), (124, "ended by --timeout after 9 s; held up by rank 1"));
+    assert!(job.said()[0].starts_with("rank 0 has waited 2 s for rank 1, which is running"));
+}
+
+#[test]
+fn an_interrupt_of_a_job_that_gets_on_prints_no_report_and_outranks_what_follows() {
+    let mut job = Job::formed(2, Policy::default());
+    job.supervisor.interrupt(job.now, Signal::INT);
+    job.waits(0, None);
+    job.exits(1, KILLED);
+    assert_eq!((job.verdict(), job.said()), ((130, "ended by SIGINT"), vec![]));
 }

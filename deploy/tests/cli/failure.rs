@@ -44,7 +44,11 @@ fn the_first_cause_is_printed_once() {
             "abort" => world.abort(42),
             "exit" => std::process::exit(3),
             "kill" => send(std::process::id() as i32, Signal::KILL),
-            _ => send(std::process::id() as i32, Signal::STOP),
+            _ => {
+                send(std::process::id() as i32, Signal::STOP);
+                // Another thread takes the signal, and this one could finish the job before that has run.
+                std::future::pending().await
+            }
         }
         Ok(world.barrier().await?)
     });

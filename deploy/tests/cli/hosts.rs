@@ -53,6 +53,8 @@ fn bad_usage_is_named_and_gives_status_2() {
         ("-x NOT_SET_HERE", "NOT_SET_HERE is not set"),
         ("-n 3 -x RANKWIRE_BUDGET=lots", "RANKWIRE_BUDGET is \"lots\""),
         ("-n 3 -x RANKWIRE_JOIN_TIMEOUT=soon", "RANKWIRE_JOIN_TIMEOUT is \"soon\""),
+        ("--forward-signals USR1,KILL", "`KILL` is not a signal that can be forwarded"),
+        ("--max-restarts many", "--max-restarts"),
         ("--peer-timeout soon", "not a number of seconds"),
     ] {
         scene.rankwire(&format!("run --dry-run {flags} true")).finish().expect(2).says(error);
@@ -108,4 +110,31 @@ fn a_trace_replaces_only_a_trace() {
     scene.rankwire("run -n 1 --trace t.json true").finish().expect(0).says("rankwire::run");
     scene.rankwire("run -n 1 --trace t.json false").finish().expect(1).says("the job failed");
     assert!(scene.read("t.json").contains("exited with status 1"));
+}
+
+#[test]
+fn a_hostfile_of_either_mpi_is_read_and_words_with_no_effect_are_named() {
+    let scene = Scene::new();
+    scene.write("hosts", "// rack 1\na:4:ifhn=x\nb slots=1 slots_max=1 // small\n");
+    assert_eq!(plan(&scene, "--hostfile hosts -n 10"), ["a 4 0-3,5-9 ssh a", "b 1 4 ssh b"]);
+    let ended = scene.rankwire("run --dry-run --hostfile hosts true").finish().expect(0);
+    ended.says("rankwire: a: ifhn has no effect; --network");
+}
+
+#[test]
+fn the_first_task_on_a_steps_first_node_listens_whatever_its_rank() {
+    let scene = Scene::new();
+    // The port follows from the step's number.
+    let is_free = |step: &u16| std::net::UdpSocket::bind(("127.0.0.1", 20_000 + step)).is_ok();
+    let step = std::iter::repeat_with(|| fastrand::u16(..12_000)).find(is_free).unwrap();
+    // Each part of a heterogeneous step has a first task, also where two share a node.
+    let tasks = [(0, "other"), (1, "localhost"), (2, "localhost")].map(|(rank, node)| {
+        let script = format!(
+            r#"export SLURM_STEP_NUM_TASKS=3 SLURM_PROCID={rank} SLURMD_NODENAME={node} SLURM_LOCALID=0
+            export SLURM_JOB_ID=0 SLURM_STEP_ID={step} SLURM_STEP_NODELIST=localhost,other
+            RANKWIRE_SECRET=the-secret-of-this-test exec "$0" sort --generate 5"#
+        );
+        scene.bash(&script).start()
+    });
+    assert_eq!(tasks.map(|task| task.finish().expect(0).out.lines().count()), [5, 0, 0]);
 }

@@ -4,7 +4,7 @@ use std::process::Stdio;
 
 use rustix::process::Signal;
 
-use crate::scene::{Launch, STUBBORN, Scene, state, wait_until};
+use crate::scene::{Launch, STUBBORN, Scene, default_signals, state, wait_until};
 
 #[test]
 fn each_rank_knows_its_place_and_gets_the_variables() {
@@ -113,7 +113,8 @@ fn ranks_may_clear_up_after_an_interrupt() {
 fn an_interrupt_works_while_nobody_reads_the_output() {
     let scene = Scene::new();
     let mut run = scene.shell("-n 1", "head -c 1000000 /dev/zero; echo $$ >pid; exec yes");
-    let mut child = run.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    let mut child =
+        default_signals(&mut run).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
     wait_until("the pipe to fill", || scene.read("pid").ends_with('\n'));
     crate::scene::send(child.id() as i32, Signal::INT);
     wait_until("the launcher to exit", || child.try_wait().unwrap().is_some());
@@ -173,4 +174,47 @@ fn binding_narrows_the_cpus_and_is_off_by_default() {
     // The two ranks share their CPUs only where there is a single core to have.
     assert!(lines[0] != lines[1] || lines[0] == free.trim_end(), "{bound}");
     assert!(cpus("-n 1 --bind numa").starts_with("Cpus_allowed_list"));
+}
+
+#[test]
+fn only_this_jobs_logs_are_left_and_no_other_file_is_touched() {
+    let scene = Scene::new();
+    scene.shell("-n 4 --output-dir logs", "echo old").finish().expect(0);
+    scene.write("logs/rank-07.log", "mine");
+    scene.rankwire("run -n 1 --output-dir logs cat logs/rank-2.log").finish().expect(0);
+    let left = scene.bash("ls logs").finish();
+    assert_eq!(left.sorted_lines(), ["rank-0.log", "rank-07.log", "rank-2.log"]);
+}
+
+#[test]
+fn a_death_is_reported_while_nobody_reads_the_output() {
+    let scene = Scene::new();
+    let script =
+        "[ $RANKWIRE_RANK = 0 ] && exec yes; until [ -e full ]; do sleep 0.05; done; exit 7";
+    let mut run = scene.shell("-n 2", script);
+    let errors = std::fs::File::create(scene.path("errors")).unwrap();
+    let mut child = run.stdout(Stdio::piped()).stderr(errors).spawn().unwrap();
+    let mut pipe = child.stdout.take().unwrap();
+    wait_until("output", || rustix::io::ioctl_fionread(&pipe).unwrap() > 0);
+    scene.write("full", "");
+    wait_until("the verdict", || scene.read("errors").contains("exited with status 7"));
+    std::io::copy(&mut pipe, &mut std::io::sink()).unwrap();
+    assert_eq!((child.wait().unwrap().code(), scene.read("errors").lines().count()), (Some(7), 1));
+}
+
+#[test]
+fn many_unfinished_lines_stay_whole_in_bounded_memory() {
+    let scene = Scene::new();
+    // A rank can get only a pipe and the window ahead, so the launcher has taken nearly all of it.
+    let script = "head -c 8000000 /dev/zero | tr '\\0' x; echo pid $$ >&2
+        until [ -e go ]; do sleep 0.1; done; echo";
+    let job = scene.shell("-n 16", script).start();
+    wait_until("the ranks to write", || job.stderr().lines().count() == 16);
+    let status = std::fs::read_to_string(format!("/proc/{}/status", job.child.id())).unwrap();
+    let own = status.lines().find_map(|line| line.strip_prefix("RssAnon:")).unwrap();
+    let kib: usize = own.trim().trim_end_matches(" kB").parse().unwrap();
+    scene.write("go", "");
+    let ended = job.finish().expect(0);
+    assert!(kib < 48 << 10, "the launcher held {kib} KiB");
+    assert_eq!(Vec::from_iter(ended.out.lines().map(str::len)), [8_000_000; 16]);
 }

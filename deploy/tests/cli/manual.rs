@@ -142,7 +142,7 @@ fn a_rank_gets_the_promised_variables() {
     let lines = ended.sorted_lines();
     let names = lines.iter().filter_map(|line| line.strip_prefix("RANKWIRE_")?.split('=').next());
     let names: Vec<_> = names.collect();
-    let promised = "CONTROL HOST LOCAL_RANK LOCAL_SIZE RANK SHIPPED SIZE TRACEPARENT";
+    let promised = "CONTROL HOST LOCAL_RANK LOCAL_SIZE RANK RESTARTS SHIPPED SIZE TRACEPARENT";
     assert_eq!(names.join(" "), promised);
 }
 

@@ -119,8 +119,55 @@ fn a_login_that_hangs_is_given_up_and_a_throttled_one_is_tried_again() {
     let flags = installed(&scene, "['a']");
     let ended = scene.shell(&format!("{flags} --join-timeout 0.2"), "true").finish();
     ended.expect(1).says("a: no answer within 0.2 s");
-    scene.write("a.login", "rm a.login; echo 'kex_exchange_identification: closed' >&2; exit 255");
-    scene.shell(flags, "true").finish().expect(0);
+    for words in ["kex_exchange_identification: closed", "Connection closed by UNKNOWN port 65535"]
+    {
+        scene.write("a.login", format!("rm a.login; echo '{words}' >&2; exit 255"));
+        scene.shell(flags, "true").finish().expect(0);
+    }
+    let refusal = "printf 'gate: Permission denied\\nConnection closed by UNKNOWN\\n' >&2";
+    scene.write("a.login", format!("rm a.login; {refusal}; exit 255"));
+    scene.shell(flags, "true").finish().expect(1).says("a: cannot log in");
+}
+
+#[test]
+fn a_name_that_resolves_late_is_waited_for_unless_another_host_is_at_fault() {
+    let scene = hosts();
+    let flags = installed(&scene, "['a', 'b']");
+    scene.write("a.login", "echo 'ssh: Could not resolve hostname a' >&2; exit 255");
+    let ended = scene.shell(&format!("{flags} -n 1 --join-timeout 4"), "true").finish();
+    ended.expect(1).says("a: cannot log in: ssh: Could not resolve");
+    scene.write("b.login", "echo 'Host key verification failed.' >&2; exit 255");
+    let ended = scene.shell(&format!("{flags} --join-timeout 0"), "true").finish();
+    ended.expect(1).says("a: cannot log in").says("b: cannot log in");
+
+    let job = scene.shell(&format!("{flags} -n 1"), "echo ran").start();
+    wait_until("the notice", || job.stderr().contains("a: its name does not resolve"));
+    fs::remove_file(scene.path("a.login")).unwrap();
+    assert_eq!(job.finish().expect(0).out, "ran\n");
+}
+
+#[test]
+fn empty_folders_are_shipped() {
+    let scene = hosts();
+    scene.write("data/x", "");
+    ["data/sub/empty", "bare"].iter().for_each(|dir| fs::create_dir_all(scene.path(dir)).unwrap());
+    let flags = format!("{} --ship data --ship bare", installed(&scene, "['a', 'localhost']"));
+    let list = r#"cd "$RANKWIRE_SHIPPED"; echo $(find * -empty | sort)"#;
+    assert_eq!(
+        scene.shell(&flags, list).finish().expect(0).out,
+        "bare data/sub/empty data/x\n".repeat(2)
+    );
+}
+
+#[test]
+fn no_stdin_leaves_a_loop_its_lines_on_any_host() {
+    let scene = hosts();
+    for job in ["-n 1", installed(&scene, "['a']")] {
+        let script = format!(
+            r#"seq 3 | while read x; do "$0" run --no-stdin {job} sh -c "cat; echo $x"; done"#
+        );
+        assert_eq!(scene.bash(&script).finish().expect(0).out, "1\n2\n3\n");
+    }
 }
 
 #[test]
@@ -144,7 +191,7 @@ fn a_host_that_hears_nothing_ends_its_ranks() {
     job.signal(Signal::STOP);
     wait_until("the ranks to end", || pids.iter().all(|&pid| state(pid).is_none()));
     job.signal(Signal::CONT);
-    assert_ne!(job.finish().status, Some(0));
+    job.finish().expect(1).says("rankwire: ").says("the launcher was stopped for");
 }
 
 #[test]

@@ -3,6 +3,7 @@
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
@@ -82,8 +83,23 @@ impl Launch for Command {
     fn start(&mut self) -> Running {
         let [out, err] = [(); 2].map(|()| NamedTempFile::new().unwrap());
         let open = |file: &NamedTempFile| File::create(file).unwrap();
+        default_signals(self);
         Running { child: self.stdout(open(&out)).stderr(open(&err)).spawn().unwrap(), out, err }
     }
+}
+
+/// A script's `&` would have the tests, and so the launcher, ignore these.
+#[allow(unsafe_code)]
+pub fn default_signals(command: &mut Command) -> &mut Command {
+    let reset = || {
+        for signal in [libc::SIGINT, libc::SIGQUIT, libc::SIGHUP] {
+            // SAFETY: the default action needs no handler.
+            unsafe { libc::signal(signal, libc::SIG_DFL) };
+        }
+        Ok(())
+    };
+    // SAFETY: the hook only makes system calls; it neither allocates nor locks.
+    unsafe { command.pre_exec(reset) }
 }
 
 pub struct Running {

@@ -7,10 +7,10 @@
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-pub use crate::wire::{Wait, Waits};
+pub use crate::wire::{Busy, Calls, Wait, Waits};
 
 /// The version of this protocol. Any change to a record needs a new one.
-pub const VERSION: u32 = 3;
+pub const VERSION: u32 = 4;
 
 /// Which release sent a [`Notice::Hello`] or its peer info. These two fields never change, so that any two
 /// releases can refuse each other by name.
@@ -87,6 +87,8 @@ pub enum Notice {
         /// How to reach the rank. The launcher passes it on unread.
         #[serde(rename = "card")]
         info: serde_json::Value,
+        /// Its process, which may be a descendant of the one that the launcher has started.
+        pid: Option<u32>,
     },
     /// The rank has dropped its join, although its process may live on.
     GaveUp,
@@ -109,11 +111,16 @@ pub enum Notice {
         /// What happened, to follow its name: `did not answer for 10 s`.
         cause: String,
     },
-    /// What the rank waits for. Sent when asked, and once when it has waited a second with
-    /// nothing moving; it then holds until [`Notice::Moving`].
+    /// What the rank is doing. Sent when asked, and once when it has long waited or run its own
+    /// code; it then holds until the next, or until [`Notice::Moving`].
     Waits(Waits),
-    /// Something has moved since the rank said that it was stalled.
+    /// The rank gets on again.
     Moving,
+    /// The rank has waited for as long as it may.
+    TimedOut {
+        /// To follow its name: `waited 5 s for rank 1 in barrier() on world at a.rs:7`.
+        what: String,
+    },
     /// Every rank has finished or is lost, so this rank's exit is no news to its peers.
     Finished,
     /// The rank has left in an orderly way, so a bad exit status is its program's own verdict.

@@ -99,6 +99,7 @@ impl Launcher {
         self.tell(&Notice::Hello {
             speaker: control::Speaker::this(control::VERSION),
             info: serde_json::to_value(info).expect("peer info has only text keys"),
+            pid: Some(std::process::id()),
         });
         loop {
             match self

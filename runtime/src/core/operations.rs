@@ -363,6 +363,16 @@ impl Operations {
         self.pending
     }
 
+    /// How many have been started.
+    pub(super) fn started_count(&self) -> u64 {
+        self.serial
+    }
+
+    /// Where the operation that was collected last belonged, and what it was for, unless its slot is in use again.
+    pub(super) fn last_collected(&self) -> Option<(Route, &Purpose)> {
+        self.stale.last().map(|&slot| (self.slots[slot].route, &self.slots[slot].purpose))
+    }
+
     /// Changes whom an operation that has not ended waits for.
     pub(super) fn set_peer(&mut self, id: OpId, peer: Option<usize>) {
         self.unlist(id.slot);

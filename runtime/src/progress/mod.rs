@@ -16,6 +16,7 @@ mod poller;
 mod shared;
 mod spin;
 mod stall_collector;
+mod standstill;
 mod task;
 mod tasks;
 mod timer;

@@ -6,19 +6,20 @@ use std::time::{Duration, Instant};
 
 use super::shared::Shared;
 use super::stall_collector::StallCollector;
+use super::standstill::{Standstill, State};
 use crate::bell::Woken;
-use crate::bootstrap::control::{Notice, Order, Waits};
+use crate::bootstrap::control::{Notice, Order};
+use crate::bootstrap::stall;
 use crate::error;
 
 const TICK: Duration = Duration::from_millis(200);
-/// A rank tells the launcher once it has waited this long with nothing moving.
-const STALL: Duration = Duration::from_secs(1);
 
 struct Timer<'a> {
     shared: &'a Shared,
-    progress: u64,
-    stalled: Duration,
-    has_told_stall: bool,
+    standstill: Standstill,
+    /// What the launcher has last heard.
+    told: State,
+    has_timed_out: bool,
     stall_collector: Option<StallCollector>,
 }
 
@@ -29,9 +30,9 @@ pub(super) fn run(shared: &Shared) {
         .map_or(TICK, |timeout| (timeout / 10).clamp(Duration::from_millis(1), TICK));
     let mut timer = Timer {
         shared,
-        progress: 0,
-        stalled: Duration::ZERO,
-        has_told_stall: false,
+        standstill: Standstill::default(),
+        told: State::Moving,
+        has_timed_out: false,
         stall_collector: StallCollector::new(shared),
     };
     let (mut launcher, mut last_tick) = (shared.launcher.as_deref(), Instant::now());
@@ -74,33 +75,46 @@ impl Timer<'_> {
         shared.links.tick(passed);
         let mut core = shared.lock();
         core.tick(passed);
-        let (notices, progress) = (core.take_notices(), core.progress());
+        let (notices, progress, activity) = (core.take_notices(), core.progress(), core.activity());
         drop(core);
         notices.iter().for_each(|notice| self.tell(notice));
 
-        let is_stalled = std::mem::replace(&mut self.progress, progress) == progress
-            && shared.user_threads.only_wait();
-        self.stalled = if is_stalled { self.stalled + passed } else { Duration::ZERO };
-        if self.stalled >= STALL && !self.has_told_stall {
-            self.report();
-        } else if !is_stalled && std::mem::take(&mut self.has_told_stall) {
-            self.tell(&Notice::Moving);
+        self.standstill.tick(shared, passed, progress, activity);
+        match self.standstill.state() {
+            state if state == self.told || shared.launcher.is_none() => {}
+            State::Moving => {
+                self.told = State::Moving;
+                self.tell(&Notice::Moving);
+            }
+            _ => self.report(),
         }
-        let stalled_ms = self.stalled_ms();
         if let Some(stall_collector) = &mut self.stall_collector {
-            stall_collector.tick(self.shared, stalled_ms);
+            stall_collector.tick(shared, &self.standstill);
         }
-        self.shared.pool.tick(passed);
-    }
-
-    fn stalled_ms(&self) -> Option<u64> {
-        (self.stalled >= STALL).then_some(self.stalled.as_millis() as u64)
+        if let Some(limit) = shared.settings.wait_timeout
+            && self.standstill.waited() >= limit
+            && !std::mem::replace(&mut self.has_timed_out, true)
+        {
+            self.time_out(limit);
+        }
+        shared.pool.tick(passed);
     }
 
     fn report(&mut self) {
-        self.has_told_stall = self.stalled >= STALL;
-        let waits = self.shared.lock().waits();
-        self.tell(&Notice::Waits(Waits { stalled_ms: self.stalled_ms(), waits }));
+        self.told = self.standstill.state();
+        self.tell(&Notice::Waits(self.standstill.describe(self.shared)));
+    }
+
+    /// A launcher ends the job. Without one, this rank can only fail.
+    fn time_out(&self, limit: Duration) {
+        let waits = self.standstill.describe(self.shared).waits;
+        let what = format!("waited {} s{}", limit.as_secs_f64(), stall::oldest_wait(&waits));
+        match self.shared.launcher {
+            Some(_) => self.tell(&Notice::TimedOut { what }),
+            None => self.shared.lock().halt(error::stalled(format!(
+                "RANKWIRE_WAIT_TIMEOUT has passed: this rank {what}"
+            ))),
+        }
     }
 
     fn obey(&mut self, order: Order) {

@@ -90,7 +90,7 @@ pub fn sample_inputs() -> Vec<Vec<u8>> {
         Signal::Lost { rank: 2, cause: "died".into(), exited: false },
         Signal::Abort { rank: 1, status: 3 },
         Signal::Ping,
-        Signal::Stall(Some(Waits { stalled_ms: Some(1), waits: Vec::new() })),
+        Signal::Stall(Some(Waits { stalled_ms: Some(1), ..Waits::default() })),
         Signal::StopSending { comm, reply_to: 1 },
         Signal::FinalCount { comm, count: 1 },
         Signal::Fin { unsent: Vec::new() },

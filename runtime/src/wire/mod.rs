@@ -13,9 +13,9 @@ pub(crate) use head::{
 };
 pub use kind::{Kind, LONGEST_PACK};
 pub(crate) use kind::{SCHEMA_ADVICE, is_standard};
+pub use signal::{Busy, Calls, Unreceived, Wait, Waits};
 pub(crate) use signal::{Digest, Pattern, Reason, Signal, Want};
-pub use signal::{Unreceived, Wait, Waits};
 pub use trace::TraceContext;
 
 /// The version of everything that ranks say to each other. Ranks that differ refuse to join.
-pub const VERSION: u32 = 5;
+pub const VERSION: u32 = 6;

@@ -1,5 +1,7 @@
 //! What one rank's core tells another's. Signals are rare, so they travel as JSON.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 use super::{Lane, Signature};
@@ -169,13 +171,73 @@ impl Unreceived {
     }
 }
 
-/// What one rank is waiting for.
+/// What one rank is doing, and what it is waiting for.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Waits {
     /// For how long the rank has waited with nothing moving, or `None` if it is not stalled.
     pub stalled_ms: Option<u64>,
+    /// For how long it has waited with none of its operations beginning or ending, whatever else came.
+    pub waited_ms: Option<u64>,
     /// Its unfinished operations, oldest first. A long list is cut short.
     pub waits: Vec<Wait>,
+    /// Set if it is running its own code.
+    pub busy: Option<Busy>,
+    /// Some of its collectives.
+    pub calls: Vec<Calls>,
+    /// Its host's name.
+    pub host: String,
+    /// Its process.
+    pub pid: u32,
+}
+
+impl Waits {
+    /// A rank tells the launcher once it has waited this long.
+    pub(crate) const LONG_WAIT: Duration = Duration::from_secs(1);
+    /// It also does once it has run its own code for this long.
+    pub(crate) const LONG_WORK: Duration = Duration::from_secs(5);
+
+    /// For how long the rank has waited.
+    pub fn waited(&self) -> Duration {
+        Duration::from_millis(self.waited_ms.unwrap_or(0))
+    }
+
+    /// For how long it has run its own code.
+    pub fn worked(&self) -> Duration {
+        Duration::from_millis(self.busy.as_ref().map_or(0, |busy| busy.ms))
+    }
+
+    /// Whether the rank will say when this no longer holds.
+    pub(crate) fn is_lasting(&self) -> bool {
+        self.stalled_ms.is_some()
+            || self.waited() >= Self::LONG_WAIT
+            || self.worked() >= Self::LONG_WORK
+    }
+}
+
+/// A rank that is running its own code.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Busy {
+    /// For how long it has done so with none of its operations beginning or ending.
+    pub ms: u64,
+    /// How much of a core its process has used lately, in percent.
+    pub cpu: Option<u32>,
+    /// What it did before: `last collective: barrier(), collective 3 on world`, and the site of that.
+    pub last: Vec<(String, String)>,
+}
+
+/// The collectives that a rank has called from one line, on one communicator and with no key.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Calls {
+    /// The communicator's id, which is equal on all members.
+    pub group: u64,
+    /// The communicator's name.
+    pub comm: String,
+    /// The call: `allreduce(sum, f64 x 1)`.
+    pub call: String,
+    /// The line, as `file:line`.
+    pub site: String,
+    /// The numbers of the first of them and of the latest few, counted from 0.
+    pub numbers: Vec<u64>,
 }
 
 /// One unfinished operation.

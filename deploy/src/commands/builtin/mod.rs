@@ -218,6 +218,8 @@ fn launch_ranks<R: Serialize>(
 ) -> anyhow::Result<u8> {
     // A result that lacks one rank's share must never be committed.
     settings.keep_going = false;
+    // Its input is read once, and its output may have begun to leave.
+    settings.max_restarts = 0;
     let envelope =
         serde_json::to_string(&Envelope { request, layout, columns: progress::columns() })?;
     ensure!(envelope.len() <= MAX_REQUEST, "there are too many files for one job");

@@ -2,6 +2,7 @@
 
 mod faults;
 mod files;
+mod limits;
 mod memory;
 mod network;
 mod slurm;

@@ -55,6 +55,25 @@ fn srun_and_sbatch_form_one_job() {
         srun -N 8 "$0" sort --transport quic -r in >down
         wait $up; tac down | cmp - up; cat up"#;
     assert!(head(both).expect(0).out == sorted);
+
+    // Rank 0 is not on the first node of the step's list.
+    let sorted = lab.lines(2, "in");
+    let sort = r#""$0" sort in"#;
+    for step in [
+        format!("-w node2 {sort} : -w node1 {sort}"),
+        format!("-n 3 -m arbitrary -w node2,node3,node1 {sort}"),
+    ] {
+        let ended = head(&format!("RANKWIRE_SECRET=a-secret-for-these-steps srun {step}"));
+        assert!(ended.expect(0).out == sorted, "{step}");
+    }
+
+    // Neither what is typed into a step's shell nor a batch script from there is one of its tasks.
+    let typed = r#"$RW sort in -o typed\nsbatch --wait -w node2 -n 1 --wrap \047$RW sort in -o batch\047\nexit\n"#;
+    let shell =
+        format!("printf '{typed}' | RW=$0 script -qec 'srun -w node1 -n 2 --pty bash' /dev/null");
+    let said = head(&shell).expect(0).out;
+    assert!(fs::read_to_string(lab.file(1, "typed")).ok() == Some(lab.lines(1, "in")), "{said}");
+    assert!(fs::read_to_string(lab.file(2, "batch")).ok() == Some(sorted), "{said}");
 }
 
 #[test]

@@ -5,6 +5,8 @@ use std::fs;
 use rustix::process::Signal;
 
 use super::{HEAD, Lab};
+use crate::examples::example;
+use crate::restarts;
 use crate::scene::{self, Launch, STUBBORN, wait_until, write_script};
 
 const DEPLOY: &str = env!("CARGO_MANIFEST_DIR");
@@ -154,5 +156,25 @@ fn the_users_aliases_and_a_busy_jump_host_work() {
     fs::write(&config, fs::read_to_string(&config).unwrap() + aliases).unwrap();
     let ended = lab.rankwire("run", "--hosts 'inner[1-3]' hostname").finish().expect(0);
     assert_eq!(ended.sorted_lines(), ["node1", "node2", "node3"]);
+    wait_until("the hosts to be idle", || lab.is_idle());
+}
+
+#[test]
+#[ignore = "needs root and sshd; run .ci/lab"]
+fn a_job_on_late_hosts_saves_is_killed_and_resumes() {
+    let lab = Lab::up(3);
+    let steps = format!("{}/steps", lab.shared());
+    fs::write(&steps, u64::MAX.to_string()).unwrap();
+    let script = format!(r#"echo pid $RANKWIRE_RANK $$; exec "$0" state $(cat {steps})"#);
+    let mut run = lab.rankwire("run", "--hosts node1,late,node3 --max-restarts 1 sh -c");
+    let job = run.arg(script).arg(example("checkpoint")).start();
+    wait_until("the notice", || job.stderr().contains("late: its name does not resolve"));
+    lab.sh(HEAD, &format!("echo 10.77.0.12 late >>{}/hosts", lab.shared())).finish().expect(0);
+
+    let step = restarts::save(&job, Signal::USR2);
+    fs::write(&steps, (step + 100).to_string()).unwrap();
+    scene::send(job.pids(3)[1][1], Signal::KILL);
+    let out = job.finish().expect(0).says("rank 1 (late) was killed by SIGKILL").out;
+    assert!(out.contains(&restarts::undisturbed(step + 100)), "{out}");
     wait_until("the hosts to be idle", || lab.is_idle());
 }

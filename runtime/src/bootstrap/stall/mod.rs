@@ -1,47 +1,63 @@
-//! Tells when a whole job stands still, from what its ranks say. It is told the time.
+//! Tells when a whole job stands still, or one rank holds up others, from what its ranks say. It is
+//! told the time.
 
+mod call_sites;
+mod groups;
+mod holdup;
 mod report;
 
 use std::time::{Duration, Instant};
 
-pub use report::report;
+pub use groups::some_ranks;
+pub use holdup::{Holdup, stack_command};
+pub use report::{oldest_wait, report};
 
 use crate::bootstrap::control::Waits;
-use crate::bootstrap::roster::list_ranks;
 
 /// For how long every rank must have been stalled before that is worth a warning.
 const WARN_AFTER: Duration = Duration::from_secs(5);
+/// The same for ranks that wait for one which runs its own code.
+const LONG_HOLDUP: Duration = Duration::from_secs(10);
+/// The time between two searches for such ranks.
+const SEARCH: Duration = Duration::from_millis(500);
 
 /// The one rule of the launcher, of `Local` and of a job that has no launcher.
 pub struct Stalls {
-    /// Since when each rank has been stalled, and in what.
-    stalled: Vec<Option<(Instant, Waits)>>,
+    /// What each rank that is not moving has said, and when.
+    said: Vec<Option<(Instant, Waits)>>,
     has_ended: Vec<bool>,
     /// A rank's end may be heard before the news that its last message has ended a long wait.
     last_end: Option<Instant>,
     has_warned: bool,
+    last_search: Option<Instant>,
+    /// The ranks that were last named for holding up others, while they still do.
+    named: Vec<usize>,
+    longest_holdup: Duration,
 }
 
 impl Stalls {
     /// All ranks are moving.
     pub fn new(size: usize) -> Self {
         Self {
-            stalled: vec![None; size],
+            said: vec![None; size],
             has_ended: vec![false; size],
             last_end: None,
             has_warned: false,
+            last_search: None,
+            named: Vec::new(),
+            longest_holdup: Duration::ZERO,
         }
     }
 
-    /// A rank says what it waits for.
+    /// A rank says what it is doing. That holds until it says more, if it has done so for long.
     pub fn waits(&mut self, now: Instant, rank: usize, waits: Waits) {
-        let since = waits.stalled_ms.and_then(|ms| now.checked_sub(Duration::from_millis(ms)));
-        self.stalled[rank] = since.map(|since| (since, waits));
+        self.has_warned &= waits.stalled_ms.is_some();
+        self.said[rank] = waits.is_lasting().then_some((now, waits));
     }
 
-    /// A rank is no longer stalled.
+    /// A rank gets on again.
     pub fn moving(&mut self, rank: usize) {
-        self.stalled[rank] = None;
+        self.said[rank] = None;
         self.has_warned = false;
     }
 
@@ -53,14 +69,19 @@ impl Stalls {
     }
 
     fn living(&self) -> impl Iterator<Item = usize> {
-        (0..self.stalled.len()).filter(|&rank| !self.has_ended[rank])
+        (0..self.said.len()).filter(|&rank| !self.has_ended[rank])
+    }
+
+    fn said(&self, rank: usize) -> Option<&(Instant, Waits)> {
+        self.said.get(rank)?.as_ref().filter(|_| !self.has_ended[rank])
     }
 
     /// Since when every rank that has not ended is stalled, if there is one and all are.
     pub fn since(&self) -> Option<Instant> {
         self.living().next()?;
         let later = |latest: Option<Instant>, rank: usize| {
-            Some(latest.max(Some(self.stalled[rank].as_ref()?.0)))
+            let (at, waits) = self.said(rank)?;
+            Some(latest.max(Some(at.checked_sub(Duration::from_millis(waits.stalled_ms?))?)))
         };
         self.living().try_fold(self.last_end, later)?
     }
@@ -71,12 +92,39 @@ impl Stalls {
             && !std::mem::replace(&mut self.has_warned, true)
     }
 
-    /// What each stalled rank waits for, as [`report`] takes it.
-    pub fn all_waits(&self) -> Vec<Option<Waits>> {
-        let waits = |(stalled, &has_ended): (&Option<(Instant, Waits)>, &bool)| {
-            stalled.as_ref().filter(|_| !has_ended).map(|(_, waits)| waits.clone())
+    /// The holdup to warn of now, if any. A job with long, uneven steps has many, so each must be twice as
+    /// long as any before it.
+    pub fn new_holdup(&mut self, now: Instant) -> Option<Holdup> {
+        if self.last_search.is_some_and(|last| now.saturating_duration_since(last) < SEARCH) {
+            return None;
+        }
+        self.last_search = Some(now);
+        let said =
+            |rank| self.said(rank).map(|(at, waits)| (now.saturating_duration_since(*at), waits));
+        let holdup = Holdup::search(self.said.len(), said, LONG_HOLDUP);
+        self.named.retain(|rank| holdup.iter().any(|it| it.ranks.binary_search(rank).is_ok()));
+        let holdup = holdup?;
+        if !self.named.is_empty() {
+            self.longest_holdup = self.longest_holdup.max(holdup.time);
+            return None;
+        }
+        (holdup.time >= 2 * self.longest_holdup).then(|| {
+            (self.named, self.longest_holdup) = (holdup.ranks.clone(), holdup.time);
+            holdup
+        })
+    }
+
+    /// What each rank that is not moving does now, as [`report`] takes it.
+    pub fn all_waits(&self, now: Instant) -> Vec<Option<Waits>> {
+        let current = |(at, waits): &(Instant, Waits)| {
+            let (mut waits, age) = (waits.clone(), now.saturating_duration_since(*at));
+            let busy_ms = waits.busy.as_mut().map(|busy| &mut busy.ms);
+            for ms in waits.waited_ms.iter_mut().chain(busy_ms) {
+                *ms = ms.saturating_add(age.as_millis() as u64);
+            }
+            waits
         };
-        self.stalled.iter().zip(&self.has_ended).map(waits).collect()
+        (0..self.said.len()).map(|rank| self.said(rank).map(current)).collect()
     }
 
     /// The first words of a report.
@@ -85,23 +133,41 @@ impl Stalls {
         format!("every rank has waited {} s with nothing moving", waited.as_secs())
     }
 
-    /// The whole report, for one who does not know how the other ranks ended.
+    /// The whole report of a stall, for one who does not know how the other ranks ended.
     pub fn describe(&self, now: Instant) -> String {
-        let text = format!("{}:{}", self.title(now), report(&self.all_waits()));
-        let ended: Vec<_> = (0..self.stalled.len()).filter(|&rank| self.has_ended[rank]).collect();
-        if ended.is_empty() { text } else { format!("{text}\n  {}: gone", list_ranks(ended)) }
+        self.titled(&self.title(now), now)
+    }
+
+    /// The same for a stall or a holdup that it is time to warn of.
+    pub fn warning(&mut self, now: Instant) -> Option<String> {
+        if self.warn(now) { Some(self.describe(now)) } else { self.holdup_warning(now) }
+    }
+
+    /// The same for a holdup alone.
+    pub fn holdup_warning(&mut self, now: Instant) -> Option<String> {
+        self.new_holdup(now).map(|holdup| self.titled(&holdup.to_string(), now))
+    }
+
+    fn titled(&self, title: &str, now: Instant) -> String {
+        let stack = |_, it: &Waits| {
+            Some(format!("for its stack, on {}: {}", it.host, stack_command(it.pid)))
+        };
+        let text = format!("{title}:{}", report(&self.all_waits(now), stack));
+        let ended: Vec<_> = (0..self.said.len()).filter(|&rank| self.has_ended[rank]).collect();
+        if ended.is_empty() { text } else { format!("{text}\n  {}: gone", some_ranks(ended)) }
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::wire::{Busy, Wait};
 
     #[test]
     fn a_stall_begins_with_the_last_wait_or_the_last_end_and_is_warned_of_once() {
         let start = Instant::now();
         let at = |seconds| start + Duration::from_secs(seconds);
-        let for_a_second = Waits { stalled_ms: Some(1000), waits: Vec::new() };
+        let for_a_second = Waits { stalled_ms: Some(1000), ..Waits::default() };
         let mut stalls = Stalls::new(3);
         stalls.waits(at(1), 0, for_a_second.clone());
         stalls.waits(at(3), 1, for_a_second.clone());
@@ -117,5 +183,24 @@ mod tests {
         assert_eq!((stalls.since(), stalls.warn(at(25))), (Some(at(20)), true));
         (0..2).for_each(|rank| stalls.set_ended(at(30), rank, true));
         assert_eq!(stalls.since(), None);
+    }
+
+    #[test]
+    fn a_holdup_is_told_once_and_the_next_only_if_it_is_twice_as_long() {
+        let start = Instant::now();
+        let at = |seconds| start + Duration::from_secs(seconds);
+        let wait = Wait { peers: vec![1], ..Wait::default() };
+        let waiting = Waits { waited_ms: Some(1000), waits: vec![wait], ..Waits::default() };
+        let busy = Waits { busy: Some(Busy { ms: 5000, ..Busy::default() }), ..Waits::default() };
+        let (mut stalls, mut told) = (Stalls::new(3), Vec::new());
+        for (from, to) in [(0, 9), (10, 25), (30, 59), (60, 200)] {
+            stalls.waits(at(from + 1), 0, waiting.clone());
+            (1..3).for_each(|rank| stalls.waits(at(from + 5), rank, busy.clone()));
+            let holdups =
+                (from + 5..=to).filter_map(|now| Some((now, stalls.new_holdup(at(now))?)));
+            told.extend(holdups.map(|(now, holdup)| (now, holdup.ranks)));
+            (0..3).for_each(|rank| stalls.moving(rank));
+        }
+        assert_eq!(told, [(20, vec![1]), (90, vec![1])]);
     }
 }

@@ -35,6 +35,8 @@ struct Record {
 #[derive(Default)]
 pub(crate) struct Calls {
     plans: Vec<Plan>,
+    /// The number of each plan's first call.
+    firsts: Vec<u64>,
     /// Some of those, each at the place that its site gives.
     recent: [u32; RECENT],
     /// The number that the next collective gets.
@@ -96,6 +98,7 @@ impl Calls {
     fn plan_for(&mut self, &call: &Call) -> u32 {
         self.plans.iter().position(|plan| plan.call.is_like(&call)).unwrap_or_else(|| {
             self.plans.push(Plan { call, fingerprints: call.fingerprints() });
+            self.firsts.push(self.next);
             self.plans.len() - 1
         }) as u32
     }
@@ -145,7 +148,16 @@ impl Calls {
         self.record(number).map(|record| self.plans[record.plan].call.with(&record.signature))
     }
 
-    pub(super) fn last(&self) -> Option<Call> {
+    /// Each way in which a collective was called, latest first, with the numbers that are known of those calls.
+    pub(crate) fn history(&self) -> impl Iterator<Item = (Call, Vec<u64>)> {
+        self.plans.iter().zip(&self.firsts).enumerate().rev().map(|(index, (plan, &first))| {
+            let latest = self.next.saturating_sub(REMEMBERED).max(first + 1)..self.next;
+            let is_like = |&number: &u64| self.record(number).is_some_and(|it| it.plan == index);
+            (plan.call, [first].into_iter().chain(latest.filter(is_like)).collect())
+        })
+    }
+
+    pub(crate) fn last(&self) -> Option<Call> {
         self.call(self.next().checked_sub(1)?)
     }
 

@@ -1,5 +1,6 @@
 //! Says who waits for whom, and in what. It only reads.
 
+mod history;
 mod near_miss;
 
 use std::collections::BTreeSet;

@@ -10,7 +10,7 @@ use crate::bootstrap::control::Notice;
 use crate::core::comm::Comm;
 use crate::core::operations::{List, Stage};
 use crate::core::transfer::End;
-use crate::wire::{Lane, OpId, Pattern, Signal, Waits};
+use crate::wire::{Busy, Lane, OpId, Pattern, Signal, Waits};
 
 /// The time between a long waiter's questions.
 const INTERVAL: Duration = Duration::from_secs(1);
@@ -126,6 +126,19 @@ impl Engine {
         }
     }
 
+    /// It changes when an operation of this rank's begins or ends, and not when a message only arrives.
+    pub(crate) fn activity(&self) -> [u64; 4] {
+        let pending = self.ops.pending_count() as u64;
+        [self.ops.started_count(), pending, self.sender.spent(), self.receiver.owed()]
+    }
+
+    /// What the rank waits for and has called. A rank that `is_busy` also tells what it did last.
+    pub(crate) fn status(&self, is_busy: bool) -> Waits {
+        let view = self.view();
+        let busy = is_busy.then(|| Busy { last: view.last_operations(), ..Busy::default() });
+        Waits { waits: self.waits(), busy, calls: view.calls(), ..Waits::default() }
+    }
+
     /// What the launcher is to be told.
     pub(crate) fn take_notices(&mut self) -> Vec<Notice> {
         self.membership.take_notices()
@@ -136,7 +149,7 @@ impl Engine {
         self.membership.leader()
     }
 
-    /// Tells a rank that stands in for a launcher what this one is stalled in, if it is.
+    /// Tells a rank that stands in for a launcher what this one is stuck in, if it is.
     pub(crate) fn tell_stall(&mut self, leader: usize, waits: Option<Waits>) {
         if !self.membership.is_halted() && !self.shutdown.is_released() {
             self.outbox.signal(leader, &Signal::Stall(waits));

@@ -112,6 +112,11 @@ impl Receiver {
         }
     }
 
+    /// It changes with each message that is received, and with each refund.
+    pub(crate) fn owed(&self) -> u64 {
+        self.peers.values().fold(0, |sum, peer| sum.wrapping_add(peer.owed))
+    }
+
     #[cold]
     fn refund(&mut self, to: usize, outbox: &mut Outbox) {
         let peer = &mut self.peers[to];

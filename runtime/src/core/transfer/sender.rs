@@ -90,6 +90,11 @@ impl Sender {
         (!self.peers[to].held.is_empty()).then_some(self.held_cost)
     }
 
+    /// It changes with each message that is sent, and with each refund.
+    pub(crate) fn spent(&self) -> u64 {
+        self.peers.values().fold(0, |sum, peer| sum.wrapping_add(peer.credit.spent()))
+    }
+
     pub(crate) fn hold(&mut self, to: usize, op: OpId, frame: Frame) {
         step();
         let peer = &mut self.peers[to];

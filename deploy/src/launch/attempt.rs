@@ -1,0 +1,109 @@
+//! One start of a job on its hosts. `--max-restarts` allows several.
+
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::fs::FileTypeExt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::task::JoinSet;
+
+use super::host::{self, Connector, Freight};
+use super::replay::Replay;
+use super::{Event, Events, duplicate, input, standard_input};
+use crate::job::{RESTARTS, Settings};
+use crate::protocol::Plan;
+
+pub type Reader = Box<dyn Read + Send>;
+
+/// Where rank 0's input comes from.
+pub enum Input {
+    /// Rank 0 is on this machine, and reads the launcher's own. A file is read from this offset.
+    Lent(File, Option<u64>),
+    /// Only the first start gets it.
+    Once(Option<Reader>),
+    Replayed(Replay),
+}
+
+impl Input {
+    /// The launcher's standard input.
+    pub fn standard(settings: &Settings, is_workload: bool) -> io::Result<Self> {
+        let mut stdin = duplicate(io::stdin())?;
+        let kind = stdin.metadata()?.file_type();
+        let may_restart = settings.max_restarts > 0;
+        let may_lend = settings.hosts[0].local && !input::in_background();
+        Ok(if may_lend && (!may_restart || kind.is_file() || kind.is_char_device()) {
+            let offset = (may_restart && kind.is_file()).then(|| stdin.stream_position());
+            Self::Lent(stdin, offset.transpose()?)
+        } else if may_restart {
+            Self::Replayed(Replay::new(stdin)?)
+        } else if is_workload {
+            Self::Once(Some(standard_input()?))
+        } else {
+            Self::Once(Some(Box::new(input::Stdin(stdin))))
+        })
+    }
+}
+
+/// What every start of a job is made from.
+pub struct Template<'a> {
+    pub settings: &'a Settings,
+    pub connector: Arc<Connector>,
+    pub freight: Arc<Freight>,
+    pub plans: Vec<Plan>,
+    pub input: Input,
+    /// Whether rank 0 writes a workload's result to the launcher's standard output itself.
+    pub lends_stdout: bool,
+}
+
+/// Dropping it cuts the links to its hosts.
+pub struct Attempt {
+    _hosts: JoinSet<()>,
+    /// What is to be fed to rank 0.
+    pub input: Option<Reader>,
+}
+
+impl Template<'_> {
+    /// Begins to log in to the hosts after a `pause`. Their news carries the number of `restarts`.
+    pub fn start(
+        &mut self,
+        restarts: u32,
+        pause: Duration,
+        events: &Events,
+    ) -> io::Result<Attempt> {
+        let mut plans = self.plans.clone();
+        let mut lent: Vec<OwnedFd> = Vec::new();
+        // Rank 0 is on the first host.
+        let input = match &mut self.input {
+            Input::Lent(stdin, offset) => {
+                offset.map(|offset| stdin.seek(SeekFrom::Start(offset))).transpose()?;
+                lent.push(stdin.try_clone()?.into());
+                plans[0].lent_input = lent.last().map(AsRawFd::as_raw_fd);
+                None
+            }
+            Input::Once(source) => Some(source.take().unwrap_or(Box::new(io::empty()))),
+            Input::Replayed(replay) => Some(Box::new(replay.clone()) as Reader),
+        };
+        if self.lends_stdout {
+            lent.push(duplicate(io::stdout())?.into());
+            plans[0].lent_result = lent.last().map(AsRawFd::as_raw_fd);
+        }
+        let mut hosts = JoinSet::new();
+        for (host, (placed, mut plan)) in self.settings.hosts.iter().zip(plans).enumerate() {
+            plan.env.push((RESTARTS.into(), restarts.to_string().into()));
+            let events = events.clone();
+            let tell = move |news| drop(events.send(Event::Host { restarts, host, news }));
+            let (connector, freight, lent) =
+                (self.connector.clone(), self.freight.clone(), lent.split_off(0));
+            let attend = host::attend(connector, placed.clone(), lent, freight, plan, tell);
+            hosts.spawn(async move {
+                if !pause.is_zero() {
+                    tokio::time::sleep(pause).await;
+                }
+                attend.await;
+            });
+        }
+        Ok(Attempt { _hosts: hosts, input })
+    }
+}

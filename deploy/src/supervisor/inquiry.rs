@@ -1,0 +1,152 @@
+//! Collects what every rank is doing, and the stacks of those that hold up the others.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+use std::time::{Duration, Instant};
+
+use rankwire_runtime::control::Waits;
+use rankwire_runtime::stall::{self, Holdup, some_ranks, stack_command};
+
+use super::rank::Rank;
+use super::roster::Roster;
+
+/// How long ranks have to answer.
+const ANSWER: Duration = Duration::from_secs(1);
+/// How long a debugger has. It stops the rank, so this is well below the usual peer timeout.
+const DEBUGGER: Duration = Duration::from_secs(5);
+/// The stacks of so many ranks are taken.
+const STACKS: usize = 2;
+/// A shorter wait is part of any job's usual course.
+const NOTABLE: Duration = Duration::from_millis(800);
+
+/// Why the ranks are asked. A debugger can disturb a rank, so only one that is about to be ended gets one.
+#[derive(Clone, Copy)]
+pub enum Occasion {
+    Request,
+    Holdup,
+    Signal { takes_stacks: bool },
+    Timeout { takes_stacks: bool },
+}
+
+pub enum Step {
+    Wait,
+    /// Of these ranks and processes.
+    TakeStacks(Vec<(usize, u32)>),
+    /// The report, if there is anything to tell.
+    Done(Option<String>),
+}
+
+pub struct Inquiry {
+    occasion: Occasion,
+    deadline: Instant,
+    answers: Vec<Option<Waits>>,
+    /// Those that have been asked for, with the answers so far.
+    stacks: BTreeMap<usize, Option<Result<String, String>>>,
+}
+
+impl Inquiry {
+    pub fn new(now: Instant, occasion: Occasion, size: usize) -> Self {
+        Self {
+            occasion,
+            deadline: now + ANSWER,
+            answers: vec![None; size],
+            stacks: BTreeMap::new(),
+        }
+    }
+
+    pub fn answer(&mut self, rank: usize, waits: Waits) {
+        if self.stacks.is_empty() {
+            self.answers[rank] = Some(waits);
+        }
+    }
+
+    pub fn stack(&mut self, rank: usize, stack: Result<String, String>) {
+        self.stacks.entry(rank).and_modify(|place| *place = Some(stack));
+    }
+
+    pub fn advance(&mut self, now: Instant, ranks: &[Rank], roster: &Roster) -> Step {
+        let owes = |(index, rank): (usize, &Rank)| {
+            rank.is_in_job()
+                && rank.is_running()
+                && !roster.holds(index)
+                && self.answers[index].is_none()
+        };
+        let is_complete = match self.stacks.is_empty() {
+            true => !ranks.iter().enumerate().any(owes),
+            false => self.stacks.values().all(Option::is_some),
+        };
+        if !is_complete && now < self.deadline {
+            return Step::Wait;
+        }
+        let holdup = self.holdup();
+        if let (
+            Occasion::Signal { takes_stacks: true } | Occasion::Timeout { takes_stacks: true },
+            Some(holdup),
+        ) = (self.occasion, &holdup)
+            && self.stacks.is_empty()
+        {
+            let process = |&rank: &usize| Some((rank, self.answers[rank].as_ref()?.pid));
+            let processes = Vec::from_iter(holdup.ranks.iter().filter_map(process).take(STACKS));
+            self.stacks.extend(processes.iter().map(|&(rank, _)| (rank, None)));
+            self.deadline = now + DEBUGGER;
+            return Step::TakeStacks(processes);
+        }
+        let is_long = |waits: &Waits| waits.waited().max(waits.worked()) >= NOTABLE;
+        let gets_on = is_complete && !self.answers.iter().flatten().any(is_long);
+        let title = match (self.occasion, holdup) {
+            (Occasion::Request, _) => "what the ranks are doing".into(),
+            (_, Some(holdup)) => holdup.to_string(),
+            (Occasion::Holdup, None) => return Step::Done(None),
+            (Occasion::Signal { .. }, None) if gets_on => return Step::Done(None),
+            (_, None) if gets_on => "no rank had waited long; what they were doing".into(),
+            (_, None) => "what the ranks were doing".into(),
+        };
+        let stack = |rank, waits: &Waits| Some(self.stack_lines(rank, &ranks[rank], waits.pid));
+        Step::Done(Some(report(&title, &self.answers, ranks, roster, stack)))
+    }
+
+    /// The ranks that run their own code while others wait for them.
+    pub fn holdup(&self) -> Option<Holdup> {
+        Holdup::among(&self.answers, NOTABLE)
+    }
+
+    fn stack_lines(&self, index: usize, rank: &Rank, pid: u32) -> String {
+        let command = match &rank.login {
+            Some(login) => format!("{login} \"{}\"", stack_command(pid)),
+            None => stack_command(pid),
+        };
+        match self.stacks.get(&index) {
+            Some(Some(Ok(stack))) => stack.clone(),
+            Some(Some(Err(why))) => format!("no stack, since {why}; while a job runs: {command}"),
+            Some(None) => format!("no stack, since gdb took too long; while a job runs: {command}"),
+            None => format!("for its stack: {command}"),
+        }
+    }
+}
+
+/// The ranks' own accounts, and what is known of those that have given none.
+pub fn report(
+    title: &str,
+    waits: &[Option<Waits>],
+    ranks: &[Rank],
+    roster: &Roster,
+    stack: impl Fn(usize, &Waits) -> Option<String>,
+) -> String {
+    let mut text = format!("{title}:{}", stall::report(waits, stack));
+    let mut silent = BTreeMap::<&str, Vec<usize>>::new();
+    for (index, rank) in ranks.iter().enumerate().filter(|(index, _)| waits[*index].is_none()) {
+        let why = match rank {
+            _ if !rank.is_running() => "gone",
+            _ if roster.holds(index) => "waiting for the others to join",
+            Rank { joined: false, .. } => "not joined yet",
+            Rank { finished: true, .. } => "finished",
+            Rank { left: true, .. } => "left the job",
+            _ => "did not answer; stopped or out of reach",
+        };
+        silent.entry(why).or_default().push(index);
+    }
+    for (why, those) in silent {
+        let _ = write!(text, "\n  {}: {why}", some_ranks(those));
+    }
+    text
+}

@@ -1,0 +1,210 @@
+//! What is said of a job in which one rank is stuck in its own code.
+
+use std::process::Command;
+use std::time::Duration;
+
+use rankwire::op::Sum;
+use rankwire::{BoxError, Buffer, Comm, Local};
+use rustix::process::Signal;
+
+use crate::embedding::{as_rank, rendezvous};
+use crate::failure::{program, report_in, run};
+use crate::remote::{hosts, installed};
+use crate::scene::{Launch, Running, Scene, wait_until};
+use crate::signals::configure;
+
+/// Rank 1 sleeps for ever, and the others wait for it.
+async fn stuck(mut world: Comm) -> Result<(), BoxError> {
+    report_in(&mut world).await?;
+    if world.rank() == 1 {
+        std::thread::sleep(Duration::MAX);
+    }
+    world.allreduce_one(1_u8, Sum).await?;
+    Ok(())
+}
+
+/// Asks for reports until one satisfies `is_wanted`, and gives that.
+fn report_that(job: &Running, is_wanted: impl Fn(&str) -> bool) -> String {
+    let mut report = String::new();
+    wait_until("the wanted report", || {
+        let before = job.stderr().len();
+        job.signal(Signal::USR1);
+        wait_until("a report", || job.stderr()[before..].contains("are doing"));
+        report = job.stderr().split_off(before);
+        is_wanted(&report)
+    });
+    report
+}
+
+#[test]
+fn a_stuck_rank_is_named_once_with_or_without_a_launcher() {
+    let program = program(stuck);
+    let scene = hosts();
+    let job = run(&scene, installed(&scene, "['localhost', 'a', 'b']"), &program).start();
+    let at = rendezvous();
+    let alone = [0, 1]
+        .map(|rank| as_rank(Command::new(&program[0]).args(&program[1..]), rank, 2, &at).start());
+    for (job, pid) in [(&job, job.pids(3)[1][1]), (&alone[0], alone[1].pids(1)[0][1])] {
+        wait_until("the warning", || {
+            job.stderr().contains("rank 1, which is running its own code")
+        });
+        let report = job.stderr();
+        let parts = [
+            &format!(", pid {pid}): busy in its own code for "),
+            "using no CPU\n    last collective: barrier(), collective 1 on world at ",
+            &format!("gdb -batch -p {pid} -ex 'thread apply all bt'"),
+            "in allreduce(sum, u8 x 1), collective 2 on world at ",
+        ];
+        assert!(parts.iter().all(|part| report.contains(part)), "{report}");
+        assert_eq!(report.matches("rankwire: ").count(), 1, "{report}");
+    }
+    assert!(
+        job.stderr().contains("rank 1 (a, pid ") && job.stderr().contains("stack: ./ssh a \"gdb")
+    );
+}
+
+#[test]
+fn local_names_a_stuck_rank() {
+    if std::env::var_os("INSIDE").is_some() {
+        Local::new(2).run(stuck).unwrap();
+    }
+    let words = program(stuck);
+    let job = Command::new(&words[0]).args(&words[1..]).env("INSIDE", "1").start();
+    wait_until("the warning", || {
+        job.stderr().contains("for rank 1, which is running its own code")
+    });
+}
+
+#[test]
+fn ctrl_c_and_sigterm_say_who_waited_for_whom() {
+    let program = program(stuck);
+    let scene = Scene::new();
+    // A grace shows that the ranks need their time, so no debugger takes any of it.
+    let cases = [(Signal::INT, "", 130), (Signal::TERM, "--grace 9", 143)];
+    let jobs = cases.map(|(_, flags, _)| run(&scene, &format!("-n 3 {flags}"), &program).start());
+    for (job, (signal, flags, status)) in jobs.into_iter().zip(cases) {
+        let pid = job.pids(3)[1][1];
+        report_that(&job, |report| report.contains(" s; ") && !report.contains("under 1"));
+        let before = job.stderr().len();
+        job.signal(signal);
+        let report =
+            job.finish().expect(status).says("rankwire: ended by SIG").err.split_off(before);
+        assert!(
+            report.contains("which is running its own code")
+                && report.contains(&format!("pid {pid})")),
+            "{report}"
+        );
+        assert_eq!(report.contains("for its stack: gdb"), !flags.is_empty(), "{report}");
+    }
+}
+
+#[test]
+fn the_wait_timeout_ends_a_job_whatever_the_other_rank_does() {
+    let program = program(async |world| {
+        if world.rank() == 0 {
+            world.recv::<Buffer<u8>>(1, 7).await?;
+        }
+        loop {
+            world.send(0, 8, [0_u8]).await?;
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    });
+    let scene = hosts();
+    let flags = installed(&scene, "['a', 'localhost']");
+    configure(&scene, "wait_timeout = 1");
+    let job = run(&scene, flags, &program).start();
+    let at = rendezvous();
+    let [waiter, _sender] = [0, 1].map(|rank| {
+        let mut command = Command::new(&program[0]);
+        as_rank(command.args(&program[1..]).env("RANKWIRE_WAIT_TIMEOUT", "1"), rank, 2, &at).start()
+    });
+    let waited = "waited 1 s for rank 1 in recv(from 1, tag 7) on world at ";
+    job.finish().expect(1).says(format!("ended by --wait-timeout: rank 0 (a) {waited}"));
+    waiter.finish().expect(1).says(waited);
+}
+
+#[test]
+fn waits_that_are_each_short_and_a_request_that_nobody_awaits_never_time_out() {
+    let program = program(async |world| {
+        let unawaited = world.recv::<Buffer<u8>>(1 - world.rank(), 1);
+        for _ in 0..100 {
+            if world.rank() == 0 {
+                world.recv::<Buffer<u8>>(1, 0).await?;
+            } else {
+                std::thread::sleep(Duration::from_millis(50));
+                world.send(0, 0, [0_u8]).await?;
+            }
+        }
+        drop(unawaited);
+        Ok(())
+    });
+    assert_eq!(run(&Scene::new(), "-n 2 --wait-timeout 4", &program).finish().expect(0).err, "");
+}
+
+#[test]
+fn a_rank_that_only_gets_messages_is_still_stuck_and_its_cpu_is_measured() {
+    let program = program(async |mut world| {
+        report_in(&mut world).await?;
+        if world.rank() == 1 {
+            world.recv::<Buffer<u8>>(0, 3).await?;
+        }
+        while world.rank() == 1 {
+            std::hint::spin_loop();
+        }
+        loop {
+            tokio::time::sleep(Duration::from_millis(50)).await;
+            world.send(1, 3, [0_u8]).await?;
+        }
+    });
+    let scene = Scene::new();
+    let job = run(&scene, "-n 2", &program).start();
+    job.pids(2);
+    let report =
+        report_that(&job, |report| report.contains("% of a core") && !report.contains("under 1"));
+    assert!(
+        report.contains("\n  rank 1 (") && report.contains("last collective: barrier()"),
+        "{report}"
+    );
+}
+
+#[test]
+fn the_time_limit_reports_too_and_says_why_there_is_no_stack() {
+    let program = program(stuck);
+    let scene = Scene::new();
+    let start = |flags| run(&scene, flags, &program).env("PATH", scene.path("")).start();
+    let [limited, impatient] = ["-n 2 --timeout 8", "-n 2 --wait-timeout 2"].map(start);
+    limited.finish().expect(124).says("rankwire: ended by --timeout").says("\n  rank 1");
+    impatient.finish().expect(1).says("no stack, since its host has no gdb; while a job runs: gdb");
+}
+
+#[test]
+#[ignore = "needs gdb; run .ci/lab"]
+fn the_stack_of_a_stuck_rank_is_shown_when_its_job_is_ended() {
+    let scene = Scene::new();
+    let mut run = scene.rankwire("run -n 3 --wait-timeout 2");
+    let ended = run.arg(crate::examples::example("stuck")).finish().expect(1);
+    let report = ended.says("rank 2 (").says("stack of thread").says("find_root at stuck.rs:").err;
+    assert!(!report.contains("tokio"), "{report}");
+}
+
+#[test]
+fn a_report_names_collectives_that_ranks_called_from_different_lines() {
+    let program = program(async |mut world| {
+        // Enough to push the first out of those that are remembered.
+        for _ in 0..40 {
+            if world.rank() == 0 {
+                world.allreduce_one(1_u32, Sum).await?;
+                world.keyed(1).barrier().await?;
+            } else {
+                world.allreduce_one(2_u32, Sum).await?;
+                world.keyed(1).barrier().await?;
+            }
+        }
+        world.recv::<Buffer<u8>>(1 - world.rank(), 0).await?;
+        Ok(())
+    });
+    let ended = run(&Scene::new(), "-n 2 --stall-timeout 1", &program).finish().expect(1);
+    let ended =
+        ended.says("`keyed`").says("allreduce(sum, u32 x 1), collective 1 on world: rank 0 at ");
+    assert!(!ended.says("; rank 1 at ").err.contains("barrier"));
+}

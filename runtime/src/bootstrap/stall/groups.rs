@@ -1,0 +1,41 @@
+//! Words for many ranks at once, which stay short however many there are.
+
+use std::collections::HashMap;
+use std::hash::Hash;
+
+use crate::bootstrap::roster::list_ranks;
+
+/// A list of ranks gives at most so many runs.
+const RUNS: usize = 8;
+
+/// Ranks in ascending order as `ranks 0-2, 5`. A long list is cut short.
+pub fn some_ranks(ranks: impl IntoIterator<Item = usize>) -> String {
+    let ranks = Vec::from_iter(ranks);
+    let runs = ranks.chunk_by(|before, after| before + 1 == *after);
+    match runs.take(RUNS).map(<[_]>::len).sum() {
+        shown if shown == ranks.len() => list_ranks(ranks),
+        shown => {
+            format!("{} and {} more", list_ranks(ranks[..shown].to_vec()), ranks.len() - shown)
+        }
+    }
+}
+
+/// `7`, or `7 to 9`.
+pub(super) fn range(values: impl Iterator<Item = u64> + Clone) -> Option<String> {
+    let (least, most) = values.clone().min().zip(values.max())?;
+    Some(if least == most { least.to_string() } else { format!("{least} to {most}") })
+}
+
+/// The items that have one key, in the order in which the keys first come.
+pub(super) fn group_by<T, K: Hash + Eq>(
+    items: impl IntoIterator<Item = T>,
+    key: impl Fn(&T) -> K,
+) -> Vec<Vec<T>> {
+    let (mut groups, mut places) = (Vec::<Vec<T>>::new(), HashMap::new());
+    for item in items {
+        let place = *places.entry(key(&item)).or_insert(groups.len());
+        groups.resize_with(groups.len().max(place + 1), Vec::new);
+        groups[place].push(item);
+    }
+    groups
+}
