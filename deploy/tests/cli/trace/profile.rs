@@ -158,8 +158,13 @@ fn a_listener_in_the_background_is_no_wait() {
         let (rank, control) = (world.rank(), world.dup().await?);
         let listener = (rank > 0).then(|| tokio::spawn(control.recv::<Raw>(0, 0)));
         for _ in 0..5 {
-            tokio::time::sleep(if rank == 2 { SECOND / 4 } else { Duration::ZERO }).await;
-            world.barrier().await?;
+            if rank == 2 {
+                // Its own operations end at once, so only the listener is ever pending.
+                tokio::time::sleep(SECOND / 4).await;
+                (0..2).for_each(|to| drop(world.send(to, 0, [0_u8])));
+            } else {
+                world.recv::<Raw>(2, 0).await?;
+            }
         }
         match listener {
             Some(listener) => drop(listener.await??),

@@ -2,7 +2,7 @@
 //!
 //! The time goes to the operation that ends the wait. So of two that are awaited together, the later gets only
 //! what it added, and a listener that waits in the background gets nothing. While the body awaits
-//! anything, what other threads await does not count.
+//! anything, what other threads await does not count, and neither does it up to the body's latest call.
 
 /// An operation's place among those that are awaited. Times are readings of the idle clock.
 #[derive(Clone, Copy)]
@@ -38,6 +38,15 @@ impl Claims {
         *awaited -= 1;
         if *awaited == 0 && self.counts(claim) {
             self.spare = 0;
+        }
+    }
+
+    /// The body has started an operation. If it was idle before with none of its own, something else has
+    /// woken it, such as a timer, and that time is not what the listeners kept it waiting.
+    #[inline]
+    pub(super) fn note_bodys_call(&mut self, idle: impl FnOnce() -> u64) {
+        if self.awaited[0] > 0 && self.awaited[1] == 0 {
+            (self.settled, self.spare) = (self.settled.max(idle()), 0);
         }
     }
 

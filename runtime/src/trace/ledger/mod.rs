@@ -150,9 +150,9 @@ impl Ledger {
 
     /// Counts an operation that has ended as it started.
     pub(crate) fn count(&self, origin: Origin, sent: usize, received: usize) {
-        let sites = &mut self.state.lock().sites;
-        let site = sites.call(origin);
-        sites.add_bytes(site, sent, received);
+        let state = &mut *self.state.lock();
+        let site = state.call(origin, || self.now());
+        state.sites.add_bytes(site, sent, received);
     }
 
     /// Counts an operation that may have to wait.
@@ -163,7 +163,7 @@ impl Ledger {
         sequence: Option<Sequence>,
     ) -> Meter {
         let state = &mut *self.state.lock();
-        let (site, entry) = (state.sites.call(origin), state.operations.vacant_entry());
+        let (site, entry) = (state.call(origin, || self.now()), state.operations.vacant_entry());
         state.serial = state.serial.wrapping_add(1);
         let ticket = Ticket { site, slot: entry.key() as u32, serial: state.serial };
         entry.insert(Operation { ticket, cause, awaited: None });
@@ -243,6 +243,15 @@ impl Ledger {
 }
 
 impl State {
+    /// Counts a call, and gives its site's index.
+    #[inline]
+    fn call(&mut self, origin: Origin, now: impl FnOnce() -> u64) -> u32 {
+        if ROLE.get() == Role::Body {
+            self.claims.note_bodys_call(|| self.idle.read(now));
+        }
+        self.sites.call(origin)
+    }
+
     fn operation(&mut self, ticket: Ticket) -> Option<&mut Operation> {
         self.operations.get_mut(ticket.slot as usize).filter(|found| found.ticket == ticket)
     }
