@@ -94,3 +94,11 @@ fn jaegers_ui_opens_the_file() {
         browser.save_picture(path.as_ref());
     }
 }
+
+#[test]
+#[ignore = "needs Jaeger: run .ci/jaeger"]
+fn spans_that_are_sent_to_jaegers_ui_are_reported_as_lost() {
+    let jaeger = Jaeger::start();
+    straggler(&Scene::new(), &format!("--otlp {}", jaeger.query))
+        .says("text/html that is not OTLP");
+}
