@@ -9,6 +9,7 @@ use futures_lite::StreamExt;
 use futures_lite::future::{poll_once, zip};
 use rankwire::{Any, Buffer, Config, Job, Raw, op::Sum};
 use rustix::process::Signal;
+use tokio::signal::unix::{SignalKind, signal};
 
 use super::{Spans, rankwire};
 use crate::embedding::{as_rank, rendezvous};
@@ -219,6 +220,8 @@ fn the_unfinished_waits_of_a_job_that_is_ended_name_the_stuck_rank() {
         sleep(if world.rank() == 0 { SECOND / 50 } else { Duration::ZERO });
         world.barrier().await?;
         if world.rank() == 2 {
+            // It outlives the others. The first of them to die has seen no loss that would end its wait.
+            let _handler = signal(SignalKind::terminate())?;
             sleep(2 * SECOND);
             println!("pid {}", std::process::id());
             sleep(Duration::MAX);
@@ -231,10 +234,9 @@ fn the_unfinished_waits_of_a_job_that_is_ended_name_the_stuck_rank() {
     job.signal(Signal::TERM);
     let ended =
         job.finish().expect(143).says("rankwire: rank 2 (").says("waited most for rank 2 (");
-    for rank in [0, 1, 3] {
-        let sum = row(&ended, rank, "allreduce at");
-        assert!(sum.share > 50 && sum.rest[3].ends_with("; unfinished"), "{}", ended.err);
-    }
+    let sums = [0, 1, 3].map(|rank| row(&ended, rank, "allreduce at"));
+    assert!(sums.iter().all(|sum| sum.share > 50), "{}", ended.err);
+    assert!(sums.iter().any(|sum| sum.rest[3].ends_with("; unfinished")), "{}", ended.err);
 }
 
 #[test]
