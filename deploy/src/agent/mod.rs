@@ -40,6 +40,8 @@ use crate::protocol::{Down, Exit, MARK, Up};
 
 /// A suspended launcher is as silent as a cut link, so it gets long, but not for ever.
 const LONGEST_PAUSE: Duration = Duration::from_secs(24 * 60 * 60);
+/// How long an agent that has lost its launcher still tries to pass on what the ranks said.
+const LAST_WORDS: Duration = Duration::from_millis(500);
 
 /// Serves a launcher on standard input and output.
 #[derive(clap::Parser)]
@@ -96,9 +98,13 @@ async fn serve(cache: Cache) -> anyhow::Result<()> {
             agent.running.clear();
             agent.relay.drain();
             if !connected {
-                // A launcher that was only stopped will read why, if that can be written.
-                drop(agent);
-                let _ = tokio::time::timeout(frames::BEAT, writer).await;
+                // The launcher may still read: it was only stopped, or a scheduler has signalled all.
+                let last_words = async {
+                    agent.relay.finished().await;
+                    drop(agent);
+                    writer.await
+                };
+                let _ = tokio::time::timeout(LAST_WORDS, last_words).await;
                 return Ok(());
             }
         }

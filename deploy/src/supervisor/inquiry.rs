@@ -40,16 +40,19 @@ pub struct Inquiry {
     occasion: Occasion,
     deadline: Instant,
     answers: Vec<Option<Waits>>,
+    /// What ranks had said unasked. It stands for the answers of those that the same signal has ended.
+    earlier: Vec<Option<Waits>>,
     /// Those that have been asked for, with the answers so far.
     stacks: BTreeMap<usize, Option<Result<String, String>>>,
 }
 
 impl Inquiry {
-    pub fn new(now: Instant, occasion: Occasion, size: usize) -> Self {
+    pub fn new(now: Instant, occasion: Occasion, earlier: Vec<Option<Waits>>) -> Self {
         Self {
             occasion,
             deadline: now + ANSWER,
-            answers: vec![None; size],
+            answers: vec![None; earlier.len()],
+            earlier,
             stacks: BTreeMap::new(),
         }
     }
@@ -78,6 +81,14 @@ impl Inquiry {
         if !is_complete && now < self.deadline {
             return Step::Wait;
         }
+        if let Occasion::Signal { takes_stacks } = &mut self.occasion {
+            for (index, answer) in self.answers.iter_mut().enumerate() {
+                if answer.is_none() && !ranks[index].is_running() {
+                    *answer = self.earlier[index].take();
+                    *takes_stacks &= answer.is_none();
+                }
+            }
+        }
         let holdup = self.holdup();
         if let (
             Occasion::Signal { takes_stacks: true } | Occasion::Timeout { takes_stacks: true },
@@ -101,7 +112,10 @@ impl Inquiry {
             (_, None) if gets_on => "no rank had waited long; what they were doing".into(),
             (_, None) => "what the ranks were doing".into(),
         };
-        let stack = |rank, waits: &Waits| Some(self.stack_lines(rank, &ranks[rank], waits.pid));
+        let stack = |rank: usize, waits: &Waits| {
+            let has_stack = ranks[rank].is_running() || self.stacks.contains_key(&rank);
+            has_stack.then(|| self.stack_lines(rank, &ranks[rank], waits.pid))
+        };
         Step::Done(Some(report(&title, &self.answers, ranks, roster, stack)))
     }
 

@@ -240,12 +240,12 @@ impl Supervisor {
 
     /// Acts on all that has been heard and on the time, and gives what is to be done.
     pub fn advance(&mut self, now: Instant) -> Vec<Action> {
-        if self.verdict.is_none() {
+        if self.verdict.is_none() && self.stop.is_none() {
             self.form(now);
             self.weigh_complaints(now);
             if self.is_over(now) {
                 self.fail(self.conclude());
-            } else if self.end_at.is_none() && self.stop.is_none() {
+            } else if self.end_at.is_none() {
                 self.watch_stalls(now);
             }
         }

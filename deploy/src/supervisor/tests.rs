@@ -448,3 +448,13 @@ fn an_interrupt_of_a_job_that_gets_on_prints_no_report_and_outranks_what_follows
     job.exits(1, KILLED);
     assert_eq!((job.verdict(), job.said()), ((130, "ended by SIGINT"), vec![]));
 }
+
+#[test]
+fn ranks_that_die_of_the_launchers_own_signal_are_reported_as_they_last_were() {
+    let mut job = Job::formed(2, Policy::default());
+    job.held_up(6000);
+    job.supervisor.interrupt(job.now, Signal::TERM);
+    (0..2).for_each(|rank| job.exits(rank, Exit::Signal(15)));
+    assert_eq!(job.verdict(), (143, "ended by SIGTERM; held up by rank 1"));
+    assert!(job.said()[0].contains("pid 42") && !job.said()[0].contains("gdb"), "{:?}", job.said());
+}

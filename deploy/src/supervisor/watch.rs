@@ -62,7 +62,7 @@ impl Supervisor {
     }
 
     fn ask(&mut self, now: Instant, occasion: Occasion) {
-        self.inquiry = Some(Inquiry::new(now, occasion, self.ranks.len()));
+        self.inquiry = Some(Inquiry::new(now, occasion, self.stalls.all_waits(now)));
         self.announce(Order::Report);
     }
 

@@ -146,7 +146,9 @@ fn a_rank_that_only_gets_messages_is_still_stuck_and_its_cpu_is_measured() {
     let program = program(async |mut world| {
         report_in(&mut world).await?;
         if world.rank() == 1 {
-            world.recv::<Buffer<u8>>(0, 3).await?;
+            world.send_synchronous(0, 2, [0_u8]).await?;
+        } else {
+            world.recv::<Buffer<u8>>(1, 2).await?;
         }
         while world.rank() == 1 {
             std::hint::spin_loop();
@@ -162,7 +164,8 @@ fn a_rank_that_only_gets_messages_is_still_stuck_and_its_cpu_is_measured() {
     let report =
         report_that(&job, |report| report.contains("% of a core") && !report.contains("under 1"));
     assert!(
-        report.contains("\n  rank 1 (") && report.contains("last collective: barrier()"),
+        report.contains("\n  rank 1 (")
+            && report.contains("last request: send_synchronous(to 0, tag 2) on world at "),
         "{report}"
     );
 }

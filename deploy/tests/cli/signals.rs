@@ -4,7 +4,7 @@ use rustix::process::Signal;
 
 use crate::failure::{program, report_in};
 use crate::remote::{hosts, installed};
-use crate::scene::{Launch, STUBBORN, Scene, state, wait_until};
+use crate::scene::{Launch, STUBBORN, Scene, send, state, wait_until};
 
 /// Ends a script: the rank reports in, and runs until the file `go` is there.
 const UNTIL_GO: &str = "echo pid $$; until [ -e go ]; do sleep 0.05; done";
@@ -92,6 +92,20 @@ fn ranks_have_the_whole_grace_to_save_even_if_the_signal_comes_twice() {
         .into_iter()
         .for_each(|it| job.signal(it));
     assert_eq!(job.finish().says("ended by SIG").out.matches("saved").count(), 2);
+}
+
+#[test]
+fn the_ranks_last_words_arrive_when_a_scheduler_signals_the_agent_too() {
+    let scene = Scene::new();
+    let script = "trap 'echo saved; exit' TERM; echo pid $PPID; sleep 300 & wait";
+    let job = scene.shell("-n 8 --grace 200", script).start();
+    let agent = job.pids(8)[0][0];
+    // While it is stopped, the launcher cannot end the agent first.
+    job.signal(Signal::STOP);
+    job.signal(Signal::TERM);
+    send(agent, Signal::TERM);
+    job.signal(Signal::CONT);
+    assert_eq!(job.finish().out.matches("saved").count(), 8);
 }
 
 #[test]
