@@ -53,6 +53,16 @@ enum Place {
 }
 
 impl Incoming {
+    /// Writes a transfer's next piece, and returns whether that ends it.
+    #[inline]
+    fn take(&mut self, piece: &[u8], pool: &Pool) -> Result<bool, Malformed> {
+        if piece.len() > self.len - self.filled {
+            return Err(Malformed("a chunk out of place"));
+        }
+        self.write(piece, pool);
+        Ok(piece.is_empty() || self.filled == self.len)
+    }
+
     #[inline]
     fn write(&mut self, piece: &[u8], pool: &Pool) {
         if let Place::Pool = self.place {
@@ -180,9 +190,8 @@ impl Assembler {
         inbound: &mut Inbound,
     ) -> Result<(), Malformed> {
         match self.transfers.get_mut(&transfer) {
-            Some(body) if body.filled == offset && piece.len() <= body.len - offset => {
-                body.write(piece, &self.pool);
-                if piece.is_empty() || body.filled == body.len {
+            Some(body) if body.filled == offset => {
+                if body.take(piece, &self.pool)? {
                     self.end_transfer(transfer, inbound);
                 }
                 if self.early.is_empty() { Ok(()) } else { self.take_early(transfer, inbound) }
@@ -208,11 +217,7 @@ impl Assembler {
             && let Some(piece) = self.early.remove(&(transfer, body.filled))
         {
             self.early_len -= piece.len() + EARLY_OVERHEAD;
-            if piece.len() > body.len - body.filled {
-                return Err(Malformed("a chunk out of place"));
-            }
-            body.write(&piece, &self.pool);
-            if piece.is_empty() || body.filled == body.len {
+            if body.take(&piece, &self.pool)? {
                 self.end_transfer(transfer, inbound);
             }
         }
