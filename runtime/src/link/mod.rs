@@ -13,6 +13,8 @@ pub(crate) mod sim;
 #[cfg(test)]
 mod tests;
 
+use std::os::fd::OwnedFd;
+use std::sync::Weak;
 use std::time::{Duration, Instant};
 
 use assembler::Assembler;
@@ -114,6 +116,11 @@ pub(crate) trait Link: Send {
 
     /// Ends all traffic with a peer for good, and lets it know if it ever listens again.
     fn expel(&mut self, peer: usize);
+
+    /// Its socket, if all of the rank's messages come through that.
+    fn only_socket(&self) -> Weak<OwnedFd> {
+        Weak::new()
+    }
 
     fn in_use(&self) -> Use {
         Use::Busy

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
 
+use super::contention::Contention;
 use super::shared::{Deferred, Shared};
 use crate::core::{Engine, LINKS, NETWORK, SHARED_MEMORY};
 use crate::link::{Due, Effort, Inbound, Link, Receiver, Use};
@@ -32,6 +33,7 @@ pub(crate) struct Links {
     attention: AtomicU32,
     can_be_read: [bool; LINKS],
     pub(super) next_lines: NextLines,
+    pub(super) contention: Contention,
 }
 
 pub(super) struct State {
@@ -58,6 +60,9 @@ impl Links {
             can_be_read: [&shared_memory, &network]
                 .map(|link| link.as_ref().is_some_and(|link| link.can_be_read())),
             next_lines: shared_memory.as_ref().map(|link| link.next_lines()).unwrap_or_default(),
+            contention: Contention::new(
+                network.as_ref().map(|link| link.only_socket()).unwrap_or_default(),
+            ),
             states: [shared_memory, network].map(state),
         }
     }
@@ -82,6 +87,16 @@ impl Links {
     #[inline]
     pub(super) fn attend_to_network(&self) {
         self.attention.store(self.attention.load(Relaxed).max(LOCAL_RUN), Relaxed);
+    }
+
+    /// When a waiter that blocks on the network must poll it again. Without a long body under way the link's timers
+    /// can wait, and waking for them would cost more than the messages do.
+    pub(super) fn network_due(&self) -> Due {
+        let state = self.states[NETWORK].lock();
+        match state.link.as_ref().map(|link| (link.due(), link.in_use())) {
+            Some((due @ Due::Now, _) | (due, Use::Busy)) => due,
+            _ => Due::Never,
+        }
     }
 
     pub(super) fn tick(&self, passed: Duration) {

@@ -258,6 +258,7 @@ impl Shared {
             let worked = self.take_turn(match self.cores.ranks_per_core {
                 2.. => 1,
                 _ if self.links.are_cheap_to_poll() => BUSY_POLLS,
+                _ if self.links.contention.is_contended() => 1,
                 _ => BUSY_SYSTEM_CALLS,
             });
             let is_due =
@@ -266,8 +267,10 @@ impl Shared {
             let worked = (glances && self.glance_at_network()) | worked;
             if is_done() {
                 break;
-            } else if !worked {
+            } else if !worked && self.links.are_cheap_to_poll() {
                 self.yield_core();
+            } else if !worked {
+                self.links.contention.pause(|| self.yield_core(), || self.links.network_due());
             }
             match policy.after(worked, Instant::now) {
                 Next::Poll => {}

@@ -5,8 +5,8 @@ use bytes::Bytes;
 
 use crate::wire::Malformed;
 
-/// Four batches of packets hold it, at any MTU.
-pub(super) const CHUNK: usize = 240 << 10;
+/// Four of the largest packets hold it, and so do four batches at any MTU.
+pub(super) const CHUNK: usize = 224 << 10;
 const HEADER: usize = 24;
 
 /// A chunk, or a part of one.

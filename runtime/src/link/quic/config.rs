@@ -25,7 +25,12 @@ const LATER_PACKETS: u32 = 129;
 /// A packet that others have passed is lost after so many round trips, or a millisecond if that is longer.
 const LATER_ROUND_TRIPS: f32 = 3.0;
 /// The UDP payload of a 9000-byte jumbo frame over IPv6.
-const JUMBO: u16 = 8952;
+pub(super) const LARGEST_DATAGRAM: u16 = 8952;
+/// It travels as fragments. The search for the MTU halves the way from here to 1200, so on Ethernet it ends at 1420,
+/// which also fits most tunnels.
+pub(super) const LARGEST_PACKET: u16 = 1200 + (221 << 8);
+/// Each size that fails costs three probes, so the search takes no smaller steps.
+const LEAST_STEP: u16 = 200;
 
 /// What all ports of a rank prove themselves with.
 pub(super) struct Credentials {
@@ -48,7 +53,10 @@ fn transport(gate: Arc<Gate>) -> TransportConfig {
     acks.ack_eliciting_threshold((ACKNOWLEDGED_AT_ONCE - 1).into())
         .max_ack_delay(Some(Duration::from_millis(1)))
         .reordering_threshold(1_u32.into());
-    discovery.upper_bound(JUMBO).black_hole_cooldown(Duration::from_secs(2));
+    discovery
+        .upper_bound(LARGEST_PACKET)
+        .minimum_change(LEAST_STEP)
+        .black_hole_cooldown(Duration::from_secs(2));
     let mut transport = TransportConfig::default();
     transport
         .max_concurrent_bidi_streams(0_u32.into())
@@ -69,7 +77,9 @@ fn transport(gate: Arc<Gate>) -> TransportConfig {
 
 pub(super) fn endpoint() -> EndpointConfig {
     let mut endpoint = EndpointConfig::default();
-    endpoint.max_udp_payload_size(JUMBO).expect("it is within QUIC's range");
+    endpoint.max_udp_payload_size(LARGEST_PACKET).expect("it is within QUIC's range");
+    // No packet may begin as a fragment does.
+    endpoint.grease_quic_bit(false);
     endpoint
 }
 

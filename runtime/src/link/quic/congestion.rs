@@ -5,8 +5,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use quinn_proto::RttEstimator;
+use parking_lot::Mutex;
 use quinn_proto::congestion::{Controller, ControllerFactory, CubicConfig};
+use quinn_proto::{Connection, RttEstimator};
+
+use super::config::LARGEST_DATAGRAM;
 
 const INITIAL_WINDOW: u64 = 128 << 10;
 /// The window stops growing at this many bytes for each millisecond of the least round trip. That is
@@ -19,6 +22,8 @@ pub(super) const MOST_WINDOW: u64 = 64 << 20;
 pub(super) struct Gate {
     is_open: AtomicBool,
     was_asked: AtomicBool,
+    /// A controller on its way to the same connection's new start.
+    kept: Mutex<Option<Box<Gated>>>,
 }
 
 impl Gate {
@@ -34,16 +39,33 @@ impl Gate {
     }
 }
 
+/// Has quinn search for the MTU from the start, and keeps the window. That goes on growing by datagrams of at most
+/// this size, so a connection with large packets takes no more of a shared link than any other.
+pub(super) fn search_again(connection: &mut Connection, gate: &Gate, now: Instant, datagram: u16) {
+    let controller = connection.congestion_state().clone_box().into_any().downcast::<Gated>();
+    *gate.kept.lock() = controller.ok().map(|gated| Box::new(Gated { datagram, ..*gated }));
+    connection.path_changed(now);
+}
+
 impl ControllerFactory for Gate {
     fn build(self: Arc<Self>, now: Instant, mtu: u16) -> Box<dyn Controller> {
+        if let Some(kept) = self.kept.lock().take() {
+            return kept;
+        }
         let mut cubic = CubicConfig::default();
         cubic.initial_window(INITIAL_WINDOW);
-        Box::new(Gated { cubic: Arc::new(cubic).build(now, mtu), gate: self })
+        Box::new(Gated {
+            cubic: Arc::new(cubic).build(now, mtu),
+            datagram: LARGEST_DATAGRAM,
+            gate: self,
+        })
     }
 }
 
 struct Gated {
     cubic: Box<dyn Controller>,
+    /// CUBIC is told of no larger MTU.
+    datagram: u16,
     gate: Arc<Gate>,
 }
 
@@ -53,8 +75,12 @@ fn ceiling(round_trip: Duration) -> u64 {
 
 impl Controller for Gated {
     fn on_ack(&mut self, now: Instant, sent: Instant, bytes: u64, idle: bool, rtt: &RttEstimator) {
-        if self.cubic.window() < ceiling(rtt.min()) {
-            self.cubic.on_ack(now, sent, bytes, idle, rtt);
+        // CUBIC adds at most one datagram for each call.
+        let mut left = bytes;
+        while left > 0 && self.cubic.window() < ceiling(rtt.min()) {
+            let part = left.min(self.datagram.into());
+            self.cubic.on_ack(now, sent, part, idle, rtt);
+            left -= part;
         }
     }
 
@@ -63,7 +89,7 @@ impl Controller for Gated {
     }
 
     fn on_mtu_update(&mut self, mtu: u16) {
-        self.cubic.on_mtu_update(mtu);
+        self.cubic.on_mtu_update(mtu.min(self.datagram));
     }
 
     fn window(&self) -> u64 {
@@ -73,7 +99,7 @@ impl Controller for Gated {
     }
 
     fn clone_box(&self) -> Box<dyn Controller> {
-        Box::new(Self { cubic: self.cubic.clone_box(), gate: self.gate.clone() })
+        Box::new(Self { cubic: self.cubic.clone_box(), gate: self.gate.clone(), ..*self })
     }
 
     fn initial_window(&self) -> u64 {

@@ -3,6 +3,7 @@
 //! | Module | Its job |
 //! | --- | --- |
 //! | `socket`, `batch` | Datagrams, in batches |
+//! | `fragment` | Packets that take several datagrams |
 //! | `config`, `congestion` | QUIC's settings, and who may call |
 //! | `port`, `reorder` | Connections, and their streams of bytes |
 //! | `channel`, `chunk` | Frames and chunks in those streams |
@@ -13,6 +14,7 @@ mod channel;
 mod chunk;
 mod config;
 mod congestion;
+mod fragment;
 mod port;
 mod reorder;
 mod socket;
@@ -21,7 +23,7 @@ mod stripe;
 mod tests;
 
 use std::os::fd::OwnedFd;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use channel::Channel;
 use chunk::{CHUNK, Piece};
@@ -268,8 +270,9 @@ impl Link for Quic {
         let channel = self.channels.of(peer);
         // Otherwise the window is full, and the acknowledgement that opens it sends more.
         let was_clear = channel.has_room();
+        let is_long = frame.head.len >= POOLED;
         channel.backlog.push(frame, receipt);
-        self.channels.is_mid_body = true;
+        self.channels.is_mid_body |= is_long || !was_clear;
         if was_clear {
             self.port.send(peer, false, &mut self.channels);
         }
@@ -292,6 +295,16 @@ impl Link for Quic {
         self.port.expel(peer);
         self.channels.stripes.expel(peer);
         self.channels.by_peer.remove(&peer);
+    }
+
+    fn only_socket(&self) -> Weak<OwnedFd> {
+        let roster = &self.channels.roster;
+        match &self.descriptors[..] {
+            [only] if !(0..roster.size()).any(|peer| roster.shares_memory_with(peer)) => {
+                Arc::downgrade(only)
+            }
+            _ => Weak::new(),
+        }
     }
 
     fn in_use(&self) -> Use {

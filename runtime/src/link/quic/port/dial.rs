@@ -147,6 +147,7 @@ impl Port {
     fn choose(&mut self, handle: ConnectionHandle, rank: usize, now: Instant) {
         let Some(session) = self.sessions.get_mut(&handle) else { return };
         session.choose(rank, now);
+        self.reassemblies.insert(session.connection.remote_address(), Default::default());
         let peer = self.peers.entry(rank).or_default();
         peer.chosen = Some(handle);
         for spare in peer.sessions.clone().into_iter().filter(|&other| other != handle) {
@@ -216,6 +217,7 @@ impl Port {
         if let Some(session) = peer.chosen.take().and_then(|handle| self.sessions.get_mut(&handle))
         {
             session.retire();
+            self.reassemblies.remove(&session.connection.remote_address());
         }
     }
 

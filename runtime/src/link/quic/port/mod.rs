@@ -4,21 +4,26 @@
 //! way, and knows nothing of what they mean.
 
 mod dial;
+mod outlet;
 mod session;
+mod sizing;
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::{Bytes, BytesMut};
 use dial::Dialer;
+use outlet::Outlet;
 use quinn_proto::{ConnectionHandle, DatagramEvent, EcnCodepoint, Endpoint};
 use quinn_udp::RecvMeta;
 use rustc_hash::FxHashMap;
-use session::{Outlet, Session};
+use session::Session;
 
 use super::config::{self, Config, Credentials};
+use super::fragment::{self, Reassembly};
 use super::socket::Datagrams;
 use crate::bootstrap::Roster;
 use crate::link::Due;
@@ -63,6 +68,8 @@ pub(super) struct Port {
     sessions: FxHashMap<ConnectionHandle, Box<Session>>,
     peers: FxHashMap<usize, Peer>,
     dialer: Dialer,
+    /// For the address of each chosen session. Fragments from any other are ignored.
+    reassemblies: FxHashMap<SocketAddr, Reassembly>,
     /// The sessions that may have something to do.
     active: Vec<ConnectionHandle>,
     /// An entry counts only if its time is its session's `wake`.
@@ -106,6 +113,7 @@ impl Port {
             sessions: FxHashMap::default(),
             peers: FxHashMap::default(),
             dialer: Dialer::new(settings.limits.max_handshakes),
+            reassemblies: FxHashMap::default(),
             active: Vec::new(),
             timers: BinaryHeap::new(),
             // An outage must not seem longer than it was. With no timeout there is no hurry.
@@ -166,8 +174,9 @@ impl Port {
         let now = self.outlet.socket.now();
         for (meta, mut batch) in batches.drain(..) {
             while !batch.is_empty() {
-                let datagram = batch.split_to(meta.stride.clamp(1, batch.len()));
-                self.on_datagram(&meta, datagram, now, streams);
+                if let Some(datagram) = self.next_datagram(&meta, &mut batch) {
+                    self.on_datagram(&meta, datagram, now, streams);
+                }
             }
         }
         self.batches = batches;
@@ -188,6 +197,20 @@ impl Port {
         }
         self.active.drain(..count);
         !self.was_quiet || has_room && count > 0
+    }
+
+    /// Takes at least one datagram off a batch, and gives what QUIC is to see of that.
+    #[inline]
+    fn next_datagram(&mut self, meta: &RecvMeta, batch: &mut BytesMut) -> Option<BytesMut> {
+        let stride = meta.stride.clamp(1, batch.len());
+        if !fragment::is_fragment(batch) {
+            Some(batch.split_to(stride))
+        } else if let Some(reassembly) = self.reassemblies.get_mut(&meta.addr) {
+            reassembly.take(batch, stride)
+        } else {
+            drop(batch.split_to(stride));
+            None
+        }
     }
 
     fn on_datagram(

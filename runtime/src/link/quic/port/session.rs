@@ -7,52 +7,27 @@
 
 use std::collections::VecDeque;
 use std::net::IpAddr;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use quinn_proto::{Connection, ConnectionEvent, Dir, StreamEvent, StreamId, Transmit};
 
+use super::outlet::Outlet;
+use super::sizing::Sizing;
 use super::{Incoming, Outgoing, Stream};
 use crate::link::SLICE;
-use crate::link::quic::config::ACKNOWLEDGED_AT_ONCE;
-use crate::link::quic::congestion::Gate;
+use crate::link::quic::config::{ACKNOWLEDGED_AT_ONCE, LARGEST_PACKET};
 use crate::link::quic::reorder::Reorder;
-use crate::link::quic::socket::Datagrams;
 use crate::link::send_queue::FRAMES_PER_CHUNK;
 use crate::wire::Malformed;
 
 const STREAMS: [Stream; 2] = [Stream::Frames, Stream::Chunks];
 /// So many packets of frames in each round trip may pass a full window.
 const URGENT_PACKETS: u32 = 8;
+/// quinn acknowledges by the number of packets, so with large ones it is prompted after so many bytes.
+const ACKNOWLEDGED_BYTES: usize = 3 * LARGEST_PACKET as usize / 2;
 /// A handshake or a close that has heard nothing for this long is dropped.
 const PATIENCE: Duration = Duration::from_secs(120);
-
-/// The way out for the packets of all sessions.
-pub(super) struct Outlet {
-    pub socket: Box<dyn Datagrams>,
-    pub gate: Arc<Gate>,
-    packets: Vec<u8>,
-    /// What is in `packets`, if the socket had no room for it.
-    unsent: Option<Transmit>,
-}
-
-impl Outlet {
-    pub(super) fn new(socket: Box<dyn Datagrams>) -> Self {
-        Self { socket, gate: Arc::default(), packets: Vec::new(), unsent: None }
-    }
-
-    pub(super) fn is_full(&self) -> bool {
-        self.unsent.is_some()
-    }
-
-    /// Returns whether the socket has taken everything.
-    #[inline]
-    pub(super) fn flush(&mut self) -> bool {
-        self.unsent.take_if(|transmit| self.socket.send(transmit, &self.packets));
-        self.unsent.is_none()
-    }
-}
 
 pub(super) struct Session {
     pub connection: Connection,
@@ -66,6 +41,7 @@ pub(super) struct Session {
     /// The sends since its last turn.
     burst: u32,
     hearing: Hearing,
+    sizing: Sizing,
     /// quinn's next timer, and since when it has stood there.
     timer: Option<(Instant, Instant)>,
     /// Set once it is the one that carries bytes.
@@ -92,8 +68,9 @@ struct Streams {
     peer: usize,
     reorders: [Reorder; 2],
     is_readable: [bool; 2],
-    /// The pieces that have been read since a packet was sent.
+    /// The pieces that have been read since a packet was sent, and their bytes.
     unacknowledged: u32,
+    unacknowledged_bytes: usize,
     owes_acknowledgement: bool,
     /// What has been taken, and has not fitted into the stream.
     unwritten: [VecDeque<Bytes>; 2],
@@ -116,6 +93,7 @@ impl Session {
             own_address: None,
         };
         Self {
+            sizing: Sizing::new(now, &connection),
             connection,
             peer,
             wake: None,
@@ -142,6 +120,7 @@ impl Session {
             reorders: Default::default(),
             is_readable: [true; 2],
             unacknowledged: 0,
+            unacknowledged_bytes: 0,
             owes_acknowledgement: false,
             unwritten: Default::default(),
             written: [0; 2],
@@ -228,6 +207,7 @@ impl Session {
             while let Ok(Some(piece)) = pieces.next(usize::MAX) {
                 self.hearing.has_read = true;
                 streams.unacknowledged += 1;
+                streams.unacknowledged_bytes += piece.bytes.len();
                 let pass_on = |bytes| incoming.put(streams.peer, stream, bytes);
                 streams.reorders[index]
                     .insert(piece.offset, piece.bytes, pass_on)
@@ -235,6 +215,11 @@ impl Session {
             }
         }
         streams.owes_acknowledgement |= streams.unacknowledged >= ACKNOWLEDGED_AT_ONCE;
+        if streams.unacknowledged_bytes >= ACKNOWLEDGED_BYTES && !streams.owes_acknowledgement {
+            // The acknowledgement goes with it.
+            self.connection.ping();
+            streams.owes_acknowledgement = true;
+        }
         Ok(())
     }
 
@@ -304,12 +289,14 @@ impl Session {
     ) -> bool {
         let (mut sent, mut is_urgent) = (0, false);
         self.write(outgoing);
+        self.sizing.review(now, &mut self.connection, outlet);
         while !self.is_muted {
             if sent >= SLICE || !outlet.flush() {
                 return true;
             }
-            let Outlet { socket, gate, packets, unsent } = outlet;
-            let most = if is_urgent { 1 } else { socket.segments(self.connection.current_mtu()) };
+            let mtu = self.connection.current_mtu();
+            let most = if is_urgent { 1 } else { self.sizing.packets_at_once(mtu, outlet) };
+            let Outlet { gate, packets, .. } = outlet;
             packets.clear();
             let (transmit, had_data) = gate.watch(std::mem::take(&mut is_urgent), || {
                 self.connection.poll_transmit(now, most, packets)
@@ -319,7 +306,8 @@ impl Session {
                     streams.iter_mut().for_each(Streams::on_packet);
                     sent += transmit.size;
                     let src_ip = transmit.src_ip.or(self.hearing.own_address);
-                    *unsent = Some(Transmit { src_ip, ..transmit });
+                    let transmit = Transmit { src_ip, ..transmit };
+                    outlet.unsent = self.sizing.fit(now, transmit, &mut self.connection, outlet);
                 }
                 (None, Some(streams)) if had_data => {
                     is_urgent = streams.take_urgency(now, self.connection.rtt());
@@ -371,7 +359,8 @@ impl Session {
 
 impl Streams {
     fn on_packet(&mut self) {
-        (self.unacknowledged, self.owes_acknowledgement, self.has_new_frame) = (0, false, false);
+        (self.unacknowledged, self.unacknowledged_bytes) = (0, 0);
+        (self.owes_acknowledgement, self.has_new_frame) = (false, false);
     }
 
     /// Whether a packet may pass the window now.

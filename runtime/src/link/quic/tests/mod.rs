@@ -1,6 +1,7 @@
 //! The link on bad paths. These also hold what it assumes of quinn. All times are simulated.
 
 mod path;
+mod sizes;
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;

@@ -12,6 +12,7 @@ use quinn_udp::RecvMeta;
 
 use crate::bootstrap::{Keys, PeerInfo, Roster};
 use crate::link::quic::Quic;
+use crate::link::quic::fragment::is_fragment;
 use crate::link::quic::socket::Datagrams;
 use crate::link::tests::Heard;
 use crate::link::{Due, Effort, Inbound, Link};
@@ -19,7 +20,6 @@ use crate::memory::Bytes;
 use crate::settings::Settings;
 use crate::wire::{Arrived, Body, Event, Frame, Head};
 
-const MTU: usize = 1472;
 /// Each rank's link drops a packet that would have to wait this long.
 const QUEUE: Duration = Duration::from_millis(20);
 
@@ -31,6 +31,7 @@ pub struct Path {
     pub delay: Duration,
     /// In bytes a second, for each sender.
     pub rate: f64,
+    pub mtu: usize,
     pub fate: Fate,
     /// The last byte of the address that the kernel would choose, beside 1.
     pub source: u8,
@@ -45,6 +46,8 @@ pub struct Sender {
     free_at: Instant,
     pub packets: usize,
     pub bytes: usize,
+    /// The bytes that were fragments of large packets.
+    pub fragmented: usize,
 }
 
 struct Socket(Arc<Mutex<Path>>, usize);
@@ -66,16 +69,17 @@ impl Datagrams for Socket {
         Some((address, port).into())
     }
 
-    fn segments(&self, _: u16) -> usize {
-        44
+    fn segments(&self, mtu: u16) -> usize {
+        65_507 / usize::from(mtu)
     }
 
     fn send(&mut self, transmit: &Transmit, bytes: &[u8]) -> bool {
         let (path, rank) = (&mut *self.0.lock(), self.1);
         let packets = bytes[..transmit.size].chunks(transmit.segment_size.unwrap_or(transmit.size));
-        for packet in packets.filter(|packet| packet.len() <= MTU && !path.is_socket_full) {
+        for packet in packets.filter(|packet| packet.len() <= path.mtu && !path.is_socket_full) {
             let sender = &mut path.senders[rank];
             (sender.packets, sender.bytes) = (sender.packets + 1, sender.bytes + packet.len());
+            sender.fragmented += if is_fragment(packet) { packet.len() } else { 0 };
             if sender.free_at > path.now + QUEUE {
                 continue;
             }
@@ -170,11 +174,12 @@ impl World {
             now,
             delay,
             rate,
+            mtu: 1472,
             fate: Box::new(|_, _| Some(Duration::ZERO)),
             source: 1,
             is_socket_full: false,
             packets: vec![BTreeMap::new(); size],
-            senders: vec![Sender { free_at: now, packets: 0, bytes: 0 }; size],
+            senders: vec![Sender { free_at: now, packets: 0, bytes: 0, fragmented: 0 }; size],
         }));
         let info = |rank| PeerInfo {
             machine: rank as u64,
