@@ -58,7 +58,10 @@ pub(crate) fn messages(pool: &Pool, parts: &[Parcel]) -> Result<Vec<Parcel>> {
     if parts.len() == 1 {
         return Ok(parts.to_vec());
     }
-    let is_short = |part: &&Parcel| part.bytes.len() <= longest_part(parts.len());
+    // A pack keeps no kinds.
+    let is_short = |part: &&Parcel| {
+        part.bytes.len() <= longest_part(parts.len()) && part.kind != Kind::packed()
+    };
     let pack = pack(pool, parts.iter().map(|part| Some(part).filter(is_short)))?;
     Ok([pack].into_iter().chain(parts.iter().filter(|part| !is_short(part)).cloned()).collect())
 }

@@ -3,7 +3,7 @@
 //!
 //! log p rounds. Every rank sends n (p - 1) bytes for blocks of n.
 
-use rankwire_runtime::payload::Parcel;
+use rankwire_runtime::payload::{Kind, Parcel};
 
 use crate::team::Team;
 use crate::{Algorithm, Result, pack};
@@ -11,6 +11,7 @@ use crate::{Algorithm, Result, pack};
 /// Rank `r` brings a block of `parts_of(r)` parts. Gives the parts of all blocks, in rank order.
 pub(super) async fn allgather(
     team: Team<'_>,
+    kind: Kind,
     mut parts: Vec<Parcel>,
     parts_of: impl Fn(usize) -> usize,
 ) -> Result<Vec<Parcel>> {
@@ -18,7 +19,6 @@ pub(super) async fn allgather(
     // `parts` holds the blocks of this rank, the one after it, the one after that, and so on.
     let parts_in =
         |blocks: std::ops::Range<usize>| blocks.map(|nth| parts_of(team.after(nth))).sum();
-    let kind = parts[0].kind;
     for distance in (0..).map(|round| 1 << round).take_while(|&distance| distance < team.size) {
         let blocks = distance.min(team.size - distance);
         for message in pack::messages(team.pool(), &parts[..parts_in(0..blocks)])? {

@@ -5,9 +5,11 @@ mod doubling;
 pub(crate) mod ring;
 
 use rankwire_runtime::Call;
-use rankwire_runtime::payload::{Carried, Parcel};
+use rankwire_runtime::memory::Bytes;
+use rankwire_runtime::payload::{Carried, Kind, Parcel};
 
-use crate::team::Collective;
+use crate::network::Costs;
+use crate::team::{Collective, Team};
 use crate::{Algorithm, Comm, IntoPayload, Request, Result, fold, gather, pack};
 
 /// Up to this many ranks of one host all send to each other. More go through the first, which
@@ -44,7 +46,9 @@ pub(crate) async fn allgather(collective: &Collective, mine: Parcel) -> Result<V
     match collective.forced {
         Algorithm::Direct => direct::allgather(everyone, mine).await,
         Algorithm::Ring => ring::allgather(everyone, mine).await,
-        Algorithm::RecursiveDoubling => doubling::allgather(everyone, vec![mine], |_| 1).await,
+        Algorithm::RecursiveDoubling => {
+            doubling::allgather(everyone, mine.kind, vec![mine], |_| 1).await
+        }
         _ if collective.hosts.count() == 1 && everyone.size <= DIRECT_RANKS => {
             direct::allgather(everyone, mine).await
         }
@@ -63,7 +67,8 @@ async fn by_hosts(collective: &Collective, mine: Parcel) -> Result<Vec<Parcel>> 
     else {
         return pack::receive(host, 0, kind, size, &mut parts).await.map(|()| parts);
     };
-    parts = doubling::allgather(leaders, ours, |host| members[host].len()).await?;
+    let costs = collective.costs().await?;
+    parts = over_network(leaders, costs, ours, |host| members[host].len()).await?;
     if !collective.hosts.keep_order {
         let mut ranked = Vec::from_iter(members.iter().flatten().zip(parts));
         ranked.sort_unstable_by_key(|&(&rank, _)| rank);
@@ -76,4 +81,26 @@ async fn by_hosts(collective: &Collective, mine: Parcel) -> Result<Vec<Parcel>> 
         }
     }
     Ok(parts)
+}
+
+/// A ring keeps each link to one stream, and is the best if all blocks are long. No rank knows that
+/// beforehand. So each that has a long block first sends notices in its place, in the few rounds of a doubling.
+async fn over_network(
+    team: Team<'_>,
+    costs: Costs,
+    mine: Vec<Parcel>,
+    parts_of: impl Fn(usize) -> usize + Copy,
+) -> Result<Vec<Parcel>> {
+    let (kind, len) = (mine[0].kind, mine.iter().map(|part| part.bytes.len()).sum());
+    let notice = || Parcel { kind: Kind::packed(), bytes: Bytes::EMPTY, trace: None };
+    let first = match team.size > 3 && costs.suits_ring(len) {
+        true => mine.iter().map(|_| notice()).collect(),
+        false => mine.clone(),
+    };
+    let parts = doubling::allgather(team, kind, first, parts_of).await?;
+    match parts.iter().filter(|part| part.kind == Kind::packed()).count() {
+        0 => Ok(parts),
+        notices if notices == parts.len() => Box::pin(ring::of_blocks(team, mine, parts_of)).await,
+        _ => Box::pin(doubling::allgather(team, kind, mine, parts_of)).await,
+    }
 }

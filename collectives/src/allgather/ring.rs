@@ -1,6 +1,6 @@
 //! Each rank passes on to the next what it has just got from the one before.
 //!
-//! p - 1 rounds. Every rank sends n (p - 1) bytes for parts of n, all over one link.
+//! p - 1 rounds. Every rank sends n (p - 1) bytes for blocks of n, all over one link.
 
 use rankwire_runtime::payload::Parcel;
 
@@ -8,14 +8,27 @@ use crate::team::Team;
 use crate::{Algorithm, Result};
 
 pub(crate) async fn allgather(team: Team<'_>, mine: Parcel) -> Result<Vec<Parcel>> {
+    of_blocks(team, vec![mine], |_| 1).await
+}
+
+/// Rank `r` brings a block of `parts_of(r)` parts. Gives the parts of all blocks, in rank order.
+pub(super) async fn of_blocks(
+    team: Team<'_>,
+    mine: Vec<Parcel>,
+    parts_of: impl Fn(usize) -> usize,
+) -> Result<Vec<Parcel>> {
     team.uses(Algorithm::Ring);
-    // The parts of this rank, the one before it, the one before that, and so on.
-    let mut parts = vec![mine];
-    for round in 0..team.size - 1 {
-        team.send(team.after(1), parts[round].clone())?;
-        parts.push(team.recv(team.before(1)).await?);
+    // The blocks of this rank, the one before it, the one before that, and so on.
+    let mut blocks = vec![mine];
+    for round in 1..team.size {
+        blocks[round - 1].iter().try_for_each(|part| team.send(team.after(1), part.clone()))?;
+        let mut block = Vec::new();
+        for _ in 0..parts_of(team.before(round)) {
+            block.push(team.recv(team.before(1)).await?);
+        }
+        blocks.push(block);
     }
-    parts.reverse();
-    parts.rotate_right(team.after(1));
-    Ok(parts)
+    blocks.reverse();
+    blocks.rotate_right(team.after(1));
+    Ok(blocks.into_iter().flatten().collect())
 }

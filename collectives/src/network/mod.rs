@@ -49,6 +49,11 @@ impl Costs {
         len as f64 * self.byte
     }
 
+    /// Whether parts of this length are worth the many rounds of a ring, which keeps each link to one stream.
+    pub(crate) fn suits_ring(&self, part: usize) -> bool {
+        self.bytes(part) > 4.0 * self.round
+    }
+
     /// The segments in which `len` bytes best flow along a line of so many hosts. Small ones fill the line
     /// sooner, and large ones cost fewer messages.
     pub(crate) fn segment(&self, len: usize, hosts: usize) -> usize {
@@ -66,6 +71,8 @@ pub(crate) fn rounds(ranks: usize) -> f64 {
 #[derive(Default)]
 pub(crate) struct Network {
     calls: u32,
+    /// The name and the root of the last call, and how many calls in a row have had them.
+    series: (&'static str, Option<usize>, u32),
     /// Set once a collective has been started that measures.
     measurement: Option<Arc<Measurement>>,
 }
@@ -83,13 +90,16 @@ struct Measurement {
 pub(crate) struct View {
     measurement: Option<Arc<Measurement>>,
     measures: bool,
+    /// How many calls just before it had its name and its root.
+    pub repeats: u32,
 }
 
 impl Network {
     /// For a new communicator that spans the same hosts as one with these costs.
     pub(crate) fn like(costs: Costs) -> Self {
         let costs = SetOnce::new_with(Some(Some(costs)));
-        Self { calls: 0, measurement: Some(Arc::new(Measurement { costs, ..Default::default() })) }
+        let measurement = Some(Arc::new(Measurement { costs, ..Default::default() }));
+        Self { measurement, ..Self::default() }
     }
 
     /// Counts a collective. All members make the same calls, so they get views that agree.
@@ -103,7 +113,10 @@ impl Network {
         if measures {
             self.measurement = Some(Arc::default());
         }
-        View { measurement: self.measurement.clone(), measures }
+        let (name, root, length) = self.series;
+        let repeats = if (name, root) == (call.name, call.root) { length } else { 0 };
+        self.series = (call.name, call.root, repeats.saturating_add(1));
+        View { measurement: self.measurement.clone(), measures, repeats }
     }
 }
 

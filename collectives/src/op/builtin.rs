@@ -78,11 +78,12 @@ integers!(u8, u16, u32, u64, u128, usize, i8, i16, i32, i64, i128, isize);
 
 macro_rules! floats {
     ($($float:ident),*) => {$(
+        // Which of two NaNs the processor passes on depends on the code for that place in an array, so all become one.
         // A comparison gives its second operand for a NaN and for two zeroes. Comparing both ways
         // and joining the bits gives the sign of a zero, in a form that becomes vector code.
         combine! { $float:
-            Sum, rounds: true => |left, right| left + right;
-            Product, rounds: true => |left, right| left * right;
+            Sum, rounds: true => |left, right| Some(left + right).filter(|sum| !sum.is_nan()).unwrap_or($float::NAN);
+            Product, rounds: true => |left, right| Some(left * right).filter(|product| !product.is_nan()).unwrap_or($float::NAN);
             Min => |left, right| {
                 let [one, other] = [if left < right { left } else { right }, if right < left { right } else { left }];
                 if left.is_nan() | right.is_nan() { $float::NAN } else { $float::from_bits(one.to_bits() | other.to_bits()) }
@@ -96,3 +97,19 @@ macro_rules! floats {
 }
 
 floats!(f32, f64);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_nan_that_an_operator_gives_has_the_same_bits() {
+        let odd = f64::from_bits(u64::MAX);
+        for (left, right) in [(odd, 1.0), (1.0, odd), (f64::NAN, odd)] {
+            let results =
+                [Sum.combine(left, right), Product.combine(left, right), Min.combine(left, right)];
+            assert_eq!(results.map(f64::to_bits), [f64::NAN.to_bits(); 3]);
+        }
+        assert_eq!(Sum.combine(f32::INFINITY, f32::NEG_INFINITY).to_bits(), f32::NAN.to_bits());
+    }
+}

@@ -11,9 +11,6 @@ use crate::op::Op;
 use crate::team::Collective;
 use crate::{Algorithm, Buffer, Comm, Element, IntoPayload, Request, Result, reduce};
 
-/// A ring is used if a part takes as long as this many rounds.
-const RING_ROUNDS: f64 = 4.0;
-
 impl Comm {
     /// Combines the members' arrays element by element, and gives member `i` part `i` of the
     /// result, as [`Buffer::split_even`] cuts it. All arrays must have one length.
@@ -39,10 +36,8 @@ async fn reduce_scatter(
     let (everyone, hosts) = (collective.everyone(), collective.hosts.count());
     let is_auto = collective.forced == Algorithm::Auto && hosts > 1;
     let costs = if is_auto { Some(collective.costs().await?) } else { None };
-    // A ring keeps each link to one stream, for the price of its rounds.
-    let is_long = costs.map(|costs| costs.for_any_order(kernel)).is_some_and(|costs| {
-        costs.bytes(mine.bytes.len() / everyone.size) > RING_ROUNDS * costs.round
-    });
+    let part = mine.bytes.len() / everyone.size;
+    let is_long = costs.is_some_and(|costs| costs.for_any_order(kernel).suits_ring(part));
     if is_auto && hosts < everyone.size && reduce::may_go_by_hosts(collective, kernel) {
         by_hosts(collective, mine, kernel).await
     } else if kernel.commutes() && (collective.forced == Algorithm::Ring || is_long) {

@@ -1,4 +1,4 @@
-//! A reduction gives the same bits whatever the network is measured to be.
+//! A collective gives the same result, to the bit, whatever the network is measured to be.
 
 use std::cell::RefCell;
 
@@ -61,5 +61,43 @@ fn all_members_measure_the_same_costs_and_a_duplicate_keeps_them() {
             Ok(())
         };
         simulate_on(rng, &machines, 1000, |_, _| {}, body).into_iter().for_each(Result::unwrap);
+    });
+}
+
+#[test]
+fn a_series_of_reduces_keeps_its_bits_when_it_changes_over_to_a_chain() {
+    for_some_seeds(100, |rng| {
+        let size = rng.usize(3..=18);
+        let terms = Vec::from_iter((0..size).map(|_| rng.f64() * 2_f64.powi(rng.i32(-20..20))));
+        let body = async |mut world: Comm| {
+            world.network = Network::like(Costs { round: 40.0, byte: 1.0, ..Costs::USUAL });
+            let mine = [terms[world.rank()]];
+            let first = world.reduce(1, mine, Sum).await?;
+            for _ in 0..12 {
+                assert_eq!(world.reduce(1, mine, Sum).await?, first);
+            }
+            Ok(())
+        };
+        let machines = Vec::from_iter(0..size as u64);
+        simulate_on(rng, &machines, 1 << 26, |_, _| {}, body).into_iter().for_each(Result::unwrap);
+    });
+}
+
+#[test]
+fn an_allgather_is_right_when_no_part_is_long_or_some_are_or_all() {
+    for_some_seeds(20, |rng| {
+        let (size, hosts, share) = (rng.usize(4..=12), rng.u64(4..8), rng.usize(..=2));
+        let lens = Vec::from_iter(
+            (0..size).map(|_| if rng.usize(..2) < share { 500 } else { rng.usize(..3) }),
+        );
+        let part = |rank: usize| Vec::from_iter((0..lens[rank]).map(|nth| nth * size + rank));
+        let body = async |mut world: Comm| {
+            world.network = Network::like(Costs { round: 100.0, byte: 1.0, ..Costs::USUAL });
+            let parts = world.allgather(part(world.rank())).await?;
+            assert!(parts.iter().map(|got| got.to_vec()).eq((0..size).map(part)));
+            Ok(())
+        };
+        let machines = Vec::from_iter((0..size as u64).map(|rank| rank % hosts));
+        simulate_on(rng, &machines, 1 << 26, |_, _| {}, body).into_iter().for_each(Result::unwrap);
     });
 }
