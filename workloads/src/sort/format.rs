@@ -62,7 +62,8 @@ impl Format {
         }
         let encoder = Encoder::new(&options).map_err(io::Error::other).to("sort")?;
         let order = if encoder.is_descending() { Order::Descending } else { Order::Ascending };
-        let Options { fields, unique, .. } = options;
+        // The first row may have shown another separator.
+        let (ends, Options { fields, unique, .. }) = (LineEnds::new(&options), options);
         Ok(Self { encoder, fields, ends, order, unique, is_table, header, top, line_end })
     }
 

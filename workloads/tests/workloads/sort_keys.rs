@@ -205,6 +205,23 @@ fn a_table_that_would_be_misread_is_refused_with_what_to_type() {
 }
 
 #[test]
+fn semicolons_and_tabs_are_found_unless_one_column_would_do() {
+    let sorted = |args: &[&str], text: &str| {
+        let order = Options { finds_separator: true, ..csv(args) };
+        Job::new(order, &mut Rng::with_seed(1)).sorted(&[text]).unwrap_or_else(|error| error)
+    };
+    for separator in [";", "\t"] {
+        let with = |text: &str| text.replace(';', separator);
+        let table = with("n;text\n10;\"z\na\"\n9;y, x\n");
+        assert_eq!(sorted(&["-kn:n"], &table), with("n;text\n9;y, x\n10;\"z\na\"\n"));
+        assert_eq!(sorted(&["-k2,2"], &table), with("n;text\n9;y, x\n10;\"z\na\"\n"));
+        assert_eq!(sorted(&[], &table), with("10;\"z\na\"\n9;y, x\nn;text\n"));
+    }
+    assert_eq!(sorted(&["-u", "-k1,1"], "a;c\na;b\n"), "a;b\na;c\n");
+    assert!(sorted(&["-kb"], "a;b\tc\n").contains("give -t"));
+}
+
+#[test]
 fn rows_that_only_look_faulty_are_sorted() {
     let sorted = |key, text| Job::new(csv(&[key]), &mut Rng::with_seed(1)).sorted(&[text]).unwrap();
     assert_eq!(sorted("-ka:n", "a\n12 kg\n5%\nNA\nK\n"), "a\nK\nNA\n5%\n12 kg\n");

@@ -17,7 +17,7 @@ pub struct Flags {
     /// each further key
     #[arg(short, long = "key", value_name = "KEY")]
     keys: Vec<Key>,
-    /// The byte between fields; '\t' is a tab [default: blanks, or with --csv a comma]
+    /// The byte between fields; '\t' is a tab [default: blanks, or with --csv a comma, semicolon or tab]
     #[arg(short = 't', long, value_name = "BYTE", allow_hyphen_values = true)]
     #[arg(value_parser = OsStringValueParser::new().try_map(separator))]
     field_separator: Option<u8>,
@@ -101,6 +101,7 @@ impl Flags {
                 separator if self.csv => Fields::Csv(separator.unwrap_or(b',')),
                 separator => separator.map_or(Fields::Blanks, Fields::Separated),
             },
+            finds_separator: self.csv && self.field_separator.is_none(),
             stable: self.stable,
             unique: self.unique,
             zero_terminated: self.zero_terminated,

@@ -14,6 +14,8 @@ pub struct Options {
     pub modifiers: Modifiers,
     /// `-t`, or cells of CSV.
     pub fields: Fields,
+    /// CSV with no `-t`: a first row that is one cell may show that semicolons or tabs separate the cells.
+    pub finds_separator: bool,
     /// `-s`: lines with equal keys keep the order of the input.
     pub stable: bool,
     /// `-u`: only the first of the lines with equal keys is wanted, so it has to come first.

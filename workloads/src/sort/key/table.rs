@@ -24,6 +24,9 @@ impl Options {
             return Err(Error(advice.into()));
         }
         let cells = Splitter::cells(self.fields, row);
+        if self.finds_separator && cells.len() == 1 {
+            return self.fit_any_separator(row, is_header);
+        }
         if let Fields::Csv(separator) = self.fields {
             check_first_row(row)?;
             check_quotes(row, separator)?;
@@ -58,6 +61,19 @@ impl Options {
             }
         }
         Ok(())
+    }
+
+    /// Takes the one other separator that the row has, unless there are keys that make sense without it.
+    fn fit_any_separator(&mut self, row: &[u8], is_header: bool) -> Result<(), Error> {
+        self.finds_separator = false;
+        let separates = |&fields: &Fields| Splitter::cells(fields, row).len() > 1;
+        let others = Vec::from_iter([b';', b'\t'].map(Fields::Csv).into_iter().filter(separates));
+        if let [other] = others[..]
+            && (self.keys.is_empty() || self.clone().fit(row, is_header).is_err())
+        {
+            self.fields = other;
+        }
+        self.fit(row, is_header)
     }
 }
 
