@@ -25,10 +25,12 @@ mod peers;
 mod queue;
 mod table;
 mod transfer;
+mod wakers;
 
 pub use comm::{Call, Group, Site};
 pub(crate) use comm::{WORLD, place};
 pub(crate) use engine::{Engine, Expected, Next, Outgoing};
-pub(crate) use operations::{Outcome, Route, Selector, Wakers};
+pub(crate) use operations::{Outcome, Route, Selector};
 pub(crate) use outbox::{LINKS, NETWORK, SHARED_MEMORY};
 pub(crate) use transfer::{Arrival, Content, Label, Received};
+pub(crate) use wakers::Wakers;

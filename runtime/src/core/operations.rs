@@ -12,6 +12,7 @@ use super::comm::Site;
 use super::peers::Peers;
 use super::table::slot;
 use super::transfer::{ANY, Arrival, Label, Posted};
+use super::wakers::Wakers;
 use crate::error::Result;
 use crate::memory::Sink;
 use crate::steps::step;
@@ -108,41 +109,6 @@ pub(super) struct Op {
     /// Once it has ended, whether it ended well. `outcome` is then how.
     result: Option<Result<()>>,
     outcome: Outcome,
-}
-
-/// To be woken once no lock is held.
-#[derive(Default)]
-pub(crate) struct Wakers {
-    /// One is the usual case, and needs no memory.
-    last: Option<Waker>,
-    earlier: Vec<Waker>,
-}
-
-impl Wakers {
-    /// Dropping a waker may run an executor's code, which must not find a lock held. So one that is
-    /// not needed any more is woken too, unless the last here keeps its task alive.
-    #[inline(always)]
-    fn push(&mut self, waker: Waker) {
-        match &self.last {
-            None => self.last = Some(waker),
-            Some(_) => self.push_another(waker),
-        }
-    }
-
-    #[inline(never)]
-    fn push_another(&mut self, waker: Waker) {
-        if !self.last.as_ref().is_some_and(|last| last.will_wake(&waker)) {
-            self.earlier.extend(self.last.replace(waker));
-        }
-    }
-
-    #[inline(always)]
-    pub(crate) fn wake_all(&mut self) {
-        if !self.earlier.is_empty() {
-            std::mem::take(&mut self.earlier).into_iter().for_each(Waker::wake);
-        }
-        self.last.take().into_iter().for_each(Waker::wake);
-    }
 }
 
 pub(super) struct Operations {
@@ -527,16 +493,13 @@ impl Operations {
 
     #[inline]
     pub(super) fn has_wakers(&self) -> bool {
-        self.wakers.last.is_some()
+        !self.wakers.is_empty()
     }
 
     /// Moves the wakers to the end of `list`, and returns whether one is for a request of the user's.
     #[inline]
     pub(super) fn take_wakers(&mut self, list: &mut Wakers) -> bool {
-        if !self.wakers.earlier.is_empty() {
-            self.wakers.earlier.drain(..).for_each(|waker| list.push_another(waker));
-        }
-        self.wakers.last.take().into_iter().for_each(|waker| list.push(waker));
+        self.wakers.move_to(list);
         std::mem::take(&mut self.wakes_user)
     }
 }

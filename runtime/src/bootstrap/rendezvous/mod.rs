@@ -13,28 +13,23 @@
 //! The keys, the handshake and the first fields of a request must stay as they are in later
 //! releases. That is what lets two releases refuse each other by name.
 
-use std::collections::BTreeMap;
-use std::io::{Read, Write};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+mod caller;
+mod lobby;
+
+use std::io::Write;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use bytes::Bytes;
-use flate2::{Compression, read::DeflateDecoder, write::DeflateEncoder};
-use quinn::{ConnectionError, Endpoint, Incoming};
+use flate2::{Compression, write::DeflateEncoder};
 use serde::{Deserialize, Serialize};
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
-use tokio::sync::watch;
-use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::control;
-use super::keys::{Keys, Tls};
-use super::network;
+use super::keys::Keys;
+use super::roster::PeerInfo;
+use super::{control, network};
 use crate::RELEASE;
-use crate::bootstrap::roster::PeerInfo;
-use crate::bootstrap::roster::list_ranks;
 use crate::error::{self, Result};
 use crate::settings::Settings;
 
@@ -45,9 +40,6 @@ const SHORTEST_SECRET: usize = 16;
 const ATTEMPT: Duration = Duration::from_millis(500);
 /// A caller that is silent for this long has gone, and its rank is free again.
 const IDLE: Duration = Duration::from_secs(8);
-
-/// The most bytes of a roster, packed or not.
-const LONGEST_ROSTER: u64 = 256 << 20;
 
 type Failure = Box<dyn std::error::Error + Send + Sync>;
 
@@ -108,40 +100,6 @@ impl Reply {
             bytes = packer.finish()?;
         }
         Ok((bytes.into(), !matches!(self, Self::Missing(_))))
-    }
-}
-
-/// Rank 0's view while the job forms.
-struct Lobby {
-    size: usize,
-    /// The rank that listens.
-    own: usize,
-    infos: BTreeMap<usize, PeerInfo>,
-}
-
-impl Lobby {
-    fn missing(&self) -> String {
-        list_ranks((0..self.size).filter(|rank| !self.infos.contains_key(rank)))
-    }
-
-    /// The caller's info, or why it is refused.
-    fn admit(&self, Request { rank, size, info }: Request) -> Result<PeerInfo, String> {
-        let info = PeerInfo::read(info).map_err(|objection| format!("it {objection}"))?;
-        if size != self.size || rank >= size {
-            return Err(format!(
-                "it is rank {rank} of {size}, but the job has {} ranks",
-                self.size
-            ));
-        }
-        if let Some(PeerInfo { host, .. }) = self.infos.get(&rank) {
-            return Err(format!(
-                "a process on {host} has joined as rank {rank} already; do two jobs share this \
-                 address? Set RANKWIRE_JOB"
-            ));
-        }
-        self.infos[&self.own]
-            .objection_to(&info)
-            .map_or(Ok(info), |objection| Err(format!("it {objection}")))
     }
 }
 
@@ -212,8 +170,7 @@ impl Rendezvous {
                     reply => reply,
                 });
             };
-            let lobby = Lobby { size, own: rank, infos: BTreeMap::from([(rank, info)]) };
-            Ok(match Self::host(socket, lobby, tls, settings).await? {
+            Ok(match lobby::host(socket, rank, size, info, tls, settings).await? {
                 Reply::Refused(late) if first_release_called.load(Relaxed) => {
                     Reply::Refused(format!(
                         "{late}; a process built with Rankwire 0.1 was refused, since this is {RELEASE}"
@@ -255,127 +212,6 @@ impl Rendezvous {
         network::bind_udp(&addresses, port)
             .map_err(|cause| format!("cannot listen on UDP port {port}: {cause}").into())
     }
-
-    async fn host(
-        socket: socket2::Socket,
-        lobby: Lobby,
-        tls: Tls,
-        settings: &Settings,
-    ) -> Result<Reply, Failure> {
-        let mut server = quinn::ServerConfig::with_crypto(tls.server);
-        server.transport_config(transport()).max_incoming(settings.limits.max_handshakes);
-        let endpoint = Endpoint::new(
-            quinn::EndpointConfig::default(),
-            Some(server),
-            socket.into(),
-            Arc::new(quinn::TokioRuntime),
-        )?;
-
-        let size = lobby.size;
-        let (lobby, mut changes) = watch::channel(lobby);
-        let news = watch::Sender::new(News::default());
-        let mut guests = JoinSet::new();
-        let admit = async {
-            while let Some(incoming) = endpoint.accept().await {
-                while guests.try_join_next().is_some() {}
-                if !incoming.remote_address_validated() {
-                    // Asking the caller to come again keeps no state, so forged addresses cost nothing.
-                    let _ = incoming.retry();
-                } else if guests.len() < lobby.borrow().infos.len() + settings.limits.max_handshakes
-                {
-                    guests.spawn(serve(incoming, lobby.clone(), news.subscribe()));
-                } else {
-                    incoming.ignore();
-                }
-            }
-        };
-        let tell_missing = async {
-            loop {
-                sleep(ATTEMPT / 5).await;
-                let Ok(missing) = Reply::Missing(lobby.borrow().missing()).encode() else {
-                    continue;
-                };
-                // Guests wait for changes, so thousands of them are not told the same again and again.
-                news.send_if_modified(|news| std::mem::replace(news, missing) != *news);
-                sleep(Duration::from_millis(size as u64)).await;
-            }
-        };
-        tokio::select! {
-            () = admit => {}
-            () = tell_missing => {}
-            _ = timeout(settings.join_timeout, changes.wait_for(|lobby| lobby.infos.len() == size)) => {}
-        }
-        let verdict = match &*lobby.borrow() {
-            lobby if lobby.infos.len() == size => Reply::Roster {
-                salt: crate::random::bytes(),
-                infos: lobby.infos.values().cloned().collect(),
-            },
-            lobby => Reply::Refused(late(&lobby.missing(), settings.join_timeout)),
-        };
-        news.send_replace(verdict.encode()?);
-        // Each guest takes its info along when it leaves with the answer.
-        // Those that have it are already counting this rank's silence.
-        let patience = settings.peer_timeout.map_or(IDLE, |timeout| IDLE.min(timeout / 2));
-        while changes.borrow_and_update().infos.len() > 1
-            && timeout(patience, changes.changed()).await.is_ok()
-        {}
-        Ok(verdict)
-    }
-
-    async fn visit(
-        &self,
-        request: Request,
-        tls: Tls,
-        name: &str,
-        patience: Duration,
-    ) -> Result<Reply, Failure> {
-        let mut client = quinn::ClientConfig::new(tls.client);
-        client.transport_config(transport());
-        let listener = if self.listens.is_some() { "the first node" } else { "rank 0" };
-        let mut trouble = format!(
-            "{listener} did not answer within {} s; is it running, and is UDP blocked?",
-            patience.as_secs_f64()
-        );
-        let mut attempt = ATTEMPT;
-        let visits = async {
-            loop {
-                let next = Instant::now() + ATTEMPT / 5;
-                match tokio::net::lookup_host(&self.address).await {
-                    Err(cause) => {
-                        trouble = format!(
-                            "{listener}'s name did not resolve within {} s: {cause}",
-                            patience.as_secs_f64()
-                        )
-                    }
-                    Ok(addresses) => {
-                        let mut calls: JoinSet<_> = addresses
-                            .map(|address| {
-                                timeout(attempt, call(address, name.to_owned(), client.clone()))
-                            })
-                            .collect();
-                        while let Some(called) = calls.join_next().await {
-                            let reply = match called {
-                                Ok(Ok(Ok(connection))) => listen(connection, &request, |missing| {
-                                    trouble = late(missing, patience)
-                                })
-                                .await
-                                .ok(),
-                                Ok(Ok(Err(cause))) => refusal(&cause).map(Reply::Refused),
-                                _ => None,
-                            };
-                            if let Some(reply) = reply {
-                                return reply;
-                            }
-                        }
-                        attempt = (IDLE / 4).min(attempt * 2);
-                    }
-                }
-                tokio::time::sleep_until(next).await;
-            }
-        };
-        let reply = timeout(patience, visits).await;
-        Ok(reply.unwrap_or(Reply::Refused(trouble)))
-    }
 }
 
 fn late(missing: &str, patience: Duration) -> String {
@@ -391,112 +227,11 @@ fn transport() -> Arc<quinn::TransportConfig> {
     Arc::new(transport)
 }
 
-/// Why TLS failed, if it did. That happens only between those with different keys.
-fn refusal(cause: &Failure) -> Option<String> {
-    let (code, why) = match cause.downcast_ref()? {
-        ConnectionError::ConnectionClosed(close) => (
-            close.error_code,
-            "it belongs to another job: the secret or the job's name differs".into(),
-        ),
-        // Only the first release shows its certificate to a caller with other keys.
-        ConnectionError::TransportError(error) => (
-            error.code,
-            format!(
-                "rank 0 was built with Rankwire 0.1, and this rank with {RELEASE}; build all with \
-                 one release"
-            ),
-        ),
-        _ => return None,
-    };
-    (0x100..0x200).contains(&u64::from(code)).then_some(why)
-}
-
-async fn call(
-    address: SocketAddr,
-    name: String,
-    client: quinn::ClientConfig,
-) -> Result<quinn::Connection, Failure> {
-    let local: IpAddr = match address.ip() {
-        IpAddr::V6(ip) if ip.is_loopback() => ip.into(),
-        IpAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
-        IpAddr::V4(ip) if ip.is_loopback() => Ipv4Addr::LOCALHOST.into(),
-        IpAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
-    };
-    Ok(Endpoint::client((local, 0).into())?.connect_with(client, address, &name)?.await?)
-}
-
-/// Hands in the request, and waits for the last reply.
-async fn listen(
-    connection: quinn::Connection,
-    request: &Request,
-    mut on_missing: impl FnMut(&str),
-) -> Result<Reply, Failure> {
-    let (mut sending, receiving) = connection.open_bi().await?;
-    sending.write_all(&control::encode(request)).await?;
-    sending.finish()?;
-    let mut lines = BufReader::new(receiving).lines();
-    loop {
-        match control::decode(lines.next_line().await?.ok_or("rank 0 hung up")?.as_bytes())? {
-            Reply::Missing(missing) => on_missing(&missing),
-            mut reply => {
-                if let Reply::Roster { infos, .. } = &mut reply {
-                    let (mut packed, mut text) = (Vec::new(), Vec::new());
-                    lines.into_inner().take(LONGEST_ROSTER).read_to_end(&mut packed).await?;
-                    DeflateDecoder::new(&packed[..]).take(LONGEST_ROSTER).read_to_end(&mut text)?;
-                    *infos = serde_json::from_slice(&text)?;
-                }
-                connection.close(0_u32.into(), b"");
-                // The close leaves only while the runtime runs.
-                sleep(Duration::from_millis(1)).await;
-                return Ok(reply);
-            }
-        }
-    }
-}
-
-/// Looks after one caller until it has the verdict, or has gone.
-async fn serve(
-    incoming: Incoming,
-    lobby: watch::Sender<Lobby>,
-    mut news: watch::Receiver<News>,
-) -> Result<(), Failure> {
-    let deadline = Instant::now() + IDLE;
-    let connection = timeout_at(deadline, incoming).await??;
-    let (mut sending, mut receiving) = timeout_at(deadline, connection.accept_bi()).await??;
-    let request: Request =
-        control::decode(&timeout_at(deadline, receiving.read_to_end(1 << 16)).await??)?;
-    let rank = request.rank;
-    let admitted = lobby.borrow().admit(request);
-    let info = match admitted {
-        Ok(info) => info,
-        Err(objection) => {
-            sending.write_all(&control::encode(&Reply::Refused(objection))).await?;
-            connection.closed().await;
-            return Ok(());
-        }
-    };
-    lobby.send_modify(|lobby| _ = lobby.infos.insert(rank, info));
-    let inform = async {
-        news.mark_changed();
-        while news.changed().await.is_ok() {
-            let (bytes, is_last) = news.borrow_and_update().clone();
-            if sending.write_chunk(bytes).await.is_err() || is_last {
-                break;
-            }
-        }
-        let _ = sending.finish();
-        std::future::pending().await
-    };
-    tokio::select! {
-        () = inform => {}
-        _ = connection.closed() => {}
-    }
-    lobby.send_modify(|lobby| _ = lobby.infos.remove(&rank));
-    Ok(())
-}
-
 #[cfg(test)]
 mod tests {
+    use quinn::ConnectionError;
+
+    use super::caller::{call, listen};
     use super::*;
 
     const SECRET: &[u8] = b"correct horse battery";

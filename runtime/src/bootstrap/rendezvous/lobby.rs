@@ -1,0 +1,159 @@
+//! The side of the rank that listens.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use quinn::{Endpoint, Incoming};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+
+use super::{ATTEMPT, Failure, IDLE, News, Reply, Request, late, transport};
+use crate::bootstrap::control;
+use crate::bootstrap::keys::Tls;
+use crate::bootstrap::roster::{PeerInfo, list_ranks};
+use crate::settings::Settings;
+
+/// Rank 0's view while the job forms.
+struct Lobby {
+    size: usize,
+    /// The rank that listens.
+    own: usize,
+    infos: BTreeMap<usize, PeerInfo>,
+}
+
+impl Lobby {
+    fn missing(&self) -> String {
+        list_ranks((0..self.size).filter(|rank| !self.infos.contains_key(rank)))
+    }
+
+    /// The caller's info, or why it is refused.
+    fn admit(&self, Request { rank, size, info }: Request) -> Result<PeerInfo, String> {
+        let info = PeerInfo::read(info).map_err(|objection| format!("it {objection}"))?;
+        if size != self.size || rank >= size {
+            return Err(format!(
+                "it is rank {rank} of {size}, but the job has {} ranks",
+                self.size
+            ));
+        }
+        if let Some(PeerInfo { host, .. }) = self.infos.get(&rank) {
+            return Err(format!(
+                "a process on {host} has joined as rank {rank} already; do two jobs share this \
+                 address? Set RANKWIRE_JOB"
+            ));
+        }
+        self.infos[&self.own]
+            .objection_to(&info)
+            .map_or(Ok(info), |objection| Err(format!("it {objection}")))
+    }
+}
+
+/// Collects the infos until all have come or the time is up, and gives the reply that all get.
+pub(super) async fn host(
+    socket: socket2::Socket,
+    own: usize,
+    size: usize,
+    info: PeerInfo,
+    tls: Tls,
+    settings: &Settings,
+) -> Result<Reply, Failure> {
+    let mut server = quinn::ServerConfig::with_crypto(tls.server);
+    server.transport_config(transport()).max_incoming(settings.limits.max_handshakes);
+    let endpoint = Endpoint::new(
+        quinn::EndpointConfig::default(),
+        Some(server),
+        socket.into(),
+        Arc::new(quinn::TokioRuntime),
+    )?;
+
+    let lobby = Lobby { size, own, infos: BTreeMap::from([(own, info)]) };
+    let (lobby, mut changes) = watch::channel(lobby);
+    let news = watch::Sender::new(News::default());
+    let mut guests = JoinSet::new();
+    let admit = async {
+        while let Some(incoming) = endpoint.accept().await {
+            while guests.try_join_next().is_some() {}
+            if !incoming.remote_address_validated() {
+                // Asking the caller to come again keeps no state, so forged addresses cost nothing.
+                let _ = incoming.retry();
+            } else if guests.len() < lobby.borrow().infos.len() + settings.limits.max_handshakes {
+                guests.spawn(serve(incoming, lobby.clone(), news.subscribe()));
+            } else {
+                incoming.ignore();
+            }
+        }
+    };
+    let tell_missing = async {
+        loop {
+            sleep(ATTEMPT / 5).await;
+            let Ok(missing) = Reply::Missing(lobby.borrow().missing()).encode() else {
+                continue;
+            };
+            // Guests wait for changes, so thousands of them are not told the same again and again.
+            news.send_if_modified(|news| std::mem::replace(news, missing) != *news);
+            sleep(Duration::from_millis(size as u64)).await;
+        }
+    };
+    tokio::select! {
+        () = admit => {}
+        () = tell_missing => {}
+        _ = timeout(settings.join_timeout, changes.wait_for(|lobby| lobby.infos.len() == size)) => {}
+    }
+    let verdict = match &*lobby.borrow() {
+        lobby if lobby.infos.len() == size => Reply::Roster {
+            salt: crate::random::bytes(),
+            infos: lobby.infos.values().cloned().collect(),
+        },
+        lobby => Reply::Refused(late(&lobby.missing(), settings.join_timeout)),
+    };
+    news.send_replace(verdict.encode()?);
+    // Each guest takes its info along when it leaves with the answer.
+    // Those that have it are already counting this rank's silence.
+    let patience = settings.peer_timeout.map_or(IDLE, |timeout| IDLE.min(timeout / 2));
+    while changes.borrow_and_update().infos.len() > 1
+        && timeout(patience, changes.changed()).await.is_ok()
+    {}
+    Ok(verdict)
+}
+
+/// Looks after one caller until it has the verdict, or has gone.
+async fn serve(
+    incoming: Incoming,
+    lobby: watch::Sender<Lobby>,
+    mut news: watch::Receiver<News>,
+) -> Result<(), Failure> {
+    let deadline = Instant::now() + IDLE;
+    let connection = timeout_at(deadline, incoming).await??;
+    let (mut sending, mut receiving) = timeout_at(deadline, connection.accept_bi()).await??;
+    let request: Request =
+        control::decode(&timeout_at(deadline, receiving.read_to_end(1 << 16)).await??)?;
+    let rank = request.rank;
+    let admitted = lobby.borrow().admit(request);
+    let info = match admitted {
+        Ok(info) => info,
+        Err(objection) => {
+            sending.write_all(&control::encode(&Reply::Refused(objection))).await?;
+            connection.closed().await;
+            return Ok(());
+        }
+    };
+    lobby.send_modify(|lobby| _ = lobby.infos.insert(rank, info));
+    let inform = async {
+        news.mark_changed();
+        while news.changed().await.is_ok() {
+            let (bytes, is_last) = news.borrow_and_update().clone();
+            if sending.write_chunk(bytes).await.is_err() || is_last {
+                break;
+            }
+        }
+        let _ = sending.finish();
+        std::future::pending().await
+    };
+    tokio::select! {
+        () = inform => {}
+        _ = connection.closed() => {}
+    }
+    lobby.send_modify(|lobby| _ = lobby.infos.remove(&rank));
+    Ok(())
+}
