@@ -20,7 +20,11 @@ fn seed() {
     let samples = [
         control::encode(&Order::Roster { secret: "s".into(), infos: vec![7.into()] }),
         control::encode(&Order::Gone { rank: 1, cause: "died".into(), exited: true }),
-        control::encode(&Notice::Waits(Waits { stalled_ms: Some(1), waits: vec![wait], ..Waits::default() })),
+        control::encode(&Notice::Waits(Waits {
+            stalled_ms: Some(1),
+            waits: vec![wait],
+            ..Waits::default()
+        })),
         control::encode(&Notice::Failed { message: "no".into(), after: Some(2) }),
         protocol::encode(&protocol::Up::Notice { rank: 3 }, b"body"),
     ];

@@ -12,8 +12,9 @@ use super::roster::Roster;
 
 /// How long ranks have to answer.
 const ANSWER: Duration = Duration::from_secs(1);
-/// How long a debugger has. It stops the rank, so this is well below the usual peer timeout.
-const DEBUGGER: Duration = Duration::from_secs(5);
+/// How long a debugger has when somebody has sent a signal and waits, and when a time limit has passed.
+const QUICK_DEBUGGER: Duration = Duration::from_secs(5);
+const DEBUGGER: Duration = Duration::from_secs(30);
 /// The stacks of so many ranks are taken.
 const STACKS: usize = 2;
 /// A shorter wait is part of any job's usual course.
@@ -99,7 +100,8 @@ impl Inquiry {
             let process = |&rank: &usize| Some((rank, self.answers[rank].as_ref()?.pid));
             let processes = Vec::from_iter(holdup.ranks.iter().filter_map(process).take(STACKS));
             self.stacks.extend(processes.iter().map(|&(rank, _)| (rank, None)));
-            self.deadline = now + DEBUGGER;
+            let is_awaited = matches!(self.occasion, Occasion::Signal { .. });
+            self.deadline = now + if is_awaited { QUICK_DEBUGGER } else { DEBUGGER };
             return Step::TakeStacks(processes);
         }
         let is_long = |waits: &Waits| waits.waited().max(waits.worked()) >= NOTABLE;
