@@ -84,7 +84,7 @@ async fn by_hosts(collective: &Collective, mine: Parcel) -> Result<Vec<Parcel>> 
 }
 
 /// A ring keeps each link to one stream, and is the best if all blocks are long. No rank knows that
-/// beforehand. So each that has a long block first sends notices in its place, in the few rounds of a doubling.
+/// beforehand. So each that has a long block first sends a notice in its place, in the few rounds of a doubling.
 async fn over_network(
     team: Team<'_>,
     costs: Costs,
@@ -92,15 +92,17 @@ async fn over_network(
     parts_of: impl Fn(usize) -> usize + Copy,
 ) -> Result<Vec<Parcel>> {
     let (kind, len) = (mine[0].kind, mine.iter().map(|part| part.bytes.len()).sum());
-    let notice = || Parcel { kind: Kind::packed(), bytes: Bytes::EMPTY, trace: None };
+    let empty = |kind| Parcel { kind, bytes: Bytes::EMPTY, trace: None };
     let first = match team.size > 3 && costs.suits_ring(len) {
-        true => mine.iter().map(|_| notice()).collect(),
+        true => {
+            (0..mine.len()).map(|nth| empty(if nth == 0 { Kind::packed() } else { kind })).collect()
+        }
         false => mine.clone(),
     };
     let parts = doubling::allgather(team, kind, first, parts_of).await?;
     match parts.iter().filter(|part| part.kind == Kind::packed()).count() {
         0 => Ok(parts),
-        notices if notices == parts.len() => Box::pin(ring::of_blocks(team, mine, parts_of)).await,
+        notices if notices == team.size => Box::pin(ring::of_blocks(team, mine, parts_of)).await,
         _ => Box::pin(doubling::allgather(team, kind, mine, parts_of)).await,
     }
 }

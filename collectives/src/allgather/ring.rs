@@ -5,7 +5,7 @@
 use rankwire_runtime::payload::Parcel;
 
 use crate::team::Team;
-use crate::{Algorithm, Result};
+use crate::{Algorithm, Result, pack};
 
 pub(crate) async fn allgather(team: Team<'_>, mine: Parcel) -> Result<Vec<Parcel>> {
     of_blocks(team, vec![mine], |_| 1).await
@@ -19,13 +19,13 @@ pub(super) async fn of_blocks(
 ) -> Result<Vec<Parcel>> {
     team.uses(Algorithm::Ring);
     // The blocks of this rank, the one before it, the one before that, and so on.
-    let mut blocks = vec![mine];
+    let (kind, mut blocks) = (mine[0].kind, vec![mine]);
     for round in 1..team.size {
-        blocks[round - 1].iter().try_for_each(|part| team.send(team.after(1), part.clone()))?;
-        let mut block = Vec::new();
-        for _ in 0..parts_of(team.before(round)) {
-            block.push(team.recv(team.before(1)).await?);
+        for message in pack::messages(team.pool(), &blocks[round - 1])? {
+            team.send(team.after(1), message)?;
         }
+        let (mut block, count) = (Vec::new(), parts_of(team.before(round)));
+        pack::receive(team, team.before(1), kind, count, &mut block).await?;
         blocks.push(block);
     }
     blocks.reverse();

@@ -71,8 +71,6 @@ pub(crate) fn rounds(ranks: usize) -> f64 {
 #[derive(Default)]
 pub(crate) struct Network {
     calls: u32,
-    /// The name and the root of the last call, and how many calls in a row have had them.
-    series: (&'static str, Option<usize>, u32),
     /// Set once a collective has been started that measures.
     measurement: Option<Arc<Measurement>>,
 }
@@ -90,8 +88,6 @@ struct Measurement {
 pub(crate) struct View {
     measurement: Option<Arc<Measurement>>,
     measures: bool,
-    /// How many calls just before it had its name and its root.
-    pub repeats: u32,
 }
 
 impl Network {
@@ -113,10 +109,7 @@ impl Network {
         if measures {
             self.measurement = Some(Arc::default());
         }
-        let (name, root, length) = self.series;
-        let repeats = if (name, root) == (call.name, call.root) { length } else { 0 };
-        self.series = (call.name, call.root, repeats.saturating_add(1));
-        View { measurement: self.measurement.clone(), measures, repeats }
+        View { measurement: self.measurement.clone(), measures }
     }
 }
 

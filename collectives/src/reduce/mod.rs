@@ -18,8 +18,6 @@ use crate::{Algorithm, Buffer, Comm, Element, IntoPayload, Request, Result};
 const LARGE_PART: usize = 16 << 10;
 /// Up to this many hosts all send their short arrays to the root.
 const FLAT_HOSTS: usize = 16;
-/// At most this many reduces in a row are taken to share the hops of a chain.
-const LONGEST_SERIES: u32 = 32;
 
 impl Comm {
     /// Combines the members' arrays element by element, and gives the result to the root and
@@ -94,7 +92,7 @@ async fn reduce(
             line::chain(everyone, root, mine, kernel, segment).await
         }
         _ if !may_go_by_hosts(collective, kernel) => {
-            over_network(collective, everyone, root, mine, kernel).await
+            over_network(everyone, collective.costs().await?, root, mine, kernel).await
         }
         _ => {
             let (leaders, leader) = collective.leaders_under(root);
@@ -103,7 +101,8 @@ async fn reduce(
                 .zip(collective.among(&leaders))
             {
                 Some((ours, hosts)) => {
-                    over_network(collective, hosts, collective.hosts.of[root], ours, kernel).await
+                    let (costs, root) = (collective.costs().await?, collective.hosts.of[root]);
+                    over_network(hosts, costs, root, ours, kernel).await
                 }
                 None => Ok(None),
             }
@@ -111,28 +110,23 @@ async fn reduce(
     }
 }
 
-/// A chain is used once it takes more time off the root's link than its hops add. Only the root waits for a
-/// reduce, so those of a series follow each other along the chain, and wait for its hops once.
+/// A chain is used once it takes more time off the root's link than its hops add.
 async fn over_network(
-    collective: &Collective,
     team: Team<'_>,
+    costs: Costs,
     root: usize,
     mine: Parcel,
     kernel: &dyn Kernel,
 ) -> Result<Option<Parcel>> {
-    let costs = collective.costs().await?;
     let (len, hops, is_flat) = (mine.bytes.len(), (team.size - 1) as f64, team.size <= FLAT_HOSTS);
     // The tree combines in another order than the other two.
     let (judge, arrays, rounds) = match is_flat {
         true => (costs, hops, 1.0),
         false => (costs.for_any_order(kernel), rounds(team.size), rounds(team.size)),
     };
-    let may_switch = is_flat || kernel.is_exact();
-    let series = if may_switch { LONGEST_SERIES.min(collective.network.repeats + 1) } else { 1 };
-    let saved = f64::from(series) * (arrays - 1.0) * judge.bytes(len);
     if team.size == 1 {
         Ok(Some(mine))
-    } else if saved > (hops - rounds) * judge.round {
+    } else if (arrays - 1.0) * judge.bytes(len) > (hops - rounds) * judge.round {
         Box::pin(line::chain(team, root, mine, kernel, costs.segment(len, team.size))).await
     } else if is_flat && team.size > 2 {
         line::at_root(team, root, mine, kernel).await

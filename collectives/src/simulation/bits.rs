@@ -65,25 +65,6 @@ fn all_members_measure_the_same_costs_and_a_duplicate_keeps_them() {
 }
 
 #[test]
-fn a_series_of_reduces_keeps_its_bits_when_it_changes_over_to_a_chain() {
-    for_some_seeds(100, |rng| {
-        let size = rng.usize(3..=18);
-        let terms = Vec::from_iter((0..size).map(|_| rng.f64() * 2_f64.powi(rng.i32(-20..20))));
-        let body = async |mut world: Comm| {
-            world.network = Network::like(Costs { round: 40.0, byte: 1.0, ..Costs::USUAL });
-            let mine = [terms[world.rank()]];
-            let first = world.reduce(1, mine, Sum).await?;
-            for _ in 0..12 {
-                assert_eq!(world.reduce(1, mine, Sum).await?, first);
-            }
-            Ok(())
-        };
-        let machines = Vec::from_iter(0..size as u64);
-        simulate_on(rng, &machines, 1 << 26, |_, _| {}, body).into_iter().for_each(Result::unwrap);
-    });
-}
-
-#[test]
 fn an_allgather_is_right_when_no_part_is_long_or_some_are_or_all() {
     for_some_seeds(20, |rng| {
         let (size, hosts, share) = (rng.usize(4..=12), rng.u64(4..8), rng.usize(..=2));

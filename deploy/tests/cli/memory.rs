@@ -47,6 +47,10 @@ fn a_forked_child_shares_no_message_and_no_link_with_its_parent() {
             drop(borrowed.take());
         });
         assert_eq!(well_behaved.exit_status(), Some(0));
+        // It would need a new part of the pool, which the parent takes next.
+        let filling = in_child(|| drop(world.buffer_from_fn(8 * LEN, |_| 9_u8)));
+        assert_eq!(filling.exit_status(), Some(0));
+        assert!(world.buffer::<u8>(8 * LEN).iter().all(|&byte| byte == 0));
         let sending = in_child(|| {
             assert!(matches!(block_on(world.send(other, 1, [1])), Err(Error::Closed { .. })))
         });

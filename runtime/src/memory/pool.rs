@@ -150,13 +150,21 @@ impl Pool {
         // Four sizes per doubling: the rest of a block is never touched, so it costs no pages.
         let size =
             len.checked_next_multiple_of((len.checked_next_power_of_two()? / 8).max(page()))?;
+        let lease = |block| Lease {
+            pool: self.clone(),
+            block: Some(block),
+            size,
+            forfeit: AtomicBool::new(false),
+        };
+        if self.0.process.has_forked_into_this() {
+            // The shared part is the parent's, and the locks may be held for ever.
+            return Some((lease(may_be_private.then(|| Block::private(size))??), false));
+        }
         let take = |is_shared| self.0.unused.lock().take(size, is_shared);
         let shared = take(true).or_else(|| self.reclaim().then(|| take(true))?);
         let reused = shared.or_else(|| may_be_private.then(|| take(false))?);
         let is_reused = reused.is_some();
-        let block = Some(reused.or_else(|| self.grow(len, size, may_be_private))?);
-        let forfeit = AtomicBool::new(false);
-        Some((Lease { pool: self.clone(), block, size, forfeit }, is_reused))
+        Some((lease(reused.or_else(|| self.grow(len, size, may_be_private))?), is_reused))
     }
 
     /// A new block of `size` bytes, of which `len` are about to be filled.
@@ -168,14 +176,7 @@ impl Pool {
         }
         let shared =
             || self.arena()?.take(size).map(|(offset, view)| Block::Shared { offset, view });
-        let private = || {
-            let map = MmapMut::map_anon(size).ok()?;
-            // Without huge pages the block is only slower to fill.
-            let _ = map.advise(Advice::HugePage);
-            map.advise(Advice::DontDump).ok()?;
-            Some(Block::Private(map.into()))
-        };
-        shared().or_else(|| may_be_private.then(private)?)
+        shared().or_else(|| may_be_private.then(|| Block::private(size))?)
     }
 
     fn arena(&self) -> Option<&Arena> {
@@ -240,6 +241,16 @@ impl Pool {
         }
         self.0.unused.lock().is_closed = true;
         self.release(usize::MAX, |_, _| true);
+    }
+}
+
+impl Block {
+    fn private(size: usize) -> Option<Self> {
+        let map = MmapMut::map_anon(size).ok()?;
+        // Without huge pages the block is only slower to fill.
+        let _ = map.advise(Advice::HugePage);
+        map.advise(Advice::DontDump).ok()?;
+        Some(Self::Private(map.into()))
     }
 }
 

@@ -41,24 +41,26 @@ impl Contention {
         self.yields.load(Relaxed).count_ones() >= LONG_YIELDS
     }
 
-    /// Lets others have the core. `due` gives when the link must be polled at the latest.
-    pub(super) fn pause(&self, yield_core: impl FnOnce(), due: impl FnOnce() -> Due) {
+    /// Lets others have the core. `due` gives when the link must be polled at the latest. Returns whether it blocked.
+    pub(super) fn pause(&self, yield_core: impl FnOnce(), due: impl FnOnce() -> Due) -> bool {
         let (start, blocks_left) = (Instant::now(), self.blocks_left.load(Relaxed));
         if blocks_left > 0
             && let Some(socket) = self.socket.upgrade()
         {
             self.blocks_left.store(blocks_left - 1, Relaxed);
             let timeout = match due() {
-                Due::Now => return,
+                Due::Now => return false,
                 Due::At(due) => LONGEST_BLOCK.min(due.saturating_duration_since(start)),
                 Due::Never => LONGEST_BLOCK,
             };
             let mut watched = [PollFd::new(&socket, PollFlags::IN)];
             // An interruption is only an early return.
             let _ = rustix::event::poll(&mut watched, Timespec::try_from(timeout).ok().as_ref());
+            true
         } else {
             yield_core();
             self.note_yield(start.elapsed());
+            false
         }
     }
 

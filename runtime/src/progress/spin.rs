@@ -38,6 +38,11 @@ impl SpinPolicy {
         Self { spin, ranks_per_core: ranks_per_core as u32, turns: 0, idle_turns: 0, times: None }
     }
 
+    /// An idle turn has taken as long as many, so the clock is read after it.
+    pub(super) fn note_block(&mut self) {
+        (self.turns, self.idle_turns) = (UNTIMED - 1, self.idle_turns.max(UNTIMED));
+    }
+
     /// What to do after a turn.
     #[inline]
     pub(super) fn after(&mut self, worked: bool, clock: impl FnOnce() -> Instant) -> Next {

@@ -269,8 +269,10 @@ impl Shared {
                 break;
             } else if !worked && self.links.are_cheap_to_poll() {
                 self.yield_core();
-            } else if !worked {
-                self.links.contention.pause(|| self.yield_core(), || self.links.network_due());
+            } else if !worked
+                && self.links.contention.pause(|| self.yield_core(), || self.links.network_due())
+            {
+                policy.note_block();
             }
             match policy.after(worked, Instant::now) {
                 Next::Poll => {}

@@ -205,7 +205,7 @@ fn a_table_that_would_be_misread_is_refused_with_what_to_type() {
 }
 
 #[test]
-fn semicolons_and_tabs_are_found_unless_one_column_would_do() {
+fn semicolons_and_tabs_are_found_unless_the_first_row_leaves_a_doubt() {
     let sorted = |args: &[&str], text: &str| {
         let order = Options { finds_separator: true, ..csv(args) };
         Job::new(order, &mut Rng::with_seed(1)).sorted(&[text]).unwrap_or_else(|error| error)
@@ -217,7 +217,8 @@ fn semicolons_and_tabs_are_found_unless_one_column_would_do() {
         assert_eq!(sorted(&["-k2,2"], &table), with("n;text\n9;y, x\n10;\"z\na\"\n"));
         assert_eq!(sorted(&[], &table), with("10;\"z\na\"\n9;y, x\nn;text\n"));
     }
-    assert_eq!(sorted(&["-u", "-k1,1"], "a;c\na;b\n"), "a;b\na;c\n");
+    assert!(sorted(&["-u", "-k1,1"], "a;c\na;b\n").contains("-t ';' for several, or -t , for one"));
+    assert_eq!(sorted(&["-u", "-ka;c"], "a;c\na;e\na;b\n"), "a;c\na;b\na;e\n");
     assert!(sorted(&["-kb"], "a;b\tc\n").contains("give -t"));
 }
 

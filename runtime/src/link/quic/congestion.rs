@@ -2,7 +2,7 @@
 
 use std::any::Any;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -16,11 +16,14 @@ const INITIAL_WINDOW: u64 = 128 << 10;
 /// more than one connection can send, and a larger window would only overflow the receiver's socket.
 const PER_MILLISECOND: u64 = 2 << 20;
 pub(super) const MOST_WINDOW: u64 = 64 << 20;
+/// A leeway with which nothing holds a packet back, since quinn does not pace a window of over 4 GiB.
+pub(super) const OPEN: u64 = 1 << 33;
 
 /// What a port and the controllers of its connections tell each other.
 #[derive(Default)]
 pub(super) struct Gate {
-    is_open: AtomicBool,
+    /// What the window is widened by.
+    leeway: AtomicU64,
     was_asked: AtomicBool,
     /// A controller on its way to the same connection's new start.
     kept: Mutex<Option<Box<Gated>>>,
@@ -28,19 +31,19 @@ pub(super) struct Gate {
 
 impl Gate {
     /// Runs `poll_transmit`, and also tells whether the connection had data to send. quinn looks at the
-    /// window only then. If `is_open`, neither the window nor pacing holds a packet back.
+    /// window only then. It finds it wider by `leeway`.
     #[inline]
-    pub(super) fn watch<T>(&self, is_open: bool, poll_transmit: impl FnOnce() -> T) -> (T, bool) {
-        self.is_open.store(is_open, Relaxed);
+    pub(super) fn watch<T>(&self, leeway: u64, poll_transmit: impl FnOnce() -> T) -> (T, bool) {
+        self.leeway.store(leeway, Relaxed);
         self.was_asked.store(false, Relaxed);
         let transmit = poll_transmit();
-        self.is_open.store(false, Relaxed);
+        self.leeway.store(0, Relaxed);
         (transmit, self.was_asked.load(Relaxed))
     }
 }
 
 /// Has quinn search for the MTU from the start, and keeps the window. That goes on growing by datagrams of at most
-/// this size, so a connection with large packets takes no more of a shared link than any other.
+/// this size, so a connection with large packets grows no faster than any other.
 pub(super) fn search_again(connection: &mut Connection, gate: &Gate, now: Instant, datagram: u16) {
     let controller = connection.congestion_state().clone_box().into_any().downcast::<Gated>();
     *gate.kept.lock() = controller.ok().map(|gated| Box::new(Gated { datagram, ..*gated }));
@@ -57,6 +60,7 @@ impl ControllerFactory for Gate {
         Box::new(Gated {
             cubic: Arc::new(cubic).build(now, mtu),
             datagram: LARGEST_DATAGRAM,
+            least_round_trip: Duration::MAX,
             gate: self,
         })
     }
@@ -66,6 +70,8 @@ struct Gated {
     cubic: Box<dyn Controller>,
     /// CUBIC is told of no larger MTU.
     datagram: u16,
+    /// quinn forgets its own when it searches again, which it does under load.
+    least_round_trip: Duration,
     gate: Arc<Gate>,
 }
 
@@ -75,9 +81,10 @@ fn ceiling(round_trip: Duration) -> u64 {
 
 impl Controller for Gated {
     fn on_ack(&mut self, now: Instant, sent: Instant, bytes: u64, idle: bool, rtt: &RttEstimator) {
+        self.least_round_trip = self.least_round_trip.min(now.saturating_duration_since(sent));
         // CUBIC adds at most one datagram for each call.
         let mut left = bytes;
-        while left > 0 && self.cubic.window() < ceiling(rtt.min()) {
+        while left > 0 && self.cubic.window() < ceiling(self.least_round_trip) {
             let part = left.min(self.datagram.into());
             self.cubic.on_ack(now, sent, part, idle, rtt);
             left -= part;
@@ -94,8 +101,7 @@ impl Controller for Gated {
 
     fn window(&self) -> u64 {
         self.gate.was_asked.store(true, Relaxed);
-        // quinn does not pace a window of over 4 GiB.
-        if self.gate.is_open.load(Relaxed) { 1 << 33 } else { self.cubic.window() }
+        self.cubic.window() + self.gate.leeway.load(Relaxed)
     }
 
     fn clone_box(&self) -> Box<dyn Controller> {

@@ -18,7 +18,7 @@ const HEADER: usize = 8;
 /// As many as the kernel takes in one send.
 const MOST_FRAGMENTS: usize = 64;
 /// A packet is given up once a fragment of one that was sent this much later has come.
-const LATER_PACKETS: u32 = 16;
+const LATER_PACKETS: u8 = 32;
 
 #[derive(Clone, Copy)]
 struct Header {
@@ -95,7 +95,9 @@ impl Reassembly {
     pub(super) fn take(&mut self, batch: &mut BytesMut, stride: usize) -> Option<BytesMut> {
         let first = Header::decode(&batch[..stride.min(batch.len())]);
         if let Some(first) = first {
-            self.0.retain(|old| first.number.abs_diff(old.number) < LATER_PACKETS);
+            self.0.retain(|old| {
+                first.number.wrapping_sub(old.number).cast_signed() < i32::from(LATER_PACKETS)
+            });
             let is_next = |(index, datagram): (usize, &[u8])| {
                 datagram.len() > HEADER && datagram.starts_with(&Header { index, ..first }.encode())
             };
@@ -112,6 +114,9 @@ impl Reassembly {
     fn keep(&mut self, header: Header, fragment: BytesMut) -> Option<BytesMut> {
         let Header { index, count, number } = header;
         let at = self.0.iter().position(|partial| partial.number == number).unwrap_or_else(|| {
+            if self.0.len() == usize::from(LATER_PACKETS) {
+                self.0.pop_front();
+            }
             self.0.push_back(Partial { number, fragments: vec![None; count], len: 0 });
             self.0.len() - 1
         });
@@ -185,18 +190,28 @@ mod tests {
     }
 
     #[test]
+    fn a_fragment_that_is_far_too_late_spoils_no_later_packet() {
+        let (mut rng, mut reassembly) = (fastrand::Rng::with_seed(1), Reassembly::default());
+        let packet = packet(&mut rng, 64);
+        let [late, new] = [u32::MAX, 100].map(|number| fragments(&packet, 40, number));
+        let got =
+            [&new[..40], &late[..40], &new[40..]].map(|one| receive(&mut reassembly, one, 40));
+        assert_eq!(got.concat(), [&packet[..]]);
+    }
+
+    #[test]
     fn lost_and_false_fragments_take_bounded_room() {
         let (mut rng, mut reassembly) = (fastrand::Rng::with_seed(1), Reassembly::default());
         for _ in 0..20_000 {
             let (stride, mut batch) = (rng.usize(1..3000), Vec::new());
             for _ in 0..rng.usize(1..4) {
                 let (index, count) = (rng.usize(..4), rng.usize(..4) << (rng.u8(..2) * 5));
-                batch.extend(Header { index, count, number: rng.u32(..40) }.encode());
+                batch.extend(Header { index, count, number: rng.u32(..80) }.encode());
                 batch.resize(batch.len().next_multiple_of(stride), 7);
             }
             batch.truncate(batch.len() - rng.usize(..stride));
             receive(&mut reassembly, &batch, stride);
-            assert!(reassembly.0.len() < 2 * LATER_PACKETS as usize);
+            assert!(reassembly.0.len() <= usize::from(LATER_PACKETS));
             assert!(reassembly.0.iter().all(|it| it.len <= usize::from(LARGEST_PACKET)));
         }
     }

@@ -63,15 +63,23 @@ impl Options {
         Ok(())
     }
 
-    /// Takes the one other separator that the row has, unless there are keys that make sense without it.
+    /// Takes the one other separator that the row has. If the keys also make sense for a single column, only a
+    /// header shows that it separates anything.
     fn fit_any_separator(&mut self, row: &[u8], is_header: bool) -> Result<(), Error> {
         self.finds_separator = false;
-        let separates = |&fields: &Fields| Splitter::cells(fields, row).len() > 1;
-        let others = Vec::from_iter([b';', b'\t'].map(Fields::Csv).into_iter().filter(separates));
-        if let [other] = others[..]
-            && (self.keys.is_empty() || self.clone().fit(row, is_header).is_err())
-        {
-            self.fields = other;
+        let separates = |&(byte, _): &(u8, _)| Splitter::cells(Fields::Csv(byte), row).len() > 1;
+        let others =
+            Vec::from_iter([(b';', "';'"), (b'\t', r"'\t'")].into_iter().filter(separates));
+        if let [(separator, typed)] = others[..] {
+            let fits_one = !self.keys.is_empty() && self.clone().fit(row, is_header).is_ok();
+            if fits_one && !is_header {
+                return Err(Error(format!(
+                    "its first row, {}, may be one cell or several. Give -t {typed} for several, or -t , for one",
+                    excerpt(&String::from_utf8_lossy(row))
+                )));
+            } else if !(fits_one && self.names_columns()) {
+                self.fields = Fields::Csv(separator);
+            }
         }
         self.fit(row, is_header)
     }

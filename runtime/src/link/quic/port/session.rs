@@ -13,17 +13,18 @@ use bytes::Bytes;
 use quinn_proto::{Connection, ConnectionEvent, Dir, StreamEvent, StreamId, Transmit};
 
 use super::outlet::Outlet;
-use super::sizing::Sizing;
+use super::sizing::{Sizing, is_probe};
 use super::{Incoming, Outgoing, Stream};
 use crate::link::SLICE;
 use crate::link::quic::config::{ACKNOWLEDGED_AT_ONCE, LARGEST_PACKET};
+use crate::link::quic::congestion::OPEN;
 use crate::link::quic::reorder::Reorder;
 use crate::link::send_queue::FRAMES_PER_CHUNK;
 use crate::wire::Malformed;
 
 const STREAMS: [Stream; 2] = [Stream::Frames, Stream::Chunks];
-/// So many packets of frames in each round trip may pass a full window.
-const URGENT_PACKETS: u32 = 8;
+/// Packets with frames may pass a full window with so many bytes in each round trip. Chunks fill them up.
+const URGENT_BYTES: u32 = 12_000;
 /// quinn acknowledges by the number of packets, so with large ones it is prompted after so many bytes.
 const ACKNOWLEDGED_BYTES: usize = 3 * LARGEST_PACKET as usize / 2;
 /// A handshake or a close that has heard nothing for this long is dropped.
@@ -298,19 +299,22 @@ impl Session {
             let most = if is_urgent { 1 } else { self.sizing.packets_at_once(mtu, outlet) };
             let Outlet { gate, packets, .. } = outlet;
             packets.clear();
-            let (transmit, had_data) = gate.watch(std::mem::take(&mut is_urgent), || {
-                self.connection.poll_transmit(now, most, packets)
-            });
+            let leeway = if std::mem::take(&mut is_urgent) { OPEN } else { self.sizing.leeway() };
+            let (transmit, had_data) =
+                gate.watch(leeway, || self.connection.poll_transmit(now, most, packets));
             match (transmit, &mut self.streams) {
                 (Some(transmit), streams) => {
-                    streams.iter_mut().for_each(Streams::on_packet);
+                    streams
+                        .iter_mut()
+                        .filter(|_| !is_probe(&transmit, mtu))
+                        .for_each(Streams::on_packet);
                     sent += transmit.size;
                     let src_ip = transmit.src_ip.or(self.hearing.own_address);
                     let transmit = Transmit { src_ip, ..transmit };
                     outlet.unsent = self.sizing.fit(now, transmit, &mut self.connection, outlet);
                 }
                 (None, Some(streams)) if had_data => {
-                    is_urgent = streams.take_urgency(now, self.connection.rtt());
+                    is_urgent = streams.take_urgency(now, self.connection.rtt(), mtu);
                     if !is_urgent {
                         break;
                     }
@@ -364,9 +368,9 @@ impl Streams {
     }
 
     /// Whether a packet may pass the window now.
-    fn take_urgency(&mut self, now: Instant, round_trip: Duration) -> bool {
+    fn take_urgency(&mut self, now: Instant, round_trip: Duration, mtu: u16) -> bool {
         if self.has_new_frame && self.next_urgent <= now {
-            self.next_urgent = now + round_trip / URGENT_PACKETS;
+            self.next_urgent = now + round_trip * mtu.into() / URGENT_BYTES;
             return std::mem::take(&mut self.has_new_frame);
         }
         std::mem::take(&mut self.owes_acknowledgement)

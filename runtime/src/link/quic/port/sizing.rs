@@ -27,6 +27,17 @@ pub(super) struct Sizing {
     mode: Mode,
     /// The number of the last packet that was cut.
     number: u32,
+    probe: Option<Probe>,
+}
+
+/// A probe of the search that is in flight. The search has moved on once the MTU or its count of losses has.
+struct Probe {
+    len: usize,
+    search: (u16, u64),
+}
+
+fn search(connection: &Connection) -> (u16, u64) {
+    (connection.current_mtu(), connection.stats().path.lost_plpmtud_probes)
 }
 
 enum Mode {
@@ -47,6 +58,10 @@ struct Trial {
     probes: u64,
 }
 
+pub(super) fn is_probe(transmit: &Transmit, mtu: u16) -> bool {
+    transmit.segment_size.is_none() && transmit.size > usize::from(mtu)
+}
+
 impl Trial {
     fn new(start: Instant, connection: &Connection) -> Self {
         let path = connection.stats().path;
@@ -65,12 +80,13 @@ impl Trial {
 
 impl Sizing {
     pub(super) fn new(now: Instant, connection: &Connection) -> Self {
-        Self { mode: Mode::Usual(Trial::new(now, connection)), number: 0 }
+        Self { mode: Mode::Usual(Trial::new(now, connection)), number: 0, probe: None }
     }
 
     /// Goes back to usual packets if the path has got worse. It comes before quinn is asked for any.
     #[inline]
     pub(super) fn review(&mut self, now: Instant, connection: &mut Connection, outlet: &Outlet) {
+        self.probe.take_if(|probe| probe.search != search(connection));
         let Mode::Large { datagram, has_grown } = &mut self.mode else { return };
         // quinn falls back to the least size when only large packets are lost, as with a new, smaller MTU.
         let is_large = connection.current_mtu() > *datagram;
@@ -95,6 +111,9 @@ impl Sizing {
         outlet: &mut Outlet,
     ) -> Option<Transmit> {
         let len = transmit.segment_size.unwrap_or(transmit.size);
+        if is_probe(&transmit, connection.current_mtu()) {
+            self.probe = Some(Probe { len, search: search(connection) });
+        }
         match &mut self.mode {
             Mode::Large { datagram, .. } if len > usize::from(*datagram) => {
                 let size = usize::from(*datagram);
@@ -118,6 +137,13 @@ impl Sizing {
                 Some(transmit)
             }
         }
+    }
+
+    /// What the window must be widened by. A probe counts as in flight until it is known to be lost, and most
+    /// are. A large one would fill the small window of a lossy path.
+    #[inline]
+    pub(super) fn leeway(&self) -> u64 {
+        self.probe.as_ref().map_or(0, |probe| probe.len as u64)
     }
 
     /// How many packets quinn may put into one send.

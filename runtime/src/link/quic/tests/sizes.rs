@@ -32,6 +32,22 @@ fn the_search_for_the_mtu_ends_where_ethernet_and_its_tunnels_fit() {
 }
 
 #[test]
+fn the_probes_of_that_search_do_not_fill_a_small_window() {
+    let mut world = World::new(2, 50 * MS, SLOW);
+    world.path().fate = Box::new(|_, nth| (nth % 25 != 0).then_some(Duration::ZERO));
+    world.send(0, 1, &super::body(MB));
+    let (mut last, mut longest) = ((0, world.path().now), Duration::ZERO);
+    world.run_until(|world| {
+        let path = world.path();
+        if path.senders[0].bytes > last.0 + 2000 {
+            (longest, last) = (longest.max(path.now - last.1), (path.senders[0].bytes, path.now));
+        }
+        !world.ranks[1].bodies.is_empty()
+    });
+    assert!(longest < 320 * MS, "{longest:?}");
+}
+
+#[test]
 fn a_slow_path_and_a_lossy_one_get_no_large_packets() {
     assert_eq!(shares(&mut World::pair(MS / 20, 4.0 * SLOW), 24 * MB).0, 0.0);
     let mut world = World::pair(MS / 20, FAST);
