@@ -92,12 +92,14 @@ fn archive_format() -> Vec<u8> {
 pub struct Roster {
     /// This rank in the world.
     pub rank: usize,
+    /// How many jobs have gone before this one in a service that changes its members.
+    pub generation: u64,
     pub(crate) infos: Arc<[PeerInfo]>,
 }
 
 impl Roster {
     pub(crate) fn new(rank: usize, infos: impl Into<Arc<[PeerInfo]>>) -> Result<Self> {
-        let roster = Self { rank, infos: infos.into() };
+        let roster = Self { rank, generation: 0, infos: infos.into() };
         let mine = roster.infos.get(rank).ok_or_else(|| {
             error::join(format!("rank {rank} is not in a job of {}", roster.size()))
         })?;
