@@ -28,11 +28,25 @@ impl Config {
         let way = Way::Rendezvous(Rendezvous {
             address: rendezvous.to_string(),
             secret: secret.as_ref().to_vec(),
-            job: String::new(),
-            step: String::new(),
-            listens: None,
+            ..Rendezvous::default()
         });
         Self(Plan { rank, size, way, settings: Settings::default() })
+    }
+
+    /// Member `number` of a service whose members may [change](crate::Member), with the default settings.
+    ///
+    /// `addresses` has a `HOST:PORT` for each member by its number, where that member listens for UDP for as
+    /// long as it runs. A name may resolve late, and to another address each time. `secret` is as for [`new`](Self::new).
+    pub fn member(
+        number: usize,
+        addresses: impl IntoIterator<Item = impl ToString>,
+        secret: impl AsRef<[u8]>,
+    ) -> Self {
+        let members = Vec::from_iter(addresses.into_iter().map(|address| address.to_string()));
+        let (address, size) = (members.first().cloned().unwrap_or_default(), members.len());
+        let secret = secret.as_ref().to_vec();
+        let way = Way::Rendezvous(Rendezvous { address, secret, members, ..Rendezvous::default() });
+        Self(Plan { rank: number, size, way, settings: Settings::default() })
     }
 
     /// What `rankwire run`, Slurm's `srun` or the `RANKWIRE_` variables say. With none of them it
@@ -44,7 +58,7 @@ impl Config {
         Plan::from_environment(&process_environment).map(Self)
     }
 
-    /// This rank's place in the job.
+    /// This rank's place in the job, or its number as a [`Member`](crate::Member).
     pub fn rank(&self) -> usize {
         self.0.rank
     }

@@ -18,7 +18,8 @@
 //! ```
 //!
 //! - [`run`] is the `main` of a program that `rankwire run` or a scheduler starts. [`Local`] runs
-//!   ranks as threads, for tests. [`Job::join`] adds a rank to a service.
+//!   ranks as threads, for tests. [`Job::join`] adds a rank to a service, and a [`Member`] outlives the
+//!   restarts of its peers.
 //! - [`Comm`] has the operations. Each starts at the call and returns a [`Request`] to await.
 //!   The `blocking_` calls, such as [`Comm::blocking_send`], work on plain threads and their own slices.
 //! - Messages carry a [`Buffer`] of plain data, a [`Value`] read in place, or [`Raw`] bytes.
@@ -47,6 +48,7 @@ mod life;
 mod local;
 #[cfg(doctest)]
 mod manual;
+mod member;
 mod network;
 pub mod op;
 mod pack;
@@ -69,6 +71,7 @@ pub use config::Config;
 pub use grid::{Grid, Halo};
 pub use job::Job;
 pub use local::Local;
+pub use member::{Generation, Lease, Member};
 pub use rankwire_runtime::error::{Error, Result};
 pub use rankwire_runtime::payload::{
     Archivable, Buffer, BufferMut, Element, IntoPayload, Payload, Raw, Value, even_part,

@@ -33,9 +33,10 @@ mod wire;
 
 pub use api::{
     Backlog, Begun, Communicator, Endpoint, Envelope, IfDropped, Message, Receive, Request,
-    Reservation, Round, Runs, SendMode, WorkerHooks, join, payload, ready,
+    Reservation, Round, Runs, SendMode, Sockets, WorkerHooks, join, join_with, payload, ready,
 };
 pub use bootstrap::{Launcher, Roster, control, list_ranks, random_secret, runs, stall};
+pub use random::number as random_number;
 pub use wire::{Lane, TraceContext, Unreceived};
 
 pub use self::core::{Call, Group, Site};

@@ -1,4 +1,4 @@
-//! The survivors agree on who took part, and on the number that each of them brought.
+//! The survivors agree on who took part, and on each one's vote.
 //!
 //! They first try it along a [tree](super::tree), which takes a few messages on each rank and allows for
 //! any deaths before the call. If one dies during the call, all turn to the [flat](super::flat) protocol,
@@ -14,20 +14,45 @@ use super::{flat, tree};
 use crate::{Error, Result, Value};
 
 #[derive(Clone, Copy, PartialEq, Archive, Serialize, Deserialize)]
+pub(super) enum Goal {
+    Agree,
+    Shrink,
+    /// Choosing the next generation.
+    Succeed,
+}
+
+impl Goal {
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::Agree => "agree",
+            Self::Shrink => "shrink",
+            Self::Succeed => "next generation",
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Archive, Serialize, Deserialize)]
 pub(super) struct Purpose {
-    pub is_shrink: bool,
+    pub goal: Goal,
     pub key: Option<u64>,
 }
 
 impl std::fmt::Display for Purpose {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let key = self.key.map(|key| format!("key {key}")).unwrap_or_default();
-        write!(f, "{}({key})", if self.is_shrink { "shrink" } else { "agree" })
+        write!(f, "{}({key})", self.goal.name())
     }
 }
 
-/// The members that took part, in order, each with its number.
-pub(super) type Members = Vec<(usize, u64)>;
+/// What a member brings. A number alone needs no allocation, which counts with thousands of members.
+#[derive(Clone, Default, Archive, Serialize, Deserialize)]
+pub(super) struct Vote {
+    pub number: u64,
+    pub bytes: Vec<u8>,
+}
+
+/// The members that took part, in order, each with its vote.
+pub(super) type Members = Vec<(usize, Vote)>;
 
 #[derive(Clone, Archive, Serialize, Deserialize)]
 pub(super) enum Decision {
@@ -58,7 +83,7 @@ pub(super) enum Note {
 pub(super) struct Member<'a> {
     pub round: &'a Round,
     pub purpose: Purpose,
-    pub number: u64,
+    pub vote: Vote,
     pub accepted: Accepted,
     /// What it has accepted in the tree.
     pub locked: Option<Members>,
@@ -66,9 +91,9 @@ pub(super) struct Member<'a> {
     gone: HashMap<usize, bool>,
 }
 
-pub(super) async fn decide(round: &Round, purpose: Purpose, number: u64) -> Result<Members> {
+pub(super) async fn decide(round: &Round, purpose: Purpose, vote: Vote) -> Result<Members> {
     let mut member =
-        Member { round, purpose, number, accepted: None, locked: None, gone: HashMap::new() };
+        Member { round, purpose, vote, accepted: None, locked: None, gone: HashMap::new() };
     let decision = take_part(&mut member).await.inspect_err(|_| {
         // Otherwise its silence would be taken for a commit.
         let _ = member.send_all(others(round), &Note::Abandon);
@@ -80,9 +105,12 @@ pub(super) async fn decide(round: &Round, purpose: Purpose, number: u64) -> Resu
         }
         Decision::Members(members) if has(&members, round.rank()) => Ok(members),
         Decision::Members(_) => Err(error::left_out("the others went on without this rank")),
-        Decision::NoMajority { reached, of } => Err(error::left_out(format!(
-            "only {reached} of the {of} members that may be alive can be reached, which is no majority"
-        ))),
+        Decision::NoMajority { reached, of } => {
+            let which = if purpose.goal == Goal::Succeed { "" } else { " that may be alive" };
+            Err(error::left_out(format!(
+                "only {reached} of the {of} members{which} can be reached, which is no majority"
+            )))
+        }
         Decision::Mismatch(sides) => {
             let world = |rank: usize| group.members.get(rank).copied().unwrap_or(rank);
             let sides =
@@ -172,8 +200,10 @@ impl Member<'_> {
         self.gone.values().filter(|&&has_exited| has_exited).count()
     }
 
-    /// A decision needs more than half of the members that may be alive.
+    /// A decision needs more than half of the members that may be alive. A successor needs more than half
+    /// of all, so that those who choose it overlap with any who have granted a lease.
     pub(super) fn lacks_majority(&self, reached: usize, exited: usize) -> Option<Decision> {
+        let exited = if self.purpose.goal == Goal::Succeed { 0 } else { exited };
         let of = self.round.size().saturating_sub(exited);
         (2 * reached <= of).then_some(Decision::NoMajority { reached, of })
     }

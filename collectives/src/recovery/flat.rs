@@ -9,13 +9,13 @@
 
 use rkyv::{Archive, Deserialize, Serialize};
 
-use super::consensus::{self, Accepted, Decision, Member, Purpose, out_of_turn};
+use super::consensus::{self, Accepted, Decision, Member, Purpose, Vote, out_of_turn};
 use super::tree::BALLOTS;
 use crate::Result;
 
 #[derive(Archive, Serialize, Deserialize)]
 pub(super) enum Note {
-    Report { purpose: Purpose, number: u64, accepted: Accepted },
+    Report { purpose: Purpose, vote: Vote, accepted: Accepted },
     Propose(Decision),
     Accept,
 }
@@ -44,8 +44,9 @@ fn send(member: &Member, to: impl IntoIterator<Item = usize>, note: Note) -> Res
 
 pub(super) async fn agree(member: &mut Member<'_>) -> Result<Decision> {
     for leader in 0..member.round.rank() {
-        let (purpose, number, accepted) = (member.purpose, member.number, member.accepted.clone());
-        send(member, [leader], Note::Report { purpose, number, accepted })?;
+        let (purpose, vote, accepted) =
+            (member.purpose, member.vote.clone(), member.accepted.clone());
+        send(member, [leader], Note::Report { purpose, vote, accepted })?;
         loop {
             match recv(member, leader).await? {
                 Heard::Note(Note::Propose(proposal)) => {
@@ -63,11 +64,11 @@ pub(super) async fn agree(member: &mut Member<'_>) -> Result<Decision> {
 
 async fn lead(member: &mut Member<'_>) -> Result<Decision> {
     let (rank, mut mismatch) = (member.round.rank(), None);
-    let mut members = vec![(rank, member.number)];
+    let mut members = vec![(rank, member.vote.clone())];
     for follower in rank + 1..member.round.size() {
         match recv(member, follower).await? {
-            Heard::Note(Note::Report { purpose, number, accepted }) => {
-                members.push((follower, number));
+            Heard::Note(Note::Report { purpose, vote, accepted }) => {
+                members.push((follower, vote));
                 let both = [member.accepted.take(), accepted].into_iter().flatten();
                 member.accepted = both.max_by_key(|(ballot, _)| *ballot);
                 if purpose != member.purpose {

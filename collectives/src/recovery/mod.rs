@@ -4,8 +4,8 @@ mod consensus;
 mod flat;
 mod tree;
 
-use consensus::{Purpose, decide};
-use rankwire_runtime::{Call, Lane};
+use consensus::{Goal, Members, Purpose, Vote, decide};
+use rankwire_runtime::{Call, Lane, Round};
 
 use crate::groups::form;
 use crate::{Comm, Request, Source};
@@ -50,9 +50,8 @@ impl Comm {
     #[track_caller]
     #[doc(alias = "MPIX_Comm_agree")]
     pub fn agree(&mut self, flags: u64) -> Request<u64> {
-        let purpose = Purpose { is_shrink: false, key: self.key.take() };
-        self.inner.collective(Lane::Recovery, Call::new("agree"), move |round| async move {
-            Ok(decide(&round, purpose, flags).await?.iter().fold(!0, |all, (_, flags)| all & flags))
+        self.decide(Goal::Agree, Vote { number: flags, ..Vote::default() }, |_, members| {
+            members.iter().fold(!0, |all, (_, vote)| all & vote.number)
         })
     }
 
@@ -66,11 +65,30 @@ impl Comm {
     #[doc(alias = "MPIX_Comm_shrink")]
     pub fn shrink(&mut self) -> Request<Self> {
         self.revoke();
-        let (id, purpose) =
-            (self.inner.reserve(), Purpose { is_shrink: true, key: self.key.take() });
-        self.inner.collective(Lane::Recovery, Call::new("shrink"), move |round| async move {
-            let members = decide(&round, purpose, id.id()).await?;
-            Ok(form(&round, "shrink", id, members.into_iter()))
+        let id = self.inner.reserve();
+        self.decide(Goal::Shrink, Vote { number: id.id(), ..Vote::default() }, |round, members| {
+            form(round, "shrink", id, members.into_iter().map(|(rank, vote)| (rank, vote.number)))
+        })
+    }
+
+    /// The members that take part, each with its `bytes`. They are more than half of all members.
+    pub(crate) fn vote(&mut self, bytes: Vec<u8>) -> Request<Vec<(usize, Vec<u8>)>> {
+        self.decide(Goal::Succeed, Vote { bytes, ..Vote::default() }, |_, members| {
+            members.into_iter().map(|(rank, vote)| (rank, vote.bytes)).collect()
+        })
+    }
+
+    #[track_caller]
+    fn decide<T: Send + 'static>(
+        &mut self,
+        goal: Goal,
+        vote: Vote,
+        conclude: impl FnOnce(&Round, Members) -> T + Send + 'static,
+    ) -> Request<T> {
+        let purpose = Purpose { goal, key: self.key.take() };
+        self.inner.collective(Lane::Recovery, Call::new(goal.name()), move |round| async move {
+            let members = decide(&round, purpose, vote).await?;
+            Ok(conclude(&round, members))
         })
     }
 }

@@ -1,6 +1,6 @@
 //! Agreement along a tree, for as long as nobody dies during the call.
 //!
-//! The members' numbers go up to the first living ancestor, or if there is none to the first living member.
+//! The members' votes go up to the first living ancestor, or if there is none to the first living member.
 //! That top offers the list, and when every member on it has accepted, it commits. A top other than member 0
 //! first has all of them promise to accept no other list, since a partition could make two such tops.
 //!
@@ -54,7 +54,7 @@ struct Node<'a, 'b> {
 
 pub(super) async fn agree(member: &mut Member<'_>) -> Result<Members, Break> {
     let (rank, size) = (member.round.rank(), member.round.size());
-    let members = vec![(rank, member.number)];
+    let members = vec![(rank, member.vote.clone())];
     let mut node = Node { member, parent: None, children: Vec::new(), members, exited: 0 };
     node.gather(node.children_of(rank)).await?;
     if !node.report().await? {
@@ -62,7 +62,7 @@ pub(super) async fn agree(member: &mut Member<'_>) -> Result<Members, Break> {
         if node.member.lacks_majority(node.members.len(), node.exited).is_some() {
             return Err(Break::Fallback);
         }
-        node.members.sort_unstable();
+        node.members.sort_unstable_by_key(|&(rank, _)| rank);
     }
     if !has(&node.members, rank) || node.members.iter().any(|&(rank, _)| rank >= size) {
         return Err(out_of_turn().into());

@@ -8,6 +8,7 @@ mod bodies;
 mod cases;
 mod costs;
 mod faults;
+mod generations;
 mod messages;
 #[path = "../../tests/api/reference.rs"]
 mod reference;

@@ -81,6 +81,15 @@ impl Communicator {
         Reservation { rank: self.id.rank.clone(), comm }
     }
 
+    /// Another communicator of the whole job, made with no message. All ranks must make the same ones in
+    /// the same order, before their endpoints start.
+    pub fn twin(&self, name: &str) -> Self {
+        let id = self.reserve();
+        let members = (0..self.roster().size()).map(|member| (member, id.comm));
+        let group = Group::new(id.comm, name.into(), self.roster().rank, members);
+        id.open(group)
+    }
+
     #[track_caller]
     pub(super) fn route(&self) -> Route {
         self.route_at(Location::caller())
@@ -109,6 +118,21 @@ impl Communicator {
             losses.into_iter().filter_map(|rank| self.group.rank_of(rank)).collect();
         lost.sort_unstable();
         lost
+    }
+
+    /// Whether a member is known to have ended, rather than being out of reach.
+    pub fn has_exited(&self, member: usize) -> bool {
+        self.id.rank.lock().has_exited(self.group.members[member])
+    }
+
+    /// Gives a member up for the whole job, as if it had been silent for too long.
+    pub fn expel(&self, member: usize, cause: &str) {
+        self.id.rank.lock().hear_of_loss(self.group.members[member], cause.into(), false);
+    }
+
+    /// Whether this rank is still in the job.
+    pub fn is_running(&self) -> bool {
+        !self.id.rank.lock().is_halted()
     }
 
     /// Messages to this rank on this communicator may go unreceived.

@@ -1,6 +1,6 @@
 //! Reads who this rank is from what its launcher or scheduler has set.
 
-use super::{Plan, Rendezvous, Way, foreign, slurm};
+use super::{Plan, Rendezvous, Way, foreign, members, slurm};
 use crate::bootstrap::control;
 use crate::error::{self, Result};
 use crate::settings::{Environment, Settings, variable};
@@ -18,6 +18,15 @@ impl Plan {
         let missing = |name: &str, because: &str| {
             error::invalid(format!("{name} is not set, although {because}"))
         };
+        if environment(control::DESCRIPTOR).is_none()
+            && let Some((rank, members)) = members::from_environment(environment, &settings)?
+        {
+            let (address, size) = (members[0].clone(), members.len());
+            let secret = secret(environment, &format!("{} is set", members::MEMBERS))?;
+            let job = environment("RANKWIRE_JOB").unwrap_or_default();
+            let rendezvous = Rendezvous { address, secret, job, members, ..Rendezvous::default() };
+            return Ok(Self { rank, size, way: Way::Rendezvous(rendezvous), settings });
+        }
         let ours = [control::DESCRIPTOR, "RANKWIRE_RANK", "RANKWIRE_SIZE"]
             .into_iter()
             .find(|name| environment(name).is_some());
@@ -61,29 +70,36 @@ impl Plan {
             .map(|address| (address, None))
             .or_else(|| slurm::meeting(environment, step.as_ref()?));
         let (address, listens) = meeting.ok_or_else(|| missing("RANKWIRE_RENDEZVOUS", &because))?;
-        let secret = secret(environment)?.ok_or_else(|| {
-            error::invalid(format!("the ranks need a secret, since {because}{}. Put the same random text in RANKWIRE_SECRET on every rank, or in a file named by RANKWIRE_SECRET_FILE: \
-                export RANKWIRE_SECRET=$(head -c 24 /dev/urandom | base64)", if ours.is_some() { " set" } else { "" }))
-        })?;
+        let secret = secret(environment, &(because + if ours.is_some() { " set" } else { "" }))?;
         let job = environment("RANKWIRE_JOB").unwrap_or_default();
         let step = step.map(|(job, step)| format!("slurm {job}.{step}")).unwrap_or_default();
-        let way = Way::Rendezvous(Rendezvous { address, secret, job, step, listens });
+        let way = Way::Rendezvous(Rendezvous {
+            address,
+            secret,
+            job,
+            step,
+            listens,
+            members: Vec::new(),
+        });
         Ok(Self { rank, size, way, settings })
     }
 }
 
-fn secret(environment: Environment) -> Result<Option<Vec<u8>>> {
-    Ok(match (environment("RANKWIRE_SECRET"), environment("RANKWIRE_SECRET_FILE")) {
+fn secret(environment: Environment, because: &str) -> Result<Vec<u8>> {
+    match (environment("RANKWIRE_SECRET"), environment("RANKWIRE_SECRET_FILE")) {
         (Some(_), Some(_)) => {
-            return Err(error::invalid(
-                "RANKWIRE_SECRET and RANKWIRE_SECRET_FILE are both set; keep one",
-            ));
+            Err(error::invalid("RANKWIRE_SECRET and RANKWIRE_SECRET_FILE are both set; keep one"))
         }
-        (None, Some(path)) => Some(std::fs::read(&path).map_err(|cause| {
+        (None, Some(path)) => std::fs::read(&path).map_err(|cause| {
             error::invalid(format!("cannot read RANKWIRE_SECRET_FILE {path}: {cause}"))
-        })?),
-        (text, None) => text.map(String::into_bytes),
-    })
+        }),
+        (Some(text), None) => Ok(text.into_bytes()),
+        (None, None) => Err(error::invalid(format!(
+            "the ranks need a secret, since {because}. Put the same random text in RANKWIRE_SECRET on \
+             every rank, or in a file named by RANKWIRE_SECRET_FILE: \
+             export RANKWIRE_SECRET=$(head -c 24 /dev/urandom | base64)"
+        ))),
+    }
 }
 
 #[cfg(test)]

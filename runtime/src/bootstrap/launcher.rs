@@ -98,7 +98,7 @@ impl Launcher {
     pub(crate) fn exchange(&self, info: &PeerInfo) -> Result<(Keys, Vec<PeerInfo>)> {
         self.tell(&Notice::Hello {
             speaker: control::Speaker::this(control::VERSION),
-            info: serde_json::to_value(info).expect("peer info has only text keys"),
+            info: info.to_json(),
             pid: Some(std::process::id()),
         });
         loop {
@@ -107,12 +107,7 @@ impl Launcher {
                 .map_err(|_| error::join("the launcher went away before the job had formed"))?
             {
                 Order::Roster { secret, infos } => {
-                    let read = |(rank, info)| {
-                        PeerInfo::read(info)
-                            .map_err(|cause| error::join(format!("rank {rank} {cause}")))
-                    };
-                    let infos = infos.into_iter().enumerate().map(read).collect::<Result<_>>()?;
-                    return Ok((Keys::new(secret.as_bytes()), infos));
+                    return Ok((Keys::new(secret.as_bytes()), PeerInfo::read_all(infos)?));
                 }
                 Order::Abandon { reason } => return Err(error::join(reason)),
                 _ => {}

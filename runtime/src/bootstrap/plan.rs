@@ -1,11 +1,15 @@
 //! Everything that a rank needs to join.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::control::DESCRIPTOR;
 use super::{Launcher, Rendezvous, network};
 use crate::error::{self, Result};
-use crate::settings::Settings;
+use crate::settings::{MOST_NETWORK_THREADS, Settings};
+
+/// The most ranks that a job can have.
+const MOST_RANKS: usize = 1 << 16;
 
 /// Everything that a rank needs to join.
 #[derive(Clone, Debug)]
@@ -41,6 +45,35 @@ impl Plan {
 
     pub(crate) fn host(&self) -> String {
         self.settings.host.clone().unwrap_or_else(network::host_name)
+    }
+
+    /// Checks the plan, and settles what it leaves open.
+    ///
+    /// # Errors
+    /// If it is not valid.
+    pub fn complete(&mut self) -> Result<()> {
+        let Self { rank, size, way, settings } = self;
+        if rank >= size || *size > MOST_RANKS {
+            return Err(error::invalid(format!(
+                "there is no rank {rank} in a job of {size}; a job has 1 to {MOST_RANKS} ranks, counted from 0"
+            )));
+        }
+        settings.limits.check()?;
+        if settings.network_threads > MOST_NETWORK_THREADS {
+            return Err(error::invalid(format!(
+                "{} network threads were asked for, and a rank can have {MOST_NETWORK_THREADS}",
+                settings.network_threads
+            )));
+        }
+        if settings.join_timeout.is_zero() {
+            settings.join_timeout = Duration::MAX;
+        }
+        if settings.network.is_empty()
+            && matches!(way, Way::Rendezvous(rendezvous) if rendezvous.is_loopback())
+        {
+            settings.network = vec![network::LOOPBACK.into()];
+        }
+        Ok(())
     }
 
     /// Takes the socket that the process has inherited, which only one plan can do, and gives the

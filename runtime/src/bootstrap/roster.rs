@@ -67,6 +67,24 @@ impl PeerInfo {
         Self::deserialize(info).map_err(unreadable)
     }
 
+    /// Reads the infos of a whole job.
+    pub(crate) fn read_all(infos: Vec<serde_json::Value>) -> Result<Vec<Self>> {
+        let read = |(rank, info)| {
+            Self::read(info).map_err(|cause| error::join(format!("rank {rank} {cause}")))
+        };
+        infos.into_iter().enumerate().map(read).collect()
+    }
+
+    pub(crate) fn to_json(&self) -> serde_json::Value {
+        serde_json::to_value(self).expect("peer info has only text keys")
+    }
+
+    /// Reads the info of a process that wants to join this one, or says why it cannot.
+    pub(crate) fn admit(&self, info: serde_json::Value) -> Result<Self, String> {
+        let info = Self::read(info).map_err(|objection| format!("it {objection}"))?;
+        self.objection_to(&info).map_or(Ok(info), |objection| Err(format!("it {objection}")))
+    }
+
     /// What keeps the holder of `other` from being in a job with this one.
     pub(crate) fn objection_to(&self, other: &Self) -> Option<&'static str> {
         if other.is_big_endian != self.is_big_endian {

@@ -77,7 +77,7 @@ impl Rendezvous {
 }
 
 /// Why TLS failed, if it did. That happens only between those with different keys.
-fn refusal(cause: &Failure) -> Option<String> {
+pub(super) fn refusal(cause: &Failure) -> Option<String> {
     let (code, why) = match cause.downcast_ref()? {
         ConnectionError::ConnectionClosed(close) => (
             close.error_code,

@@ -1,15 +1,15 @@
 //! The side of the rank that listens.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::time::Duration;
 
-use quinn::{Endpoint, Incoming};
+use quinn::Incoming;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::time::{sleep, timeout};
 
-use super::{ATTEMPT, Failure, IDLE, News, Reply, Request, late, transport};
+use super::server::{accept, endpoint, receive};
+use super::{ATTEMPT, Failure, IDLE, News, Reply, Request, late};
 use crate::bootstrap::control;
 use crate::bootstrap::keys::Tls;
 use crate::bootstrap::roster::{PeerInfo, list_ranks};
@@ -30,7 +30,7 @@ impl Lobby {
 
     /// The caller's info, or why it is refused.
     fn admit(&self, Request { rank, size, info }: Request) -> Result<PeerInfo, String> {
-        let info = PeerInfo::read(info).map_err(|objection| format!("it {objection}"))?;
+        let info = self.infos[&self.own].admit(info)?;
         if size != self.size || rank >= size {
             return Err(format!(
                 "it is rank {rank} of {size}, but the job has {} ranks",
@@ -43,9 +43,7 @@ impl Lobby {
                  address? Set RANKWIRE_JOB"
             ));
         }
-        self.infos[&self.own]
-            .objection_to(&info)
-            .map_or(Ok(info), |objection| Err(format!("it {objection}")))
+        Ok(info)
     }
 }
 
@@ -58,32 +56,15 @@ pub(super) async fn host(
     tls: Tls,
     settings: &Settings,
 ) -> Result<Reply, Failure> {
-    let mut server = quinn::ServerConfig::with_crypto(tls.server);
-    server.transport_config(transport()).max_incoming(settings.limits.max_handshakes);
-    let endpoint = Endpoint::new(
-        quinn::EndpointConfig::default(),
-        Some(server),
-        socket.into(),
-        Arc::new(quinn::TokioRuntime),
-    )?;
-
+    let endpoint = endpoint(socket, &tls, settings)?;
     let lobby = Lobby { size, own, infos: BTreeMap::from([(own, info)]) };
     let (lobby, mut changes) = watch::channel(lobby);
     let news = watch::Sender::new(News::default());
     let mut guests = JoinSet::new();
-    let admit = async {
-        while let Some(incoming) = endpoint.accept().await {
-            while guests.try_join_next().is_some() {}
-            if !incoming.remote_address_validated() {
-                // Asking the caller to come again keeps no state, so forged addresses cost nothing.
-                let _ = incoming.retry();
-            } else if guests.len() < lobby.borrow().infos.len() + settings.limits.max_handshakes {
-                guests.spawn(serve(incoming, lobby.clone(), news.subscribe()));
-            } else {
-                incoming.ignore();
-            }
-        }
-    };
+    let room = || lobby.borrow().infos.len() + settings.limits.max_handshakes;
+    let admit = accept(&endpoint, &mut guests, room, |incoming| {
+        serve(incoming, lobby.clone(), news.subscribe())
+    });
     let tell_missing = async {
         loop {
             sleep(ATTEMPT / 5).await;
@@ -123,11 +104,8 @@ async fn serve(
     lobby: watch::Sender<Lobby>,
     mut news: watch::Receiver<News>,
 ) -> Result<(), Failure> {
-    let deadline = Instant::now() + IDLE;
-    let connection = timeout_at(deadline, incoming).await??;
-    let (mut sending, mut receiving) = timeout_at(deadline, connection.accept_bi()).await??;
-    let request: Request =
-        control::decode(&timeout_at(deadline, receiving.read_to_end(1 << 16)).await??)?;
+    let (connection, mut sending, request) = receive(incoming).await?;
+    let request: Request = control::decode(&request)?;
     let rank = request.rank;
     let admitted = lobby.borrow().admit(request);
     let info = match admitted {

@@ -14,7 +14,9 @@
 //! releases. That is what lets two releases refuse each other by name.
 
 mod caller;
+mod door;
 mod lobby;
+mod server;
 
 use std::io::Write;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
@@ -23,6 +25,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use bytes::Bytes;
+pub use door::{Caller, Door, Line, Trouble};
 use flate2::{Compression, write::DeflateEncoder};
 use serde::{Deserialize, Serialize};
 
@@ -44,7 +47,7 @@ const IDLE: Duration = Duration::from_secs(8);
 type Failure = Box<dyn std::error::Error + Send + Sync>;
 
 /// Where the ranks meet, and how they know each other.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Rendezvous {
     /// A host and UDP port of rank 0.
     pub address: String,
@@ -57,6 +60,8 @@ pub struct Rendezvous {
     /// Whether this rank is to listen at the address, if that is not simply rank 0's part. Of several
     /// that are, the first does.
     pub listens: Option<bool>,
+    /// For a service that changes its members, the address of each by its number. The first is `address`.
+    pub members: Vec<String>,
 }
 
 impl std::fmt::Debug for Rendezvous {
@@ -119,8 +124,20 @@ fn is_proving_name(keys: &Keys, name: &str) -> bool {
 
 impl Rendezvous {
     pub(crate) fn is_loopback(&self) -> bool {
-        self.address.starts_with("localhost:")
-            || self.address.parse::<SocketAddr>().is_ok_and(|address| address.ip().is_loopback())
+        is_loopback(&self.address)
+    }
+
+    fn keys(&self) -> Result<Keys> {
+        // A text means the same with the line end that a file gives it.
+        let secret =
+            str::from_utf8(&self.secret).map_or(&*self.secret, |text| text.trim_ascii().as_bytes());
+        if secret.len() < SHORTEST_SECRET {
+            return Err(error::invalid(format!(
+                "the job's secret has {} bytes and needs at least {SHORTEST_SECRET}",
+                secret.len()
+            )));
+        }
+        Ok(Keys::stretched(secret, [&*self.job, &self.step].join("\0").as_bytes()))
     }
 
     pub(crate) fn exchange(
@@ -131,24 +148,7 @@ impl Rendezvous {
         settings: &Settings,
         abandoned: impl Future<Output = ()>,
     ) -> Result<(Keys, Vec<PeerInfo>)> {
-        let port = self
-            .address
-            .rsplit_once(':')
-            .and_then(|(_, port)| port.parse().ok())
-            .filter(|&port: &u16| port != 0);
-        let port = port.ok_or_else(|| {
-            error::invalid(format!("the rendezvous address {:?} is not HOST:PORT", self.address))
-        })?;
-        // A text means the same with the line end that a file gives it.
-        let secret =
-            str::from_utf8(&self.secret).map_or(&*self.secret, |text| text.trim_ascii().as_bytes());
-        if secret.len() < SHORTEST_SECRET {
-            return Err(error::invalid(format!(
-                "the job's secret has {} bytes and needs at least {SHORTEST_SECRET}",
-                secret.len()
-            )));
-        }
-        let keys = Keys::stretched(secret, [&*self.job, &self.step].join("\0").as_bytes());
+        let (port, keys) = (port_of(&self.address)?, self.keys()?);
         let (own_keys, first_release_called) = (keys.clone(), Arc::new(AtomicBool::new(false)));
         let noted = first_release_called.clone();
         let tls = keys.tls(&format!("*.{NAME}"), move |name| {
@@ -157,14 +157,14 @@ impl Rendezvous {
         })?;
         let meet = async {
             let listens = self.listens.unwrap_or(rank == 0);
-            let socket = listens.then(|| self.bind(port)).transpose();
+            let socket = listens.then(|| bind(&self.address, port)).transpose();
             let Ok(Some(socket)) = socket else {
                 let taken = match socket {
                     Err(cause) if self.listens.is_none() => return Err(cause),
                     socket => socket.err().map(|cause| format!("; this rank {cause}")),
                 };
-                let request = Request { rank, size, info: serde_json::to_value(info)? };
-                let name = proving_name(&keys, u64::from_le_bytes(crate::random::bytes()));
+                let request = Request { rank, size, info: info.to_json() };
+                let name = proving_name(&keys, crate::random::number());
                 return Ok(match self.visit(request, tls, &name, settings.join_timeout).await? {
                     Reply::Refused(why) => Reply::Refused(why + &taken.unwrap_or_default()),
                     reply => reply,
@@ -197,21 +197,33 @@ impl Rendezvous {
             }
         }
     }
+}
 
-    fn bind(&self, port: u16) -> Result<socket2::Socket, Failure> {
-        // Its own name may lead rank 0 to a loopback address, so it listens on all of them.
-        let addresses: Vec<IpAddr> = match self.address.parse::<SocketAddr>() {
-            Ok(address) if self.is_loopback() => vec![address.ip()],
-            _ if self.is_loopback() => vec![Ipv4Addr::LOCALHOST.into()],
-            _ => network::interfaces()?
-                .iter()
-                .map(|interface| interface.ip())
-                .chain([Ipv4Addr::UNSPECIFIED.into()])
-                .collect(),
-        };
-        network::bind_udp(&addresses, port)
-            .map_err(|cause| format!("cannot listen on UDP port {port}: {cause}").into())
-    }
+fn is_loopback(address: &str) -> bool {
+    address.starts_with("localhost:")
+        || address.parse::<SocketAddr>().is_ok_and(|address| address.ip().is_loopback())
+}
+
+fn port_of(address: &str) -> Result<u16> {
+    let port = address.rsplit_once(':').and_then(|(_, port)| port.parse().ok());
+    port.filter(|&port| port != 0).ok_or_else(|| {
+        error::invalid(format!("the rendezvous address {address:?} is not HOST:PORT"))
+    })
+}
+
+fn bind(address: &str, port: u16) -> Result<socket2::Socket, Failure> {
+    // Its own name may lead a rank to a loopback address, so it listens on all of them.
+    let addresses: Vec<IpAddr> = match address.parse::<SocketAddr>() {
+        Ok(parsed) if is_loopback(address) => vec![parsed.ip()],
+        _ if is_loopback(address) => vec![Ipv4Addr::LOCALHOST.into()],
+        _ => network::interfaces()?
+            .iter()
+            .map(|interface| interface.ip())
+            .chain([Ipv4Addr::UNSPECIFIED.into()])
+            .collect(),
+    };
+    network::bind_udp(&addresses, port)
+        .map_err(|cause| format!("cannot listen on UDP port {port}: {cause}").into())
 }
 
 fn late(missing: &str, patience: Duration) -> String {
@@ -239,13 +251,10 @@ mod tests {
     /// Calls a rank 0 that has [`SECRET`], and tells how the call went.
     fn call_rank_0<T>(caller: impl AsyncFnOnce(SocketAddr, Keys) -> T) -> T {
         let address = std::net::UdpSocket::bind("127.0.0.78:0").unwrap().local_addr().unwrap();
-        let (job, step) = Default::default();
         let rendezvous = Rendezvous {
             address: address.to_string(),
             secret: SECRET.into(),
-            job,
-            step,
-            listens: None,
+            ..Rendezvous::default()
         };
         let (settings, (stop, stopped)) =
             (Settings::default(), tokio::sync::oneshot::channel::<()>());

@@ -17,6 +17,11 @@ impl Engine {
         self.membership.has_exited(rank)
     }
 
+    /// Whether nothing works any more.
+    pub(crate) fn is_halted(&self) -> bool {
+        self.membership.is_halted()
+    }
+
     /// Starts a wait for the loss of one of these members.
     pub(crate) fn watch(&mut self, route: Route, members: Vec<usize>) -> Result<OpId> {
         let checked = self.membership.check_running().and_then(|()| {

@@ -1,0 +1,257 @@
+//! A member's part in one generation: it renews leases until something calls for a change, and then helps to choose
+//! the successor.
+//!
+//! The choice takes two agreements. The first is a roll call, which may wait a peer timeout for a silent member, so
+//! leases are still granted then. Before the second, which has only those who have just answered, each member stops
+//! granting. Any lease that is left has then been granted by one of the voters, who tells for how long.
+
+use std::cell::{Cell, RefCell};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_lite::future::or;
+use rankwire_runtime::error;
+use tokio::sync::Notify;
+use tokio::sync::mpsc::UnboundedReceiver;
+
+use super::lease::{self, Grants};
+use super::platform::{Caller, Platform};
+use super::protocol::State;
+use super::view::{Ballot, Candidate, Standing, View};
+use crate::{Any, Buffer, Comm, Error, Message, Result};
+
+/// The tags of the notes. A request has the time of its sender, and the grant repeats that.
+const REQUEST: u32 = 0;
+const GRANT: u32 = 1;
+const CHANGE: u32 = 2;
+
+/// The pause between attempts to open sockets, whose ports an earlier generation may still have.
+const PAUSE: Duration = Duration::from_millis(100);
+
+pub(super) struct Term<'a, P> {
+    state: &'a State<'a, P>,
+    view: &'a View,
+    notes: Arc<Comm>,
+    /// When no process outside this generation holds a lease any more.
+    begins: Duration,
+    grants: RefCell<Grants>,
+    stage: Cell<Stage>,
+    /// Wakes the duties when the stage has changed.
+    news: Notify,
+    wants_change: Notify,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Stage {
+    /// It is not yet known that every member of a first generation has taken it.
+    Founding,
+    Serving,
+    /// No more leases are asked for or granted.
+    Voting,
+}
+
+/// The next generation, and what this member has brought to it.
+pub(super) struct Chosen<S> {
+    pub view: View,
+    pub sockets: S,
+    pub standing: Standing,
+}
+
+impl<'a, P: Platform> Term<'a, P> {
+    pub(super) fn new(
+        state: &'a State<'a, P>,
+        view: &'a View,
+        notes: Comm,
+        begins: Duration,
+    ) -> Self {
+        let notes = Arc::new(notes);
+        state.lease.extend(Duration::ZERO, &notes);
+        Self {
+            state,
+            view,
+            notes,
+            begins,
+            grants: RefCell::new(Grants::new(view.entries.len(), P::now())),
+            stage: Cell::new(if view.generation == 0 { Stage::Founding } else { Stage::Serving }),
+            news: Notify::new(),
+            wants_change: Notify::new(),
+        }
+    }
+
+    pub(super) async fn run(
+        &self,
+        mut votes: Comm,
+        calls: &mut UnboundedReceiver<Caller>,
+    ) -> Result<Chosen<P::Sockets>> {
+        let choice = async {
+            self.confirm_founding(&mut votes).await?;
+            self.wait_for_change().await;
+            self.choose(&mut votes).await
+        };
+        or(choice, self.do_duties(calls)).await
+    }
+
+    fn others(&self) -> impl Iterator<Item = usize> {
+        (0..self.notes.size()).filter(|&rank| rank != self.notes.rank())
+    }
+
+    /// A member that had called member 0 may have been admitted elsewhere since.
+    async fn confirm_founding(&self, votes: &mut Comm) -> Result<()> {
+        if self.stage.get() == Stage::Founding {
+            if votes.vote(Vec::new()).await?.len() < votes.size() {
+                return Err(error::left_out("a member has missed the cold start"));
+            }
+            self.stage.set(Stage::Serving);
+            self.news.notify_one();
+        }
+        Ok(())
+    }
+
+    async fn wait_for_change(&self) {
+        let standing = self.view.entries[self.notes.rank()].standing;
+        let wished = self
+            .state
+            .link
+            .wait_for(|wishes| wishes.standing != standing || wishes.wanted > self.view.generation);
+        let lost = async {
+            match self.notes.size() {
+                1 => std::future::pending().await,
+                _ => drop(self.notes.watch(Any).await),
+            }
+        };
+        if self.notes.lost().is_empty() && self.state.callers.borrow().waiting().next().is_none() {
+            or(self.wants_change.notified(), or(wished, lost)).await;
+        }
+    }
+
+    async fn choose(&self, votes: &mut Comm) -> Result<Chosen<P::Sockets>> {
+        self.others().for_each(|rank| drop(self.notes.send(rank, CHANGE, [0_u64])));
+        let (sockets, info) = self.open().await?;
+        let present = votes.vote(Vec::new()).await?;
+        let ballot = self.ballot(info, &self.expel_absent(&present));
+        let cast = votes.vote(serde_json::to_vec(&ballot).expect("it has only text keys")).await?;
+        self.expel_absent(&cast);
+        let ballots = cast.iter().map(|(rank, bytes)| {
+            serde_json::from_slice(bytes)
+                .map_err(|cause| error::invalid(format!("rank {rank} has voted wrongly: {cause}")))
+        });
+        let view = self.view.successor(present.len(), ballots.collect::<Result<_>>()?);
+        Ok(Chosen { view, sockets, standing: ballot.standing })
+    }
+
+    async fn open(&self) -> Result<(P::Sockets, serde_json::Value)> {
+        let deadline = P::now() + 2 * self.state.setup.term;
+        loop {
+            match self.state.platform.open() {
+                Err(_) if P::now() < deadline => self.state.platform.sleep(PAUSE).await,
+                opened => return opened,
+            }
+        }
+    }
+
+    /// Gives up the ranks that have not voted, and tells which those are.
+    fn expel_absent(&self, votes: &[(usize, Vec<u8>)]) -> Vec<usize> {
+        let has_voted = |rank: &usize| votes.binary_search_by_key(rank, |&(rank, _)| rank).is_ok();
+        let absent = Vec::from_iter(self.others().filter(|rank| !has_voted(rank)));
+        absent.iter().for_each(|&rank| self.notes.inner.expel(rank, "was given up by the others"));
+        absent
+    }
+
+    fn ballot(&self, info: serde_json::Value, absent: &[usize]) -> Ballot {
+        self.stage.set(Stage::Voting);
+        let (State { platform, link, lease, callers, .. }, now) = (self.state, P::now());
+        let standing = link.wishes.borrow().standing;
+        if standing == Standing::Leaving {
+            lease.end();
+        }
+        let promised =
+            |&rank: &usize| self.grants.borrow().answered(rank) + self.view.promise_to(rank);
+        Ballot {
+            own: Candidate { info, ..self.view.entries[self.notes.rank()].process.clone() },
+            standing,
+            salt: [platform.random(), platform.random()],
+            newcomers: callers.borrow().waiting().cloned().collect(),
+            promised: absent.iter().map(promised).max().unwrap_or_default().saturating_sub(now),
+            have_exited: absent.iter().all(|&rank| self.notes.inner.has_exited(rank)),
+            inherited: self.begins.saturating_sub(now),
+        }
+    }
+
+    /// Answers notes and callers, and gives the program its generations. It ends only if the job has.
+    async fn do_duties<T>(&self, calls: &mut UnboundedReceiver<Caller>) -> Result<T> {
+        let listen = || self.notes.recv::<Buffer<u64>>(Any, Any);
+        let (mut note, mut is_listening, mut next_request) = (listen(), true, Duration::ZERO);
+        loop {
+            let now = P::now();
+            if next_request <= now {
+                next_request = now + lease::interval(self.state.setup.term);
+                self.request(now);
+            }
+            let is_founded = self.stage.get() != Stage::Founding;
+            let next_generation = is_founded.then(|| self.state.give_generations(now)).flatten();
+            let next = next_generation.map_or(next_request, |begins| begins.min(next_request));
+            tokio::select! {
+                biased;
+                received = &mut note, if is_listening => match received {
+                    Ok(received) => {
+                        self.on_note(&received);
+                        note = listen();
+                    }
+                    Err(Error::Lost { .. } | Error::Finished { .. }) => is_listening = false,
+                    Err(error) => return Err(error),
+                },
+                Some(caller) = calls.recv() => self.on_caller(caller),
+                () = self.news.notified() => {}
+                () = self.state.platform.sleep(next - now) => {}
+            }
+        }
+    }
+
+    fn request(&self, now: Duration) {
+        if self.stage.get() == Stage::Voting {
+            return;
+        }
+        self.others()
+            .for_each(|rank| drop(self.notes.send(rank, REQUEST, [now.as_nanos() as u64])));
+        self.on_grant(self.notes.rank(), now);
+        self.expel_replaced(now);
+    }
+
+    fn on_grant(&self, rank: usize, asked: Duration) {
+        if let Some(since) = self.grants.borrow_mut().grant(rank, asked) {
+            self.state.lease.extend(since + self.state.setup.term, &self.notes);
+        }
+    }
+
+    fn on_note(&self, Message { source, tag, data, .. }: &Message<Buffer<u64>>) {
+        match (*tag, &**data) {
+            _ if self.stage.get() == Stage::Voting => {}
+            (REQUEST, &[asked]) => {
+                self.grants.borrow_mut().answer(*source, P::now());
+                drop(self.notes.send(*source, GRANT, [asked]));
+            }
+            (GRANT, &[asked]) => self.on_grant(*source, Duration::from_nanos(asked)),
+            _ => self.wants_change.notify_one(),
+        }
+    }
+
+    fn on_caller(&self, caller: Caller) {
+        let mut callers = self.state.callers.borrow_mut();
+        callers.add(caller);
+        callers.answer(self.view, |_| false);
+        if callers.waiting().next().is_some() {
+            self.wants_change.notify_one();
+        }
+    }
+
+    /// The roll call need not wait a whole peer timeout for a silent member whose number another process claims.
+    fn expel_replaced(&self, now: Duration) {
+        let callers = self.state.callers.borrow();
+        for rank in callers.waiting().filter_map(|caller| self.view.rank_of(caller.number)) {
+            let patience = 2 * lease::interval(self.view.entries[rank].process.term);
+            if rank != self.notes.rank() && self.grants.borrow().answered(rank) + patience < now {
+                self.notes.inner.expel(rank, "was replaced by another process with its number");
+            }
+        }
+    }
+}
