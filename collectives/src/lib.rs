@@ -74,7 +74,8 @@ pub use local::Local;
 pub use member::{Generation, Lease, Member};
 pub use rankwire_runtime::error::{Error, Result};
 pub use rankwire_runtime::payload::{
-    Archivable, Buffer, BufferMut, Element, IntoPayload, Payload, Raw, Value, even_part,
+    Archivable, ArchivedBuffer, Buffer, BufferMut, Element, IntoPayload, Payload, Raw, Value,
+    even_part,
 };
 pub use rankwire_runtime::settings::{Limits, Transport};
 pub use rankwire_runtime::{Envelope, Message, Request};

@@ -90,7 +90,8 @@ pub enum Error {
         #[doc(hidden)]
         message: Words,
     },
-    /// Every rank waited with nothing moving. The message is the stall report.
+    /// Every rank waited with nothing moving, and the message is the stall report. Or actors waited for
+    /// each other in a cycle, which the message lists.
     #[non_exhaustive]
     Stalled {
         #[doc(hidden)]
@@ -100,6 +101,12 @@ pub enum Error {
     /// were never handled.
     #[non_exhaustive]
     Unreceived {
+        #[doc(hidden)]
+        message: Words,
+    },
+    /// An ask got no reply within its time limit.
+    #[non_exhaustive]
+    TimedOut {
         #[doc(hidden)]
         message: Words,
     },
@@ -182,6 +189,13 @@ pub fn during(mut error: Error, operation: impl std::fmt::Display) -> Error {
     error
 }
 
+/// Takes away the operation that [`during`] has named.
+pub(crate) fn without_operation(mut error: Error) -> Error {
+    let text = text(&mut error);
+    text.drain(..text.find(": ").map_or(0, |at| at + 2));
+    error
+}
+
 /// Adds a likely cause to the message.
 pub(crate) fn noting(mut error: Error, note: String) -> Error {
     text(&mut error).extend(["; note: ", &note]);
@@ -202,6 +216,7 @@ constructors! {
     join => Join {},
     stalled => Stalled {},
     unreceived => Unreceived {},
+    timed_out => TimedOut {},
     closed => Closed {},
 }
 

@@ -32,8 +32,9 @@ pub mod trace;
 mod wire;
 
 pub use api::{
-    Backlog, Begun, Communicator, Endpoint, Envelope, IfDropped, Message, Receive, Request,
-    Reservation, Round, Runs, SendMode, Sockets, WorkerHooks, join, join_with, payload, ready,
+    Backlog, Begun, Channel, Communicator, Endpoint, Envelope, IfDropped, Message, Pending,
+    Promise, Receive, Request, Reservation, Round, Runs, SendMode, Sockets, WorkerHooks, join,
+    join_with, payload, ready,
 };
 pub use bootstrap::{Launcher, Roster, control, list_ranks, random_secret, runs, stall};
 pub use random::number as random_number;

@@ -5,29 +5,36 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use rankwire_runtime::payload::{self, Carried};
+use rankwire_runtime::error;
+use rankwire_runtime::payload::{self, Bundle};
 use rankwire_runtime::trace::Roaming;
 use tracing::field::Empty;
 
-use super::inbox::Inbox;
-use super::post::{FIRST_ASK, Post, TELL};
-use crate::{Archivable, Message, Raw, Result, Value};
+use super::frame::{Frame, Op, Refusal, check_size};
+use super::inbox::{Profile, Queued};
+use super::router::{Router, State};
+use crate::{Archivable, Result, Value};
 
 /// One message from a [`Mailbox`](super::Mailbox). Dropping it without a
 /// [`reply`](Self::reply) fails the sender's ask.
 pub struct Letter<M, R> {
     message: Value<M>,
-    debt: Debt,
+    duty: Duty,
     reply: PhantomData<fn(R)>,
 }
 
-/// The answer that a sender waits for.
-struct Debt {
-    inbox: Arc<Inbox>,
-    source: usize,
-    /// The ask's tag, until it is answered.
-    ask: Option<u32>,
-    is_tell: bool,
+/// Dropping it answers the sender, and tells the mailbox that the message is done with.
+struct Duty {
+    router: Arc<Router>,
+    actor: u64,
+    /// The sender's rank in the world, and in the mailbox's communicator.
+    sender: usize,
+    member: usize,
+    /// The call's number, for an ask.
+    ask: Option<u64>,
+    /// Whether an actor has it, rather than the reader of a stream.
+    is_in_hand: bool,
+    reply: Option<Bundle>,
     /// Why it has not been handled, should it be dropped now.
     failure: Option<Cow<'static, str>>,
     span: Roaming,
@@ -35,48 +42,46 @@ struct Debt {
 
 impl<M: Archivable, R: Archivable> Letter<M, R> {
     /// `None` if the message cannot be read and its sender has been told so.
-    pub(super) fn open(inbox: &Arc<Inbox>, message: Message<Raw>) -> Option<Result<Self>> {
-        let Message { source, tag, data, .. } = message;
+    pub(super) fn open(
+        router: &Arc<Router>,
+        profile: &Profile,
+        Queued { source, frame, .. }: Queued,
+        is_in_hand: bool,
+    ) -> Option<Result<Self>> {
         let span = tracing::info_span!(
             target: "rankwire",
             "handle",
             message_type = std::any::type_name::<M>(),
-            from = inbox.post.letters.group().members[source] as i64,
+            from = source as i64,
             otel.status_description = Empty,
         );
-        let message = data.cast();
-        if let Some(mut sender) = data.into_parcel().trace.filter(|_| !span.is_disabled()) {
-            inbox.post.letters.adopt_span(&span, &mut sender);
+        if let Some(mut sender) = frame.trace.filter(|_| !span.is_disabled()) {
+            router.channel.adopt_span(&span, &mut sender);
         }
-        let ask = (tag >= FIRST_ASK).then_some(tag);
-        let mut debt = Debt {
-            inbox: inbox.clone(),
-            source,
-            ask,
-            is_tell: tag == TELL,
+        let mut duty = Duty {
+            router: router.clone(),
+            actor: profile.number,
+            sender: source,
+            member: profile.group.rank_of(source).expect("only members are let in"),
+            ask: (frame.op == Op::Ask).then_some(frame.call),
+            is_in_hand,
+            reply: None,
             failure: None,
             span: Roaming::new(span),
         };
-        match message {
-            Ok(message) => Some(Ok(Self { message, debt, reply: PhantomData })),
+        let body = frame.body.unwrap_or_else(|| Err(error::invalid("it has no body")));
+        match body.and_then(|body| router.channel.open(body)) {
+            Ok(message) => Some(Ok(Self { message, duty, reply: PhantomData })),
             Err(error) => {
-                debt.failure = Some(format!("cannot read the message: {error}").into());
-                ask.is_none().then_some(Err(error))
+                duty.failure = Some(format!("cannot read the message: {error}").into());
+                duty.ask.is_none().then_some(Err(error))
             }
         }
     }
 
-    /// A tell that is given to the reader of a stream has been handled, as far as can be known.
-    pub(super) fn delivered(mut self) -> Self {
-        if std::mem::take(&mut self.debt.is_tell) {
-            self.debt.inbox.hand_in(self.debt.source, None);
-        }
-        self
-    }
-
     /// Says why the letter has not been handled, should it be dropped without a reply.
     pub(super) fn set_failure(&mut self, failure: impl Into<Cow<'static, str>>) {
-        self.debt.failure = Some(failure.into());
+        self.duty.failure = Some(failure.into());
     }
 
     /// The message, which derefs to its archived form.
@@ -84,50 +89,76 @@ impl<M: Archivable, R: Archivable> Letter<M, R> {
         &self.message
     }
 
-    /// The sender's rank in the communicator.
+    /// The sender's rank: in the communicator for a [`mailbox`](crate::Comm::mailbox), and in the world
+    /// for a [`local_mailbox`](crate::Comm::local_mailbox).
     pub fn source(&self) -> usize {
-        self.debt.source
+        self.duty.member
     }
 
     /// The span of this message's handling, a child of the sender's. It ends with the letter.
     pub fn span(&self) -> &tracing::Span {
-        &self.debt.span
+        &self.duty.span
     }
 
     /// Answers an ask, and does nothing for a tell. It never waits. If the reply cannot be sent,
     /// the ask fails with the reason.
     pub fn reply(mut self, reply: &R) {
-        self.debt.failure = None;
-        let Debt { inbox, source, ask: Some(tag), span, .. } = &self.debt else { return };
-        let Post { answers, site, .. } = &*inbox.post;
-        let sent = payload::archive(answers.pool(), reply).and_then(|reply| {
-            span.within(|| answers.post(*source, *tag, reply.into_parcel(), site))
-        });
-        match sent {
-            Ok(()) => self.debt.ask = None,
-            Err(error) => {
-                self.debt.failure = Some(format!("cannot send its reply: {error}").into())
+        let duty = &mut self.duty;
+        duty.failure = None;
+        if duty.ask.is_some() {
+            let channel = &duty.router.channel;
+            let reply = payload::bundle(channel.pool(), reply)
+                .and_then(|reply| check_size(channel, duty.sender, &reply).map(|()| reply));
+            match reply {
+                Ok(reply) => duty.reply = Some(reply),
+                Err(error) => duty.failure = Some(format!("cannot send its reply: {error}").into()),
             }
         }
     }
 }
 
-impl Drop for Debt {
+impl Drop for Duty {
     fn drop(&mut self) {
-        let failure = (self.failure.as_deref())
-            .or(std::thread::panicking().then_some("panicked"))
-            .or(self.ask.map(|_| "dropped the message without a reply"));
+        let (reply, source) = (self.reply.take(), self.sender);
+        let failure = self.failure.as_deref().or_else(|| {
+            let is_unanswered = self.ask.is_some() && reply.is_none();
+            let panics = std::thread::panicking();
+            is_unanswered.then_some(if panics {
+                "panicked"
+            } else {
+                "dropped the message without a reply"
+            })
+        });
         failure.inspect(|failure| self.span.fail(failure));
-        if let Some((tag, failure)) = self.ask.zip(failure) {
-            self.inbox.post.notify(self.source, tag, failure);
-        } else if self.is_tell {
-            self.inbox.hand_in(self.source, failure);
+        // A tell that was given to the reader of a stream has been handled, as far as can be known.
+        if self.ask.is_none() && failure.is_none() && !self.is_in_hand {
+            return;
         }
+        self.router.change(|State { io, inboxes, .. }| {
+            inboxes.progress += 1;
+            if let Some(call) = self.ask {
+                inboxes.unanswered -= 1;
+                let answer = match failure {
+                    None => {
+                        Frame { body: reply.map(Ok), ..Frame::new(Op::Answer, self.actor, call) }
+                    }
+                    Some(failure) => Frame::new(Op::Failure, self.actor, call)
+                        .with_refusal(&Refusal::Failed(failure.into())),
+                };
+                io.peers.send(source, answer);
+            }
+            inboxes.with(io, self.actor, |inbox, io| {
+                if let (None, Some(failure)) = (self.ask, failure) {
+                    inbox.lose_tell(io, source, failure);
+                }
+                self.is_in_hand.then(|| inbox.hand_in(io));
+            });
+        });
     }
 }
 
 impl<M, R> fmt::Debug for Letter<M, R> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Letter").field("source", &self.debt.source).finish_non_exhaustive()
+        f.debug_struct("Letter").field("source", &self.duty.member).finish_non_exhaustive()
     }
 }

@@ -1,196 +1,321 @@
-//! The receiver's handle. Letters stay in the rank's own queue until it takes them.
+//! The receiver's handle.
 
-use std::collections::HashMap;
 use std::fmt;
-use std::future::poll_fn;
 use std::marker::PhantomData;
-use std::panic::AssertUnwindSafe;
+use std::panic::Location;
 use std::pin::{Pin, pin};
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Weak};
-use std::task::{self, Poll};
+use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use futures_core::Stream;
-use futures_lite::FutureExt;
-use parking_lot::Mutex;
-use tracing::Instrument;
+use rankwire_runtime::payload::Carried;
+use rankwire_runtime::{Call, Group, Pending, Site, error};
+use tokio::sync::watch;
 
-use super::inbox::Inbox;
-use super::line::{Line, Presence};
-use super::post::{HANG_UP, Post, ROOM, STOP};
-use super::{Actor, Address, Context, Letter};
-use crate::{Archivable, Error, Message, Raw, Result};
+use super::frame::{NEVER, Op};
+use super::inbox::{Next, Profile, Reader};
+use super::router::{Router, State};
+use super::sender::{ActorId, Outgoing};
+use super::{Address, Letter};
+use crate::groups::tell_all;
+use crate::{Archivable, Comm, Error, Request, Result, Value};
 
 /// A reader that has found letters ready for this long gives its thread to other tasks.
 const SLICE: Duration = Duration::from_micros(500);
 
-/// One member's incoming messages of type `M`, which get replies of type `R`.
+/// One rank's incoming messages of type `M`, which get replies of type `R`.
 ///
-/// [`serve`](Self::serve) hands them to an [`Actor`]. They are also a [`Stream`] of [`Letter`]s,
-/// which loses nothing if a wait for the next is dropped. The stream ends when it is told to
-/// [`stop`](Address::stop), or when nobody is left who could send: the other members have finished
-/// or are lost, and this rank holds no address of it. If one was lost, the last item says so.
+/// [`spawn`](Self::spawn) and [`serve`](Self::serve) hand them to an [`Actor`](super::Actor). They are
+/// also a [`Stream`] of [`Letter`]s, which loses nothing if a wait for the next is dropped. The stream
+/// ends when it is told to [`stop`](Address::stop). That of a [`Comm::mailbox`] also ends when nobody is
+/// left who could send: the other members have finished or are lost, and this rank holds no address
+/// that the mailbox gave it. If one was lost, the last item says so.
 ///
-/// A mailbox that stops refuses new messages and the asks that it holds. The stream first gives the
-/// tells that were accepted. Dropping the mailbox stops it too, and so does the rank's
-/// [finish](crate::Job::finish), which fails if an accepted tell is never handled.
+/// A mailbox that stops refuses new messages, and the stream first gives those that were accepted. The
+/// rank's [finish](crate::Job::finish) stops it too, and fails if an accepted tell is never handled.
+/// Dropping the mailbox stops it, and fails the asks that it holds.
 pub struct Mailbox<M, R> {
-    inbox: Arc<Inbox>,
-    book: Mutex<Book>,
-    /// For each sender, the letters taken and not yet acknowledged.
-    taken: HashMap<usize, usize>,
-    senders: Senders,
+    pub(super) router: Arc<Router>,
+    pub(super) profile: Arc<Profile>,
+    /// Each member's number of its own mailbox. `None` for a local one.
+    numbers: Option<Vec<u64>>,
+    /// Its receivers are in this rank's addresses of this mailbox.
+    presence: watch::Sender<()>,
+    desertion: Desertion,
+    /// It ends when there may be something to take.
+    sleep: Option<Request<()>>,
+    /// Whether the rank counts as waiting while the mailbox is empty.
+    pub(super) is_awaited: bool,
+    is_served: bool,
+    /// Whether its actor has had the last message.
+    pub(super) has_ended: bool,
     /// When the reader was first given a letter since it last waited.
     busy_since: Option<Instant>,
     types: PhantomData<fn(R) -> M>,
 }
 
-/// The addresses that this rank has made.
-#[derive(Default)]
-struct Book {
-    lines: HashMap<usize, Arc<Line>>,
-    presence: Weak<Presence>,
-    /// How many presences have been made whose hanging up has not been read yet.
-    present: usize,
+/// The wait until no sender is left.
+enum Desertion {
+    NotBegun,
+    Waiting(Pending<()>),
+    /// With the loss of a member, to be told at the end.
+    Over(Option<Error>),
 }
 
-/// Who can still send.
-enum Senders {
-    Any,
-    /// With the loss of another member, to be told at the end.
-    ThisRank(Option<Error>),
+impl Comm {
+    /// Opens a mailbox on every member, for messages of type `M` and replies of type `R`. Each knows
+    /// the [addresses](Mailbox::address) of all, and takes messages from the members alone.
+    ///
+    /// A mailbox holds at most `capacity` messages from each sender; more wait at the sender. It
+    /// is a collective, and all members give the same types and capacity. The mailboxes have
+    /// messages of their own, and go on working when this communicator fails or is dropped.
+    #[track_caller]
+    pub fn mailbox<M: Archivable, R: Archivable>(
+        &mut self,
+        capacity: usize,
+    ) -> Request<Mailbox<M, R>> {
+        let call =
+            Call { kind: Value::<(M, R)>::kind(), count: Some(capacity), ..Call::new("mailbox") };
+        let (group, site) = (self.inner.shared_group(), call.site);
+        let mailbox =
+            Router::of(&self.inner).and_then(|it| Mailbox::open(it, capacity, group, site));
+        self.start(call, move |collective| async move {
+            let mut mailbox = mailbox?;
+            let told = tell_all(&collective, vec![mailbox.profile.number]).await?;
+            mailbox.numbers = Some(told.iter().map(|told| told[0]).collect());
+            Ok(mailbox)
+        })
+    }
+
+    /// Opens a mailbox on this rank alone, and tells nobody. Any rank of the job that is given its
+    /// address can send to it, and ranks are those of the world. It holds at most `capacity` messages
+    /// from each.
+    ///
+    /// # Errors
+    /// If the capacity is 0, or the job has ended.
+    #[track_caller]
+    pub fn local_mailbox<M: Archivable, R: Archivable>(
+        &self,
+        capacity: usize,
+    ) -> Result<Mailbox<M, R>> {
+        let router = Router::of(&self.inner)?;
+        let world = router.channel.shared_group();
+        Mailbox::open(router, capacity, world, Location::caller())
+    }
 }
 
 impl<M: Archivable, R: Archivable> Mailbox<M, R> {
-    pub(super) fn new(post: Post) -> Self {
-        let senders = if post.size() == 1 { Senders::ThisRank(None) } else { Senders::Any };
-        let (book, taken) = (Mutex::default(), HashMap::new());
-        Self { inbox: Inbox::new(post), book, taken, senders, busy_since: None, types: PhantomData }
+    fn open(router: Arc<Router>, capacity: usize, group: Arc<Group>, site: Site) -> Result<Self> {
+        if capacity == 0 {
+            return Err(error::invalid("a mailbox needs a capacity of at least 1"));
+        }
+        Ok(Self {
+            profile: router.open_inbox(capacity, group, site),
+            router,
+            numbers: None,
+            presence: watch::Sender::new(()),
+            desertion: Desertion::NotBegun,
+            sleep: None,
+            is_awaited: true,
+            is_served: false,
+            has_ended: false,
+            busy_since: None,
+            types: PhantomData,
+        })
     }
 
-    /// Lets tells go unhandled: those that this mailbox has accepted, and this rank's own that
-    /// another member's refuses when nobody awaits them. Otherwise they make the rank's
-    /// [finish](crate::Job::finish) fail.
+    /// Lets tells go unhandled: those that this mailbox has accepted, and this rank's own, through the
+    /// addresses that it gives, that are refused when nobody awaits them. Otherwise they make the
+    /// rank's [finish](crate::Job::finish) fail.
     pub fn discard_unhandled(&self) {
-        self.inbox.post.discards.store(true, Relaxed);
+        self.profile.discards.store(true, Relaxed);
     }
 
     /// The address of a member's mailbox, which may be this one. It outlives this mailbox. If there
     /// is no such member, its calls fail.
     pub fn address(&self, rank: usize) -> Address<M, R> {
-        let (post, book) = (&self.inbox.post, &mut *self.book.lock());
-        let presence = (rank == post.rank()).then(|| {
-            book.presence.upgrade().unwrap_or_else(|| {
-                let presence = Arc::new(Presence(post.clone()));
-                (book.presence, book.present) = (Arc::downgrade(&presence), book.present + 1);
-                presence
-            })
-        });
-        let line = book.lines.entry(rank).or_insert_with(|| Line::new(post.clone(), rank));
-        Address { line: line.clone(), presence, types: PhantomData }
-    }
-
-    /// Hands each message to `actor` and sends its replies, until the stream ends. The handler
-    /// can bring that about with [`Context::stop`]. Dropping it drops the mailbox.
-    ///
-    /// # Errors
-    /// If the handler panics, or the stream gives an error.
-    pub async fn serve(mut self, actor: &mut impl Actor<Message = M, Reply = R>) -> Result<()> {
-        while let Some(mut letter) = poll_fn(|cx| self.poll_letter(cx)).await.transpose()? {
-            letter.set_failure("was dropped in the middle of the message");
-            let mut context = Context { source: letter.source(), is_stopping: false };
-            let (message, span) = (letter.message().clone(), letter.span().clone());
-            let handling = async { actor.handle(&message, &mut context).await }.instrument(span);
-            match AssertUnwindSafe(handling).catch_unwind().await {
-                Ok(reply) => {
-                    // Whoever has the reply finds the actor stopped.
-                    context.is_stopping.then(|| self.inbox.stop());
-                    letter.reply(&reply);
-                }
-                Err(panic) => {
-                    let what = format!("panicked: {}", rankwire_runtime::panic_message(&*panic));
-                    let Inbox { post, failure, .. } = &*self.inbox;
-                    let error = post.blame(post.rank(), failure.get_or_init(|| what.clone()));
-                    self.inbox.stop();
-                    letter.set_failure(what);
-                    return Err(error);
-                }
-            }
+        let group = &self.profile.group;
+        if rank == group.rank {
+            return self.own_address();
         }
-        Ok(())
+        let id = group.check(rank).and_then(|()| match &self.numbers {
+            Some(numbers) => Ok(ActorId { rank: group.members[rank], number: numbers[rank] }),
+            None => Err(error::invalid(format!("a local mailbox has no address on rank {rank}"))),
+        });
+        Address { id, member: rank, ..own_address(&self.router, &self.profile) }
     }
 
-    fn poll_letter(&mut self, cx: &mut task::Context<'_>) -> Poll<Option<Result<Letter<M, R>>>> {
+    /// The address of this mailbox.
+    pub fn own_address(&self) -> Address<M, R> {
+        let presence = Some(self.presence.subscribe());
+        Address { presence, ..own_address(&self.router, &self.profile) }
+    }
+
+    /// The addresses of all members' mailboxes, by rank. A local mailbox has only its own.
+    pub fn addresses(&self) -> Vec<Address<M, R>> {
+        match &self.numbers {
+            Some(numbers) => (0..numbers.len()).map(|rank| self.address(rank)).collect(),
+            None => vec![self.own_address()],
+        }
+    }
+
+    /// From now on an actor of this type reads it.
+    pub(super) fn adopt(&mut self, actor: &'static str) {
+        self.is_served = true;
+        self.router.with_inbox(self.profile.number, |inbox, _| {
+            (inbox.reader != Reader::Gone).then(|| inbox.reader = Reader::Actor(actor));
+        });
+    }
+
+    pub(super) fn poll_letter(
+        &mut self,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Letter<M, R>>>> {
         if self.busy_since.take_if(|since| since.elapsed() >= SLICE).is_some() {
             // Unlike waking oneself, this lets tokio look at its timers and sockets first.
             let _ = pin!(tokio::task::yield_now()).poll(cx);
             return Poll::Pending;
         }
         loop {
-            let from = match &mut self.senders {
-                Senders::Any => None,
-                Senders::ThisRank(_)
-                    if self.book.get_mut().present > 0 || !self.inbox.is_open() =>
-                {
-                    Some(self.inbox.post.rank())
+            if let Some(sleep) = &mut self.sleep {
+                let poll =
+                    if self.is_awaited { Pin::new(sleep).poll(cx) } else { sleep.poll_idle(cx) };
+                if poll.is_pending() {
+                    self.busy_since = None;
+                    self.stop_if_deserted(cx);
+                    return Poll::Pending;
                 }
-                Senders::ThisRank(loss) => return Poll::Ready(loss.take().map(Err)),
-            };
-            let Poll::Ready(next) = self.inbox.poll_next(from, cx) else {
-                self.busy_since = None;
-                return Poll::Pending;
-            };
-            let Some(received) = next else { return Poll::Ready(None) };
-            self.busy_since.get_or_insert_with(Instant::now);
-            if let Some(item) = self.take(received) {
-                return Poll::Ready(Some(item));
+                self.sleep = None;
+            }
+            match self.take() {
+                Next::Message(queued) => {
+                    self.busy_since.get_or_insert_with(Instant::now);
+                    let letter = Letter::open(&self.router, &self.profile, queued, self.is_served);
+                    if letter.is_some() {
+                        return Poll::Ready(letter);
+                    }
+                }
+                Next::Empty => {}
+                Next::End(error) => {
+                    let loss = match std::mem::replace(&mut self.desertion, Desertion::Over(None)) {
+                        Desertion::Over(loss) => loss,
+                        _ => None,
+                    };
+                    return Poll::Ready(error.or(loss).map(Err));
+                }
             }
         }
     }
 
-    /// Acts on what a receive has brought, and gives the stream's next item if that is one.
-    fn take(&mut self, received: Result<Message<Raw>>) -> Option<Result<Letter<M, R>>> {
-        match received {
-            Ok(Message { tag: HANG_UP, .. }) => self.book.get_mut().present -= 1,
-            Ok(Message { tag: STOP, .. }) | Err(Error::Closed { .. }) => self.inbox.stop(),
-            Ok(message) => {
-                let (post, taken) =
-                    (&self.inbox.post, self.taken.entry(message.source).or_default());
-                *taken = (*taken + 1) % post.batch();
-                if *taken == 0 {
-                    post.notify(message.source, ROOM, "");
+    /// Takes the next message, or else begins to sleep.
+    fn take(&mut self) -> Next {
+        let (router, mut sleep) = (&self.router, None);
+        let next = router.change(|State { io, inboxes, .. }| {
+            let next = inboxes.with(io, self.profile.number, |inbox, io| {
+                let next =
+                    if inbox.reader == Reader::Gone { Next::End(None) } else { inbox.take(io) };
+                if let Next::Empty = next {
+                    let (sleeper, request) = router.wake_up();
+                    inbox.sleep(sleeper);
+                    sleep = Some(request);
                 }
-                return Letter::open(&self.inbox, message);
+                next
+            });
+            if let Some(Next::Message(queued)) = &next {
+                inboxes.progress += 1;
+                inboxes.unanswered += usize::from(queued.frame.op == Op::Ask);
             }
-            Err(Error::Finished { .. }) => self.senders = Senders::ThisRank(None),
-            Err(lost @ Error::Lost { .. }) => self.senders = Senders::ThisRank(Some(lost)),
-            Err(error) => {
-                self.inbox.is_dropped_letter(&error);
-                self.inbox.stop();
-                return Some(Err(error));
-            }
-        }
-        None
+            next
+        });
+        let call = ("mailbox", self.profile.site);
+        self.sleep = sleep.map(|sleep| match self.is_awaited {
+            true => router.channel.account_for(sleep, call, (None, 0)),
+            false => sleep,
+        });
+        next.unwrap_or(Next::End(None))
     }
+
+    fn stop_if_deserted(&mut self, cx: &mut Context<'_>) {
+        if self.numbers.is_some() && matches!(self.desertion, Desertion::NotBegun) {
+            let (router, profile) = (self.router.clone(), self.profile.clone());
+            self.desertion =
+                Desertion::Waiting(Box::pin(deserted(router, profile, self.presence.clone())));
+        }
+        if let Desertion::Waiting(wait) = &mut self.desertion
+            && let Poll::Ready(result) = wait.as_mut().poll(cx)
+        {
+            self.desertion = Desertion::Over(result.err());
+            let Profile { number, capacity, site, .. } = *self.profile;
+            let to = ActorId { rank: self.router.channel.group().rank, number };
+            // It follows this rank's last messages, and fails only if the mailbox has stopped already.
+            let stop = Outgoing::new(Op::Stop, to, capacity, site);
+            let _ = self.router.change(|State { io, sender, .. }| sender.start(io, stop, |_| None));
+        }
+    }
+}
+
+/// An address of a mailbox on this rank that does not keep it from ending.
+pub(super) fn own_address<M, R>(router: &Arc<Router>, profile: &Arc<Profile>) -> Address<M, R> {
+    Address {
+        router: router.clone(),
+        id: Ok(ActorId { rank: router.channel.group().rank, number: profile.number }),
+        member: profile.group.rank,
+        capacity: profile.capacity,
+        origin: Some(profile.clone()),
+        presence: None,
+        types: PhantomData,
+    }
+}
+
+/// Waits until this rank holds no address of a mailbox and the other members are gone. It fails if one
+/// was lost.
+async fn deserted(
+    router: Arc<Router>,
+    profile: Arc<Profile>,
+    presence: watch::Sender<()>,
+) -> Result<()> {
+    let (channel, Profile { group, site, .. }) = (&router.channel, &*profile);
+    presence.closed().await;
+    let mut others = group.members.clone();
+    others.remove(group.rank);
+    others.sort_unstable();
+    let mut first_lost = None;
+    while !others.is_empty() {
+        match channel.loss_of(others.clone(), site).await {
+            Ok(lost) => {
+                first_lost.get_or_insert(lost);
+                others.retain(|&rank| rank != lost);
+            }
+            Err(Error::Finished { .. }) => break,
+            // The job has ended, which the router tells the mailbox.
+            Err(_) => std::future::pending().await,
+        }
+    }
+    // The reader of a stream may have made a new address meanwhile.
+    presence.closed().await;
+    let Some(lost) = first_lost else { return Ok(()) };
+    let loss = channel.receive(Some(lost), NEVER, site).await;
+    loss.map(drop).map_err(|error| error::during(error, "no sender is left"))
 }
 
 impl<M: Archivable, R: Archivable> Stream for Mailbox<M, R> {
     type Item = Result<Letter<M, R>>;
 
-    fn poll_next(self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<Option<Self::Item>> {
-        self.get_mut().poll_letter(cx).map_ok(Letter::delivered)
+    fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        self.get_mut().poll_letter(cx)
     }
 }
 
 impl<M, R> Drop for Mailbox<M, R> {
     fn drop(&mut self) {
-        self.inbox.abandon();
+        self.router.with_inbox(self.profile.number, |inbox, io| inbox.abandon(io, "was dropped"));
     }
 }
 
 impl<M, R> fmt::Debug for Mailbox<M, R> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Mailbox").field("rank", &self.inbox.post.rank()).finish_non_exhaustive()
+        f.debug_struct("Mailbox").field("rank", &self.profile.group.rank).finish_non_exhaustive()
     }
 }

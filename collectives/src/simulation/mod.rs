@@ -131,7 +131,9 @@ fn simulate_on<T>(
         let (simulation, body) = (&simulation, &body);
         let life = async move {
             let value = body(Comm::new(world)).await.inspect_err(|_| simulation.leave(rank))?;
-            simulation.endpoint(rank).finish().await.map(|()| value)
+            let endpoint = simulation.endpoint(rank);
+            endpoint.settle_backlogs().await;
+            endpoint.finish().await.map(|()| value)
         };
         Program::new(life, rng.bool())
     };

@@ -1,14 +1,14 @@
 //! Work on a communicator that goes on while nobody awaits it: tasks, and what they send and receive.
 
+use std::any::Any;
 use std::pin::Pin;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use super::Communicator;
-use super::messages::{Message, SendMode, arrival, outgoing, unpack};
+use super::messages::{Message, arrival, unpack};
 use super::observer::cause;
-use super::payload::{Parcel, Raw};
+use super::payload::Raw;
 use super::request::{Operation, Request};
-use super::spans::MessageSpan;
 use super::unseen::{IfDropped, Unseen};
 use crate::core::{Selector, Site};
 use crate::error::{Error, Result};
@@ -18,48 +18,22 @@ use crate::trace::ledger::Origin;
 use crate::wire::TraceContext;
 
 /// Messages that a layer above holds, and that must not be lost when the rank finishes.
-pub trait Backlog: Send + Sync {
-    /// Starts the sends of those that wait to go.
-    fn flush(&self) {}
-
-    /// Sees to those that have come. It is called once every backlog has been flushed.
-    fn drain(self: Arc<Self>) -> Option<Pin<Box<dyn Future<Output = ()> + Send>>> {
-        None
-    }
+pub trait Backlog: Any + Send + Sync {
+    /// Sends those that wait to go, and sees to those that have come.
+    fn drain(self: Arc<Self>) -> Pin<Box<dyn Future<Output = ()> + Send>>;
 }
 
 impl Communicator {
-    /// Starts a send that nobody awaits.
-    ///
-    /// # Errors
-    /// If it cannot be started.
-    pub fn post(&self, to: usize, tag: u32, mut parcel: Parcel, site: Site) -> Result<()> {
-        let len = parcel.bytes.len();
-        let _span = trace::is_on()
-            .then(|| MessageSpan::send(&self.group, to, Some(tag), len, &mut parcel.trace));
-        self.id.rank.stamp(&self.group, to, &mut parcel.trace);
-        let message = outgoing(
-            self.route_at(site),
-            to,
-            tag.into(),
-            parcel.kind,
-            parcel.trace,
-            SendMode::Standard,
-        );
-        let started = self.id.rank.send(&self.group, &message, &parcel.bytes);
-        started.map(|id| drop(id.map(|id| Operation::new(&self.id.rank, id))))
-    }
-
     /// Has a profile count a request of a layer above as the call `name`, which sends `len` bytes to a member
-    /// and waits for that.
+    /// and waits for that, or for any.
     pub fn account_for<T>(
         &self,
         request: Request<T>,
         (name, site): (&'static str, Site),
-        (to, len): (usize, usize),
+        (to, len): (Option<usize>, usize),
     ) -> Request<T> {
         let Some(ledger) = &self.id.rank.ledger else { return request };
-        let mut meter = ledger.begin(Origin::at(name, site), cause(&self.group, Some(to)), None);
+        let mut meter = ledger.begin(Origin::at(name, site), cause(&self.group, to), None);
         meter.sent = len;
         request.with_meter(meter, None)
     }
@@ -75,24 +49,16 @@ impl Communicator {
         self.id.rank.unseen.lock().get_or_insert(error);
     }
 
-    /// Has `backlog` flushed before the rank finishes, if it is still there.
-    pub fn flush_at_finish(&self, backlog: Weak<dyn Backlog>) {
-        let mut backlogs = self.id.rank.backlogs.lock();
-        if backlogs.len() == backlogs.capacity() {
-            backlogs.retain(|backlog| backlog.strong_count() > 0);
-        }
-        backlogs.push(backlog);
-    }
-
-    /// Starts a receive of the next message, from one member or any. Unlike a request, it never polls the links,
+    /// Starts a receive of the next message with `tag`, from one member or any. Unlike a request, it never polls the links,
     /// so it can be polled under a lock or in a [task](Self::spawn).
     pub fn listen(
         &self,
         from: Option<usize>,
+        tag: u32,
         site: Site,
-    ) -> impl Future<Output = Result<Message<Raw>>> + Send + use<> {
+    ) -> impl Future<Output = Result<Message<Raw>>> + Send + Sync + use<> {
         let rank = self.id.rank.clone();
-        let selector = Selector::new(from, None);
+        let selector = Selector::new(from, Some(tag.into()));
         let started = rank.receive(self.route_at(site), selector);
         let operation = started.map(|id| Operation::new(&rank, id));
         async move {

@@ -59,6 +59,11 @@ impl Communicator {
         &self.group
     }
 
+    /// The same, to keep.
+    pub fn shared_group(&self) -> Arc<Group> {
+        self.group.clone()
+    }
+
     /// The whole job's members.
     pub fn roster(&self) -> &Roster {
         &self.id.rank.roster
@@ -138,12 +143,6 @@ impl Communicator {
     /// Messages to this rank on this communicator may go unreceived.
     pub fn discard_unreceived(&self) {
         self.id.rank.lock().excuse(self.id.comm);
-    }
-
-    /// Makes the later sends to this rank fail, of each member that `may_send`. Once a member's earlier ones
-    /// have been received, receives from it fail as if it had finished. The others are not told.
-    pub fn stop_senders(&self, may_send: impl Fn(usize) -> bool) {
-        self.id.rank.lock().stop_senders(self.id.comm, may_send);
     }
 
     /// Fails the communicator on all members.

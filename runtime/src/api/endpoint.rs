@@ -9,11 +9,11 @@ use std::time::{Duration, Instant};
 
 use super::rank::Rank;
 use super::reporter::Reporter;
-use super::{Backlog, Communicator, Request};
+use super::{Communicator, Request};
 use crate::bootstrap::Launcher;
 use crate::bootstrap::Roster;
 use crate::bootstrap::control::Notice;
-use crate::core::{Group, WORLD};
+use crate::core::{ACTORS, Group, WORLD};
 use crate::error;
 use crate::progress::Shared;
 use crate::trace::account::Cause;
@@ -37,6 +37,8 @@ impl Endpoint {
     /// An endpoint that moves only when it is stepped, and the world.
     pub(crate) fn new(shared: Shared) -> (Self, Communicator) {
         let rank = Arc::new(Rank::new(shared));
+        let reserved = rank.lock().reserve_comm();
+        assert_eq!(reserved, ACTORS, "the first id is the same on every rank");
         let members = (0..rank.roster.size()).map(|member| (member, WORLD));
         let world = Communicator::open(
             rank.clone(),
@@ -63,18 +65,11 @@ impl Endpoint {
         self.rank.launcher.as_deref()
     }
 
-    /// Flushes and drains every [`Backlog`], and those that come of that.
+    /// Drains the [`Backlog`](super::Backlog) of the actors, if the rank has used any.
     pub async fn settle_backlogs(&self) {
-        loop {
-            let backlogs = std::mem::take(&mut *self.rank.backlogs.lock());
-            let backlogs: Vec<_> = backlogs.iter().filter_map(Weak::upgrade).collect();
-            if backlogs.is_empty() {
-                return;
-            }
-            backlogs.iter().for_each(|backlog| backlog.flush());
-            for drained in Vec::from_iter(backlogs.into_iter().filter_map(Backlog::drain)) {
-                drained.await;
-            }
+        let router = self.rank.router.lock().as_ref().and_then(Weak::upgrade);
+        if let Some(router) = router {
+            router.drain().await;
         }
     }
 

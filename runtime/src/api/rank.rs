@@ -16,14 +16,15 @@ use crate::wire::OpId;
 
 pub(crate) struct Rank {
     pub shared: Arc<Shared>,
-    pub(super) backlogs: Mutex<Vec<Weak<dyn Backlog>>>,
+    /// What owns the actors' channel, once that has been opened.
+    pub(super) router: Mutex<Option<Weak<dyn Backlog>>>,
     /// The first error that nobody has seen, and that must fail the finish.
     pub(super) unseen: Mutex<Option<Error>>,
 }
 
 impl Rank {
     pub(super) fn new(shared: Shared) -> Self {
-        Self { shared: shared.into(), backlogs: Mutex::default(), unseen: Mutex::default() }
+        Self { shared: shared.into(), router: Mutex::default(), unseen: Mutex::default() }
     }
 
     /// Starts a send. Returns `None` if it has already ended well.

@@ -93,6 +93,20 @@ impl<T> Request<T> {
         }
     }
 
+    /// Polls it for a caller that is idle rather than held up, so the rank does not count as waiting.
+    #[doc(hidden)]
+    pub fn poll_idle(&mut self, cx: &mut Context<'_>) -> Poll<Result<T>> {
+        let State::Task(task, _) = &self.state else { return Pin::new(self).poll(cx) };
+        drive_task(&**task, cx, false).map(|ended| {
+            ended.ok_or_else(|| error::closed("this rank has left the job"))?.map_err(Unseen::see)
+        })
+    }
+
+    /// The request for what the layer above will end.
+    pub(super) fn joining(task: Arc<dyn Join<Result<T, Unseen>>>) -> Self {
+        Self { state: State::Task(task, None), is_waiting: false }
+    }
+
     /// Whether it ended as it was started.
     pub(super) fn is_ready(&self) -> bool {
         matches!(self.state, State::Ready(_))

@@ -190,7 +190,7 @@ impl Shared {
 
     /// A request of the user's has ended.
     #[inline]
-    pub(super) fn note_ending(&self) {
+    pub(crate) fn note_ending(&self) {
         self.endings.fetch_add(1, Relaxed);
     }
 

@@ -1,12 +1,14 @@
 //! What a message can carry.
 
 mod buffer;
+mod bundle;
 mod raw;
 mod value;
 
 pub use buffer::{Buffer, BufferMut, even_part, for_overwrite, try_copy, zeroed};
+pub use bundle::{ArchivedBuffer, Bundle};
 pub use raw::Raw;
-pub use value::{Archivable, Value, archive};
+pub use value::{Archivable, Value, archive, bundle};
 
 use crate::error::Result;
 use crate::memory::{Bytes, Pool};

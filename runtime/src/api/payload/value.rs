@@ -5,6 +5,7 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::num::NonZeroUsize;
 use std::ops::Deref;
+use std::sync::Arc;
 
 use rkyv::api::high::{HighDeserializer, HighSerializer, HighValidator};
 use rkyv::bytecheck::CheckBytes;
@@ -16,17 +17,17 @@ use rkyv::validation::archive::ArchiveValidator;
 use rkyv::validation::shared::SharedValidator;
 use rkyv::{Archive, Deserialize, Serialize};
 
-use super::{Carried, IntoPayload, Kind, Parcel, Payload};
+use super::{ArchivedBuffer, Buffer, Bundle, Carried, Element, IntoPayload, Kind, Parcel, Payload};
 use crate::error::{self, Result};
 use crate::memory::{Bytes, BytesMut, Pool};
 
 /// rkyv panics when an offset does not fit its pointers, so no archive may grow past this.
 const MOST_BYTES: usize = rkyv::primitive::FixedIsize::MAX as usize - 4096;
 /// What rkyv expects of an archive's start.
-const ALIGN: usize = 16;
+pub(super) const ALIGN: usize = 16;
 
 /// rkyv's default error type forgets its cause in release builds.
-type Cause = BoxedError;
+pub(super) type Cause = BoxedError;
 
 /// A type that can travel as a [`Value`]: any that derives rkyv's `Archive` and `Serialize`.
 pub trait Archivable:
@@ -51,6 +52,8 @@ impl<V> Archivable for V where
 pub struct Value<V> {
     /// A valid archive of `V`, at the address where it was validated.
     bytes: Bytes,
+    /// The large buffers that have come beside it, in an actor's message or reply.
+    buffers: Option<Arc<Vec<Bytes>>>,
     /// Invariant, since a subtype may have another archived form.
     of: PhantomData<fn(V) -> V>,
 }
@@ -60,10 +63,23 @@ pub struct Value<V> {
 /// # Errors
 /// If the archive would be too large for rkyv, or `value` refuses to be serialised.
 pub fn archive<V: Archivable>(pool: &Pool, value: &V) -> Result<Value<V>> {
-    let writer = PoolWriter { pool: pool.clone(), bytes: pool.allocate(16, ALIGN)?, len: 0 };
+    write(pool, value, None)
+}
+
+/// The same, but the large [`Buffer`]s among its fields stay where they are, and go beside the archive.
+///
+/// # Errors
+/// As for [`archive`].
+pub fn bundle<V: Archivable>(pool: &Pool, value: &V) -> Result<Bundle> {
+    write(pool, value, Some(Vec::new())).map(Value::into_bundle)
+}
+
+fn write<V: Archivable>(pool: &Pool, value: &V, buffers: Option<Vec<Bytes>>) -> Result<Value<V>> {
+    let writer =
+        PoolWriter { pool: pool.clone(), bytes: pool.allocate(16, ALIGN)?, len: 0, buffers };
     let kind = Kind::value::<V>();
-    let PoolWriter { mut bytes, len, .. } =
-        rkyv::api::high::to_bytes_in(value, writer).map_err(|cause: Cause| {
+    let PoolWriter { mut bytes, len, buffers, .. } = rkyv::api::high::to_bytes_in(value, writer)
+        .map_err(|cause: Cause| {
             let message = format!("cannot make a {kind}: {}", first_line(&cause));
             if [TOO_LARGE, "too long"].iter().any(|sign| message.contains(sign)) {
                 error::limit(message)
@@ -73,7 +89,8 @@ pub fn archive<V: Archivable>(pool: &Pool, value: &V) -> Result<Value<V>> {
         })?;
     bytes.truncate(len);
     // `Serialize` is a safe trait, so even this rank's own archives must be checked.
-    Value::from_parcel(Parcel { kind, bytes: bytes.freeze(), trace: None }, 0)
+    let buffers = buffers.filter(|buffers| !buffers.is_empty()).map(Arc::new);
+    Value::from_bundle(Bundle { kind, bytes: bytes.freeze(), buffers }, 0)
 }
 
 fn first_line(cause: &Cause) -> String {
@@ -81,7 +98,28 @@ fn first_line(cause: &Cause) -> String {
 }
 
 impl<V: Archivable> Value<V> {
-    /// Makes an owned copy.
+    pub(crate) fn from_bundle(
+        Bundle { kind, bytes, buffers }: Bundle,
+        depth: usize,
+    ) -> Result<Self> {
+        Ok(Self { buffers, ..Self::from_parcel(Parcel { kind, bytes, trace: None }, depth)? })
+    }
+
+    #[doc(hidden)]
+    pub fn into_bundle(self) -> Bundle {
+        Bundle { kind: Kind::value::<V>(), bytes: self.bytes, buffers: self.buffers }
+    }
+
+    /// The [`Buffer`] in a field of this value, without copying.
+    ///
+    /// # Errors
+    /// If the field is another value's. Also if this value came to or from an actor and was then passed
+    /// on with `send` or a collective, which leave its large buffers behind.
+    pub fn buffer<T: Element>(&self, field: &ArchivedBuffer<T>) -> Result<Buffer<T>> {
+        self.clone().into_bundle().buffer(field)
+    }
+
+    /// Makes an owned copy. The [`Buffer`]s among its fields are shared, not copied.
     ///
     /// # Errors
     /// If the type's own deserialisation fails.
@@ -89,13 +127,15 @@ impl<V: Archivable> Value<V> {
     where
         V::Archived: Deserialize<V, HighDeserializer<Cause>>,
     {
-        rkyv::deserialize(&**self).map_err(|cause: Cause| {
-            error::invalid(format!(
-                "cannot deserialise a {}: {}",
-                Kind::value::<V>(),
-                first_line(&cause)
-            ))
-        })
+        self.clone().into_bundle().deserializing(|| rkyv::deserialize(&**self)).map_err(
+            |cause: Cause| {
+                error::invalid(format!(
+                    "cannot deserialise a {}: {}",
+                    Kind::value::<V>(),
+                    first_line(&cause)
+                ))
+            },
+        )
     }
 }
 
@@ -111,7 +151,7 @@ impl<V: Archive> Deref for Value<V> {
 
 impl<V> Clone for Value<V> {
     fn clone(&self) -> Self {
-        Self { bytes: self.bytes.clone(), of: PhantomData }
+        Self { bytes: self.bytes.clone(), buffers: self.buffers.clone(), of: PhantomData }
     }
 }
 
@@ -142,7 +182,7 @@ impl<V: Archivable> Carried for Value<V> {
         let archive = ArchiveValidator::with_max_depth(&bytes, NonZeroUsize::new(depth));
         let mut validator = Validator::new(archive, SharedValidator::new());
         match rkyv::api::access_with_context::<V::Archived, _, Cause>(&bytes, &mut validator) {
-            Ok(_) => Ok(Self { bytes, of: PhantomData }),
+            Ok(_) => Ok(Self { bytes, buffers: None, of: PhantomData }),
             Err(cause) if format!("{cause:?}").contains("ExceededMaximumSubtreeDepth") => {
                 Err(error::limit(format!(
                     "a {kind} nests deeper than the limit of {depth}; raise RANKWIRE_MAX_DEPTH"
@@ -169,6 +209,8 @@ pub struct PoolWriter {
     pool: Pool,
     bytes: BytesMut,
     len: usize,
+    /// The buffers that go beside the archive, if any may.
+    pub(super) buffers: Option<Vec<Bytes>>,
 }
 
 const TOO_LARGE: &str = "it is larger than";

@@ -26,6 +26,8 @@ use crate::wire::{Head, Lane, Reason, Signal};
 
 /// Every rank's id of the world.
 pub(crate) const WORLD: u64 = 0;
+/// Every rank's id of the communicator that all actors share. A rank opens it only if it uses them.
+pub(crate) const ACTORS: u64 = 1;
 
 /// From this size on, a group is too large for a member to tell every other one something.
 pub(crate) const LARGE: usize = 33;

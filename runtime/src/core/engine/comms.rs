@@ -72,21 +72,6 @@ impl Engine {
         self.unreceived.excuse(id);
     }
 
-    /// Makes the later sends to this rank fail, of each member that `may_send`. Once a member's earlier ones
-    /// have been received, receives from it fail as if it had finished.
-    pub(crate) fn stop_senders(&mut self, id: u64, may_send: impl Fn(usize) -> bool) {
-        let Some(group) = self.comms.get(id).map(|comm| comm.group().clone()) else { return };
-        for (member, (peer, comm)) in
-            (0..group.members.len()).map(|member| group.address(member)).enumerate()
-        {
-            if may_send(member) {
-                self.outbox.signal(peer, &Signal::StopSending { comm, reply_to: id });
-            } else {
-                self.on_end(peer, id, End::After(0));
-            }
-        }
-    }
-
     /// A peer says when the user's messages from it end.
     pub(super) fn on_end(&mut self, peer: usize, id: u64, end: End) {
         let Some(comm) = self.comms.get_mut(id) else { return };

@@ -1,40 +1,12 @@
-//! Mailboxes, addresses and actors.
+//! The collective mailbox, its stream, and the order and bounds of its messages.
 
 use futures_lite::StreamExt;
 use futures_lite::future::poll_once;
-use rankwire::actor::{Actor, Address, Context, Mailbox};
-use rankwire::rkyv::{self, Archived};
+use rankwire::actor::{Address, Mailbox};
 use rankwire::{Buffer, Error, Transport};
 
+use super::{Command, Journal};
 use crate::{LINKS, local, on_both_links};
-
-#[derive(rkyv::Archive, rkyv::Serialize)]
-enum Command {
-    Append(String),
-    Read,
-    Quit,
-    Panic,
-}
-
-/// Keeps what each sender has appended.
-#[derive(Default)]
-struct Journal(std::collections::HashMap<usize, Vec<String>>);
-
-impl Actor for Journal {
-    type Message = Command;
-    type Reply = Vec<String>;
-
-    async fn handle(&mut self, command: &Archived<Command>, context: &mut Context) -> Vec<String> {
-        let lines = self.0.entry(context.source()).or_default();
-        match command {
-            ArchivedCommand::Append(line) => lines.push(line.to_string()),
-            ArchivedCommand::Read => return lines.clone(),
-            ArchivedCommand::Quit => context.stop(),
-            ArchivedCommand::Panic => panic!("out of ink"),
-        }
-        Vec::new()
-    }
-}
 
 #[test]
 fn each_sender_is_heard_in_order_through_any_clone_and_a_small_mailbox() {

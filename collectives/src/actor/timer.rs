@@ -1,0 +1,104 @@
+//! Tells that are sent later, or again and again.
+
+use std::fmt;
+use std::panic::Location;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rankwire_runtime::payload::Bundle;
+use rankwire_runtime::{Site, error};
+
+use super::Address;
+use super::clock::{Alarm, after};
+use super::frame::Op;
+use super::router::{Router, State};
+use super::sender::{ActorId, Outgoing};
+use crate::{Archivable, Error, Result};
+
+/// A tell that is yet to be sent. Dropping it cancels that, so an actor that keeps its timers in its
+/// own fields loses them at a restart.
+///
+/// A timer ends in silence when its actor has stopped, or this rank finishes.
+#[must_use = "dropping a timer cancels it; keep it, or call detach()"]
+pub struct Timer(Option<(Arc<Router>, u64)>);
+
+/// What a timer sends.
+pub(super) struct Tick {
+    to: ActorId,
+    capacity: usize,
+    message: Bundle,
+    period: Option<Duration>,
+    site: Site,
+}
+
+impl Timer {
+    /// Lets it go on without this handle.
+    pub fn detach(mut self) {
+        self.0 = None;
+    }
+}
+
+impl Drop for Timer {
+    fn drop(&mut self) {
+        if let Some((router, alarm)) = &self.0 {
+            router.change(|state| state.io.clock.cancel(*alarm));
+        }
+    }
+}
+
+impl fmt::Debug for Timer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Timer").finish_non_exhaustive()
+    }
+}
+
+impl<M: Archivable, R: Archivable> Address<M, R> {
+    /// Tells the actor `message` after `delay`.
+    ///
+    /// # Errors
+    /// If the message cannot be archived or is too large, or this rank's job has ended.
+    #[track_caller]
+    pub fn tell_after(&self, delay: Duration, message: &M) -> Result<Timer> {
+        self.set_timer(delay, None, message).map_err(|error| error::during(error, "tell_after"))
+    }
+
+    /// Tells the actor `message` after each `period`. A tick that finds the mailbox full is skipped.
+    ///
+    /// # Errors
+    /// As for [`tell_after`](Self::tell_after), and if the period is zero.
+    #[track_caller]
+    pub fn tell_every(&self, period: Duration, message: &M) -> Result<Timer> {
+        if period.is_zero() {
+            return Err(error::invalid("tell_every: the period must be longer than zero"));
+        }
+        (self.set_timer(period, Some(period), message))
+            .map_err(|error| error::during(error, "tell_every"))
+    }
+
+    #[track_caller]
+    fn set_timer(&self, delay: Duration, period: Option<Duration>, message: &M) -> Result<Timer> {
+        let (to, message) = (self.id()?, self.archive(message)?);
+        let tick = Tick { to, capacity: self.capacity, message, period, site: Location::caller() };
+        let alarm = self.router.change(|State { io, .. }| {
+            io.check_open()?;
+            io.clock.set(after(delay), Alarm::Tick(tick))
+        })?;
+        Ok(Timer(Some((self.router.clone(), alarm))))
+    }
+}
+
+/// The alarm with this number, which was due `at`, has rung.
+pub(super) fn on_alarm(State { io, sender, .. }: &mut State, number: u64, at: Instant, tick: Tick) {
+    let tell = Outgoing {
+        body: Some(tick.message.clone()),
+        may_wait: tick.period.is_none(),
+        ..Outgoing::new(Op::Tell, tick.to, tick.capacity, tick.site)
+    };
+    if let (Ok(()) | Err(Error::Limit { .. }), Some(period)) =
+        (sender.start(io, tell, |_| None), tick.period)
+    {
+        // It keeps its beat, but does not make up for ticks that it was too late for.
+        let next = at.checked_add(period).filter(|&next| next > Instant::now());
+        io.clock.set_again(number, next.unwrap_or_else(|| after(period)), Alarm::Tick(tick));
+    }
+}
