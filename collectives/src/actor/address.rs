@@ -250,7 +250,8 @@ impl Comm {
     ///
     /// # Errors
     /// [`Closed`](crate::Error::Closed) if the address is of a generation that has ended, and
-    /// [`Invalid`](crate::Error::Invalid) if it is of another job.
+    /// [`Invalid`](crate::Error::Invalid) if it is of a later one or of another job.
+    #[track_caller]
     pub fn resolve<M: Archivable, R: Archivable>(
         &self,
         address: &ArchivedAddress<M, R>,

@@ -37,10 +37,18 @@ pub(super) struct Clock {
     wakes_at: Option<Instant>,
 }
 
+pub(super) fn now() -> Instant {
+    #[cfg(test)]
+    if let Some(now) = super::simulated::now() {
+        return now;
+    }
+    Instant::now()
+}
+
 /// The moment `delay` from now. One too far off for the system is as good as never.
 pub(super) fn after(delay: Duration) -> Instant {
     const CENTURY: Duration = Duration::from_secs(100 * 365 * 86_400);
-    Instant::now() + delay.min(CENTURY)
+    now() + delay.min(CENTURY)
 }
 
 impl Clock {
@@ -104,6 +112,10 @@ impl Clock {
 
     fn start_thread(&self) -> Result<Arc<Condvar>> {
         let (bell, router) = (Arc::new(Condvar::new()), self.router.upgrade());
+        #[cfg(test)]
+        if super::simulated::adopt(&self.router) {
+            return Ok(bell);
+        }
         let heard = bell.clone();
         let keep_time = move || router.iter().for_each(|router| router.keep_time(&heard));
         match std::thread::Builder::new().name("rankwire-alarms".into()).spawn(keep_time) {

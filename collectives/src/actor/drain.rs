@@ -3,11 +3,11 @@
 use std::panic::Location;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use rankwire_runtime::{Backlog, error};
 
-use super::clock::{Alarm, after};
+use super::clock::{self, Alarm, after};
 use super::frame::{Op, Refusal};
 use super::inbox::{Inbox, Reader};
 use super::router::{Router, State};
@@ -89,10 +89,10 @@ impl Router {
             stop_all(state);
         });
         self.until(|state| !is_in_transit(state)).await;
-        let (mut seen, mut since, mut next_look) = (None, Instant::now(), Instant::now());
+        let (mut seen, mut since, mut next_look) = (None, clock::now(), clock::now());
         self.until(|state| {
             let (progress, now) =
-                (Some((state.inboxes.progress, state.sender.ended())), Instant::now());
+                (Some((state.inboxes.progress, state.sender.ended())), clock::now());
             if std::mem::replace(&mut seen, progress) != progress {
                 since = now;
             }

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use rankwire_runtime::{Group, Promise, Site, error};
 
-use super::clock::after;
+use super::clock::{self, after};
 use super::cycle::Waits;
 use super::frame::{Frame, Op, Refusal};
 use super::router::Io;
@@ -226,7 +226,7 @@ impl Inbox {
         while let Some(queued) = self.queue.pop_front() {
             self.give_credit(io, queued.source);
             // The asker's own clock ends its call.
-            let is_late = queued.deadline.is_some_and(|deadline| deadline <= Instant::now());
+            let is_late = queued.deadline.is_some_and(|deadline| deadline <= clock::now());
             if !is_late && self.reader != Reader::Stream {
                 self.in_hand = Some((queued.source, queued.frame.op, queued.frame.call));
             }

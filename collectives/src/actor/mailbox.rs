@@ -18,7 +18,7 @@ use super::frame::{NEVER, Op};
 use super::inbox::{Next, Profile, Reader};
 use super::router::{Router, State};
 use super::sender::{ActorId, Outgoing};
-use super::{Address, Letter};
+use super::{Address, Letter, clock};
 use crate::groups::tell_all;
 use crate::{Archivable, Comm, Error, Request, Result, Value};
 
@@ -173,7 +173,7 @@ impl<M: Archivable, R: Archivable> Mailbox<M, R> {
         &mut self,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Letter<M, R>>>> {
-        if self.busy_since.take_if(|since| since.elapsed() >= SLICE).is_some() {
+        if self.busy_since.take_if(|since| clock::now() - *since >= SLICE).is_some() {
             // Unlike waking oneself, this lets tokio look at its timers and sockets first.
             let _ = pin!(tokio::task::yield_now()).poll(cx);
             return Poll::Pending;
@@ -191,7 +191,7 @@ impl<M: Archivable, R: Archivable> Mailbox<M, R> {
             }
             match self.take() {
                 Next::Message(queued) => {
-                    self.busy_since.get_or_insert_with(Instant::now);
+                    self.busy_since.get_or_insert_with(clock::now);
                     let letter = Letter::open(&self.router, &self.profile, queued, self.is_served);
                     if letter.is_some() {
                         return Poll::Ready(letter);

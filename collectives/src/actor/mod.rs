@@ -50,6 +50,8 @@ mod recent;
 mod router;
 mod sender;
 mod serve;
+#[cfg(test)]
+pub(crate) mod simulated;
 mod timer;
 
 pub use address::{Address, ArchivedAddress};

@@ -11,12 +11,11 @@ use std::panic::Location;
 use std::pin::pin;
 use std::sync::Arc;
 use std::task::Poll;
-use std::time::Instant;
 
 use parking_lot::{Condvar, Mutex};
 use rankwire_runtime::{Channel, Communicator, Group, IfDropped, Promise, Site, error};
 
-use super::clock::{Alarm, Clock};
+use super::clock::{self, Alarm, Clock};
 use super::frame::{FRAME, Frame, Op, Refusal};
 use super::inbox::{Inbox, Profile, Remains};
 use super::peers::{Event, Peers, Woken};
@@ -162,7 +161,9 @@ impl State {
 
 impl Router {
     /// The router of the rank that `member` belongs to.
+    #[track_caller]
     pub(super) fn of(member: &Communicator) -> Result<Arc<Self>> {
+        let site = Location::caller();
         member.router(|channel| {
             let (channel, woken) = (Arc::new(channel), Arc::<Woken>::default());
             let first = RandomState::new().hash_one(()) >> 1;
@@ -184,7 +185,7 @@ impl Router {
                 let state = State { io, sender: Sender::new(), inboxes, watchers: Vec::new() };
                 Self { channel, state: Mutex::new(state) }
             });
-            drop(router.channel.spawn(IfDropped::KeepMistake, router.clone().run(woken)));
+            drop(router.channel.spawn(IfDropped::KeepMistake, router.clone().run(woken, site)));
             router
         })
     }
@@ -255,8 +256,8 @@ impl Router {
     }
 
     /// The rank's task, which lasts as long as the job.
-    async fn run(self: Arc<Self>, woken: Arc<Woken>) -> Result<()> {
-        let (own, site) = (self.channel.group().rank, Location::caller());
+    async fn run(self: Arc<Self>, woken: Arc<Woken>, site: Site) -> Result<()> {
+        let own = self.channel.group().rank;
         // Whom it listens to: any rank, or the first of those that are gone until nothing is left of
         // theirs. With no other rank left it listens to its own, to hear of the job's end.
         let (mut leaving, mut usual, mut from) = (VecDeque::new(), None, None);
@@ -317,20 +318,25 @@ impl Router {
         Ok(())
     }
 
+    /// Rings the alarms that are due.
+    pub(super) fn ring_alarms(&self) {
+        self.change(|state| {
+            let now = clock::now();
+            while let Some((number, at, alarm)) = state.io.clock.take_due(now) {
+                match alarm {
+                    Alarm::Deadline(call) => state.sender.time_out(&mut state.io, call),
+                    Alarm::Probe(actor) => cycle::on_alarm(state, actor),
+                    Alarm::Tick(tick) => timer::on_alarm(state, number, at, tick),
+                    Alarm::Look => {}
+                }
+            }
+        });
+    }
+
     /// The loop of the clock's thread.
     pub(super) fn keep_time(&self, bell: &Condvar) {
         loop {
-            self.change(|state| {
-                let now = Instant::now();
-                while let Some((number, at, alarm)) = state.io.clock.take_due(now) {
-                    match alarm {
-                        Alarm::Deadline(call) => state.sender.time_out(&mut state.io, call),
-                        Alarm::Probe(actor) => cycle::on_alarm(state, actor),
-                        Alarm::Tick(tick) => timer::on_alarm(state, number, at, tick),
-                        Alarm::Look => {}
-                    }
-                }
-            });
+            self.ring_alarms();
             let mut state = self.state.lock();
             if state.io.closed.is_some() {
                 return;

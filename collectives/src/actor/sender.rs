@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use rankwire_runtime::payload::Bundle;
 use rankwire_runtime::{Promise, Site, TraceContext, error};
 
-use super::clock::{Alarm, after};
+use super::clock::{self, Alarm, after};
 use super::frame::{Frame, Op, Refusal};
 use super::recent::Recent;
 use super::router::Io;
@@ -227,7 +227,7 @@ impl Sender {
             frame.number = u64::from(op == Op::Tell && !is_over);
         }
         if let Some(deadline) = deadline {
-            let left = deadline.saturating_duration_since(Instant::now());
+            let left = deadline.saturating_duration_since(clock::now());
             frame.number = (left.as_micros() as u64).saturating_add(1);
         }
         io.peers.send(to.rank, frame);

@@ -11,7 +11,8 @@ use rankwire_runtime::{IfDropped, panic_message};
 use tracing::Instrument;
 
 use super::frame::Refusal;
-use super::router::Router;
+use super::inbox::{Inbox, Reader};
+use super::router::{Io, Router};
 use super::{Actor, Address, Context, Letter, Mailbox, cycle};
 use crate::{Archivable, Error, Request, Result};
 
@@ -104,7 +105,7 @@ impl<M: Archivable, R: Archivable> Mailbox<M, R> {
                 };
                 match self.live(&mut actor, restarts < max_restarts).await {
                     Ok(_) => break Ok(actor),
-                    Err(panic) if restarts == max_restarts || self.has_ended => {
+                    Err(panic) if restarts == max_restarts || self.is_over() => {
                         break Err(self.fail(panic));
                     }
                     Err(Panic(what)) => {
@@ -162,6 +163,12 @@ impl<M: Archivable, R: Archivable> Mailbox<M, R> {
         self.has_ended = true;
         guard(&router, number, async { actor.stopped(&mut context).await }).await?;
         Ok(result)
+    }
+
+    /// Whether the actor has had its last message, or its rank has finished without it.
+    fn is_over(&self) -> bool {
+        let is_read = |inbox: &mut Inbox, _: &mut Io| inbox.reader != Reader::Gone;
+        self.has_ended || self.router.with_inbox(self.profile.number, is_read) != Some(true)
     }
 
     fn stop_if_asked(&self, context: &mut Context) {

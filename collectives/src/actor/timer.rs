@@ -9,7 +9,7 @@ use rankwire_runtime::payload::Bundle;
 use rankwire_runtime::{Site, error};
 
 use super::Address;
-use super::clock::{Alarm, after};
+use super::clock::{self, Alarm, after};
 use super::frame::Op;
 use super::router::{Router, State};
 use super::sender::{ActorId, Outgoing};
@@ -98,7 +98,7 @@ pub(super) fn on_alarm(State { io, sender, .. }: &mut State, number: u64, at: In
         (sender.start(io, tell, |_| None), tick.period)
     {
         // It keeps its beat, but does not make up for ticks that it was too late for.
-        let next = at.checked_add(period).filter(|&next| next > Instant::now());
+        let next = at.checked_add(period).filter(|&next| next > clock::now());
         io.clock.set_again(number, next.unwrap_or_else(|| after(period)), Alarm::Tick(tick));
     }
 }

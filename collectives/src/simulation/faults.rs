@@ -83,7 +83,7 @@ fn a_job_in_which_one_rank_disagrees_never_ends_well() {
 }
 
 /// Kills, freezes or cuts off some ranks at random steps, and notes whom.
-fn strike(
+pub(super) fn strike(
     size: usize,
     victims: &RefCell<Vec<usize>>,
     only_kills: bool,

@@ -2,6 +2,7 @@
 //!
 //! `SEEDS=17` replays one seed, and `SEEDS=0..100000` runs a range.
 
+mod actors;
 mod bits;
 mod bodies;
 #[path = "../../benches/costs/cases.rs"]
@@ -21,8 +22,9 @@ use std::task::{Context, Poll, Wake, Waker};
 
 use fastrand::Rng;
 use rankwire_runtime::settings::Settings;
-use rankwire_runtime::sim::Simulation;
+use rankwire_runtime::sim::{Simulation, TICK};
 
+use crate::actor::simulated::Time;
 use crate::{Comm, Result};
 
 /// Twenty simulated minutes.
@@ -126,6 +128,7 @@ fn simulate_on<T>(
 ) -> Vec<Result<T>> {
     let (size, mut settings) = (machines.len(), Settings::default());
     settings.limits.budget = budget;
+    let time = Time::start();
     let (simulation, worlds) = Simulation::new(rng.u64(..), machines, &settings);
     let program = |(rank, world)| {
         let (simulation, body) = (&simulation, &body);
@@ -163,6 +166,7 @@ fn simulate_on<T>(
             simulation.stall(rng.usize(..size / 2), rng.usize(size / 2..size), rng.u32(..=15));
         }
         simulation.tick();
+        time.pass(TICK);
     }
     let hanging = (0..size).filter(|&rank| programs[rank].result.is_none());
     panic!("ranks hang: {:?}", Vec::from_iter(hanging.map(|rank| (rank, simulation.waits(rank)))));

@@ -9,10 +9,10 @@ use tokio::task::{JoinHandle, JoinSet};
 
 use crate::{LINKS, local};
 
-const SECRET: &str = "sixteen bytes or more";
+pub(crate) const SECRET: &str = "sixteen bytes or more";
 
 /// A port that is free, on a loopback address that no other test's sockets use.
-fn rendezvous() -> SocketAddr {
+pub(crate) fn rendezvous() -> SocketAddr {
     let ip = [127, fastrand::u8(1..), fastrand::u8(..), fastrand::u8(1..255)];
     UdpSocket::bind(SocketAddr::from((ip, 0))).unwrap().local_addr().unwrap()
 }

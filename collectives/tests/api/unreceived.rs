@@ -228,7 +228,7 @@ fn a_refused_tell_that_nobody_awaits_fails_the_job() {
             actor.ask(&1).await.unwrap_err();
             drop(actor.tell(&2));
         }
-        Ok(())
+        Ok(world.barrier().await?)
     });
 }
 

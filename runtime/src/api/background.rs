@@ -1,16 +1,14 @@
-//! Work on a communicator that goes on while nobody awaits it: tasks, and what they send and receive.
+//! Work on a communicator that goes on while nobody awaits it: tasks, and how they are accounted for.
 
 use std::any::Any;
 use std::pin::Pin;
 use std::sync::Arc;
 
 use super::Communicator;
-use super::messages::{Message, arrival, unpack};
 use super::observer::cause;
-use super::payload::Raw;
-use super::request::{Operation, Request};
+use super::request::Request;
 use super::unseen::{IfDropped, Unseen};
-use crate::core::{Selector, Site};
+use crate::core::Site;
 use crate::error::{Error, Result};
 use crate::progress::Task;
 use crate::trace;
@@ -47,24 +45,6 @@ impl Communicator {
     /// Makes this rank's finish fail, unless it has an earlier reason to.
     pub fn fail_finish(&self, error: Error) {
         self.id.rank.unseen.lock().get_or_insert(error);
-    }
-
-    /// Starts a receive of the next message with `tag`, from one member or any. Unlike a request, it never polls the links,
-    /// so it can be polled under a lock or in a [task](Self::spawn).
-    pub fn listen(
-        &self,
-        from: Option<usize>,
-        tag: u32,
-        site: Site,
-    ) -> impl Future<Output = Result<Message<Raw>>> + Send + Sync + use<> {
-        let rank = self.id.rank.clone();
-        let selector = Selector::new(from, Some(tag.into()));
-        let started = rank.receive(self.route_at(site), selector);
-        let operation = started.map(|id| Operation::new(&rank, id));
-        async move {
-            let Message { source, tag, data } = unpack(arrival(&mut operation?.await?));
-            Ok(Message { source, tag, data: rank.open(data)? })
-        }
     }
 
     /// Runs `work` on the rank's own executor, as collectives are. It must not await a request.

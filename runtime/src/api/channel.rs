@@ -9,11 +9,11 @@ use std::ops::Deref;
 use std::pin::Pin;
 use std::sync::Arc;
 
-use super::messages::{SendMode, outgoing};
+use super::messages::{Message, SendMode, arrival, outgoing, unpack};
 use super::payload::{Archivable, Bundle, Kind, Parcel, Raw, Value};
 use super::request::Operation;
 use super::{Backlog, Communicator};
-use crate::core::{ACTORS, Group, Outcome, Site};
+use crate::core::{ACTORS, Group, Outcome, Selector, Site};
 use crate::error::{self, Error, Result};
 use crate::random;
 
@@ -97,17 +97,22 @@ impl Channel {
         }))
     }
 
-    /// Starts a [receive](Communicator::listen), which gives the sender too.
+    /// Starts a receive from one rank or any, which gives the sender too. Polling it polls no link.
     pub fn receive(
         &self,
         from: Option<usize>,
         tag: u32,
         site: Site,
     ) -> impl Future<Output = Result<(usize, Raw)>> + Send + Sync + use<> {
-        let receive = self.listen(from, tag, site);
-        async {
-            let message = receive.await.map_err(error::without_operation)?;
-            Ok((message.source, message.data))
+        let rank = self.id.rank.clone();
+        let started = rank.receive(self.route_at(site), Selector::new(from, Some(tag.into())));
+        let operation = started.map(|id| Operation::new(&rank, id));
+        async move {
+            let received = async {
+                let Message { source, data, .. } = unpack(arrival(&mut operation?.await?));
+                Ok((source, rank.open(data)?))
+            };
+            received.await.map_err(error::without_operation)
         }
     }
 

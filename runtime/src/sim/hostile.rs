@@ -91,8 +91,6 @@ pub fn sample_inputs() -> Vec<Vec<u8>> {
         Signal::Abort { rank: 1, status: 3 },
         Signal::Ping,
         Signal::Stall(Some(Waits { stalled_ms: Some(1), ..Waits::default() })),
-        Signal::StopSending { comm, reply_to: 1 },
-        Signal::FinalCount { comm, count: 1 },
         Signal::Fin { unsent: Vec::new() },
         Signal::FinAck { mismatch: None },
         Signal::Done { mismatch: None, unmet: None },

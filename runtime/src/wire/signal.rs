@@ -40,16 +40,6 @@ pub(crate) enum Signal {
         lane: Lane,
         tag: Option<u64>,
     },
-    /// The sender takes no new messages on a communicator. Answered with `FinalCount`.
-    StopSending {
-        comm: u64,
-        reply_to: u64,
-    },
-    /// None of the user's messages will come after the first `count`, or after this signal if that is 0.
-    FinalCount {
-        comm: u64,
-        count: u64,
-    },
     /// The communicator has failed: for sends, receives, and collectives numbered `from` and up.
     Revoke {
         comm: u64,

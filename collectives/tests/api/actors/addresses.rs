@@ -37,7 +37,10 @@ fn an_actor_that_one_rank_starts_alone_is_reached_through_an_address_in_a_messag
             0 => {
                 let journal = world.local_mailbox(4)?.spawn(Journal::default());
                 world.send(1, 0, world.value(&journal.address())?).await?;
-                assert_eq!(journal.join().await?.0, [(2, vec!["hello".to_owned()])].into());
+                assert_eq!(
+                    Vec::from_iter(journal.join().await?.0),
+                    [(2, vec!["hello".to_owned()])]
+                );
             }
             1 => {
                 let to = world.resolve(&*world.recv::<Value<JournalAddress>>(0, 0).await?.data)?;

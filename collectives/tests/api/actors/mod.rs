@@ -3,9 +3,11 @@
 mod addresses;
 mod buffers;
 mod cycles;
+mod generations;
 mod lifecycle;
 mod load;
 mod mailboxes;
+mod stalls;
 mod stopping;
 
 use std::sync::Arc;

@@ -31,15 +31,8 @@ pub(crate) struct Comm {
 struct LaneState {
     matcher: Matcher,
     calls: Calls,
-    outbound: Vec<Outbound>,
-}
-
-/// The messages to one member on one lane.
-#[derive(Clone, Default)]
-pub(crate) struct Outbound {
-    pub started: u64,
-    /// Whether the member takes no new ones.
-    pub is_stopped: bool,
+    /// How many messages to each member have been started.
+    started: Vec<u64>,
 }
 
 impl Comm {
@@ -93,12 +86,12 @@ impl Comm {
     }
 
     #[inline]
-    pub(crate) fn outbound(&mut self, lane: Lane, member: usize) -> &mut Outbound {
-        let outbound = &mut self.lanes[lane as usize].outbound;
-        if member >= outbound.len() {
-            outbound.resize(member + 1, Outbound::default());
+    pub(crate) fn started(&mut self, lane: Lane, member: usize) -> &mut u64 {
+        let started = &mut self.lanes[lane as usize].started;
+        if member >= started.len() {
+            started.resize(member + 1, 0);
         }
-        &mut outbound[member]
+        &mut started[member]
     }
 
     /// The failure and the first collective that it affects, if it affects this tag of this lane.
@@ -142,7 +135,7 @@ impl Comm {
         while self.silent + 1 < members.len() {
             step();
             let member = (rank + 1 + self.silent) % members.len();
-            if !is_gone(members[member]) && self.matcher(Lane::Direct).end(member).is_none() {
+            if !is_gone(members[member]) && !self.matcher(Lane::Direct).has_dropped(member) {
                 return Some(member);
             }
             self.silent += 1;

@@ -2,7 +2,7 @@
 //! waiting leaves nothing behind, so it is not among these.
 
 use super::View;
-use crate::core::comm::{Call, Comm, place};
+use crate::core::comm::{ACTORS, Call, Comm, place};
 use crate::core::operations::Purpose;
 use crate::wire::{Calls, Lane};
 
@@ -26,7 +26,8 @@ impl View<'_> {
             let (call, number) = (calls.last()?, calls.next());
             Some((format!("last collective: {call}, collective {number} on {name}"), call.place()))
         });
-        let last = self.ops.last_collected().filter(|(route, _)| route.lane == Lane::Direct);
+        let last = self.ops.last_collected();
+        let last = last.filter(|(route, _)| route.lane == Lane::Direct && route.comm != ACTORS);
         let message = last.and_then(|(route, purpose)| {
             let call = match purpose {
                 Purpose::Finish => return None,

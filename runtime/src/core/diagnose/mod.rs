@@ -1,11 +1,12 @@
 //! Says who waits for whom, and in what. It only reads.
 
+mod actors;
 mod history;
 mod near_miss;
 
 use std::collections::BTreeSet;
 
-use super::comm::{Comms, place};
+use super::comm::{ACTORS, Comms, place};
 use super::membership::{Membership, Shutdown};
 use super::operations::{Op, Operations, Purpose, Route, Selector};
 use super::transfer::Sender;
@@ -31,6 +32,9 @@ fn or_any(value: Option<impl ToString>) -> String {
 impl View<'_> {
     /// The user's call behind an operation: `recv(from 1, tag 7) on world`.
     fn describe(&self, route: Route, purpose: &Purpose) -> String {
+        if route.comm == ACTORS {
+            return self.actors_use(purpose).name().to_owned();
+        }
         let comm = self.comms.get(route.comm);
         let collective = comm
             .zip(purpose.tag())
@@ -100,6 +104,7 @@ impl View<'_> {
             ids.truncate(OLDEST);
         }
         ids.sort_unstable();
+        self.leave_out_idle_actors(&mut ids);
         for (id, op) in ids.into_iter().filter_map(|id| Some((id, self.ops.get(id)?))) {
             let call = self.describe(op.route, &op.purpose);
             let site =

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::Engine;
 use crate::core::comm::{Comm, Difference, Early, Group};
-use crate::core::transfer::{Arrival, End};
+use crate::core::transfer::Arrival;
 use crate::wire::{Digest, Lane, Signal};
 
 impl Engine {
@@ -72,25 +72,14 @@ impl Engine {
         self.unreceived.excuse(id);
     }
 
-    /// A peer says when the user's messages from it end.
-    pub(super) fn on_end(&mut self, peer: usize, id: u64, end: End) {
-        let Some(comm) = self.comms.get_mut(id) else { return };
-        let Some(member) = comm.group().rank_of(peer) else { return };
-        let matcher = comm.matcher_mut(Lane::Direct);
-        if matcher.end(member).is_none() {
-            matcher.set_end(member, end);
-            if matcher.end(member).is_some() {
-                self.on_last_message(id, member);
-            }
+    /// A member has dropped a communicator, and all that it has sent the user on it has come.
+    pub(super) fn on_dropped(&mut self, id: u64, member: usize) {
+        let matcher = self.comms[id].matcher_mut(Lane::Direct);
+        if !matcher.has_dropped(member) {
+            matcher.note_dropped(member);
+            self.ops.doubt(matcher.posted(Some(member)).map(|receive| receive.op).collect());
+            self.doubt_wildcards(id);
         }
-    }
-
-    /// All that a member will ever send the user on a communicator has come.
-    #[cold]
-    pub(super) fn on_last_message(&mut self, id: u64, member: usize) {
-        let named = self.comms[id].matcher(Lane::Direct).posted(Some(member));
-        self.ops.doubt(named.map(|receive| receive.op).collect());
-        self.doubt_wildcards(id);
     }
 
     /// Has the receives from any member reviewed, if no sender is left.

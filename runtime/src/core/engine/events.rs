@@ -2,7 +2,7 @@
 
 use super::Engine;
 use crate::core::comm::Early;
-use crate::core::transfer::{Content, End};
+use crate::core::transfer::Content;
 use crate::memory::Bytes;
 use crate::wire::{Body, Class, Event, Frame, Head, OpId, Signal, TraceContext};
 
@@ -86,9 +86,7 @@ impl Engine {
     }
 
     pub(super) fn on_signal(&mut self, from: usize, signal: Signal) {
-        if let Signal::Waiting { comm, .. }
-        | Signal::StopSending { comm, .. }
-        | Signal::Revoke { comm, .. } = signal
+        if let Signal::Waiting { comm, .. } | Signal::Revoke { comm, .. } = signal
             && let Some(early) = self.comms.forming(comm)
         {
             // A long waiter asks again, so there is no need to keep its question.
@@ -112,8 +110,6 @@ impl Engine {
                 self.on_waiting(from, comm, reply_to, lane, tag);
             }
             Signal::Never { comm, lane, tag } => self.on_never(from, comm, lane, tag),
-            Signal::StopSending { comm, reply_to } => self.on_stop_sending(from, comm, reply_to),
-            Signal::FinalCount { comm, count } => self.on_end(from, comm, End::After(count)),
             Signal::Revoke { comm, from: number, reason } => self.on_revoke(comm, number, reason),
             Signal::GroupFailed { group, from, reason } => {
                 self.on_group_failure(group, from, reason)

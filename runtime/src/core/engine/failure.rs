@@ -2,7 +2,6 @@
 
 use super::Engine;
 use crate::core::operations::{List, Outcome, Purpose, Route, Stage};
-use crate::core::transfer::End;
 use crate::error::{self, Error, Result};
 use crate::wire::{Lane, OpId};
 
@@ -128,10 +127,12 @@ impl Engine {
             // The end of its transfer ends it.
             _ if op.stage != Stage::Posted => return None,
             (Purpose::Receive(selector), Some(peer), _) => {
-                let error = match comm.matcher(lane).end(selector.from?) {
-                    Some(End::Dropped) if !membership.is_gone(peer) => self.has_dropped(peer),
-                    None if !membership.is_gone(peer) => return None,
-                    _ => membership.absence(peer),
+                let error = if membership.is_gone(peer) {
+                    membership.absence(peer)
+                } else if comm.matcher(lane).has_dropped(selector.from?) {
+                    self.has_dropped(peer)
+                } else {
+                    return None;
                 };
                 let near_miss = matches!(error, Error::Finished { .. })
                     .then(|| self.view().near_miss_for_error(op));
@@ -145,8 +146,9 @@ impl Engine {
                 let lost = membership.lost().iter().find_map(|&peer| group.rank_of(peer));
                 let member =
                     lost.or((0..group.members.len()).find(|&member| member != group.rank))?;
-                let (peer, end) = (group.members[member], comm.matcher(lane).end(member));
-                let has_dropped = end == Some(End::Dropped) && !membership.is_gone(peer);
+                let peer = group.members[member];
+                let has_dropped =
+                    comm.matcher(lane).has_dropped(member) && !membership.is_gone(peer);
                 error::during(
                     if has_dropped { self.has_dropped(peer) } else { membership.absence(peer) },
                     "no sender is left",

@@ -51,7 +51,7 @@ impl Engine {
         let is_gone = |peer| self.membership.is_gone(peer);
         let may_be_hopeless = match from {
             Some(from) => {
-                is_gone(comm.group().members[from]) || comm.matcher(route.lane).end(from).is_some()
+                is_gone(comm.group().members[from]) || comm.matcher(route.lane).has_dropped(from)
             }
             None => comm.next_sender(is_gone).is_none(),
         };
@@ -109,16 +109,14 @@ impl Engine {
         let arrival = || Arrival::new(source, head, content, order);
         let is_in_order = matcher.arrive_in_order(source, seq);
         if is_in_order && let Some(op) = matcher.taker(Label::of(source, head), &mut self.matches) {
-            let is_last = matcher.end(source).is_some();
             self.change_wants(op, -1);
             self.on_taken(peer, id, lane, op, arrival());
-            return self.after_arrival(id, lane, source, is_last);
+            return self.resolve(id, lane);
         } else if is_in_order {
             matcher.queue(arrival());
         } else if let Err(malformed) = matcher.arrive_among_gaps(arrival(), &mut self.matches) {
             return self.notice_loss(peer, malformed.to_string(), false);
         }
-        let is_last = matcher.end(source).is_some();
         if comm.is_unwanted(lane, tag) {
             self.throw_away_queued(id, lane, source, seq);
             // It may have closed a gap.
@@ -128,16 +126,7 @@ impl Engine {
                 self.throw_away(peer, id, lane, arrival);
             }
         }
-        self.after_arrival(id, lane, source, is_last);
-    }
-
-    /// `is_last` says that the member has said that it will send no more.
-    #[inline(always)]
-    fn after_arrival(&mut self, id: u64, lane: Lane, source: usize, is_last: bool) {
         self.resolve(id, lane);
-        if is_last {
-            self.on_last_message(id, source);
-        }
     }
 
     /// A message has come for a communicator that is not open, or from a rank that is not in it.

@@ -79,15 +79,15 @@ impl Engine {
             return Err(reason.clone().into());
         }
         let (peer, remote) = comm.group().address(to);
-        let outbound = comm.outbound(lane, to);
-        if self.membership.is_gone(peer) || outbound.is_stopped {
+        let started = comm.started(lane, to);
+        if self.membership.is_gone(peer) {
             return Err(self.membership.absence(peer));
         }
         if head.len > self.roster.infos[peer].max_message && !is_pack(kind, head.len) {
             return Err(self.too_long(peer, head.len));
         }
         (head.lane, head.comm, head.kind, head.tag) = (lane, remote, kind.fingerprint, tag);
-        (head.seq, head.is_synchronous) = (outbound.started, message.is_synchronous);
+        (head.seq, head.is_synchronous) = (*started, message.is_synchronous);
         if let Some(trace) = &message.trace {
             add_trace(&mut self.outbox, peer, trace, head);
         }
@@ -98,7 +98,7 @@ impl Engine {
         {
             return Err(too_many(limit));
         }
-        outbound.started += 1;
+        *started += 1;
 
         self.progress += 1;
         self.outbox.define(peer, kind.fingerprint, || {
@@ -222,14 +222,5 @@ impl Engine {
             let (peer, remote) = comm.group().address(to);
             self.shutdown.note_unsent(peer, remote, Unreceived::one(tag, Some(&comm.group().name)));
         }
-    }
-
-    pub(super) fn on_stop_sending(&mut self, peer: usize, id: u64, reply_to: u64) {
-        let count = self.comms.get_mut(id).and_then(|comm| {
-            let outbound = comm.outbound(Lane::Direct, comm.group().rank_of(peer)?);
-            outbound.is_stopped = true;
-            Some(outbound.started)
-        });
-        self.outbox.signal(peer, &Signal::FinalCount { comm: reply_to, count: count.unwrap_or(0) });
     }
 }

@@ -9,7 +9,6 @@ use super::Engine;
 use crate::bootstrap::control::Notice;
 use crate::core::comm::Comm;
 use crate::core::operations::{List, Stage};
-use crate::core::transfer::End;
 use crate::wire::{Busy, Lane, OpId, Pattern, Signal, Waits};
 
 /// The time between a long waiter's questions.
@@ -116,7 +115,7 @@ impl Engine {
             return;
         };
         let Some(tag) = tag else {
-            self.on_end(peer, id, End::Dropped);
+            self.on_dropped(id, member);
             let wildcard =
                 self.comms[id].matcher(Lane::Direct).posted(None).next().map(|receive| receive.op);
             return wildcard.into_iter().for_each(|wildcard| self.ask(wildcard));

@@ -37,15 +37,6 @@ pub(crate) enum Match {
 
 pub(crate) type Matches = Vec<(OpId, Match)>;
 
-/// A member's word that it will send no more.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum End {
-    /// It was told to stop, and had started this many messages by then.
-    After(u64),
-    /// It has dropped the communicator.
-    Dropped,
-}
-
 /// No queued message that has come in order is one that a posted receive admits.
 #[derive(Default)]
 pub(crate) struct Matcher {
@@ -65,7 +56,8 @@ struct Member {
     /// The first message that has not come.
     next: u64,
     gap: Option<Box<Gap>>,
-    end: Option<End>,
+    /// Whether it has dropped the communicator, and so will send no more.
+    has_dropped: bool,
     /// The first message that is void, and whether one after it may have been received.
     voided: Option<(u64, bool)>,
 }
@@ -236,7 +228,7 @@ impl Matcher {
     pub(crate) fn pass(&mut self, source: usize, seq: u64, posted: Option<OpId>) -> bool {
         let Some(member) = self.members.get_mut(source) else { return false };
         let passes = member.next == seq
-            && member.end.is_none()
+            && !member.has_dropped
             && member.voided.is_none()
             && self.from_any.is_empty()
             && self.with_gap.is_empty()
@@ -487,14 +479,12 @@ impl Matcher {
         posted.find([tag]).map(|receive| receive.op).filter(|_| !has_early)
     }
 
-    pub(crate) fn set_end(&mut self, source: usize, end: End) {
-        self.member(source).end = Some(end);
+    pub(crate) fn note_dropped(&mut self, source: usize) {
+        self.member(source).has_dropped = true;
     }
 
-    /// Why nothing more will come from a member, if it has said so and all that it sent has come.
     #[inline]
-    pub(crate) fn end(&self, source: usize) -> Option<End> {
-        let member = self.members.get(source)?;
-        member.end.filter(|&end| !matches!(end, End::After(count) if member.next < count))
+    pub(crate) fn has_dropped(&self, source: usize) -> bool {
+        self.members.get(source).is_some_and(|member| member.has_dropped)
     }
 }

@@ -12,7 +12,7 @@ mod sender;
 mod unreceived;
 
 pub(super) use bodies::{Bodies, Place, Taker};
-pub(super) use matcher::{ANY, End, Match, Matcher, Matches, Posted};
+pub(super) use matcher::{ANY, Match, Matcher, Matches, Posted};
 pub(super) use receiver::Receiver;
 pub(super) use sender::Sender;
 pub(super) use unreceived::Counts;
