@@ -25,10 +25,7 @@ pub struct Recording {
 
 impl Recording {
     pub fn for_job(settings: &Settings, program: Option<&OsString>) -> anyhow::Result<Self> {
-        let mut host_of = vec![0; settings.size];
-        for (host, placed) in settings.hosts.iter().enumerate() {
-            placed.ranks.iter().for_each(|&rank| host_of[rank] = host);
-        }
+        let host_of = settings.host_of_each_rank();
         let names = Vec::from_iter(host_of.iter().map(|&it| settings.hosts[it].host.name.clone()));
         let trace = Trace::for_job(settings, program, &names)?;
         Ok(Self {
@@ -72,6 +69,19 @@ impl Recording {
     pub fn exited(&mut self, rank: usize, exit: Exit) {
         self.profile.iter_mut().for_each(|profile| profile.exited(rank));
         self.trace.iter_mut().for_each(|trace| trace.exited(rank, exit));
+    }
+
+    /// The ranks have formed a job. All that they recorded of an earlier one has come.
+    pub fn formed(&mut self) {
+        self.profile.iter_mut().for_each(Profile::formed);
+    }
+
+    /// The job is to start again. The ranks of a lost host end here, since their exit was never heard of.
+    pub fn restart(&mut self) {
+        if let Some(profile) = &mut self.profile {
+            (0..self.host_of.len()).for_each(|rank| profile.exited(rank));
+        }
+        self.trace.iter_mut().for_each(Trace::restart);
     }
 
     /// Marks the job as failed, for this reason.

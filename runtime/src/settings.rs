@@ -124,6 +124,8 @@ pub struct Settings {
     pub max_spans: usize,
     /// Whether the rank accounts for its waits, and tells its launcher.
     pub is_profiled: bool,
+    /// Whether other ranks run in this process, so that its CPU time tells nothing of this one.
+    pub shares_process: bool,
     /// The bounds on memory.
     pub limits: Limits,
     /// With no launcher, gets the report of a stall or a holdup, on the first living rank.
@@ -145,6 +147,7 @@ impl Default for Settings {
             schema: None,
             max_spans: 20_000,
             is_profiled: false,
+            shares_process: false,
             limits: Limits::default(),
             on_stall: None,
         }
@@ -228,6 +231,7 @@ impl Settings {
             spin: default.spin,
             on_stall: default.on_stall,
             is_profiled: default.is_profiled,
+            shares_process: default.shares_process,
             host: environment("RANKWIRE_HOST"),
             schema: environment("RANKWIRE_SCHEMA"),
             max_spans: variable(environment, "RANKWIRE_MAX_SPANS", "a whole number", |text| {

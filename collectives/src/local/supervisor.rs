@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use rankwire_runtime::Launcher;
 use rankwire_runtime::bootstrap::{Plan, Way};
 use rankwire_runtime::control::{self, Notice, Order};
+use rankwire_runtime::settings::Settings;
 use rankwire_runtime::stall::Stalls;
 use rankwire_runtime::{error, random_secret};
 use tokio::sync::watch;
@@ -120,7 +121,7 @@ impl Supervisor {
                 rank,
                 size: local.size,
                 way: Way::Launcher(launcher.clone()),
-                settings: local.settings.clone(),
+                settings: Settings { shares_process: true, ..local.settings.clone() },
             };
             Rank {
                 config: Config(plan),
@@ -191,9 +192,7 @@ impl Watcher {
                     self.tell_all(&Order::Roster { secret: random_secret(), infos });
                 }
             }
-            Some(Notice::Waits(mut waits)) => {
-                // The ranks share one process, so its use of the processor tells nothing of this one.
-                waits.busy.iter_mut().for_each(|busy| busy.cpu = None);
+            Some(Notice::Waits(waits)) => {
                 self.stalls.waits(Instant::now(), rank, waits);
             }
             Some(Notice::Moving) => self.stalls.moving(rank),

@@ -157,7 +157,8 @@ impl Flags {
     /// trace goes, and whether the hosts share their files.
     pub fn for_rank(&self) -> Result<(Env, Tracing, bool), Usage> {
         let (config, _hosts) = self.read().map_err(Usage)?;
-        if self.profile || config.profile {
+        // A config file serves other ways of launching too.
+        if self.profile {
             return Err(Usage("--profile needs rankwire as the launcher".into()));
         }
         let env = variables::merge(self, &config).map_err(Usage)?;
@@ -233,6 +234,15 @@ impl Flags {
 }
 
 impl Settings {
+    /// Each rank's index into `hosts`.
+    pub fn host_of_each_rank(&self) -> Vec<usize> {
+        let mut host_of = vec![0; self.size];
+        for (host, placed) in self.hosts.iter().enumerate() {
+            placed.ranks.iter().for_each(|&rank| host_of[rank] = host);
+        }
+        host_of
+    }
+
     /// Whether every rank can open the launcher's paths.
     pub fn shares_files(&self) -> bool {
         self.shared_fs || self.hosts.iter().all(|placed| placed.local)

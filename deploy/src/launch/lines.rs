@@ -1,6 +1,7 @@
 //! Merges many ranks' output into one stream of whole lines.
 
 use std::collections::HashMap;
+use std::fmt;
 use std::io::{self, Read, Seek, Write};
 
 use tempfile::SpooledTempFile;
@@ -23,15 +24,46 @@ pub struct Lines<W> {
     held: HashMap<Source, (SpooledTempFile, usize)>,
     /// How much of one line is held in memory.
     share: usize,
-    /// Whose unfinished line was written last.
-    open: Option<Source>,
+    open: Option<Open>,
+    /// Why a line has been cut, until that is taken.
+    cut: Option<Overflow>,
+}
+
+/// The unfinished line that was written last.
+struct Open {
+    /// `None` once its source has ended, since the next start of that rank must not continue it.
+    source: Option<Source>,
+    overflow: Option<Overflow>,
+}
+
+/// Why an unfinished line could not be held.
+#[derive(Debug)]
+pub enum Overflow {
+    TooLong,
+    NoFile(io::Error),
+}
+
+impl fmt::Display for Overflow {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::TooLong => write!(f, "it has over {} MiB", MAX_LINE >> 20),
+            Self::NoFile(error) => {
+                let folder = std::env::temp_dir();
+                write!(
+                    f,
+                    "it cannot wait in {}: {error}. Set TMPDIR to a folder with room",
+                    folder.display()
+                )
+            }
+        }
+    }
 }
 
 impl<W: Write> Lines<W> {
     /// For a job of so many `ranks`.
     pub fn new(out: W, tagged: bool, ranks: usize) -> Self {
         let share = (IN_MEMORY / ranks).max(4 << 10);
-        Self { out, tagged, held: HashMap::new(), share, open: None }
+        Self { out, tagged, held: HashMap::new(), share, open: None, cut: None }
     }
 
     /// Writes the lines that `bytes` completes, and holds the rest. No bytes mean the end.
@@ -41,19 +73,29 @@ impl<W: Write> Lines<W> {
         if !lines.is_empty() {
             self.write_after_held(source, lines)?;
         }
-        if bytes.is_empty() || !rest.is_empty() && !self.hold(source, rest) {
+        if bytes.is_empty() {
+            self.release(source)?;
+            if let Some(open) = self.open.as_mut().filter(|open| open.source == Some(source)) {
+                *open = Open { source: None, overflow: None };
+            }
+        } else if !rest.is_empty()
+            && let Err(overflow) = self.hold(source, rest)
+        {
             self.write_after_held(source, rest)?;
+            self.open = Some(Open { source: Some(source), overflow: Some(overflow) });
         }
         Ok(())
     }
 
-    /// Returns whether there was room.
-    fn hold(&mut self, source: Source, bytes: &[u8]) -> bool {
+    fn hold(&mut self, source: Source, bytes: &[u8]) -> Result<(), Overflow> {
         let empty = || (SpooledTempFile::new(self.share), 0);
         let (start, len) = self.held.entry(source).or_insert_with(empty);
-        let has_room = *len + bytes.len() <= MAX_LINE && start.write_all(bytes).is_ok();
-        *len += if has_room { bytes.len() } else { 0 };
-        has_room
+        if *len + bytes.len() > MAX_LINE {
+            return Err(Overflow::TooLong);
+        }
+        start.write_all(bytes).map_err(Overflow::NoFile)?;
+        *len += bytes.len();
+        Ok(())
     }
 
     /// A short line goes out in one write, so that other writers to the same file cannot cut it.
@@ -82,33 +124,43 @@ impl<W: Write> Lines<W> {
         self.write_after_held(source, &[])
     }
 
-    pub fn release_all(&mut self) -> io::Result<()> {
-        let mut sources: Vec<Source> = self.held.keys().copied().collect();
-        sources.sort_unstable();
-        sources.into_iter().try_for_each(|source| self.release(source))
-    }
-
     /// Writes the launcher's own words, on lines of their own.
     pub fn say(&mut self, text: &str) -> io::Result<()> {
-        let start = if self.open.take().is_some() { "\n" } else { "" };
+        let start = if self.close_line() { "\n" } else { "" };
         self.out.write_all(format!("{start}{}\n", text.trim_end()).as_bytes())
+    }
+
+    /// Why a line has been cut by other output since the last call, if one has.
+    pub fn take_cut(&mut self) -> Option<Overflow> {
+        self.cut.take()
+    }
+
+    /// Returns whether a line was open, and so needs a newline.
+    fn close_line(&mut self) -> bool {
+        let Some(open) = self.open.take() else { return false };
+        self.cut = self.cut.take().or(open.overflow);
+        true
     }
 
     fn write(&mut self, source: Source, bytes: &[u8]) -> io::Result<()> {
         if bytes.is_empty() {
             return Ok(());
         }
-        let open = std::mem::replace(&mut self.open, (!bytes.ends_with(b"\n")).then_some(source));
-        if open.is_some_and(|open| open != source) {
+        let open = self.open.take_if(|open| open.source == Some(source));
+        if self.close_line() {
             self.out.write_all(b"\n")?;
         }
+        let continues = open.is_some();
+        let overflow =
+            open.and_then(|open| open.overflow).filter(|_| memchr::memchr(b'\n', bytes).is_none());
+        self.open = (!bytes.ends_with(b"\n")).then_some(Open { source: Some(source), overflow });
         if !self.tagged {
             return self.out.write_all(bytes);
         }
         let tag = format!("[{}] ", source.0);
         let mut tagged = Vec::with_capacity(2 * bytes.len());
         for (index, line) in bytes.split_inclusive(|&byte| byte == b'\n').enumerate() {
-            if index > 0 || open != Some(source) {
+            if index > 0 || !continues {
                 tagged.extend_from_slice(tag.as_bytes());
             }
             tagged.extend_from_slice(line);
@@ -141,6 +193,12 @@ mod tests {
         let [a, b] = ["abc", "uvw"].map(|text| text.repeat(CHUNK));
         let pieces = [(0, &*a), (1, &b), (0, &a), (1, "\nv"), (0, "\n"), (1, "")];
         assert!(merge(true, &pieces) == format!("[1] {b}\n[0] {a}{a}\n[1] v"));
+    }
+
+    #[test]
+    fn a_source_that_starts_again_does_not_continue_its_last_line() {
+        let pieces = [(0, "old"), (0, ""), (0, "new\n")];
+        assert_eq!(merge(true, &pieces), "[0] old\n[0] new\n");
     }
 
     #[test]

@@ -4,7 +4,6 @@ use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use anyhow::Context;
 use rankwire_workloads::internal::FileId;
@@ -14,11 +13,7 @@ use crate::Usage;
 
 /// Starts an empty log for each rank, unless a log there is standard input or one of the user's
 /// `files`. The logs of an earlier job's further ranks are removed, with the same exception.
-pub fn open(
-    dir: &Path,
-    ranks: usize,
-    files: &[PathBuf],
-) -> anyhow::Result<Vec<(PathBuf, Arc<File>)>> {
+pub fn open(dir: &Path, ranks: usize, files: &[PathBuf]) -> anyhow::Result<Vec<(PathBuf, File)>> {
     let paths: Vec<_> = (0..ranks).map(|rank| dir.join(name(rank))).collect();
     let mut taken: HashMap<_, _> =
         files.iter().map(|file| (FileId::of(file), file.display().to_string())).collect();
@@ -47,7 +42,7 @@ pub fn open(
     let create = |path: PathBuf| {
         let file =
             File::create(&path).with_context(|| format!("cannot write {}", path.display()))?;
-        Ok((path, Arc::new(file)))
+        Ok((path, file))
     };
     paths.into_iter().map(create).collect()
 }

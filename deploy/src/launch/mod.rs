@@ -83,6 +83,8 @@ enum Event {
     Suspend,
     /// The launcher's own input or output has failed.
     Fault(String),
+    /// The output is not quite what the ranks wrote.
+    Warning(String),
     /// Nobody reads the output any more.
     OutputClosed,
     /// One of the output's threads has finished.

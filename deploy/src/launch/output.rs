@@ -1,9 +1,11 @@
 //! Writes the ranks' output, on threads, so that a reader who pauses holds up nothing else.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, IsTerminal, Write};
 use std::os::fd::AsFd;
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -13,7 +15,7 @@ use rankwire_runtime::error::name_limit;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
 
-use super::lines::{Lines, Source};
+use super::lines::{Lines, Overflow, Source};
 use super::result::{Delivery, PendingOutput};
 use super::{Event, Events, logs};
 use crate::frames::Sender;
@@ -31,6 +33,8 @@ enum Piece {
         host: Sender<Down>,
     },
     Words(String),
+    /// Nothing more comes from this start of these ranks.
+    End(BTreeSet<usize>),
 }
 
 /// Once this is dropped, each thread writes what it has and sends [`Event::Flushed`].
@@ -53,7 +57,10 @@ impl Output {
         events: &Events,
     ) -> anyhow::Result<Self> {
         let logs = settings.output_dir.as_ref().map(|dir| logs::open(dir, settings.size, files));
-        let logs = Arc::new(logs.transpose()?.unwrap_or_default());
+        let logs = logs.transpose()?.unwrap_or_default().into_iter();
+        let log = |(path, file)| (path, Mutex::new(Lines::new(file, false, settings.size)));
+        let (logs, has_warned) =
+            (Arc::<[_]>::from_iter(logs.map(log)), Arc::<AtomicBool>::default());
         let mut threads = 0;
         let mut start = |work: Box<dyn FnOnce(mpsc::Receiver<Piece>) + Send>| {
             let ((pieces, queue), events) = (mpsc::channel(), events.clone());
@@ -72,7 +79,8 @@ impl Output {
                 },
                 lines: Lines::new(Patient(file), settings.tag_output, settings.size),
                 logs: logs.clone(),
-                logging: Default::default(),
+                unended: BTreeSet::new(),
+                has_warned: has_warned.clone(),
                 events: events.clone(),
             };
             Box::new(move |queue| printer.run(&queue))
@@ -107,6 +115,13 @@ impl Output {
         let _ = queue.send(Piece::Bytes { source, bytes, host });
     }
 
+    /// Ends the streams of ranks whose host will not, so that their unfinished lines are written.
+    pub fn end(&self, ranks: &[usize]) {
+        for queue in [&self.stdout, &self.stderr] {
+            let _ = queue.send(Piece::End(ranks.iter().copied().collect()));
+        }
+    }
+
     /// Prints the launcher's own words, after what the ranks have said so far.
     pub fn say(&self, text: &str) {
         let _ = self.stderr.send(Piece::Words(format!("rankwire: {}", name_limit(text))));
@@ -117,8 +132,11 @@ struct Printer {
     lines: Lines<Patient>,
     /// How long rank 0's unfinished line is held, if not until it ends.
     patience: Option<Duration>,
-    logs: Arc<Vec<(PathBuf, Arc<File>)>>,
-    logging: std::collections::HashMap<usize, Lines<Arc<File>>>,
+    /// A rank's two streams may have a printer each, and the lock keeps a long line whole.
+    logs: Arc<[(PathBuf, Mutex<Lines<File>>)]>,
+    unended: BTreeSet<Source>,
+    /// Whether any printer has said that it cut a line.
+    has_warned: Arc<AtomicBool>,
     events: Events,
 }
 
@@ -137,29 +155,52 @@ impl Printer {
                 due.map_or(Duration::MAX, |due| due.saturating_duration_since(Instant::now()));
             match queue.recv_timeout(wait) {
                 Ok(Piece::Bytes { source, bytes, host }) => {
-                    self.log(source, &bytes);
-                    let written = self.lines.push(source, &bytes);
-                    self.check(source, written);
+                    self.print(source, &bytes);
                     host.send(Down::Written { stream: source.1, bytes: bytes.len() });
                 }
                 Ok(Piece::Words(text)) => drop(self.lines.say(&text)),
+                Ok(Piece::End(ranks)) => self.end(|rank| ranks.contains(&rank)),
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => break,
             }
+            self.lines.take_cut().inspect(|cause| self.warn_of_cut(cause));
             let holding = first.iter().any(|&source| self.lines.holds(source));
             due =
                 self.patience.filter(|_| holding).map(|wait| due.unwrap_or(Instant::now() + wait));
         }
-        // Only a host that was lost leaves streams unended, and that has been reported.
-        let _ = self.lines.release_all();
-        self.logging.values_mut().for_each(|log| drop(log.release_all()));
+        self.end(|_| true);
+        self.lines.take_cut().inspect(|cause| self.warn_of_cut(cause));
     }
 
-    fn log(&mut self, source: Source, bytes: &[u8]) {
-        let Some((path, file)) = self.logs.get(source.0) else { return };
-        let empty = || Lines::new(file.clone(), false, self.logs.len());
-        let log = self.logging.entry(source.0).or_insert_with(empty);
-        if let Err(error) = log.push(source, bytes) {
+    fn print(&mut self, source: Source, bytes: &[u8]) {
+        if bytes.is_empty() {
+            self.unended.remove(&source);
+        } else {
+            self.unended.insert(source);
+        }
+        self.log(source, bytes);
+        let written = self.lines.push(source, bytes);
+        self.check(source, written);
+    }
+
+    fn end(&mut self, has_ended: impl Fn(usize) -> bool) {
+        let sources = Vec::from_iter(self.unended.iter().copied().filter(|it| has_ended(it.0)));
+        sources.into_iter().for_each(|source| self.print(source, &[]));
+    }
+
+    fn warn_of_cut(&self, cause: &Overflow) {
+        if !self.has_warned.swap(true, Ordering::Relaxed) {
+            let warning = format!("a long line was cut by other output, since {cause}");
+            let _ = self.events.send(Event::Warning(warning));
+        }
+    }
+
+    fn log(&self, source: Source, bytes: &[u8]) {
+        let Some((path, log)) = self.logs.get(source.0) else { return };
+        let mut log = log.lock().expect("nothing panics with this lock");
+        let written = log.push(source, bytes);
+        log.take_cut().inspect(|cause| self.warn_of_cut(cause));
+        if let Err(error) = written {
             let message = format!("cannot write {}: {error}", path.display());
             let _ = self.events.send(Event::Fault(message));
         }

@@ -68,6 +68,8 @@ impl<'a> Job<'a> {
             // Two starts must never write the same files at once.
             pause = if lacks_host { backoff + settings.grace } else { backoff };
             self.restarts += 1;
+            self.recording.restart();
+            self.output.end(&Vec::from_iter(0..settings.size));
             self.output.say(&format!(
                 "starting the job again in {:.1} s: restart {} of {}",
                 pause.as_secs_f64(),
@@ -89,6 +91,7 @@ impl<'a> Job<'a> {
         let limit = self.template.settings.timeout;
         let left = limit.map_or(Duration::MAX, |limit| limit.saturating_sub(self.clock.run_time()));
         let mut patience = if is_hurried { LAST_OUTPUT } else { left.max(LAST_OUTPUT) };
+        let mut warnings = Vec::new();
         while threads > 0 {
             let Ok(Some(event)) = tokio::time::timeout(patience, queue.recv()).await else {
                 // Standard error may be what nobody reads, so the status alone tells that output is missing.
@@ -96,6 +99,7 @@ impl<'a> Job<'a> {
             };
             match event {
                 Event::Flushed => threads -= 1,
+                Event::Warning(text) => warnings.push(text),
                 Event::OutputClosed if status == 0 => status = Verdict::CLOSED_OUTPUT.status,
                 Event::Fault(message) if status == 0 => {
                     status = 1;
@@ -107,6 +111,7 @@ impl<'a> Job<'a> {
                 _ => {}
             }
         }
+        warnings.iter().for_each(|warning| crate::complain(warning));
         status
     }
 }

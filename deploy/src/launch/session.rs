@@ -1,5 +1,6 @@
 //! The launcher's event loop, for one start of a job.
 
+use std::io::IsTerminal;
 use std::time::{Duration, Instant};
 
 use rankwire_runtime::control;
@@ -72,10 +73,7 @@ pub struct Session<'a, 'b> {
 impl<'a, 'b> Session<'a, 'b> {
     pub fn new(job: &'b mut Job<'a>, attempt: Attempt) -> Self {
         let settings = job.template.settings;
-        let mut host_of = vec![0; settings.size];
-        for (index, placed) in settings.hosts.iter().enumerate() {
-            placed.ranks.iter().for_each(|&rank| host_of[rank] = index);
-        }
+        let host_of = settings.host_of_each_rank();
         let named = |Placed { host, local, .. }: &Placed| {
             (host.name.clone(), (!local).then(|| login_line(&settings.ssh, host)))
         };
@@ -86,6 +84,7 @@ impl<'a, 'b> Session<'a, 'b> {
             stall_timeout: settings.stall_timeout,
             is_workload: job.is_workload,
             is_term_urgent: settings.grace > GRACE,
+            has_terminal: std::io::stdin().is_terminal() || std::io::stderr().is_terminal(),
         };
         Self {
             job,
@@ -172,6 +171,7 @@ impl<'a, 'b> Session<'a, 'b> {
                 }
             }
             Event::Fault(message) => self.fail(Verdict::failure(1, message)),
+            Event::Warning(text) => self.job.output.say(&text),
             Event::OutputClosed => self.fail(Verdict::CLOSED_OUTPUT),
             Event::Host { .. } | Event::Flushed => {}
         }
@@ -282,6 +282,7 @@ impl<'a, 'b> Session<'a, 'b> {
         }
         self.hosts[host] = HostState::Closed;
         let ranks = &self.settings.hosts[host].ranks;
+        self.job.output.end(ranks);
         let unfinished =
             Vec::from_iter(ranks.iter().copied().filter(|&rank| !self.output_ended[rank]));
         self.supervisor.host_lost(self.job.clock.now(), ranks, &unfinished, &why);
@@ -325,6 +326,9 @@ impl<'a, 'b> Session<'a, 'b> {
         let host_of = |rank: usize| &self.hosts[self.host_of[rank]..][..1];
         match action {
             Action::Order { to, order } => {
+                if let control::Order::Roster { .. } = order {
+                    self.job.recording.formed();
+                }
                 let record = control::encode(&order);
                 let hosts = to.map_or(&self.hosts[..], host_of);
                 agents(hosts).for_each(|down| down.send_with(Down::Order { to }, &record));

@@ -54,13 +54,33 @@ pub enum Stage {
     Run,
 }
 
-/// Whether sshd turned the login away only because too many were under way. From OpenSSH 9.5 on, ssh
-/// says no more than that the connection closed. It says so too after a jump host's own refusal.
+/// Whether a line is ssh's own word that the connection has closed, which gives no reason.
+fn tells_of_closing(line: &str) -> bool {
+    let signs = [
+        "_exchange_identification",
+        "banner exchange: ",
+        "Connection closed by",
+        "Connection reset by",
+    ];
+    signs.iter().any(|sign| line.contains(sign))
+}
+
+/// The lines that may give a reason for a failed login. Those that ssh also prints in a good one are left out.
+fn reasons(stderr: &str) -> impl DoubleEndedIterator<Item = &str> {
+    let routine =
+        ["Warning: ", "** ", "debug1: ", "debug2: ", "debug3: ", "OpenSSH_", "Authenticated to "];
+    let lines = stderr.lines().map(str::trim).filter(|line| !line.is_empty());
+    lines.filter(move |line| {
+        !tells_of_closing(line) && !routine.iter().any(|it| line.starts_with(it))
+    })
+}
+
+/// Whether sshd turned the login away only because too many were under way. From OpenSSH 9.5 on, ssh says no more
+/// than that the connection closed. A refusal ends so too, but gives a reason first, in words that each site
+/// chooses. Trying that again could lock the account.
 pub fn was_throttled(stderr: &str) -> bool {
-    let has = |signs: &[&str]| signs.iter().any(|sign| stderr.contains(sign));
-    has(&["_exchange_identification", "MaxStartups", "Connection closed by", "Connection reset by"])
-        && !has(&["Permission denied", "verification failed", "open failed", "connect to host"])
-        && !is_unresolved(stderr)
+    stderr.contains("MaxStartups")
+        || stderr.lines().any(tells_of_closing) && reasons(stderr).next().is_none()
 }
 
 /// Whether a name did not resolve, here or on a jump host.
@@ -104,7 +124,11 @@ pub fn explain(stage: Stage, login: &str, stderr: &str) -> String {
         Stage::Store => "cannot store rankwire",
         Stage::Run => "cannot run rankwire",
     };
-    format!("{what}: {}. {remedy}", last_words(stderr))
+    let last = last_words(stderr);
+    match reasons(stderr).next_back().filter(|_| stage == Stage::Login && tells_of_closing(last)) {
+        Some(reason) => format!("{what}: {}. {last}. {remedy}", reason.trim_end_matches('.')),
+        None => format!("{what}: {last}. {remedy}"),
+    }
 }
 
 /// The remedy for a host that cannot run the launcher's own binary.

@@ -85,6 +85,11 @@ impl Profile {
         lines.into_iter().for_each(|lines| self.differences.compare(rank, lines));
     }
 
+    /// The ranks have formed a job, perhaps after a restart or as the next program of a script.
+    pub fn formed(&mut self) {
+        self.differences.start_over();
+    }
+
     /// Counts the wait that a rank was still in.
     pub fn exited(&mut self, rank: usize) {
         let own = &mut self.ranks[rank];

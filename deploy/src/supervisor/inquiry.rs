@@ -12,7 +12,9 @@ use super::roster::Roster;
 
 /// How long ranks have to answer.
 const ANSWER: Duration = Duration::from_secs(1);
-/// How long a debugger has when somebody has sent a signal and waits, and when a time limit has passed.
+/// The same after a signal that may be a scheduler's, whose grace belongs to the ranks.
+const QUICK_ANSWER: Duration = Duration::from_millis(200);
+/// How long a debugger has when somebody has typed Ctrl-C and waits, and when a time limit has passed.
 const QUICK_DEBUGGER: Duration = Duration::from_secs(5);
 const DEBUGGER: Duration = Duration::from_secs(30);
 /// The stacks of so many ranks are taken.
@@ -25,8 +27,13 @@ const NOTABLE: Duration = Duration::from_millis(800);
 pub enum Occasion {
     Request,
     Holdup,
-    Signal { takes_stacks: bool },
-    Timeout { takes_stacks: bool },
+    /// Only a Ctrl-C at a terminal leaves time for a debugger.
+    Signal {
+        is_typed: bool,
+    },
+    Timeout {
+        takes_stacks: bool,
+    },
 }
 
 pub enum Step {
@@ -41,7 +48,8 @@ pub struct Inquiry {
     occasion: Occasion,
     deadline: Instant,
     answers: Vec<Option<Waits>>,
-    /// What ranks had said unasked. It stands for the answers of those that the same signal has ended.
+    /// What ranks had said unasked. It stands for the answers of those that the same signal has ended, or that
+    /// are too slow for it.
     earlier: Vec<Option<Waits>>,
     /// Those that have been asked for, with the answers so far.
     stacks: BTreeMap<usize, Option<Result<String, String>>>,
@@ -49,9 +57,10 @@ pub struct Inquiry {
 
 impl Inquiry {
     pub fn new(now: Instant, occasion: Occasion, earlier: Vec<Option<Waits>>) -> Self {
+        let is_urgent = matches!(occasion, Occasion::Signal { is_typed: false });
         Self {
             occasion,
-            deadline: now + ANSWER,
+            deadline: now + if is_urgent { QUICK_ANSWER } else { ANSWER },
             answers: vec![None; earlier.len()],
             earlier,
             stacks: BTreeMap::new(),
@@ -82,19 +91,20 @@ impl Inquiry {
         if !is_complete && now < self.deadline {
             return Step::Wait;
         }
-        if let Occasion::Signal { takes_stacks } = &mut self.occasion {
+        let mut takes_stacks = matches!(
+            self.occasion,
+            Occasion::Signal { is_typed: true } | Occasion::Timeout { takes_stacks: true }
+        );
+        if let Occasion::Signal { is_typed } = self.occasion {
             for (index, answer) in self.answers.iter_mut().enumerate() {
-                if answer.is_none() && !ranks[index].is_running() {
+                if answer.is_none() && !(is_typed && ranks[index].is_running()) {
                     *answer = self.earlier[index].take();
-                    *takes_stacks &= answer.is_none();
+                    takes_stacks &= answer.is_none();
                 }
             }
         }
         let holdup = self.holdup();
-        if let (
-            Occasion::Signal { takes_stacks: true } | Occasion::Timeout { takes_stacks: true },
-            Some(holdup),
-        ) = (self.occasion, &holdup)
+        if let Some(holdup) = holdup.as_ref().filter(|_| takes_stacks)
             && self.stacks.is_empty()
         {
             let process = |&rank: &usize| Some((rank, self.answers[rank].as_ref()?.pid));
@@ -105,7 +115,9 @@ impl Inquiry {
             return Step::TakeStacks(processes);
         }
         let is_long = |waits: &Waits| waits.waited().max(waits.worked()) >= NOTABLE;
-        let gets_on = is_complete && !self.answers.iter().flatten().any(is_long);
+        // So short a silence proves nothing.
+        let is_urgent = matches!(self.occasion, Occasion::Signal { is_typed: false });
+        let gets_on = (is_complete || is_urgent) && !self.answers.iter().flatten().any(is_long);
         let title = match (self.occasion, holdup) {
             (Occasion::Request, _) => "what the ranks are doing".into(),
             (_, Some(holdup)) => holdup.to_string(),
@@ -157,7 +169,7 @@ pub fn report(
             Rank { joined: false, .. } => "not joined yet",
             Rank { finished: true, .. } => "finished",
             Rank { left: true, .. } => "left the job",
-            _ => "did not answer; stopped or out of reach",
+            _ => "did not answer; stopped, slow or out of reach",
         };
         silent.entry(why).or_default().push(index);
     }

@@ -69,6 +69,8 @@ pub struct Policy {
     pub is_workload: bool,
     /// Whether the ranks need their time after SIGTERM, so that none may go into taking stacks.
     pub is_term_urgent: bool,
+    /// Whether SIGINT comes from somebody who can wait for a stack. Otherwise SIGKILL may soon follow it.
+    pub has_terminal: bool,
 }
 
 pub struct Supervisor {

@@ -16,6 +16,7 @@ const KEEP_GOING: Policy = Policy {
     stall_timeout: None,
     is_workload: false,
     is_term_urgent: false,
+    has_terminal: false,
 };
 
 impl Job {
@@ -420,14 +421,33 @@ fn a_rank_that_holds_up_another_is_named_once_unless_it_runs_a_workload() {
 #[test]
 fn a_job_is_ended_once_the_stack_has_come_or_the_debugger_has_had_its_time() {
     for stack in [Some("in main"), None] {
-        let mut job = Job::formed(2, Policy::default());
-        job.supervisor.interrupt(job.now, Signal::TERM);
+        let mut job = Job::formed(2, Policy { has_terminal: true, ..Policy::default() });
+        job.supervisor.interrupt(job.now, Signal::INT);
         job.held_up(2000);
         assert_eq!(job.actions.last(), Some(&Action::TakeStack { rank: 1, pid: 42 }));
         stack.into_iter().for_each(|stack| job.supervisor.stack(1, Ok(stack.into())));
         job.pass(if stack.is_some() { 0 } else { 5000 });
         assert!(job.said()[0].contains(stack.unwrap_or("took too long")), "{:?}", job.said());
-        assert_eq!(job.verdict(), (143, "ended by SIGTERM; held up by rank 1"));
+        assert_eq!(job.verdict(), (130, "ended by SIGINT; held up by rank 1"));
+    }
+}
+
+#[test]
+fn a_signal_that_may_be_a_schedulers_reaches_the_ranks_at_once_whether_they_answer_or_not() {
+    for (signal, has_terminal) in [(Signal::TERM, true), (Signal::HUP, true), (Signal::INT, false)]
+    {
+        for answers in [true, false] {
+            let mut job = Job::formed(2, Policy { has_terminal, ..Policy::default() });
+            job.held_up(5000);
+            job.supervisor.interrupt(job.now, signal);
+            if answers {
+                job.held_up(5000)
+            } else {
+                job.pass(200)
+            }
+            assert_eq!(job.actions.last(), Some(&Action::End { signal: signal.as_raw() }));
+            assert!(job.verdict().1.ends_with("held up by rank 1"), "{:?}", job.verdict());
+        }
     }
 }
 

@@ -16,10 +16,10 @@ impl Supervisor {
         let number = signal.as_raw();
         let verdict =
             Verdict::failure(128 + number as u8, format!("ended by {}", signal_name(number)));
-        let takes_stacks = signal == Signal::INT || !self.policy.is_term_urgent;
+        let is_typed = signal == Signal::INT && self.policy.has_terminal;
         let is_usual = matches!(signal, Signal::INT | Signal::HUP | Signal::QUIT);
         let passed_on = if is_usual { signal } else { Signal::TERM };
-        self.stop(now, verdict, passed_on, Occasion::Signal { takes_stacks });
+        self.stop(now, verdict, passed_on, Occasion::Signal { is_typed });
     }
 
     /// The job has run for as long as `limit` allows.

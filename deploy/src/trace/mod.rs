@@ -111,6 +111,16 @@ impl Trace {
         self.close(rank, error.as_deref());
     }
 
+    /// Ends the spans of ranks whose exit was never heard of, and forgets why the last start failed.
+    pub fn restart(&mut self) {
+        self.close_lost();
+        self.job.error = None;
+    }
+
+    fn close_lost(&mut self) {
+        (0..self.ranks.len()).for_each(|rank| self.close(rank, Some("the rank was lost")));
+    }
+
     fn close(&mut self, rank: usize, error: Option<&str>) {
         let spans = self.ranks[rank].unfinished.close(record::now(), error);
         self.export_from(rank, spans);
@@ -136,7 +146,7 @@ impl Trace {
     /// Exports the rest and reports. The job's own result counts for more than a trace of it, so
     /// nothing here changes the status.
     pub fn finish(mut self, status: u8, verdict: &Verdict) {
-        (0..self.ranks.len()).for_each(|rank| self.close(rank, Some("the rank was lost")));
+        self.close_lost();
         let mut job = std::mem::take(&mut self.job);
         job.end = Some(record::now());
         let reason = job.error.take().map(|reason| format!(": {reason}")).unwrap_or_default();

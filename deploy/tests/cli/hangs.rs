@@ -1,8 +1,10 @@
 //! What is said of a job in which one rank is stuck in its own code.
 
 use std::process::Command;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use futures_lite::StreamExt;
+use futures_lite::future::poll_once;
 use rankwire::op::Sum;
 use rankwire::{BoxError, Buffer, Comm, Local};
 use rustix::process::Signal;
@@ -79,12 +81,12 @@ fn local_names_a_stuck_rank() {
 fn ctrl_c_and_sigterm_say_who_waited_for_whom() {
     let program = program(stuck);
     let scene = Scene::new();
-    // A grace shows that the ranks need their time, so no debugger takes any of it.
-    let cases = [(Signal::INT, "", 130), (Signal::TERM, "--grace 9", 143)];
-    let jobs = cases.map(|(_, flags, _)| run(&scene, &format!("-n 3 {flags}"), &program).start());
-    for (job, (signal, flags, status)) in jobs.into_iter().zip(cases) {
+    let cases = [(Signal::INT, 130), (Signal::TERM, 143)];
+    let jobs = cases.map(|_| run(&scene, "-n 3", &program).start());
+    for (job, (signal, status)) in jobs.into_iter().zip(cases) {
         let pid = job.pids(3)[1][1];
-        report_that(&job, |report| report.contains(" s; ") && !report.contains("under 1"));
+        // What the ranks have said by then stands for any answer that a busy machine delays.
+        wait_until("the warning", || job.stderr().contains("for its stack"));
         let before = job.stderr().len();
         job.signal(signal);
         let report =
@@ -94,7 +96,85 @@ fn ctrl_c_and_sigterm_say_who_waited_for_whom() {
                 && report.contains(&format!("pid {pid})")),
             "{report}"
         );
-        assert_eq!(report.contains("for its stack: gdb"), !flags.is_empty(), "{report}");
+        assert!(signal == Signal::INT || report.contains("for its stack: gdb"), "{report}");
+    }
+}
+
+#[test]
+fn a_stuck_rank_is_named_although_it_listens_in_the_background() {
+    let program = program(async |mut world| {
+        let (mut mailbox, control) = (world.mailbox::<u8, ()>(1).await?, world.dup().await?);
+        assert!(poll_once(mailbox.next()).await.is_none());
+        let mut polled = control.recv::<Buffer<u8>>(1 - world.rank(), 1);
+        assert!(poll_once(&mut polled).await.is_none());
+        let _spawned = tokio::spawn(control.recv::<Buffer<u8>>(1 - world.rank(), 0));
+        report_in(&mut world).await?;
+        match &*std::env::var("STUCK")? {
+            _ if world.rank() == 0 => {}
+            "sleep" => std::thread::sleep(Duration::MAX),
+            "lock" => _ = std::sync::Barrier::new(2).wait(),
+            _ => _ = std::thread::spawn(|| spin(Duration::MAX)).join(),
+        }
+        Ok(world.barrier().await?)
+    });
+    let scene = Scene::new();
+    let start = |how| {
+        run(&scene, "-n 2 --wait-timeout 4", &program)
+            .env("STUCK", how)
+            .env("PATH", scene.path(""))
+            .start()
+    };
+    for job in ["sleep", "lock", "join"].map(start) {
+        let ended = job.finish().expect(1).says("; held up by rank 1").says("busy in its own code");
+        assert!(!ended.err.contains("a mailbox"), "{}", ended.err);
+    }
+}
+
+fn spin(time: Duration) {
+    let start = Instant::now();
+    while start.elapsed() < time {}
+}
+
+#[test]
+fn a_rank_that_computes_on_another_thread_beside_a_pending_receive_does_not_time_out() {
+    let program = program(async |world| {
+        let (done, computed) = tokio::sync::oneshot::channel();
+        std::thread::spawn(|| {
+            spin(Duration::from_secs(4));
+            done.send(())
+        });
+        let stop = tokio::spawn(world.recv::<Buffer<u8>>(0, 0));
+        computed.await?;
+        world.send(0, 0, [0_u8]).await?;
+        Ok(stop.await?.map(drop)?)
+    });
+    let flags = "-n 1 --wait-timeout 2 --stall-timeout 2";
+    assert_eq!(run(&Scene::new(), flags, &program).finish().expect(0).err, "");
+}
+
+#[test]
+fn a_wait_times_out_in_a_joined_thread_under_another_executor_and_beside_bursts_of_work() {
+    let program = program(async |world| {
+        let never = world.recv::<Buffer<u8>>(0, 0);
+        let received = match &*std::env::var("HOW")? {
+            "thread" => std::thread::spawn(|| never.wait()).join().unwrap(),
+            "executor" => futures_lite::future::block_on(never),
+            _ => {
+                std::thread::spawn(|| {
+                    loop {
+                        spin(Duration::from_millis(50));
+                        std::thread::sleep(Duration::from_secs(2));
+                    }
+                });
+                never.await
+            }
+        };
+        Ok(received.map(drop)?)
+    });
+    let scene = Scene::new();
+    let start = |how| run(&scene, "-n 1 --wait-timeout 3", &program).env("HOW", how).start();
+    for job in ["thread", "executor", "bursts"].map(start) {
+        job.finish().expect(1).says("ended by --wait-timeout");
     }
 }
 
@@ -165,7 +245,9 @@ fn a_rank_that_only_gets_messages_is_still_stuck_and_its_cpu_is_measured() {
         report_that(&job, |report| report.contains("% of a core") && !report.contains("under 1"));
     assert!(
         report.contains("\n  rank 1 (")
-            && report.contains("last request: send_synchronous(to 0, tag 2) on world at "),
+            && report.contains(
+                "last request that had to wait: send_synchronous(to 0, tag 2) on world at "
+            ),
         "{report}"
     );
 }

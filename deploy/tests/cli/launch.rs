@@ -218,3 +218,27 @@ fn many_unfinished_lines_stay_whole_in_bounded_memory() {
     assert!(kib < 48 << 10, "the launcher held {kib} KiB");
     assert_eq!(Vec::from_iter(ended.out.lines().map(str::len)), [8_000_000; 16]);
 }
+
+#[test]
+fn long_lines_of_a_ranks_two_streams_stay_whole_in_its_log() {
+    let scene = Scene::new();
+    let script = r"lines() { for _ in 1 2 3 4 5 6 7 8; do head -c 2000000 /dev/zero | tr '\0' $1; echo; done; }
+                   lines o & lines e >&2; wait";
+    scene.shell("-n 1 --output-dir logs", script).finish().expect(0);
+    let (log, whole) = (scene.read("logs/rank-0.log"), ["o", "e"].map(|it| it.repeat(2_000_000)));
+    assert_eq!(whole.map(|whole| log.lines().filter(|line| *line == whole).count()), [8, 8]);
+}
+
+#[test]
+fn a_line_that_is_cut_for_want_of_a_temporary_file_is_warned_of() {
+    let scene = Scene::new();
+    let script = r"if [ $RANKWIRE_RANK = 0 ]; then head -c 3000000 /dev/zero | tr '\0' x; fi
+                   until [ -e go$RANKWIRE_RANK ]; do sleep 0.05; done; echo end";
+    let job = scene.shell("-n 2", script).env("TMPDIR", scene.path("absent")).start();
+    wait_until("the long line", || job.stdout().contains('x'));
+    scene.write("go1", "");
+    wait_until("the other line", || job.stdout().contains("\nend\n"));
+    scene.write("go0", "");
+    let ended = job.finish().expect(0).says("a long line was cut").says("Set TMPDIR");
+    assert_eq!(ended.out.matches('x').count(), 3_000_000);
+}

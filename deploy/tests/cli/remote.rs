@@ -119,14 +119,21 @@ fn a_login_that_hangs_is_given_up_and_a_throttled_one_is_tried_again() {
     let flags = installed(&scene, "['a']");
     let ended = scene.shell(&format!("{flags} --join-timeout 0.2"), "true").finish();
     ended.expect(1).says("a: no answer within 0.2 s");
-    for words in ["kex_exchange_identification: closed", "Connection closed by UNKNOWN port 65535"]
-    {
+    for words in [
+        "kex_exchange_identification: closed",
+        "Warning: Permanently added gate\nConnection closed by UNKNOWN port 65535",
+    ] {
         scene.write("a.login", format!("rm a.login; echo '{words}' >&2; exit 255"));
         scene.shell(flags, "true").finish().expect(0);
     }
-    let refusal = "printf 'gate: Permission denied\\nConnection closed by UNKNOWN\\n' >&2";
-    scene.write("a.login", format!("rm a.login; {refusal}; exit 255"));
-    scene.shell(flags, "true").finish().expect(1).says("a: cannot log in");
+    for reason in
+        ["gate: Permission denied", "Access denied by pam_slurm_adopt", "Konto abgelaufen"]
+    {
+        let words =
+            format!("{reason}\nkex_exchange_identification: closed\nConnection closed by a");
+        scene.write("a.login", format!("rm a.login; echo '{words}' >&2; exit 255"));
+        scene.shell(flags, "true").finish().expect(1).says(format!("a: cannot log in: {reason}"));
+    }
 }
 
 #[test]

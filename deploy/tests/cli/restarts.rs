@@ -63,6 +63,26 @@ fn a_host_that_was_lost_may_come_back_late() {
     ended.expect(0).says("was lost with its host").says("a: cannot log in").says("restart 2 of 2");
 }
 
+#[test]
+fn a_restart_does_not_continue_the_unfinished_line_of_a_failed_rank_or_a_lost_host() {
+    let scene = hosts();
+    let flags = format!("{} --max-restarts 1 --grace 0", installed(&scene, "['a']"));
+    for end in ["exit 1", "kill -KILL $PPID"] {
+        // One write, so the launcher has all of it once it shows the first line.
+        let script = format!(
+            r"[ $RANKWIRE_RESTARTS = 0 ] || exec echo new; printf 'whole\nold'
+              until [ -e '{}' ]; do sleep 0.05; done; {end}",
+            scene.path("seen").display()
+        );
+        let job = scene.shell(&format!("{flags} --output-dir logs"), &script).start();
+        wait_until("the first line", || job.stdout().contains("whole"));
+        scene.write("seen", "");
+        assert_eq!(job.finish().expect(0).out, "whole\nold\nnew\n");
+        assert_eq!(scene.read("logs/rank-0.log"), "whole\nold\nnew\n");
+        std::fs::remove_file(scene.path("seen")).unwrap();
+    }
+}
+
 /// Has the example save its state, and gives the step at which it did.
 pub fn save(job: &Running, signal: Signal) -> u64 {
     wait_until("the steps to begin", || job.stdout().contains("starting at step 0"));

@@ -97,7 +97,6 @@ impl Endpoint {
     pub fn adopt_thread(&self) {
         self.rank.user_threads.adopt_body();
         self.rank.ledger.iter().for_each(|ledger| ledger.adopt_body());
-        self.reporter.iter().for_each(Reporter::adopt_body);
     }
 
     /// Says how to tell that one of the rank's tasks is running, so that the rank is not stalled.

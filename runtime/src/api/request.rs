@@ -11,7 +11,7 @@ use super::taken::Taken;
 use super::unseen::{IfDropped, Unseen};
 use crate::core::{Group, Outcome};
 use crate::error::{self, Error, Result};
-use crate::progress::{Join, Task};
+use crate::progress::{Awaited, Join, Task};
 use crate::trace::account::Cause;
 use crate::trace::ledger::{Meter, Origin};
 use crate::wire::OpId;
@@ -27,7 +27,7 @@ use crate::wire::OpId;
 pub struct Request<T> {
     state: State<T>,
     /// Whether it counts among the rank's waiting requests.
-    is_waiting: bool,
+    awaited: Awaited,
 }
 
 /// An outcome is large, so it is lent rather than moved.
@@ -54,7 +54,7 @@ pub(super) struct Operation {
 /// A request that has ended before it began.
 #[inline(always)]
 pub fn ready<T>(result: Result<T>) -> Request<T> {
-    Request { state: State::Ready(Some(result)), is_waiting: false }
+    Request { state: State::Ready(Some(result)), awaited: Awaited::No }
 }
 
 impl<T> Request<T> {
@@ -104,7 +104,7 @@ impl<T> Request<T> {
 
     /// The request for what the layer above will end.
     pub(super) fn joining(task: Arc<dyn Join<Result<T, Unseen>>>) -> Self {
-        Self { state: State::Task(task, None), is_waiting: false }
+        Self { state: State::Task(task, None), awaited: Awaited::No }
     }
 
     /// Whether it ended as it was started.
@@ -122,7 +122,7 @@ impl<T> Request<T> {
         match started {
             Ok(id) => Self {
                 state: State::Operation(Operation::new(rank, id), convert, None),
-                is_waiting: false,
+                awaited: Awaited::No,
             },
             Err(error) => ready(Err(error)),
         }
@@ -130,7 +130,7 @@ impl<T> Request<T> {
 
     #[inline(always)]
     pub(super) fn taken(taken: Taken, convert: Convert<T>) -> Self {
-        Self { state: State::Taken(taken, convert), is_waiting: false }
+        Self { state: State::Taken(taken, convert), awaited: Awaited::No }
     }
 
     #[inline(always)]
@@ -146,7 +146,7 @@ impl<T> Request<T> {
 
     #[inline]
     pub(super) fn unseen(unseen: Unseen) -> Self {
-        Self { state: State::Refused(Some(unseen)), is_waiting: false }
+        Self { state: State::Refused(Some(unseen)), awaited: Awaited::No }
     }
 
     /// Ends a message's span when the request ends.
@@ -196,7 +196,7 @@ impl<T> Request<T> {
             Poll::Ready(Err(unseen)) => State::Refused(Some(unseen)),
             Poll::Pending => State::Task(task.clone(), None),
         };
-        Self { state, is_waiting: false }
+        Self { state, awaited: Awaited::No }
     }
 }
 
@@ -218,33 +218,28 @@ impl<T> Future for Request<T> {
 impl<T> Request<T> {
     #[inline(never)]
     fn poll_started(&mut self, cx: &mut Context<'_>) -> Poll<Result<T>> {
-        let may_wait = may_wait(cx);
+        let (waker, has_waited) = (may_wait(cx).then_some(cx.waker()), self.awaited != Awaited::No);
         let result = match &mut self.state {
             State::Ready(result) => result.take().expect(POLLED_AGAIN),
             State::Refused(unseen) => Err(unseen.take().expect(POLLED_AGAIN).see()),
             State::Taken(taken, convert) => Self::convert(taken, *convert),
             State::Operation(operation, convert, observer) => {
-                let (mut outcome, has_waited) = (Outcome::Done, self.is_waiting);
+                let mut outcome = Outcome::Done;
                 let poll = match observer {
                     None => operation.drive(cx, has_waited, &mut outcome),
                     Some(_) => operation.drive_observed(cx, has_waited, &mut outcome, observer),
                 };
-                operation
-                    .rank
-                    .user_threads
-                    .set_waiting(&mut self.is_waiting, may_wait && poll.is_pending());
+                operation.rank.set_waiting(&mut self.awaited, waker.filter(|_| poll.is_pending()));
                 std::task::ready!(poll)?;
                 convert(&operation.rank, &mut outcome)
             }
             State::Task(task, meter) => {
                 let shared = task.shared();
                 let poll = match meter {
-                    None => drive_task(&**task, cx, self.is_waiting),
-                    Some(meter) => drive_metered_task(&**task, cx, self.is_waiting, meter),
+                    None => drive_task(&**task, cx, has_waited),
+                    Some(meter) => drive_metered_task(&**task, cx, has_waited, meter),
                 };
-                shared
-                    .user_threads
-                    .set_waiting(&mut self.is_waiting, may_wait && poll.is_pending());
+                shared.set_waiting(&mut self.awaited, waker.filter(|_| poll.is_pending()));
                 let ended = std::task::ready!(poll)
                     .ok_or_else(|| error::closed("this rank has left the job"));
                 self.state = State::Ready(None);
@@ -257,11 +252,9 @@ impl<T> Request<T> {
     #[inline(never)]
     fn give_up(&mut self) {
         match &self.state {
-            State::Operation(operation, ..) => {
-                operation.rank.user_threads.set_waiting(&mut self.is_waiting, false)
-            }
+            State::Operation(operation, ..) => operation.rank.set_waiting(&mut self.awaited, None),
             State::Task(task, _) => {
-                task.shared().user_threads.set_waiting(&mut self.is_waiting, false);
+                task.shared().set_waiting(&mut self.awaited, None);
                 task.detach();
             }
             State::Ready(_) | State::Refused(_) | State::Taken(..) => {}
@@ -293,7 +286,7 @@ fn drive_metered_task<T>(
 impl<T> Drop for Request<T> {
     #[inline(always)]
     fn drop(&mut self) {
-        if self.is_waiting || matches!(self.state, State::Task(..)) {
+        if self.awaited != Awaited::No || matches!(self.state, State::Task(..)) {
             self.give_up();
         }
     }

@@ -14,6 +14,7 @@ mod driver;
 mod links;
 mod own_loop;
 mod poller;
+mod sampler;
 mod shared;
 mod spin;
 mod stall_collector;
@@ -26,5 +27,7 @@ mod waiter;
 
 pub(crate) use access::Access;
 pub(crate) use links::Links;
+pub(crate) use sampler::Sampler;
 pub(crate) use shared::Shared;
 pub(crate) use task::{Join, Task};
+pub(crate) use user_threads::Awaited;

@@ -15,6 +15,7 @@ use parking_lot::Mutex;
 
 use super::Shared;
 use super::poller::Poller;
+use super::user_threads::set_body_busy;
 use super::waiter::{Spun, THREAD, Thread};
 
 /// The loop returns to its executor after this many polls, since that may have more to run.
@@ -123,7 +124,13 @@ impl Shared {
     pub(crate) async fn run_alone<F: Future>(&self, future: F) -> F::Output {
         let own = Loop::new();
         let (mut future, mut thread) = (pin!(future), Thread::of_loop(self, &own.waker));
-        poll_fn(|cx| own.poll(self, &mut thread, future.as_mut(), cx)).await
+        poll_fn(|cx| {
+            set_body_busy(true);
+            let poll = own.poll(self, &mut thread, future.as_mut(), cx);
+            set_body_busy(poll.is_ready());
+            poll
+        })
+        .await
     }
 
     /// Makes one poll under `waker` as the loop would.
@@ -142,7 +149,7 @@ impl Shared {
         let output = futures_lite::future::block_on(poll_fn(|cx| {
             let poll = own.poll(self, &mut thread, future.as_mut(), cx);
             if poll.is_pending() && blocked.is_none() {
-                blocked = THREAD.get().is_worker_of(self).then(|| self.user_threads.block_task());
+                blocked = Some(self.block_thread());
             }
             poll
         }));

@@ -1,15 +1,18 @@
 //! For how long a rank has waited, or has run its own code, without getting on.
 
 use std::collections::VecDeque;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use rustix::time::{ClockId, clock_gettime};
-
+use super::sampler::{Reading, Sampler};
 use super::shared::Shared;
 use crate::bootstrap::control::Waits;
 
 /// The use of the processor is measured over about this long.
 const CPU_WINDOW: Duration = Duration::from_secs(2);
+
+/// Work on threads that the rank does not know ends a wait once it has lasted this long. A shorter burst, as of a
+/// thread that writes a log, only does not count towards it.
+const BURST: Duration = Duration::from_secs(1);
 
 /// What is worth telling. A rank tells each change.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -24,40 +27,45 @@ pub(super) enum State {
     Busy,
 }
 
-#[derive(Default)]
 pub(super) struct Standstill {
-    progress: u64,
-    activity: [u64; 4],
+    sampler: Sampler,
     stalled: Duration,
     waited: Duration,
     busy: Duration,
-    /// Recent readings of the process's CPU time.
-    cpu: VecDeque<(Instant, Duration)>,
-}
-
-fn read_cpu() -> (Instant, Duration) {
-    (Instant::now(), clock_gettime(ClockId::ProcessCPUTime).try_into().unwrap_or_default())
+    /// For how long threads that the rank does not know have computed.
+    computed: Duration,
+    /// Recent readings while it is busy.
+    readings: VecDeque<Reading>,
 }
 
 impl Standstill {
-    /// `progress` and `activity` are the core's.
-    pub(super) fn tick(
-        &mut self,
-        shared: &Shared,
-        passed: Duration,
-        progress: u64,
-        activity: [u64; 4],
-    ) {
-        let has_moved = std::mem::replace(&mut self.progress, progress) != progress;
-        // Credit that comes back changes the activity too, but is no progress.
-        let is_idle = std::mem::replace(&mut self.activity, activity) == activity || !has_moved;
-        let only_waits = is_idle && shared.user_threads.only_wait();
-        let count = |time: Duration, goes_on| if goes_on { time + passed } else { Duration::ZERO };
-        self.stalled = count(self.stalled, only_waits && !has_moved);
-        self.waited = count(self.waited, only_waits);
-        self.busy = count(self.busy, is_idle && !only_waits);
-        self.cpu.retain(|(at, _)| !self.busy.is_zero() && at.elapsed() < CPU_WINDOW);
-        self.cpu.extend((!self.busy.is_zero()).then(read_cpu));
+    pub(super) fn new(shared: &Shared) -> Self {
+        Self {
+            sampler: Sampler::new(shared),
+            stalled: Duration::ZERO,
+            waited: Duration::ZERO,
+            busy: Duration::ZERO,
+            computed: Duration::ZERO,
+            readings: VecDeque::new(),
+        }
+    }
+
+    pub(super) fn tick(&mut self, shared: &Shared, passed: Duration) {
+        let look = self.sampler.look(shared);
+        let count =
+            |time: Duration, goes_on, more| if goes_on { time + more } else { Duration::ZERO };
+        self.computed = count(self.computed, look.sample.has_computed, passed);
+        let waits = look.is_idle && self.computed < BURST && look.known_threads_wait(shared);
+        let waited = if self.computed.is_zero() { passed } else { Duration::ZERO };
+        self.stalled = count(self.stalled, waits && !look.has_moved, waited);
+        self.waited = count(self.waited, waits, waited);
+        self.busy = count(
+            self.busy.max(self.computed.saturating_sub(passed)),
+            look.is_idle && !waits,
+            passed,
+        );
+        self.readings.push_back(self.sampler.last());
+        self.readings.retain(|reading| !self.busy.is_zero() && reading.at.elapsed() < CPU_WINDOW);
     }
 
     pub(super) fn state(&self) -> State {
@@ -78,7 +86,7 @@ impl Standstill {
         let millis = |time: Duration| time.as_millis() as u64;
         let mut status = shared.lock().status(!self.busy.is_zero());
         if let Some(busy) = &mut status.busy {
-            (busy.ms, busy.cpu) = (millis(self.busy), self.cpu_percent());
+            (busy.ms, busy.cpu) = (millis(self.busy), self.cpu_percent(shared));
         }
         Waits {
             stalled_ms: (self.stalled >= Waits::LONG_WAIT).then(|| millis(self.stalled)),
@@ -89,9 +97,10 @@ impl Standstill {
         }
     }
 
-    fn cpu_percent(&self) -> Option<u32> {
-        let (&(then, before), (now, used)) = (self.cpu.front()?, read_cpu());
-        let share = used.saturating_sub(before).div_duration_f64(now - then);
-        (now - then >= CPU_WINDOW / 10).then_some((100.0 * share).round() as u32)
+    fn cpu_percent(&self, shared: &Shared) -> Option<u32> {
+        let (before, now) = (self.readings.front()?, Reading::of(shared));
+        let share = now.cpu.saturating_sub(before.cpu).div_duration_f64(now.at - before.at);
+        let is_telling = now.at - before.at >= CPU_WINDOW / 10 && !shared.settings.shares_process;
+        is_telling.then_some((100.0 * share).round() as u32)
     }
 }

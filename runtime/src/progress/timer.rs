@@ -30,7 +30,7 @@ pub(super) fn run(shared: &Shared) {
         .map_or(TICK, |timeout| (timeout / 10).clamp(Duration::from_millis(1), TICK));
     let mut timer = Timer {
         shared,
-        standstill: Standstill::default(),
+        standstill: Standstill::new(shared),
         told: State::Moving,
         has_timed_out: false,
         stall_collector: StallCollector::new(shared),
@@ -75,11 +75,11 @@ impl Timer<'_> {
         shared.links.tick(passed);
         let mut core = shared.lock();
         core.tick(passed);
-        let (notices, progress, activity) = (core.take_notices(), core.progress(), core.activity());
+        let notices = core.take_notices();
         drop(core);
         notices.iter().for_each(|notice| self.tell(notice));
 
-        self.standstill.tick(shared, passed, progress, activity);
+        self.standstill.tick(shared, passed);
         match self.standstill.state() {
             state if state == self.told || shared.launcher.is_none() => {}
             State::Moving => {

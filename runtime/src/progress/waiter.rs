@@ -91,6 +91,12 @@ impl Thread {
         self.rank == shared.address() && self.waker == 0
     }
 
+    /// Whether a pending poll under this waker returns to the thread's loop.
+    #[inline(always)]
+    pub(super) fn is_loops_waker(&self, waker: &Waker) -> bool {
+        self.waker == waker.data().addr()
+    }
+
     /// Whether a look under this waker lingers.
     #[inline(always)]
     fn lingers(&self, waker: usize) -> bool {

@@ -82,22 +82,24 @@ fn the_sort_is_exact_on_a_long_path_that_reorders_with_and_without_network_threa
 #[test]
 #[ignore = "needs root for the lab; run .ci/lab"]
 fn check_names_the_host_that_loses_packets_is_far_or_is_slow() {
-    let lab = Lab::up(5);
-    lab.cluster("up 5").env("DELAY", "5").finish().expect(0);
+    // Half of the hosts are sound, so the median is one of theirs.
+    let lab = Lab::up(6);
+    lab.cluster("up 6").env("DELAY", "5").finish().expect(0);
     // The hosts get the program while their links are fast.
     lab.rankwire("check", "--hostfile hosts").finish().expect(0);
-    (1..=5).for_each(|node| _ = lab.cluster(&format!("limit {node} 100mbit")).finish().expect(0));
+    (1..=6).for_each(|node| _ = lab.cluster(&format!("limit {node} 100mbit")).finish().expect(0));
     lab.cluster("loss 2 10").finish().expect(0);
     lab.cluster("limit 3 15mbit").finish().expect(0);
     let table = lab.rankwire("check", "--hostfile hosts").finish().expect(1).out;
     let named = |words: &str| {
         let lines = table.lines().filter(|line| line.contains(words));
-        Vec::from_iter(lines.map(|line| line.split(": ").nth(1).unwrap()))
+        // Hosts with the same figures share a line.
+        Vec::from_iter(lines.flat_map(|line| line.split(": ").nth(1).unwrap().split(", ")))
     };
     assert_eq!(named("a round trip takes"), ["node1"], "{table}");
     assert!(table.contains("fault: node2: ") && named("are lost").contains(&"node2"), "{table}");
     assert!(named("it moves").contains(&"node3"), "{table}");
     // The probes must not overflow a slow link.
     lab.rankwire("check", "--hosts node3,node4").finish().expect(0);
-    assert!(!table.contains(": node4") && !table.contains(": node5"), "{table}");
+    assert!(named(": node").iter().all(|&host| host < "node4"), "{table}");
 }

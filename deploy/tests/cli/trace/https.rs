@@ -97,3 +97,27 @@ fn the_standard_variables_name_the_certificates_of_both_sides() {
     with("CLIENT_KEY", "client.key").expect(0).says("over quota");
     assert!(server.join().unwrap());
 }
+
+#[test]
+fn no_error_quotes_a_key() {
+    let scene = Scene::new();
+    identity(&scene, "client");
+    let key = scene.read("client.key");
+    let secret = key.lines().nth(1).unwrap();
+    scene.write("one-line", key.replace('\n', " ") + "x");
+    scene.write("unended", format!("-----BEGIN {secret}-----\n"));
+    let as_numbers = format!("{:?}", &secret.as_bytes()[..16]);
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let words = format!("run -n 1 --otlp https://{} true", listener.local_addr().unwrap());
+    for name in ["CERTIFICATE", "CLIENT_CERTIFICATE", "CLIENT_KEY"] {
+        let name = format!("OTEL_EXPORTER_OTLP_{name}");
+        for value in [&key, secret, "one-line", "unended"] {
+            let mut run = rankwire(&scene, &words);
+            run.env("OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE", "client.pem");
+            run.env("OTEL_EXPORTER_OTLP_CLIENT_KEY", "client.key").env(&name, value);
+            let said = run.finish().expect(2).says(format!("cannot use {name}")).err;
+            assert!(!said.contains(secret), "{said}");
+            assert!(!said.contains(as_numbers.trim_matches(['[', ']'])), "{said}");
+        }
+    }
+}

@@ -24,6 +24,7 @@ const SECOND: Duration = Duration::from_secs(1);
 /// One row of the profile's table.
 #[derive(Debug)]
 struct Row {
+    time: Duration,
     share: u32,
     /// The calls, the bytes sent and received, and what it waited for.
     rest: Vec<String>,
@@ -34,9 +35,13 @@ fn rows(ended: &Ended, rank: usize, name: &str) -> Vec<Row> {
     let (_, after) = ended.err.split_once(&format!("\nrank {rank} (")).expect(&ended.err);
     let block = after.lines().skip(1).map_while(|line| line.strip_prefix("  "));
     let read = |line: &str| {
-        let mut cells = line.split("  ").map(str::trim).filter(|cell| !cell.is_empty()).skip(2);
+        let mut cells = line.split("  ").map(str::trim).filter(|cell| !cell.is_empty()).skip(1);
+        let time = cells.next().unwrap().replace('-', "0s");
+        let units = [("ns", 1e-9), ("µs", 1e-6), ("ms", 1e-3), ("s", 1.0)];
+        let read = |(unit, scale)| Some(time.strip_suffix(unit)?.parse::<f64>().ok()? * scale);
+        let time = Duration::from_secs_f64(units.into_iter().find_map(read).unwrap());
         let share = cells.next().unwrap().trim_end_matches('%').parse().unwrap();
-        Row { share, rest: cells.map(str::to_owned).collect() }
+        Row { time, share, rest: cells.map(str::to_owned).collect() }
     };
     block.filter(|line| line.starts_with(name)).map(read).collect()
 }
@@ -123,22 +128,30 @@ fn a_slow_receiver_is_named_and_not_the_senders_that_it_blocks() {
 #[test]
 fn time_that_overlaps_work_or_another_wait_is_not_counted() {
     let program = program(async |mut world| {
-        let mut second = world.dup().await?;
+        let (mut second, control) = (world.dup().await?, world.dup().await?);
         if world.rank() == 1 {
-            sleep(3 * SECOND);
+            control.recv::<Raw>(0, 0).await?;
+            sleep(SECOND);
             world.send(0, 0, [0_u8]).await?;
             return Ok(zip(world.barrier(), second.barrier()).await.0?);
         }
-        // All three are pending for three seconds, and the rank works for the first.
+        // All three are pending while the rank works, however long that takes, and for a second more.
         let mut all = zip(world.recv::<Raw>(1, 0), zip(world.barrier(), second.barrier()));
         assert!(poll_once(&mut all).await.is_none());
+        let work = move |step: fn()| {
+            let start = Instant::now();
+            while start.elapsed() < 2 * SECOND {
+                step();
+            }
+            drop(control.send(1, 0, [0_u8]));
+            control
+        };
+        let nap = || sleep(SECOND / 10);
+        let (_kept, _task, _thread);
         match &*std::env::var("WORKER")? {
-            "body" => sleep(SECOND),
-            "task" => drop(tokio::spawn(async { sleep(SECOND) })),
-            _ => drop(std::thread::spawn(|| {
-                let start = Instant::now();
-                while start.elapsed() < SECOND * 3 / 2 {}
-            })),
+            "body" => _kept = work(nap),
+            "task" => _task = tokio::spawn(async move { work(nap) }),
+            _ => _thread = std::thread::spawn(move || work(std::hint::spin_loop)),
         }
         Ok(all.await.0.map(drop)?)
     });
@@ -147,9 +160,12 @@ fn time_that_overlaps_work_or_another_wait_is_not_counted() {
         rankwire(&scene, "run -n 2 --profile").args(&program).env("WORKER", worker).start()
     };
     for job in ["body", "task", "thread"].map(start) {
-        let ended = job.finish().expect(0).says("rankwire: rank 1 (");
+        let ended = job.finish().expect(0);
         let all: u32 = rows(&ended, 0, "").iter().map(|row| row.share).sum();
-        assert!(row(&ended, 0, "computing").share >= 15 && all < 105, "{}", ended.err);
+        // Load adds to the waits, so the work is judged by its time and not by its share.
+        assert!(row(&ended, 0, "computing").time >= SECOND && all < 105, "{}", ended.err);
+        let waits = ["recv at", "barrier at"].into_iter().flat_map(|name| rows(&ended, 0, name));
+        assert!(waits.map(|row| row.time).sum::<Duration>() >= SECOND / 2, "{}", ended.err);
     }
 }
 
@@ -266,6 +282,24 @@ fn collectives_that_are_called_from_different_lines_are_named_unless_they_have_k
 }
 
 #[test]
+fn the_lines_of_one_start_or_program_are_not_compared_with_those_of_the_next() {
+    let program = program(async |mut world| {
+        if std::env::var("RANKWIRE_RESTARTS")? == "0" && std::env::var_os("SECOND").is_none() {
+            world.allreduce_one(1_u64, Sum).await?;
+        } else {
+            world.allreduce_one(2_u64, Sum).await?;
+        }
+        Ok(())
+    });
+    for script in [r#""$@" && [ $RANKWIRE_RESTARTS = 1 ]"#, r#""$@" && SECOND=1 "$@""#] {
+        let words = [&["sh", "-c", script, "sh"].map(str::to_owned)[..], &program].concat();
+        let ended = profile("-n 2 --max-restarts 1", &words);
+        assert_eq!(rows(&ended, 0, "allreduce at").len(), 2, "{}", ended.err);
+        assert!(!ended.err.contains("different lines"), "{}", ended.err);
+    }
+}
+
+#[test]
 fn a_large_job_is_grouped_and_every_message_is_counted() {
     let words = [example("steps").to_str().unwrap(), "20", "0"].map(str::to_owned);
     let ended = profile("-n 20", &words).says("profile of 20 ranks");
@@ -284,6 +318,13 @@ fn a_job_that_cannot_be_profiled_says_so() {
     rankwire(&scene, "run -n 2 --profile true").finish().expect(0).says("there is no profile");
     let mut alone = rankwire(&scene, "sort --generate 10 --profile");
     as_rank(&mut alone, 0, 2, &rendezvous()).finish().expect(2).says("--profile needs rankwire as");
+    scene.write("job.toml", "profile = true");
+    let mut alone = rankwire(&scene, "sort --generate 10 --config job.toml");
+    let at = rendezvous();
+    let mut other = rankwire(&scene, "sort --generate 10 --config job.toml");
+    let other = as_rank(&mut other, 1, 2, &at).start();
+    assert_eq!(as_rank(&mut alone, 0, 2, &at).finish().expect(0).out.lines().count(), 10);
+    other.finish().expect(0);
 }
 
 mod lab {

@@ -1,47 +1,93 @@
 //! Finds the collectives that ranks called from different lines. That is allowed, but it is also all that
 //! shows of two calls of one type which ranks make in opposite orders.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ops::Range;
 
-use super::groups::{group_by, some_ranks};
-use crate::bootstrap::control::{Calls, Waits};
+use super::groups::some_ranks;
+use crate::bootstrap::control::Waits;
 
-/// A report names so many collectives, and so many lines of each.
+/// At least this many of the latest runs are kept to compare others with.
+const KEPT: usize = 1 << 14;
+/// A report names so many differences.
 const NAMED: usize = 3;
 
-/// Ranks, each with its account of one collective.
-type Callers<'a> = Vec<(usize, &'a Calls)>;
+/// A communicator's id, and the numbers of some of its collectives.
+type Run = (u64, Range<u64>);
+/// The first rank to tell of a run, and a digest of what it called from each site.
+type First<S> = (usize, BTreeMap<S, u64>);
+
+/// Compares the sites, of type `S`, from which the members of one job have called the same collectives.
+pub struct CallSites<S> {
+    /// The latest, and those before them.
+    runs: [HashMap<Run, First<S>>; 2],
+}
+
+impl<S> Default for CallSites<S> {
+    fn default() -> Self {
+        Self { runs: Default::default() }
+    }
+}
+
+impl<S: Clone + Ord> CallSites<S> {
+    /// Takes a rank's digests of a run. If they are not those of the first rank that told of it, this gives
+    /// that rank and then this one, each with its sites that the other does not match.
+    pub fn compare(
+        &mut self,
+        rank: usize,
+        run: Run,
+        digests: impl IntoIterator<Item = (S, u64)>,
+    ) -> Option<[(usize, Vec<S>); 2]> {
+        let mut own = BTreeMap::<S, u64>::new();
+        for (site, digest) in digests {
+            let sum = own.entry(site).or_default();
+            *sum = sum.wrapping_add(digest);
+        }
+        let Some((first, theirs)) = self.runs.iter().find_map(|runs| runs.get(&run)) else {
+            let [latest, earlier] = &mut self.runs;
+            if latest.len() == KEPT {
+                *earlier = std::mem::take(latest);
+            }
+            latest.insert(run, (rank, own));
+            return None;
+        };
+        let unmatched = |these: &BTreeMap<S, u64>, those: &BTreeMap<S, u64>| {
+            let sites = these.iter().filter(|&(site, digest)| those.get(site) != Some(digest));
+            sites.map(|(site, _)| site.clone()).collect()
+        };
+        (own != *theirs)
+            .then(|| [(*first, unmatched(theirs, &own)), (rank, unmatched(&own, theirs))])
+    }
+}
 
 /// Lines for a report, each of which starts with a line break.
 pub(super) fn differing(ranks: &[Option<Waits>]) -> String {
-    let mut collectives = BTreeMap::<_, Callers>::new();
+    let (mut sites, mut slips) = (CallSites::default(), BTreeMap::new());
     for (rank, waits) in ranks.iter().enumerate() {
         for calls in waits.iter().flat_map(|waits| &waits.calls) {
-            for number in &calls.numbers {
-                collectives.entry((calls.group, number)).or_default().push((rank, calls));
+            for &number in &calls.numbers {
+                let run = (calls.group, number..number.saturating_add(1));
+                if let Some([(first, theirs), _]) = sites.compare(rank, run, [(&calls.site, 1)]) {
+                    // A loop makes the same slip again and again.
+                    let slip = slips.entry((first, theirs[0], &calls.site));
+                    slip.or_insert((number, calls, BTreeSet::new())).2.insert(rank);
+                }
             }
         }
     }
-    let by_site = collectives
-        .into_iter()
-        .map(|((_, number), callers)| (number, group_by(callers, |&(_, calls)| &calls.site)));
-    // A loop makes the same slip again and again.
-    let slips = group_by(by_site.filter(|(_, sites)| sites.len() > 1), |(_, sites)| {
-        Vec::from_iter(sites.iter().map(|callers| (callers[0].0, &callers[0].1.site)))
-    });
-    let line = |(number, sites): &(&u64, Vec<Callers>)| {
-        let place = |callers: &Callers| {
+    let mut slips = Vec::from_iter(slips);
+    slips.sort_by_key(|(_, (number, calls, _))| (calls.group, *number));
+    let lines =
+        slips.into_iter().take(NAMED).map(|((first, theirs, own), (number, calls, ranks))| {
             format!(
-                "{} at {}",
-                some_ranks(callers.iter().map(|caller| caller.0)),
-                callers[0].1.site
+                "\n    {}, collective {} on {}: rank {first} at {theirs}; {} at {own}",
+                calls.call,
+                number.saturating_add(1),
+                calls.comm,
+                some_ranks(ranks)
             )
-        };
-        let places = Vec::from_iter(sites.iter().take(NAMED).map(place)).join("; ");
-        let Calls { call, comm, .. } = sites[0][0].1;
-        format!("\n    {call}, collective {} on {comm}: {places}", number.saturating_add(1))
-    };
-    match String::from_iter(slips.iter().take(NAMED).map(|slip| line(&slip[0]))) {
+        });
+    match String::from_iter(lines) {
         lines if lines.is_empty() => lines,
         lines => format!(
             "\n  ranks called these from different lines; if they are different operations, `keyed` makes that an error:{lines}"

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::hash::Hash;
+use std::ops::RangeInclusive;
 
 use crate::bootstrap::roster::list_ranks;
 
@@ -18,6 +19,24 @@ pub fn some_ranks(ranks: impl IntoIterator<Item = usize>) -> String {
             format!("{} and {} more", list_ranks(ranks[..shown].to_vec()), ranks.len() - shown)
         }
     }
+}
+
+/// The runs of consecutive ranks among some that strictly ascend. Each is found by bisection.
+pub(super) fn runs(mut ranks: &[usize]) -> impl Iterator<Item = RangeInclusive<usize>> {
+    std::iter::from_fn(move || {
+        let first = *ranks.first()?;
+        let (mut len, mut most) = (1, ranks.len());
+        while len < most {
+            let middle = (len + most) / 2;
+            if ranks[middle].checked_sub(first) == Some(middle) {
+                len = middle + 1;
+            } else {
+                most = middle;
+            }
+        }
+        ranks = &ranks[len..];
+        Some(first..=first + (len - 1))
+    })
 }
 
 /// `7`, or `7 to 9`.

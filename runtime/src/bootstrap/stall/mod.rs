@@ -8,6 +8,7 @@ mod report;
 
 use std::time::{Duration, Instant};
 
+pub use call_sites::CallSites;
 pub use groups::some_ranks;
 pub use holdup::{Holdup, stack_command};
 pub use report::{oldest_wait, report};

@@ -34,7 +34,7 @@ impl View<'_> {
                 Purpose::Nothing => "a receive".into(),
                 _ => self.describe(route, purpose),
             };
-            Some((format!("last request: {call}"), place(route.site)))
+            Some((format!("last request that had to wait: {call}"), place(route.site)))
         });
         collectives.chain(message).collect()
     }

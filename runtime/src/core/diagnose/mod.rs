@@ -96,7 +96,7 @@ impl View<'_> {
         }
     }
 
-    /// What the rank waits for, oldest first.
+    /// What the rank waits for, oldest first. The peers of each wait are in ascending order.
     pub(super) fn waits(&self) -> Vec<Wait> {
         let (mut ids, mut waits) = (self.ops.all_pending(), Vec::<Wait>::new());
         if ids.len() > OLDEST {
@@ -111,10 +111,7 @@ impl View<'_> {
                 if let Purpose::Finish = op.purpose { String::new() } else { place(op.route.site) };
             if let Some(same) = waits.iter_mut().find(|wait| wait.call == call && wait.site == site)
             {
-                let is_new =
-                    |&peer: &usize| !self.membership.is_gone(peer) && !same.peers.contains(&peer);
-                let peer = op.peer().filter(is_new);
-                same.peers.extend(peer);
+                same.peers.extend(op.peer().filter(|&peer| !self.membership.is_gone(peer)));
                 continue;
             }
             let peers = self.awaited_by(op, usize::MAX);
@@ -129,6 +126,10 @@ impl View<'_> {
                 let silence = peers.iter().find_map(|&peer| self.membership.silence(peer));
                 waits.push(Wait { call, site, peers, near_miss, silence });
             }
+        }
+        for wait in &mut waits {
+            wait.peers.sort_unstable();
+            wait.peers.dedup();
         }
         waits
     }

@@ -50,10 +50,6 @@ impl Claims {
         }
     }
 
-    pub(super) fn has_any(&self) -> bool {
-        self.awaited != [0; 2]
-    }
-
     fn counts(&self, claim: Claim) -> bool {
         claim.is_bodys || self.awaited[1] == 0
     }

@@ -28,8 +28,6 @@ pub(super) struct Threads {
     pub awake_workers: usize,
     /// Those of them that are in a blocking call.
     pub paused_workers: usize,
-    /// Threads of neither kind that are in a blocking call.
-    pub paused_others: usize,
 }
 
 #[derive(Default)]
@@ -52,7 +50,7 @@ impl Threads {
         match role {
             Role::Body => (self.body_is_busy, self.body_is_parked) = (!is_paused, false),
             Role::Worker => self.paused_workers = count(self.paused_workers),
-            Role::Other => self.paused_others = count(self.paused_others),
+            Role::Other => {}
         }
     }
 }
@@ -60,10 +58,6 @@ impl Threads {
 impl IdleClock {
     pub(super) fn new() -> Self {
         Self { is_running: true, ..Self::default() }
-    }
-
-    pub(super) fn threads(&self) -> &Threads {
-        &self.threads
     }
 
     /// It asks for the time only if it starts or stops.

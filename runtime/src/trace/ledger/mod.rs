@@ -95,7 +95,7 @@ pub(crate) struct Sequence {
 pub(crate) struct Sample {
     /// Threads that the ledger does not know have computed all the while.
     pub has_computed: bool,
-    /// The body sleeps until another thread wakes it.
+    /// The body sleeps outside the library, and a thread or an executor that it may wait for awaits a request.
     pub body_is_parked: bool,
 }
 
@@ -207,13 +207,6 @@ impl Ledger {
             awaited.into_iter().for_each(|(claim, _)| state.claims.close(claim));
         }
         output
-    }
-
-    /// If the body seems busy while operations are awaited: whether another thread is in a blocking call.
-    pub(crate) fn doubts_body(&self) -> Option<bool> {
-        let state = self.state.lock();
-        let threads = state.idle.threads();
-        (threads.body_is_busy && state.claims.has_any()).then_some(threads.paused_others > 0)
     }
 
     /// What has happened since the last call.

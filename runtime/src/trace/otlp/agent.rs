@@ -1,8 +1,9 @@
 //! The way to a collector: its proxy and its certificates.
 
+use std::path::Path;
 use std::sync::Arc;
 
-use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::pem::{self, PemObject};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::CertifiedKey;
 use ureq::tls::{Certificate, ClientCert, PrivateKey, RootCerts, TlsConfig};
@@ -56,12 +57,12 @@ fn tls(environment: Environment) -> Result<TlsConfig> {
         (Some(chain), Some(file)) => {
             let chain = certificates(&chain)?;
             let pem = std::fs::read(&file.value).map_err(|cause| unusable(&file, cause))?;
-            let key =
-                PrivateKeyDer::from_pem_slice(&pem).map_err(|cause| unusable(&file, cause))?;
+            let no_key = || unusable(&file, "it holds no private key in PEM format");
+            let key = PrivateKeyDer::from_pem_slice(&pem).map_err(|_| no_key())?;
             // ureq would panic over a key that is not the certificate's.
             CertifiedKey::from_der(chain.clone(), key, &provider)
                 .map_err(|cause| unusable(&file, cause))?;
-            let key = PrivateKey::from_pem(&pem).map_err(|cause| unusable(&file, cause))?;
+            let key = PrivateKey::from_pem(&pem).map_err(|_| no_key())?;
             Some(ClientCert::new_with_certs(&for_ureq(&chain), key))
         }
         (Some(one), None) | (None, Some(one)) => {
@@ -77,13 +78,20 @@ fn certificates(file: &Variable) -> Result<Vec<CertificateDer<'static>>> {
     match CertificateDer::pem_file_iter(&file.value)
         .and_then(Iterator::collect::<Result<Vec<_>, _>>)
     {
-        Ok(all) if all.is_empty() => Err(unusable(file, "it holds no certificate in PEM format")),
-        all => all.map_err(|cause| unusable(file, cause)),
+        Ok(all) if !all.is_empty() => Ok(all),
+        Err(pem::Error::Io(cause)) => Err(unusable(file, cause)),
+        _ => Err(unusable(file, "it holds no certificate in PEM format")),
     }
 }
 
+/// A value that names no file may be the key itself, so it is not quoted. Neither may `cause` be a parser's
+/// error, which quotes the file.
 fn unusable(Variable { name, value }: &Variable, cause: impl std::fmt::Display) -> Error {
-    error::invalid(format!("cannot use {name} {value}: {cause}"))
+    error::invalid(if Path::new(value).exists() {
+        format!("cannot use {name} {value}: {cause}")
+    } else {
+        format!("cannot use {name}, which must be the path of a PEM file: {cause}")
+    })
 }
 
 #[cfg(test)]
