@@ -13,6 +13,9 @@ mod failures {}
 #[doc = include_str!("../docs/embedding.md")]
 mod embedding {}
 
+#[doc = include_str!("../docs/services.md")]
+mod services {}
+
 #[doc = include_str!("../docs/actors.md")]
 mod actors {}
 

@@ -38,6 +38,10 @@ pub enum Down {
     Prepare(Box<Plan>),
     /// Starts the ranks.
     Start,
+    /// Starts one rank again, with this in `RANKWIRE_RESTARTS`. What its last process has left running is ended.
+    Respawn { rank: usize, restarts: u32 },
+    /// Ends one rank by SIGKILL, with the process that has joined for it.
+    Kill { rank: usize, pid: Option<u32> },
     /// The body is a record for one rank, or for all.
     Order { to: Option<usize> },
     /// The body is for rank 0's input. An empty one ends it.

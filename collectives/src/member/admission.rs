@@ -110,9 +110,9 @@ impl<P: Platform> Application<'_, P> {
         self.platform.sleep(STAGGER * nth).await;
         loop {
             let called = async {
-                let line = self.platform.connect(member).await?;
+                let session = self.platform.connect(member).await?;
                 self.troubles.borrow_mut().remove(&member);
-                self.platform.apply(line, self.own).await
+                self.platform.apply(session, self.own).await
             };
             match called.await {
                 Ok(view) => return Ok(view),

@@ -11,7 +11,7 @@ use rankwire_runtime::error;
 use tokio::sync::{mpsc, watch};
 
 use super::{Link, Wishes};
-use crate::Result;
+use crate::{Error, Result};
 
 /// The program's claim on a generation. It ends when one clone is released, or all are dropped.
 #[derive(Clone)]
@@ -61,8 +61,16 @@ impl std::fmt::Debug for Hold {
 impl Ending {
     /// Runs `finish` once the program is done with the generation, or leaves.
     pub(super) async fn run(mut self, link: &Link, finish: impl Future<Output = Result<()>>) {
-        or(async { _ = self.released.recv().await }, link.leaving()).await;
-        self.verdict.send_replace(Some(finish.await));
+        let left = async {
+            link.leaving().await;
+            None
+        };
+        let is_awaited = or(self.released.recv(), left).await.is_some();
+        let verdict = finish.await;
+        if let (Err(error @ Error::Unreceived { .. }), false) = (&verdict, is_awaited) {
+            link.report(error);
+        }
+        self.verdict.send_replace(Some(verdict));
     }
 }
 

@@ -1,58 +1,116 @@
-//! A member of a job that has no list of addresses, such as one of `rankwire run` or `srun`.
+//! A member that `rankwire run` has started. The launcher forms the generations, so there are no votes. It also
+//! ends a process before it lets the others go on without it, so a lease lasts as long as its process.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_lite::future::{block_on, or};
-use rankwire_runtime::bootstrap::Plan;
-use rankwire_runtime::{error, join_with};
+use futures_lite::future::or;
+use rankwire_runtime::bootstrap::{Formed, Generations, MemberOrder, Plan};
+use rankwire_runtime::control::{Notice, Participant};
+use rankwire_runtime::{Launcher, Sockets, error};
+use tokio::sync::mpsc;
 
-use super::ending::Hold;
+use super::ending::{Ending, Endings, Hold};
 use super::platform::Comms;
 use super::view::Standing;
-use super::{Generation, Lease, Link, network};
-use crate::{Any, Error, Job, Result};
+use super::{Generation, Lease, Link, Wishes, network};
+use crate::{Job, Result};
 
-pub(super) fn run(plan: Plan, link: &Link) {
+struct Life<'a> {
+    plan: Plan,
+    link: &'a Link,
+    launcher: &'a Launcher,
+    generations: Generations,
+    lease: &'a Lease,
+}
+
+pub(super) async fn run(plan: Plan, launcher: Arc<Launcher>, link: &Link) {
     let lease = Lease::new(network::now);
-    block_on(link.serve(live(plan, link, &lease)));
+    let life = async {
+        let generations = Generations::new(launcher.clone(), plan.rank)?;
+        let life = Life { plan, link, launcher: &launcher, generations, lease: &lease };
+        let (endings, (sender, orders)) = (Endings::default(), mpsc::unbounded_channel());
+        let listen = or(life.listen(sender), life.follow_program());
+        or(endings.beside(life.live(orders, &endings)), listen).await?;
+        launcher.tell(&Notice::Finished);
+        Ok(())
+    };
+    link.serve(life).await;
     lease.end();
+    launcher.tell(&Notice::Left { is_panicking: link.wishes.borrow().is_panicking });
 }
 
-async fn live(plan: Plan, link: &Link, lease: &Lease) -> Result<()> {
-    let (endpoint, Comms { world, notes, .. }) = join_with(plan, Comms::new).await?;
-    let (job, notes, (hold, ending)) = (Job(endpoint), Arc::new(notes), Hold::new(link));
-    // Nobody takes the place of a rank that may still run.
-    lease.extend(Duration::MAX, &notes);
-    let ranks = Vec::from_iter(0..world.size());
-    let (members, retiring, lease) = (ranks.clone(), Vec::new(), lease.clone());
-    link.give(Ok(Generation {
-        comm: world,
-        number: 0,
-        members,
-        new: ranks,
-        retiring,
-        lease,
-        hold,
-    }));
+impl<'a> Life<'a> {
+    async fn listen(&self, orders: mpsc::UnboundedSender<MemberOrder>) -> Result<()> {
+        loop {
+            let order = self.generations.next().await.map_err(|cause| {
+                error::during(cause, format_args!("member {} cannot go on", self.plan.rank))
+            })?;
+            // A member that leaves only sees its generations to their end.
+            let _ = orders.send(order);
+        }
+    }
 
-    let lost = async {
-        match notes.watch(Any).await {
-            Ok(rank) => Err(error::lost(rank, format!("rank {rank} is lost, and {FIXED}"))),
-            Err(Error::Invalid { .. } | Error::Finished { .. }) => std::future::pending().await,
-            Err(error) => Err(error),
+    async fn follow_program(&self) -> Result<()> {
+        let mut in_use = 0;
+        loop {
+            self.link.wait_for(|wishes| wishes.taken != in_use).await;
+            in_use = self.link.wishes.borrow().taken;
+            self.generations.set_in_use(in_use);
         }
-    };
-    let wished = async {
-        link.wait_for(|wishes| wishes.standing != Standing::Staying || wishes.wanted > 0).await;
-        match link.wishes.borrow().standing {
-            Standing::Leaving => Ok(()),
-            _ => Err(error::invalid(FIXED)),
+    }
+
+    async fn live(
+        &self,
+        mut orders: mpsc::UnboundedReceiver<MemberOrder>,
+        endings: &Endings<'a>,
+    ) -> Result<()> {
+        let Self { plan, link, launcher, .. } = self;
+        let mut sockets = Sockets::open(plan, plan.size > 1)?;
+        self.generations.hello(sockets.info());
+        let (mut last, mut standing) = (None, Standing::Staying);
+        let end = |(job, ending): (Job, Ending)| endings.add(ending.run(link, job.finish()));
+        loop {
+            let formed = loop {
+                if let Some(MemberOrder::Formed(formed)) = orders.recv().await {
+                    break *formed;
+                }
+            };
+            let number = formed.number;
+            last.replace(self.start(sockets, formed)?).map(end);
+            let is_wished = |wishes: &Wishes| wishes.standing != standing || wishes.wanted > number;
+            or(link.wait_for(is_wished), async { _ = orders.recv().await }).await;
+            standing = link.wishes.borrow().standing;
+            if standing == Standing::Leaving {
+                self.lease.end();
+                launcher.tell(&Notice::Leaving);
+                last.map(end);
+                return Ok(());
+            }
+            sockets = Sockets::open(plan, plan.size > 1)?;
+            let is_retiring = standing == Standing::Retiring;
+            launcher.tell(&Notice::Candidate { info: sockets.info(), is_retiring });
         }
-    };
-    or(wished, lost).await?;
-    ending.run(link, job.finish()).await;
-    Ok(())
+    }
+
+    fn start(&self, sockets: Sockets, formed: Formed) -> Result<(Job, Ending)> {
+        let members = formed.members.clone();
+        let ranks = |is: fn(&Participant) -> bool| {
+            (0..members.len()).filter(|&it| is(&members[it])).collect()
+        };
+        let (number, (hold, ending)) = (formed.number, Hold::new(self.link));
+        let (endpoint, Comms { world, notes, .. }) =
+            sockets.start_formed(&self.plan, formed, Comms::new)?;
+        self.lease.extend(Duration::MAX, &Arc::new(notes));
+        self.link.give(Ok(Generation {
+            comm: world,
+            number,
+            members: members.iter().map(|member| member.rank).collect(),
+            new: ranks(|member| member.is_new),
+            retiring: ranks(|member| member.is_retiring),
+            lease: self.lease.clone(),
+            hold,
+        }));
+        Ok((Job(endpoint), ending))
+    }
 }
-
-const FIXED: &str = "this job can have no other generation. List its members in RANKWIRE_MEMBERS";

@@ -6,6 +6,7 @@
 
 mod admission;
 mod ending;
+mod fixed;
 mod launched;
 mod lease;
 mod network;
@@ -14,12 +15,12 @@ pub(crate) mod protocol;
 mod term;
 pub(crate) mod view;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
 
 use ending::Hold;
 pub use lease::Lease;
-use rankwire_runtime::bootstrap::Way;
+use rankwire_runtime::bootstrap::{Plan, Way};
 use rankwire_runtime::error;
 use tokio::sync::{mpsc, watch};
 use view::Standing;
@@ -54,13 +55,14 @@ pub struct Member {
     /// Keeps the generation that was given last from finishing.
     latest: Option<Hold>,
     failure: Option<Error>,
+    unseen: Arc<OnceLock<Error>>,
     thread: Option<JoinHandle<()>>,
 }
 
 /// One job in the life of a service, from [`Member::next`].
 ///
 /// It works on until it [finishes](Self::finish). Once it has been dropped and the next one has been taken, it
-/// finishes by itself, and any error of that is ignored.
+/// finishes by itself. If messages or tells were lost in it, that is logged as a warning and fails [`Member::leave`].
 #[derive(Debug)]
 pub struct Generation {
     /// The communicator of all its ranks. They are in the order of their member numbers.
@@ -86,12 +88,20 @@ pub(crate) struct Wishes {
     standing: Standing,
     /// The generations below this one are to have successors.
     wanted: u64,
+    /// The generation that the program has taken last.
+    taken: u64,
+    /// Whether a panic has dropped the member.
+    is_panicking: bool,
 }
 
 /// The thread's end of a [`Member`].
 pub(crate) struct Link {
     wishes: Arc<watch::Sender<Wishes>>,
     generations: mpsc::UnboundedSender<Result<Generation>>,
+    /// The first loss of messages in a generation whose finish nobody has awaited.
+    unseen: Arc<OnceLock<Error>>,
+    /// The program's subscriber.
+    log: tracing::Dispatch,
 }
 
 impl Member {
@@ -100,8 +110,8 @@ impl Member {
     /// Any running member admits this one, and an earlier process with its number is then expelled. If none runs,
     /// the first generation forms once every listed member has started.
     ///
-    /// Under `rankwire run --respawn` the launcher forms the generations. In any other job without a list of
-    /// members there is only the first.
+    /// Under `rankwire run` the launcher forms the generations, and `--respawn` makes it replace a rank that fails.
+    /// In any other job without a list of members there is only the first.
     ///
     /// # Errors
     /// If its thread cannot start. All else is told by [`next`](Self::next).
@@ -111,10 +121,7 @@ impl Member {
         let thread = thread.spawn(move || {
             // The requests of this thread are not the program's, so they make no spans.
             let _untraced = tracing::dispatcher::set_default(&tracing::Dispatch::none());
-            match &plan.way {
-                Way::Rendezvous(way) if !way.members.is_empty() => network::run(plan, &link),
-                _ => launched::run(plan, &link),
-            }
+            live(plan, &link).unwrap_or_else(|error| link.give(Err(error)));
         });
         let cannot = |cause| format!("member {} cannot start a thread: {cause}", member.number);
         member.thread =
@@ -125,8 +132,17 @@ impl Member {
     pub(crate) fn unstarted(number: usize) -> (Self, Link) {
         let (wishes, (sender, generations)) =
             (Arc::new(watch::Sender::default()), mpsc::unbounded_channel());
-        let link = Link { wishes: Arc::clone(&wishes), generations: sender };
-        (Self { number, wishes, generations, latest: None, failure: None, thread: None }, link)
+        let (unseen, log) = (Arc::default(), tracing::dispatcher::get_default(Clone::clone));
+        let link = Link {
+            wishes: Arc::clone(&wishes),
+            generations: sender,
+            unseen: Arc::clone(&unseen),
+            log,
+        };
+        (
+            Self { number, wishes, generations, latest: None, failure: None, unseen, thread: None },
+            link,
+        )
     }
 
     /// This member's number, which stays the same through all generations and restarts.
@@ -146,6 +162,7 @@ impl Member {
     pub async fn next(&mut self) -> Result<Generation> {
         let next = self.receive().await?.ok_or_else(|| self.crash())?;
         self.latest = Some(next.hold.clone());
+        self.wishes.send_modify(|wishes| wishes.taken = next.number);
         Ok(next)
     }
 
@@ -160,13 +177,14 @@ impl Member {
     ///
     /// # Errors
     /// As for [`next`](Self::next), and for the [`finish`](Generation::finish) of the generation that it gave last.
+    /// Also if one that finished by itself has lost messages.
     pub async fn leave(mut self) -> Result<()> {
         self.wishes.send_modify(|wishes| wishes.standing = Standing::Leaving);
         while self.receive().await?.is_some() {}
-        match self.latest.take() {
-            Some(latest) => latest.verdict().await,
-            None => Ok(()),
+        if let Some(latest) = self.latest.take() {
+            latest.verdict().await?;
         }
+        self.unseen.get().cloned().map_or(Ok(()), Err)
     }
 
     async fn receive(&mut self) -> Result<Option<Generation>> {
@@ -180,8 +198,31 @@ impl Member {
     }
 }
 
+/// The member's thread.
+fn live(mut plan: Plan, link: &Link) -> Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let runtime = runtime.map_err(|cause| {
+        error::join(format!("member {} cannot start a runtime: {cause}", plan.rank))
+    })?;
+    let lived = runtime.block_on(async {
+        if matches!(&plan.way, Way::Rendezvous(way) if !way.members.is_empty()) {
+            return network::run(plan, link).await;
+        }
+        plan.complete()?;
+        match plan.claim_launcher()? {
+            Some(launcher) => launched::run(plan, launcher, link).await,
+            None => fixed::run(plan, link).await,
+        }
+        Ok(())
+    });
+    // A name lookup that hangs must not hold up the end.
+    runtime.shutdown_background();
+    lived
+}
+
 impl Drop for Member {
     fn drop(&mut self) {
+        self.wishes.send_modify(|wishes| wishes.is_panicking = std::thread::panicking());
         self.generations.close();
         // A panic there has been reported already.
         let _ = self.thread.take().map(JoinHandle::join);
@@ -222,6 +263,11 @@ impl Link {
     fn give(&self, generation: Result<Generation>) {
         // It fails only if the member is being dropped.
         let _ = self.generations.send(generation);
+    }
+
+    fn report(&self, error: &Error) {
+        tracing::dispatcher::with_default(&self.log, || tracing::warn!("{error}"));
+        self.unseen.get_or_init(|| error.clone());
     }
 
     async fn wait_for(&self, is_wished: impl Fn(&Wishes) -> bool) {

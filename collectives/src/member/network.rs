@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use rankwire_runtime::bootstrap::{Door, Line, Plan};
+use rankwire_runtime::bootstrap::{Door, Plan, Session};
 use rankwire_runtime::{Sockets, error, random_number};
 use rustix::time::{ClockId, clock_gettime};
 
@@ -22,39 +22,27 @@ pub(super) fn now() -> Duration {
     clock_gettime(ClockId::Boottime).try_into().expect("it is not negative")
 }
 
-pub(super) fn run(mut plan: Plan, link: &Link) {
-    let served = || {
-        if plan.rank >= plan.size {
-            return Err(error::invalid(format!(
-                "there is no member {} in a list of {} addresses. Members are counted from 0, and the list \
-                 must follow each resize",
-                plan.rank, plan.size
-            )));
-        }
-        plan.complete()?;
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-        let runtime = runtime.map_err(|cause| {
-            error::join(format!("member {} cannot start a runtime: {cause}", plan.rank))
-        })?;
-        let served = runtime.block_on(async {
-            let (door, calls) = Door::open(&plan)?;
-            let setup = Setup::new(plan.rank, door.addresses().to_vec(), &plan.settings);
-            let network = Network { plan, door };
-            protocol::run(&network, &setup, link, calls).await;
-            network.door.close().await;
-            Ok(())
-        });
-        // A name lookup that hangs must not hold up the end.
-        runtime.shutdown_background();
-        served
-    };
-    served().unwrap_or_else(|error| link.give(Err(error)));
+pub(super) async fn run(mut plan: Plan, link: &Link) -> Result<()> {
+    if plan.rank >= plan.size {
+        return Err(error::invalid(format!(
+            "there is no member {} in a list of {} addresses. Members are counted from 0, and the list \
+             must follow each resize",
+            plan.rank, plan.size
+        )));
+    }
+    plan.complete()?;
+    let (door, calls) = Door::open(&plan)?;
+    let setup = Setup::new(plan.rank, door.addresses().to_vec(), &plan.settings);
+    let network = Network { plan, door };
+    protocol::run(&network, &setup, link, calls).await;
+    network.door.close().await;
+    Ok(())
 }
 
 impl Platform for Network {
     type Sockets = Sockets;
     type Job = Job;
-    type Line = Line;
+    type Session = Session;
 
     fn now() -> Duration {
         now()
@@ -88,11 +76,11 @@ impl Platform for Network {
         job.finish().await
     }
 
-    async fn connect(&self, member: usize) -> Result<Line, Trouble> {
+    async fn connect(&self, member: usize) -> Result<Session, Trouble> {
         self.door.connect(member).await
     }
 
-    async fn apply(&self, line: Line, own: &Candidate) -> Result<View, Trouble> {
-        self.door.ask(line, own).await
+    async fn apply(&self, session: Session, own: &Candidate) -> Result<View, Trouble> {
+        self.door.ask(session, own).await
     }
 }

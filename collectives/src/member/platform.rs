@@ -16,7 +16,7 @@ pub(crate) trait Platform {
     /// Dropping it leaves the job at once.
     type Job;
     /// A connection to another member's address.
-    type Line;
+    type Session;
 
     fn now() -> Duration;
     async fn sleep(&self, time: Duration);
@@ -28,9 +28,9 @@ pub(crate) trait Platform {
     -> Result<(Self::Job, Comms)>;
     async fn finish(&self, job: Self::Job) -> Result<()>;
 
-    async fn connect(&self, member: usize) -> Result<Self::Line, Trouble>;
+    async fn connect(&self, member: usize) -> Result<Self::Session, Trouble>;
     /// Waits until that member has admitted this one.
-    async fn apply(&self, line: Self::Line, own: &Candidate) -> Result<View, Trouble>;
+    async fn apply(&self, session: Self::Session, own: &Candidate) -> Result<View, Trouble>;
 }
 
 /// The communicators that a generation begins with.

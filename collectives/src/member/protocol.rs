@@ -46,6 +46,8 @@ pub(super) struct State<'a, P> {
     /// The generations that the program has not been given yet, each with the earliest time for that.
     formed: RefCell<VecDeque<(Duration, Generation)>>,
     has_given: Cell<bool>,
+    /// How many generations have a successor and have not finished.
+    pub unfinished: Cell<u64>,
 }
 
 /// Takes part in the service until the member has left, has failed or is dropped.
@@ -63,11 +65,13 @@ pub(crate) async fn run<P: Platform>(
         callers: RefCell::default(),
         formed: RefCell::default(),
         has_given: Cell::new(false),
+        unfinished: Cell::new(0),
     };
     let life = async {
         let deadline = P::now().saturating_add(setup.join_timeout);
         loop {
             let endings = Endings::default();
+            state.unfinished.set(0);
             let ended = endings.beside(state.live(&mut calls, &endings, deadline)).await;
             state.lease.end();
             match ended {
@@ -83,7 +87,7 @@ pub(crate) async fn run<P: Platform>(
 
 impl<'a, P: Platform> State<'a, P> {
     async fn live(
-        &self,
+        &'a self,
         calls: &mut UnboundedReceiver<Caller>,
         endings: &Endings<'a>,
         deadline: Duration,
@@ -113,7 +117,11 @@ impl<'a, P: Platform> State<'a, P> {
                 error::during(cause, format_args!("member {number} is no longer in the service"))
             })?;
             drop(term);
-            endings.add(ending.run(link, platform.finish(job)));
+            self.unfinished.update(|count| count + 1);
+            endings.add(async move {
+                ending.run(link, platform.finish(job)).await;
+                self.unfinished.update(|count| count - 1);
+            });
             (sockets, view) = (chosen.sockets, chosen.view);
             // A call for a number that has just been given may be that of a process which has died since.
             let is_given = |rank: usize| view.entries[rank].is_new;

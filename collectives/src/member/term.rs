@@ -20,13 +20,17 @@ use super::protocol::State;
 use super::view::{Ballot, Candidate, Standing, View};
 use crate::{Any, Buffer, Comm, Error, Message, Result};
 
-/// The tags of the notes. A request has the time of its sender, and the grant repeats that.
+/// The tags of the notes. A request has its sender's time, which the grant repeats, and how many generations
+/// its sender has not finished.
 const REQUEST: u32 = 0;
 const GRANT: u32 = 1;
 const CHANGE: u32 = 2;
 
 /// The pause between attempts to open sockets, whose ports an earlier generation may still have.
 const PAUSE: Duration = Duration::from_millis(100);
+
+/// A newcomer begins no change while any member has more earlier generations than this to finish.
+const MOST_UNFINISHED: u64 = 2;
 
 pub(super) struct Term<'a, P> {
     state: &'a State<'a, P>,
@@ -35,6 +39,10 @@ pub(super) struct Term<'a, P> {
     /// When no process outside this generation holds a lease any more.
     begins: Duration,
     grants: RefCell<Grants>,
+    /// When each rank's latest note came.
+    heard: RefCell<Vec<Duration>>,
+    /// How many generations each rank had not finished at its latest request, once it has made one.
+    unfinished: RefCell<Vec<Option<u64>>>,
     stage: Cell<Stage>,
     /// Wakes the duties when the stage has changed.
     news: Notify,
@@ -72,6 +80,8 @@ impl<'a, P: Platform> Term<'a, P> {
             notes,
             begins,
             grants: RefCell::new(Grants::new(view.entries.len(), P::now())),
+            heard: RefCell::new(vec![P::now(); view.entries.len()]),
+            unfinished: RefCell::new(vec![None; view.entries.len()]),
             stage: Cell::new(if view.generation == 0 { Stage::Founding } else { Stage::Serving }),
             news: Notify::new(),
             wants_change: Notify::new(),
@@ -119,7 +129,7 @@ impl<'a, P: Platform> Term<'a, P> {
                 _ => drop(self.notes.watch(Any).await),
             }
         };
-        if self.notes.lost().is_empty() && self.state.callers.borrow().waiting().next().is_none() {
+        if self.notes.lost().is_empty() {
             or(self.wants_change.notified(), or(wished, lost)).await;
         }
     }
@@ -159,6 +169,7 @@ impl<'a, P: Platform> Term<'a, P> {
 
     fn ballot(&self, info: serde_json::Value, absent: &[usize]) -> Ballot {
         self.stage.set(Stage::Voting);
+        self.notes.inner.set_in_minority(false);
         let (State { platform, link, lease, callers, .. }, now) = (self.state, P::now());
         let standing = link.wishes.borrow().standing;
         if standing == Standing::Leaving {
@@ -211,10 +222,21 @@ impl<'a, P: Platform> Term<'a, P> {
         if self.stage.get() == Stage::Voting {
             return;
         }
-        self.others()
-            .for_each(|rank| drop(self.notes.send(rank, REQUEST, [now.as_nanos() as u64])));
+        let request = [now.as_nanos() as u64, self.state.unfinished.get()];
+        self.unfinished.borrow_mut()[self.notes.rank()] = Some(request[1]);
+        self.others().for_each(|rank| drop(self.notes.send(rank, REQUEST, request)));
         self.on_grant(self.notes.rank(), now);
         self.expel_replaced(now);
+        self.hear(self.notes.rank(), now);
+        self.consider_callers();
+    }
+
+    fn hear(&self, rank: usize, now: Duration) {
+        let mut heard = self.heard.borrow_mut();
+        heard[rank] = now;
+        let recent = heard.iter().filter(|&&time| now - time < self.state.setup.term).count();
+        let is_in_minority = 2 * recent <= heard.len() && self.stage.get() != Stage::Voting;
+        self.notes.inner.set_in_minority(is_in_minority);
     }
 
     fn on_grant(&self, rank: usize, asked: Duration) {
@@ -224,9 +246,16 @@ impl<'a, P: Platform> Term<'a, P> {
     }
 
     fn on_note(&self, Message { source, tag, data, .. }: &Message<Buffer<u64>>) {
+        self.hear(*source, P::now());
         match (*tag, &**data) {
+            // It grants nothing, but shows that it is there.
+            (REQUEST, _) if self.stage.get() == Stage::Voting => {
+                drop(self.notes.send(*source, CHANGE, [0_u64]));
+            }
             _ if self.stage.get() == Stage::Voting => {}
-            (REQUEST, &[asked]) => {
+            (REQUEST, &[asked, unfinished]) => {
+                self.unfinished.borrow_mut()[*source] = Some(unfinished);
+                self.consider_callers();
                 self.grants.borrow_mut().answer(*source, P::now());
                 drop(self.notes.send(*source, GRANT, [asked]));
             }
@@ -236,10 +265,16 @@ impl<'a, P: Platform> Term<'a, P> {
     }
 
     fn on_caller(&self, caller: Caller) {
-        let mut callers = self.state.callers.borrow_mut();
-        callers.add(caller);
-        callers.answer(self.view, |_| false);
-        if callers.waiting().next().is_some() {
+        self.state.callers.borrow_mut().add(caller);
+        self.state.callers.borrow_mut().answer(self.view, |_| false);
+        self.consider_callers();
+    }
+
+    /// Each generation holds sockets and threads until it has finished, so newcomers wait while several have not.
+    fn consider_callers(&self) {
+        let has_room = |count: &Option<u64>| count.is_some_and(|count| count <= MOST_UNFINISHED);
+        let has_callers = self.state.callers.borrow().waiting().next().is_some();
+        if has_callers && self.unfinished.borrow().iter().all(has_room) {
             self.wants_change.notify_one();
         }
     }

@@ -232,6 +232,18 @@ fn a_service_goes_on_when_one_member_dies_in_the_middle_of_a_change() {
 }
 
 #[test]
+fn a_member_that_reaches_only_one_other_does_not_end_the_service() {
+    for_some_seeds(4, |rng| {
+        let size = rng.usize(4..=5);
+        let mut service = Service::new(rng, size);
+        service.settle(rng, &Vec::from_iter(0..size));
+        let (last, heard) = (size - 1, rng.usize(..size - 1));
+        service.world.cut_links(|one, other| other == last && one != heard, u32::MAX / 2);
+        service.settle(rng, &Vec::from_iter(0..last));
+    });
+}
+
+#[test]
 fn whatever_happens_no_process_holds_a_lease_once_it_has_been_replaced() {
     for_some_seeds(4, |rng| {
         let size = rng.usize(3..=5);
@@ -247,12 +259,13 @@ fn whatever_happens_no_process_holds_a_lease_once_it_has_been_replaced() {
             blows -= 1;
             let (number, ticks) =
                 (rng.usize(..size), *rng.choice(&[9, 20, 30, 52, 90, 1000]).unwrap());
-            match rng.usize(..6) {
+            match rng.usize(..7) {
                 0 => service.world.kill(service.newest[&number]),
                 1 => service.world.freeze(service.newest[&number], ticks),
                 2 => service.end(number),
                 3 => service.start(rng.usize(..size + 2), rng),
                 4 => service.world.cut_off(|_| rng.usize(..3) == 0, ticks),
+                5 => service.world.cut_links(|_, _| rng.usize(..4) == 0, ticks),
                 _ => {
                     let old = service.newest[&number];
                     service.world.cut_off(|process| process == old, ticks);

@@ -24,12 +24,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use cache::Cache;
-use family::{Ending, Family};
+use family::{Descendant, Ending, Family};
 use linger::{Finding, Linger};
 use oom::OomKills;
 use relay::Relay;
 use rustix::process::{Pid, Signal};
-use start::Starter;
+use start::{Started, Starter};
 use survey::Survey;
 use tokio::net::unix::pipe;
 use tokio::signal::unix::{SignalKind, signal};
@@ -127,7 +127,8 @@ async fn serve(cache: Cache) -> anyhow::Result<()> {
             _ = children.recv() => agent.reap(),
             _ = terminate.recv() => connected = false,
             _ = hangup.recv() => connected = false,
-            () = tokio::task::yield_now(), if starting => agent.start_next(),
+            // Ranks start one to a turn of the loop, so that hundreds of them do not hold up the beats.
+            () = tokio::task::yield_now(), if starting => agent.start(Starter::start_next),
             () = poll, if agent.linger.is_some() || agent.ending.is_some() && !cleared => {}
             () = agent.relay.finished(), if cleared => break,
         }
@@ -193,6 +194,14 @@ impl Agent {
                 self.up.send(Up::Ready);
             }
             Down::Start => self.starter.iter_mut().for_each(Starter::release),
+            Down::Respawn { rank, restarts } => {
+                self.kill_group(rank);
+                self.start(|starter| starter.respawn(rank, restarts));
+            }
+            Down::Kill { rank, pid } => {
+                self.forward(Signal::KILL, &[(rank, pid)]);
+                self.kill_group(rank);
+            }
             Down::Order { to } => self.relay.order(to, Arc::from(body)),
             Down::Input => self.relay.input(body),
             Down::Written { stream, bytes } => self.relay.written(stream, bytes),
@@ -255,10 +264,22 @@ impl Agent {
         }
     }
 
-    /// Ranks start one to a turn of the loop, so that hundreds of them do not hold up the beats.
-    fn start_next(&mut self) {
+    /// Kills the process that was started for a rank, and those that have stayed in its group.
+    fn kill_group(&self, rank: usize) {
+        let Some(group) = self.pids.get(&rank).and_then(|&pid| Pid::from_raw(pid as i32)) else {
+            return;
+        };
+        // The number of a group that has ended may be a stranger's by now.
+        for Descendant { pid, .. } in self.family.descendants() {
+            if rustix::process::getpgid(Some(pid)) == Ok(group) {
+                let _ = rustix::process::kill_process(pid, Signal::KILL);
+            }
+        }
+    }
+
+    fn start(&mut self, start: impl FnOnce(&mut Starter) -> anyhow::Result<Started>) {
         let Some(starter) = &mut self.starter else { return };
-        let started = starter.start_next().and_then(|rank| {
+        let started = start(starter).and_then(|rank| {
             self.pids.insert(rank.rank, rank.pid);
             Ok((rank.pid, self.relay.add(rank)?))
         });

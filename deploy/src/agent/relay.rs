@@ -25,7 +25,8 @@ pub struct Relay {
     input: mpsc::UnboundedSender<Vec<u8>>,
     /// Input can come before rank 0 has started.
     early_input: Option<mpsc::UnboundedReceiver<Vec<u8>>>,
-    draining: watch::Sender<bool>,
+    /// Ends the streams of each rank's latest process once their pipes are empty. It is closed when they have ended.
+    draining: HashMap<usize, watch::Sender<bool>>,
     /// The tasks that have something to tell the launcher.
     readers: JoinSet<()>,
     /// The tasks that write to ranks, and that nobody waits for.
@@ -41,7 +42,7 @@ impl Relay {
             orders: HashMap::new(),
             input,
             early_input: Some(early_input),
-            draining: watch::Sender::new(false),
+            draining: HashMap::new(),
             readers: JoinSet::new(),
             writers: JoinSet::new(),
         }
@@ -57,12 +58,20 @@ impl Relay {
                 let _ = rustix::pipe::fcntl_setpipe_size(pipe, CHUNK);
             }
         }
+        let draining = watch::Sender::new(false);
+        let earlier = self.draining.insert(rank, draining.clone());
+        earlier.iter().for_each(|earlier| _ = earlier.send_replace(true));
         for (stream, pipe) in outputs {
             let pipe = pipe::Receiver::from_owned_fd(pipe)?;
             let room = self.room[stream as usize].clone();
-            let (up, draining) = (self.up.clone(), self.draining.subscribe());
+            let (up, draining, earlier) = (self.up.clone(), draining.subscribe(), earlier.clone());
             let send = move |bytes: &[u8]| up.send_with(Up::Output { rank, stream }, bytes);
-            self.readers.spawn(relay_output(pipe, room, draining, send));
+            self.readers.spawn(async move {
+                if let Some(earlier) = earlier {
+                    earlier.closed().await;
+                }
+                relay_output(pipe, room, draining, send).await;
+            });
         }
         if let Some(pipe) = input {
             self.feed(pipe)?;
@@ -114,7 +123,7 @@ impl Relay {
 
     /// Ends each stream once its pipe is empty, even if some stranger still holds the other end.
     pub fn drain(&self) {
-        self.draining.send_replace(true);
+        self.draining.values().for_each(|draining| _ = draining.send_replace(true));
     }
 
     /// Waits until everything that the ranks said is queued for the launcher.

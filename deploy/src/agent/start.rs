@@ -16,7 +16,7 @@ use rustix::thread::CpuSet;
 
 use super::cache::Cache;
 use super::pinning;
-use crate::job::{CHANNELS, IDENTITY};
+use crate::job::{CHANNELS, IDENTITY, RESTARTS};
 use crate::process;
 use crate::protocol::{Plan, Program, Stream};
 
@@ -97,8 +97,18 @@ impl Starter {
     pub fn start_next(&mut self) -> anyhow::Result<Started> {
         let local = self.next.unwrap_or(0);
         self.next = Some(local + 1);
-        let rank = self.plan.ranks[local];
-        let mut command = self.command(local);
+        self.start(self.plan.ranks[local], self.command(local))
+    }
+
+    /// Starts a rank again. It gets no input.
+    pub fn respawn(&mut self, rank: usize, restarts: u32) -> anyhow::Result<Started> {
+        let local = self.plan.ranks.iter().position(|&own| own == rank);
+        let mut command = self.command(local.context("a rank of another host was to start")?);
+        command.env(RESTARTS, restarts.to_string());
+        Ok(Started { input: None, ..self.start(rank, command)? })
+    }
+
+    fn start(&mut self, rank: usize, mut command: Command) -> anyhow::Result<Started> {
         let program = command.get_program().to_owned();
         let cannot = |error| CannotRun::new(&program, error);
 

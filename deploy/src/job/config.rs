@@ -36,6 +36,7 @@ pub struct Config {
     pub grace: Option<Seconds>,
     pub forward_signals: Option<Signals>,
     pub max_restarts: u32,
+    pub respawn: bool,
     pub profile: bool,
     pub ssh: Ssh,
     pub env: BTreeMap<Name, Text>,

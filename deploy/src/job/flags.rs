@@ -115,6 +115,9 @@ pub struct Flags {
     /// Start a program's job again when it fails, at most N times; never a workload's [default: 0]
     #[arg(long, value_name = "N", help_heading = "Failures")]
     pub max_restarts: Option<u32>,
+    /// Start only the rank that has failed again, for a program that uses rankwire::Member
+    #[arg(long, help_heading = "Failures")]
+    pub respawn: bool,
 }
 
 /// The most ranks in a job.

@@ -59,9 +59,16 @@ pub struct Template<'a> {
 
 /// Dropping it cuts the links to its hosts.
 pub struct Attempt {
-    _hosts: JoinSet<()>,
+    hosts: JoinSet<()>,
     /// What is to be fed to rank 0.
     pub input: Option<Reader>,
+}
+
+/// The launcher's own descriptors that rank 0 gets.
+#[derive(Default)]
+pub struct Lent {
+    input: Option<OwnedFd>,
+    result: Option<OwnedFd>,
 }
 
 impl Template<'_> {
@@ -72,38 +79,50 @@ impl Template<'_> {
         pause: Duration,
         events: &Events,
     ) -> io::Result<Attempt> {
-        let mut plans = self.plans.clone();
-        let mut lent: Vec<OwnedFd> = Vec::new();
-        // Rank 0 is on the first host.
+        let mut lent = Lent::default();
         let input = match &mut self.input {
             Input::Lent(stdin, offset) => {
                 offset.map(|offset| stdin.seek(SeekFrom::Start(offset))).transpose()?;
-                lent.push(stdin.try_clone()?.into());
-                plans[0].lent_input = lent.last().map(AsRawFd::as_raw_fd);
+                lent.input = Some(stdin.try_clone()?.into());
                 None
             }
             Input::Once(source) => Some(source.take().unwrap_or(Box::new(io::empty()))),
             Input::Replayed(replay) => Some(Box::new(replay.clone()) as Reader),
         };
         if self.lends_stdout {
-            lent.push(duplicate(io::stdout())?.into());
-            plans[0].lent_result = lent.last().map(AsRawFd::as_raw_fd);
+            lent.result = Some(duplicate(io::stdout())?.into());
         }
-        let mut hosts = JoinSet::new();
-        for (host, (placed, mut plan)) in self.settings.hosts.iter().zip(plans).enumerate() {
-            plan.env.push((RESTARTS.into(), restarts.to_string().into()));
-            let events = events.clone();
-            let tell = move |news| drop(events.send(Event::Host { restarts, host, news }));
-            let (connector, freight, lent) =
-                (self.connector.clone(), self.freight.clone(), lent.split_off(0));
-            let attend = host::attend(connector, placed.clone(), lent, freight, plan, tell);
-            hosts.spawn(async move {
-                if !pause.is_zero() {
-                    tokio::time::sleep(pause).await;
-                }
-                attend.await;
-            });
+        let mut attempt = Attempt { hosts: JoinSet::new(), input };
+        // Rank 0 is on the first host.
+        for host in 0..self.plans.len() {
+            self.attend(&mut attempt, host, (restarts, pause), std::mem::take(&mut lent), events);
         }
-        Ok(Attempt { _hosts: hosts, input })
+        Ok(attempt)
+    }
+
+    /// The same for one host.
+    pub fn attend(
+        &self,
+        attempt: &mut Attempt,
+        host: usize,
+        (restarts, pause): (u32, Duration),
+        Lent { input, result }: Lent,
+        events: &Events,
+    ) {
+        let (placed, mut plan) = (self.settings.hosts[host].clone(), self.plans[host].clone());
+        plan.env.push((RESTARTS.into(), restarts.to_string().into()));
+        plan.lent_input = input.as_ref().map(AsRawFd::as_raw_fd);
+        plan.lent_result = result.as_ref().map(AsRawFd::as_raw_fd);
+        let events = events.clone();
+        let tell = move |news| drop(events.send(Event::Host { restarts, host, news }));
+        let (connector, freight) = (self.connector.clone(), self.freight.clone());
+        let lent = input.into_iter().chain(result).collect();
+        let attend = host::attend(connector, placed, lent, freight, plan, tell);
+        attempt.hosts.spawn(async move {
+            if !pause.is_zero() {
+                tokio::time::sleep(pause).await;
+            }
+            attend.await;
+        });
     }
 }

@@ -19,6 +19,8 @@ pub enum News {
     Ready(Sender<Down>),
     Frame(Up, Vec<u8>),
     Clock(Clock),
+    /// The link has broken, and the agent may not find that out for so long.
+    Unnoticed(Duration),
     /// The last news: the agent has finished, or why it is out of reach or never got ready.
     Closed(Result<(), String>),
 }
@@ -81,7 +83,7 @@ pub async fn attend(
         link.clock.into_iter().for_each(|clock| tell(News::Clock(clock)));
         tell(News::Ready(link.down.clone()));
         loop {
-            match link.next().await? {
+            match link.next().await.inspect_err(|_| tell(News::Unnoticed(link.unnoticed)))? {
                 (Up::Done, _) => break,
                 (Up::Clock { .. }, _) => link.clock.into_iter().for_each(|c| tell(News::Clock(c))),
                 (head, body) => tell(News::Frame(head, body)),

@@ -12,12 +12,17 @@ use super::ssh;
 use crate::frames::{self, Clock, Reader, Sender};
 use crate::protocol::{Down, Up};
 
+/// How long an ssh that has closed its output has to exit.
+const EXIT: Duration = Duration::from_millis(200);
+
 pub struct Link {
     pub down: Sender<Down>,
     /// For how long either end may be silent.
     patience: Option<Duration>,
     /// From the quickest beat so far.
     pub clock: Option<Clock>,
+    /// After a failure, for how much longer the agent may take the launcher to be there.
+    pub unnoticed: Duration,
     up: Reader<BufReader<ChildStdout>, Up>,
     child: Child,
     stderr: Stderr,
@@ -30,7 +35,17 @@ impl Link {
     pub fn new(login: Login, local: bool, patience: Option<Duration>) -> Self {
         let Login { child, stdin, stdout, stderr } = login;
         let (down, up) = (Sender::spawn(stdin).0, Reader::new(stdout));
-        Self { down, patience, clock: None, up, child, stderr, beats: frames::beats(), local }
+        Self {
+            down,
+            patience,
+            clock: None,
+            unnoticed: Duration::ZERO,
+            up,
+            child,
+            stderr,
+            beats: frames::beats(),
+            local,
+        }
     }
 
     /// The agent hears of it before any later frame, so no rank starts under the old limit.
@@ -73,7 +88,14 @@ impl Link {
                 }
                 Ok(frame) => return Ok(frame),
                 Err(error) if error.kind() == ErrorKind::UnexpectedEof => {
-                    return Err(ssh::last_words(&self.stderr.text().await).to_owned());
+                    let why = ssh::last_words(&self.stderr.text().await).to_owned();
+                    // Any status but ssh's own is the agent's, whose ranks have ended with it.
+                    let exit = tokio::time::timeout(EXIT, self.child.wait()).await;
+                    let status = exit.ok().and_then(|status| status.ok()?.code());
+                    if status.is_none_or(|status| status == 255) {
+                        self.unnoticed = patience.unwrap_or_default();
+                    }
+                    return Err(why);
                 }
                 Err(error) => return Err(error.to_string()),
             }

@@ -16,7 +16,7 @@ use crate::supervisor::Verdict;
 const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 /// A host that is out of reach needs this long beyond the grace to end its ranks, or some of it to come back.
-const HOST_PAUSE: Duration = Duration::from_secs(2);
+pub const HOST_PAUSE: Duration = Duration::from_secs(2);
 /// How long an interrupted launcher waits for a reader to take its last output.
 const LAST_OUTPUT: Duration = Duration::from_millis(200);
 
@@ -48,7 +48,7 @@ impl<'a> Job<'a> {
         let (mut pause, mut backoff) = (Duration::ZERO, Duration::ZERO);
         loop {
             let start = Instant::now() + pause;
-            let Outcome { status, may_restart, lacks_host, is_hurried } =
+            let Outcome { status, may_restart, lacks_host, unnoticed, is_hurried } =
                 match self.template.start(self.restarts, pause, &self.events) {
                     Ok(attempt) => Session::new(&mut self, attempt).run(&mut queue).await,
                     Err(error) => {
@@ -66,7 +66,7 @@ impl<'a> Job<'a> {
             backoff =
                 backoff.clamp(if lacks_host { HOST_PAUSE } else { SHORTEST_PAUSE }, LONGEST_PAUSE);
             // Two starts must never write the same files at once.
-            pause = if lacks_host { backoff + settings.grace } else { backoff };
+            pause = if lacks_host { unnoticed + backoff + settings.grace } else { backoff };
             self.restarts += 1;
             self.recording.restart();
             self.output.end(&Vec::from_iter(0..settings.size));

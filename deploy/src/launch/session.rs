@@ -7,9 +7,9 @@ use rankwire_runtime::control;
 use rustix::process::Signal;
 use tokio::sync::mpsc;
 
-use super::attempt::Attempt;
+use super::attempt::{Attempt, Lent};
 use super::host::News;
-use super::restarts::Job;
+use super::restarts::{HOST_PAUSE, Job};
 use super::{Event, input, login_line, output};
 use crate::frames::Sender;
 use crate::job::{GRACE, Placed, Settings};
@@ -32,6 +32,8 @@ enum HostState {
     Late(String),
     Up(Sender<Down>),
     Refused(String),
+    /// It was lost, and is logged in to again for these frames. The text is why the last login has failed.
+    Returning(Vec<Down>, Option<String>),
     Closed,
 }
 
@@ -42,6 +44,8 @@ pub struct Outcome {
     pub may_restart: bool,
     /// Whether a host was lost or could not be reached.
     pub lacks_host: bool,
+    /// For how long after its loss a host may not have known of it.
+    pub unnoticed: Duration,
     /// Whether the launcher has been told to end.
     pub is_hurried: bool,
 }
@@ -59,6 +63,8 @@ pub struct Session<'a, 'b> {
     input_taken: Option<std::sync::mpsc::Sender<usize>>,
     started: bool,
     lacks_host: bool,
+    /// For each host, how long it may not know of its latest loss.
+    unnoticed: Vec<Duration>,
     /// Whether the job ends for a reason that a restart would not change.
     is_final: bool,
     /// When a signal or the time limit first told the launcher to end.
@@ -80,6 +86,7 @@ impl<'a, 'b> Session<'a, 'b> {
         let names = Vec::from_iter(settings.hosts.iter().map(named));
         let policy = Policy {
             keep_going: settings.keep_going,
+            respawn: settings.respawn,
             join_timeout: settings.join_timeout,
             stall_timeout: settings.stall_timeout,
             is_workload: job.is_workload,
@@ -100,6 +107,7 @@ impl<'a, 'b> Session<'a, 'b> {
             input_taken: None,
             started: false,
             lacks_host: false,
+            unnoticed: vec![Duration::ZERO; settings.hosts.len()],
             is_final: false,
             hurried_at: None,
             interrupted_at: None,
@@ -136,7 +144,8 @@ impl<'a, 'b> Session<'a, 'b> {
         let has_run = self.started || self.job.restarts > 0;
         let is_hurried = self.hurried_at.is_some();
         let may_restart = status != 0 && has_run && !self.is_final && !is_hurried;
-        Outcome { status, may_restart, lacks_host: self.lacks_host, is_hurried }
+        let unnoticed = self.unnoticed.into_iter().max().unwrap_or_default();
+        Outcome { status, may_restart, lacks_host: self.lacks_host, unnoticed, is_hurried }
     }
 
     fn is_over(&self) -> bool {
@@ -204,6 +213,9 @@ impl<'a, 'b> Session<'a, 'b> {
 
     fn hear(&mut self, host: usize, news: News) {
         let name = &self.settings.hosts[host].host.name;
+        if matches!(self.hosts[host], HostState::Returning(..)) {
+            return self.hear_returning(host, news);
+        }
         match news {
             News::Late(why) => {
                 self.job.output.say(&format!(
@@ -214,8 +226,49 @@ impl<'a, 'b> Session<'a, 'b> {
             News::Ready(down) => self.hosts[host] = HostState::Up(down),
             News::Clock(clock) => self.job.recording.clock(host, clock),
             News::Frame(head, body) => self.on_frame(host, head, body),
+            News::Unnoticed(time) => self.unnoticed[host] = time,
             News::Closed(Ok(())) => self.hosts[host] = HostState::Closed,
             News::Closed(Err(why)) => self.lose(host, why),
+        }
+    }
+
+    /// The supervisor ends the job if the host does not return within the join timeout.
+    fn hear_returning(&mut self, host: usize, news: News) {
+        let HostState::Returning(frames, refusal) = &mut self.hosts[host] else { return };
+        match news {
+            _ if self.supervisor.verdict().is_some() => {}
+            News::Clock(clock) => self.job.recording.clock(host, clock),
+            News::Ready(down) => {
+                frames.drain(..).for_each(|frame| down.send(frame));
+                self.hosts[host] = HostState::Up(down);
+            }
+            News::Closed(Err(why)) => {
+                if refusal.replace(why.clone()).is_none_or(|last| last != why) {
+                    let name = &self.settings.hosts[host].host.name;
+                    self.job.output.say(&format!("{name}: {why}; trying again"));
+                }
+                self.log_in_again(host, HOST_PAUSE);
+            }
+            News::Late(_) | News::Frame(..) | News::Unnoticed(_) | News::Closed(Ok(())) => {}
+        }
+    }
+
+    fn log_in_again(&mut self, host: usize, pause: Duration) {
+        let Job { template, restarts, events, .. } = &*self.job;
+        template.attend(&mut self.attempt, host, (*restarts, pause), Lent::default(), events);
+    }
+
+    /// Sends a frame to a rank's host. If that has been lost, `logs_in` says whether the frame is worth a new login.
+    fn send_for(&mut self, rank: usize, frame: Down, logs_in: bool) {
+        let host = self.host_of[rank];
+        match &mut self.hosts[host] {
+            HostState::Up(down) => down.send(frame),
+            HostState::Returning(frames, _) => frames.push(frame),
+            state if logs_in => {
+                *state = HostState::Returning(vec![frame], None);
+                self.log_in_again(host, Duration::ZERO);
+            }
+            _ => {}
         }
     }
 
@@ -224,7 +277,9 @@ impl<'a, 'b> Session<'a, 'b> {
         let owns = |rank| self.host_of.get(rank) == Some(&host);
         match head {
             Up::Output { rank, stream } if owns(rank) => {
-                self.output_ended[rank] |= stream == Stream::Out && body.is_empty();
+                if stream == Stream::Out {
+                    self.output_ended[rank] = body.is_empty();
+                }
                 if let HostState::Up(down) = &self.hosts[host] {
                     self.job.output.write((rank, stream), body, down.clone());
                 }
@@ -285,7 +340,9 @@ impl<'a, 'b> Session<'a, 'b> {
         self.job.output.end(ranks);
         let unfinished =
             Vec::from_iter(ranks.iter().copied().filter(|&rank| !self.output_ended[rank]));
-        self.supervisor.host_lost(self.job.clock.now(), ranks, &unfinished, &why);
+        let (now, ending) = (self.job.clock.now(), HOST_PAUSE + self.settings.grace);
+        self.supervisor.host_lost(now, ranks, &unfinished, &why);
+        self.supervisor.may_run_until(ranks, now + self.unnoticed[host] + ending);
     }
 
     fn start_when_ready(&mut self) {
@@ -335,6 +392,13 @@ impl<'a, 'b> Session<'a, 'b> {
             }
             Action::TakeStack { rank, pid } => {
                 agents(host_of(rank)).for_each(|down| down.send(Down::Stack { rank, pid }));
+            }
+            Action::Kill { rank } => {
+                self.send_for(rank, Down::Kill { rank, pid: self.supervisor.pid(rank) }, false);
+            }
+            Action::Respawn { rank, count } => {
+                let restarts = self.job.restarts.saturating_add(count);
+                self.send_for(rank, Down::Respawn { rank, restarts }, true);
             }
             Action::Say(text) => self.job.output.say(&text),
             Action::End { signal } => {

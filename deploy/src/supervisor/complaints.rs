@@ -40,6 +40,14 @@ impl Complaints {
         begins
     }
 
+    /// Drops what was said of a rank and by it, since it has a new process.
+    pub fn forget(&mut self, rank: usize) {
+        self.said.retain(|&about, causes| {
+            causes.remove(&rank);
+            about != rank && !causes.is_empty()
+        });
+    }
+
     pub fn heard_from(&mut self, rank: usize) {
         if self.since.is_some() {
             self.awake.insert(rank);

@@ -3,6 +3,7 @@
 //! The supervisor is told the time and does no I/O: it answers with [`Action`]s.
 
 mod complaints;
+mod generations;
 mod inquiry;
 mod rank;
 mod roster;
@@ -13,6 +14,7 @@ mod watch;
 use std::time::{Duration, Instant};
 
 use complaints::Complaints;
+use generations::Generations;
 use inquiry::{Inquiry, Occasion};
 use rank::Rank;
 pub use rank::{describe, signal_name};
@@ -35,6 +37,10 @@ pub enum Action {
     Say(String),
     /// Asks a rank's host for the stack of a process. The answer goes to [`Supervisor::stack`].
     TakeStack { rank: usize, pid: u32 },
+    /// Ends one rank at once.
+    Kill { rank: usize },
+    /// Starts one rank again, for the `count`th time.
+    Respawn { rank: usize, count: u32 },
     /// Ends whatever still runs. The verdict is then known.
     End { signal: i32 },
     /// The same after a success: what the ranks have left running first gets time to end.
@@ -63,6 +69,7 @@ impl Verdict {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Policy {
     pub keep_going: bool,
+    pub respawn: bool,
     pub join_timeout: Option<Duration>,
     pub stall_timeout: Option<Duration>,
     /// Whether the ranks run a built-in workload, whose code is not the user's to look into.
@@ -77,6 +84,8 @@ pub struct Supervisor {
     policy: Policy,
     ranks: Vec<Rank>,
     roster: Roster,
+    /// `None` unless the ranks are members.
+    generations: Option<Generations>,
     complaints: Complaints,
     stalls: Stalls,
     inquiry: Option<Inquiry>,
@@ -98,6 +107,7 @@ impl Supervisor {
         Self {
             policy,
             roster: Roster::new(hosts.len()),
+            generations: None,
             complaints: Complaints::default(),
             stalls: Stalls::new(hosts.len()),
             inquiry: None,
@@ -132,7 +142,7 @@ impl Supervisor {
         }
         self.complaints.heard_from(rank);
         match notice {
-            Notice::Hello { speaker: Speaker { version: VERSION, .. }, info, pid } => {
+            Notice::Hello { speaker: Speaker { version: VERSION, .. }, info, pid, is_member } => {
                 if self.ranks[rank].is_in_job() && self.roster.formed() && !self.roster.holds(rank)
                 {
                     self.ranks[rank].has_vanished = true;
@@ -141,12 +151,15 @@ impl Supervisor {
                 self.ranks[rank].finished = false;
                 self.ranks[rank].left = false;
                 self.ranks[rank].joined = true;
+                self.ranks[rank].is_member = is_member;
                 self.ranks[rank].pid = pid;
                 // An earlier program of the same rank may have ended in a wait.
                 self.stalls.moving(rank);
-                match self.abandoned.clone() {
-                    Some(reason) => self.order(Some(rank), Order::Abandon { reason }),
-                    None => self.roster.add(now, rank, info),
+                let next = self.generations.as_mut().filter(|it| it.awaits_newcomer(rank));
+                match (self.abandoned.clone(), next.filter(|_| is_member)) {
+                    (Some(reason), _) => self.order(Some(rank), Order::Abandon { reason }),
+                    (None, Some(generations)) => generations.stand(now, rank, info, false),
+                    (None, None) => self.roster.add(now, rank, info),
                 }
             }
             Notice::Hello { speaker, .. } => {
@@ -158,6 +171,12 @@ impl Supervisor {
                 );
                 self.fail(Verdict::failure(1, message));
             }
+            Notice::Candidate { info, is_retiring } => {
+                if let Some(generations) = &mut self.generations {
+                    generations.stand(now, rank, info, is_retiring);
+                }
+            }
+            Notice::Leaving => self.generations.iter_mut().for_each(|it| it.leave(now, rank)),
             Notice::GaveUp => self.give_up(now, rank, "gave up".into()),
             Notice::Failed { message, after } => {
                 // An abandoned rank only repeats the launcher's own reason.
@@ -245,6 +264,7 @@ impl Supervisor {
         if self.verdict.is_none() && self.stop.is_none() {
             self.form(now);
             self.weigh_complaints(now);
+            self.regroup(now);
             if self.is_over(now) {
                 self.fail(self.conclude());
             } else if self.end_at.is_none() {
@@ -259,7 +279,11 @@ impl Supervisor {
 
     fn form(&mut self, now: Instant) {
         match self.roster.settle(now, &self.ranks, self.policy.join_timeout) {
-            Some(Ok(roster)) => self.order(None, roster),
+            Some(Ok(roster)) => {
+                let are_members = self.ranks.iter().all(|rank| rank.is_member);
+                self.generations = are_members.then(|| Generations::new(self.ranks.len()));
+                self.order(None, roster);
+            }
             Some(Err(reason)) => {
                 self.order(None, Order::Abandon { reason: reason.clone() });
                 self.abandoned = Some(reason);
@@ -295,6 +319,9 @@ impl Supervisor {
 
     fn trouble(&mut self, now: Instant, rank: usize) {
         self.troubled.push(rank);
+        if self.remove_member(now, rank) {
+            return;
+        }
         if !self.policy.keep_going {
             self.end_at.get_or_insert(now + GRACE);
         } else if self.abandoned.is_none() && !self.ranks[rank].only_followed() {

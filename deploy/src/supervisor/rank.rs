@@ -1,6 +1,7 @@
 //! What is known of one rank, and how its end is put into words.
 
 use std::fmt;
+use std::time::Instant;
 
 use rustix::process::Signal;
 
@@ -17,6 +18,8 @@ pub struct Rank {
     pub pid: Option<u32>,
     /// Whether it has said hello, and so uses Rankwire.
     pub joined: bool,
+    /// Whether its program lives through generations.
+    pub is_member: bool,
     pub finished: bool,
     /// Whether it has dropped its job, as a service does that returns an error or panics.
     pub left: bool,
@@ -27,11 +30,20 @@ pub struct Rank {
     pub exit: Option<Exit>,
     /// Why the job goes on without it, though it may still run. Its exit then counts for nothing.
     pub given_up: Option<String>,
+    /// When `--respawn` has started it again.
+    pub respawns: Vec<Instant>,
 }
 
 impl Rank {
     pub fn new((index, (host, login)): (usize, (String, Option<String>))) -> Self {
         Self { index, host, login, ..Self::default() }
+    }
+
+    /// Forgets the process that it has had.
+    pub fn respawn(&mut self, now: Instant) {
+        let Self { index, host, login, mut respawns, .. } = std::mem::take(self);
+        respawns.push(now);
+        *self = Self { index, host, login, respawns, ..Self::default() };
     }
 
     pub fn is_running(&self) -> bool {
@@ -71,15 +83,21 @@ impl Rank {
 
     /// What became of it, as a sentence.
     pub fn account(&self) -> String {
+        format!("{self} {}", self.fate())
+    }
+
+    /// The words of that which follow its name.
+    pub fn fate(&self) -> String {
         match (&self.given_up, &self.error, self.exit) {
-            (Some(cause), ..) => format!("{self} {cause}"),
-            (_, Some((message, _)), _) => format!("{self} failed: {message}"),
-            (.., None | Some(Exit::Status(0))) if self.has_vanished => format!(
-                "{self} ended without finishing its job, although its status was 0. Either it crashed \
-                 under a wrapper that hides that, or it called exit instead of returning from main"
-            ),
-            (.., Some(exit)) => format!("{self} {}", describe(exit)),
-            _ => format!("{self} is running"),
+            (Some(cause), ..) => cause.clone(),
+            (_, Some((message, _)), _) => format!("failed: {message}"),
+            (.., None | Some(Exit::Status(0))) if self.has_vanished => {
+                "ended without finishing its job, although its status was 0. Either it crashed under a \
+                 wrapper that hides that, or it called exit instead of returning from main"
+                    .into()
+            }
+            (.., Some(exit)) => describe(exit),
+            _ => "is running".into(),
         }
     }
 

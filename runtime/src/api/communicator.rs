@@ -86,6 +86,12 @@ impl Communicator {
         Reservation { rank: self.id.rank.clone(), comm }
     }
 
+    /// Says whether this rank hears no majority. It then leaves the job instead of giving a silent peer up,
+    /// since the few that hear it would believe it, and give up the majority too.
+    pub fn set_in_minority(&self, is_in_minority: bool) {
+        self.id.rank.lock().set_in_minority(is_in_minority);
+    }
+
     /// Another communicator of the whole job, made with no message. All ranks must make the same ones in
     /// the same order, before their endpoints start.
     pub fn twin(&self, name: &str) -> Self {

@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 
 use super::{Communicator, Endpoint};
-use crate::bootstrap::{self, Door, Keys, PeerInfo, Plan, Roster, Way};
+use crate::bootstrap::{self, Door, Formed, Keys, PeerInfo, Plan, Roster, Way};
 use crate::error::{self, Error, Result};
 use crate::link::quic::{self, Quic};
 use crate::link::shm::{Listener, Shm};
@@ -77,6 +77,25 @@ impl Sockets {
     ) -> Result<(Endpoint, T)> {
         let roster = Roster { generation, ..Roster::new(rank, PeerInfo::read_all(infos)?)? };
         self.start(plan, roster, door.keys_of_generation(salt), prepare)
+    }
+
+    /// The same for a generation that the launcher has formed.
+    ///
+    /// # Errors
+    /// As for [`start_generation`](Self::start_generation).
+    pub fn start_formed<T>(
+        self,
+        plan: &Plan,
+        Formed { number, members, keys, launcher }: Formed,
+        prepare: impl FnOnce(Communicator) -> T,
+    ) -> Result<(Endpoint, T)> {
+        let rank = members.partition_point(|member| member.rank < plan.rank);
+        let infos = PeerInfo::read_all(members.into_iter().map(|member| member.info).collect())?;
+        let roster = Roster { generation: number, ..Roster::new(rank, infos)? };
+        let mut plan = Plan { way: Way::Launcher(launcher), ..plan.clone() };
+        // A thread can account to one ledger only.
+        plan.settings.is_profiled &= number == 0;
+        self.start(&plan, roster, keys, prepare)
     }
 
     pub(super) fn start<T>(

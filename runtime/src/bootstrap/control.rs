@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 pub use crate::wire::{Busy, Calls, Wait, Waits};
 
 /// The version of this protocol. Any change to a record needs a new one.
-pub const VERSION: u32 = 4;
+pub const VERSION: u32 = 5;
 
 /// Which release sent a [`Notice::Hello`] or its peer info. These two fields never change, so that any two
 /// releases can refuse each other by name.
@@ -73,6 +73,30 @@ pub enum Order {
     Expelled,
     /// Asks for a [`Notice::Waits`] now.
     Report,
+    /// Asks each member of the latest generation for a [`Notice::Candidate`], unless it has sent one.
+    Regroup,
+    /// A generation after the first, once all of its members have stood for it.
+    Generation {
+        /// One more than the last.
+        number: u64,
+        /// As for a roster.
+        secret: String,
+        /// Its members, in rank order.
+        members: Vec<Participant>,
+    },
+}
+
+/// One member of an [`Order::Generation`].
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Participant {
+    /// The rank that its process was started as, which is its member number.
+    pub rank: usize,
+    /// How to reach it in this generation.
+    pub info: serde_json::Value,
+    /// Whether its process was not in the generation before.
+    pub is_new: bool,
+    /// Whether it has said that it will leave.
+    pub is_retiring: bool,
 }
 
 /// A record from a rank to the launcher.
@@ -89,7 +113,19 @@ pub enum Notice {
         info: serde_json::Value,
         /// Its process, which may be a descendant of the one that the launcher has started.
         pid: Option<u32>,
+        /// Whether it is a member, which lives through generations.
+        #[serde(default)]
+        is_member: bool,
     },
+    /// A member stands for the next generation. If it has not been asked to, this asks for one.
+    Candidate {
+        /// How to reach it there.
+        info: serde_json::Value,
+        /// Whether it will leave.
+        is_retiring: bool,
+    },
+    /// A member will be in no further generation.
+    Leaving,
     /// The rank has dropped its join, although its process may live on.
     GaveUp,
     /// The rank is about to exit with an error, which it leaves to the launcher to print.

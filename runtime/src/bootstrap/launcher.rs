@@ -8,9 +8,11 @@ use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use rustix::io::FdFlags;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::{FdFlags, retry_on_intr};
 
 use crate::bootstrap::control::{self, Notice, Order};
+use crate::bootstrap::generations::Filter;
 use crate::bootstrap::keys::Keys;
 use crate::bootstrap::roster::PeerInfo;
 use crate::error::{self, Result};
@@ -22,6 +24,8 @@ pub struct Launcher {
     reader: Mutex<BufReader<Reader>>,
     /// Keeps the lines of two threads apart.
     writing: Mutex<()>,
+    /// Takes the notices of a generation, whose socket only brings orders.
+    filter: Option<Arc<Filter>>,
 }
 
 #[derive(Debug)]
@@ -41,7 +45,12 @@ impl Launcher {
             reader: Mutex::new(BufReader::new(Reader(socket.clone()))),
             socket,
             writing: Mutex::new(()),
+            filter: None,
         }
+    }
+
+    pub(super) fn filtered(orders: UnixStream, filter: Arc<Filter>) -> Self {
+        Self { filter: Some(filter), ..Self::new(orders) }
     }
 
     /// Takes the inherited socket that [`control::DESCRIPTOR`] names.
@@ -62,6 +71,9 @@ impl Launcher {
 
     /// Sends a notice, and returns whether the launcher is still there to get it.
     pub fn tell(&self, notice: &Notice) -> bool {
+        if let Some(filter) = &self.filter {
+            return filter.tell(notice);
+        }
         let (line, _one_at_a_time) = (control::encode(notice), self.writing.lock());
         (&*self.socket).write_all(&line).is_ok()
     }
@@ -81,6 +93,13 @@ impl Launcher {
         !self.reader.lock().buffer().is_empty()
     }
 
+    /// Whether [`Self::next_order`] has something to read.
+    pub(super) fn has_order(&self) -> io::Result<bool> {
+        let mut socket = [PollFd::new(&self.socket, PollFlags::IN)];
+        let look = || poll(&mut socket, Some(&Timespec::default()));
+        Ok(self.has_buffered_order() || retry_on_intr(look)? > 0)
+    }
+
     /// Waits for an order.
     pub(crate) fn next_order(&self) -> io::Result<Order> {
         let mut line = Vec::new();
@@ -95,12 +114,13 @@ impl Launcher {
         Ok(control::decode(&line)?)
     }
 
+    pub(super) fn hello(&self, info: serde_json::Value, is_member: bool) {
+        let speaker = control::Speaker::this(control::VERSION);
+        self.tell(&Notice::Hello { speaker, info, pid: Some(std::process::id()), is_member });
+    }
+
     pub(crate) fn exchange(&self, info: &PeerInfo) -> Result<(Keys, Vec<PeerInfo>)> {
-        self.tell(&Notice::Hello {
-            speaker: control::Speaker::this(control::VERSION),
-            info: info.to_json(),
-            pid: Some(std::process::id()),
-        });
+        self.hello(info.to_json(), false);
         loop {
             match self
                 .next_order()

@@ -85,6 +85,22 @@ impl PeerInfo {
         self.objection_to(&info).map_or(Ok(info), |objection| Err(format!("it {objection}")))
     }
 
+    /// The same for a service. A newcomer whose messages cannot be read would fail every member.
+    pub(crate) fn admit_member(&self, info: serde_json::Value) -> Result<(), String> {
+        if !self.is_foreign(&self.admit(info)?) {
+            return Ok(());
+        }
+        Err("it is another executable and has not the same RANKWIRE_SCHEMA. If the builds define their \
+             message types alike, give all members one name there. Otherwise restart them all together"
+            .into())
+    }
+
+    #[inline]
+    fn is_foreign(&self, other: &Self) -> bool {
+        self.executable != other.executable
+            && (self.schema.is_none() || self.schema != other.schema)
+    }
+
     /// What keeps the holder of `other` from being in a job with this one.
     pub(crate) fn objection_to(&self, other: &Self) -> Option<&'static str> {
         if other.is_big_endian != self.is_big_endian {
@@ -173,9 +189,7 @@ impl Roster {
     /// Whether a type of the user's own may be defined differently on a peer.
     #[inline]
     pub(crate) fn is_foreign(&self, peer: usize) -> bool {
-        let (mine, theirs) = (&self.infos[self.rank], &self.infos[peer]);
-        mine.executable != theirs.executable
-            && (mine.schema.is_none() || mine.schema != theirs.schema)
+        self.infos[self.rank].is_foreign(&self.infos[peer])
     }
 
     /// The part of a rank's budget that each sender has.

@@ -126,7 +126,10 @@ impl Timer<'_> {
             }
             Order::Expelled => self.shared.lock().expelled(None),
             Order::Report => self.report(),
-            Order::Roster { .. } | Order::Abandon { .. } => {}
+            Order::Roster { .. }
+            | Order::Abandon { .. }
+            | Order::Regroup
+            | Order::Generation { .. } => {}
         }
     }
 }

@@ -184,7 +184,13 @@ impl World {
     /// Parts some processes from the rest.
     pub(super) fn cut_off(&self, is_cut_off: impl FnMut(usize) -> bool, ticks: u32) {
         let side = Vec::from_iter((0..self.processes.borrow().len()).map(is_cut_off));
-        for (one, other) in pairs(side.len()).filter(|&(one, other)| side[one] != side[other]) {
+        self.cut_links(|one, other| side[one] != side[other], ticks);
+    }
+
+    /// Cuts the links between some pairs of processes, of which the earlier is named first.
+    pub(super) fn cut_links(&self, mut is_cut: impl FnMut(usize, usize) -> bool, ticks: u32) {
+        let count = self.processes.borrow().len();
+        for (one, other) in pairs(count).filter(|&(one, other)| is_cut(one, other)) {
             self.cuts.borrow_mut().insert((one, other), TICKS.get() + ticks);
         }
         self.jobs.borrow().iter().for_each(|job| self.apply_cuts(job));
@@ -280,7 +286,7 @@ impl Process {
 impl Platform for Process {
     type Sockets = ();
     type Job = Rank;
-    type Line = usize;
+    type Session = usize;
 
     fn now() -> Duration {
         TICK * TICKS.get()

@@ -220,6 +220,7 @@ fn launch_ranks<R: Serialize>(
     settings.keep_going = false;
     // Its input is read once, and its output may have begun to leave.
     settings.max_restarts = 0;
+    settings.respawn = false;
     let envelope =
         serde_json::to_string(&Envelope { request, layout, columns: progress::columns() })?;
     ensure!(envelope.len() <= MAX_REQUEST, "there are too many files for one job");

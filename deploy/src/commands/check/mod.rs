@@ -37,6 +37,7 @@ fn hide_idle(flag: clap::Arg) -> clap::Arg {
         "keep_going",
         "otlp",
         "output_dir",
+        "respawn",
         "shared_fs",
         "stall_timeout",
         "tag_output",

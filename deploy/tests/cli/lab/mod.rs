@@ -5,6 +5,7 @@ mod files;
 mod limits;
 mod memory;
 mod network;
+mod service;
 mod slurm;
 mod ssh;
 

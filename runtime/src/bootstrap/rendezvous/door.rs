@@ -44,7 +44,7 @@ pub struct Caller<Q, A> {
 }
 
 /// A connection to another member's door. Dropping it hangs up.
-pub struct Line(Connection);
+pub struct Session(Connection);
 
 /// Why a call has brought no answer. The text is to follow the member's name.
 #[derive(Clone, Debug)]
@@ -113,7 +113,7 @@ impl Door {
     ///
     /// # Errors
     /// If the name does not resolve, or none of its addresses answers.
-    pub async fn connect(&self, member: usize) -> Result<Line, Trouble> {
+    pub async fn connect(&self, member: usize) -> Result<Session, Trouble> {
         let addresses = tokio::net::lookup_host(&self.addresses[member]).await;
         let addresses = addresses.map_err(|cause| {
             Trouble::Passing(format!("has a name that does not resolve ({cause})"))
@@ -127,7 +127,7 @@ impl Door {
         let mut trouble = Trouble::Passing("does not answer".into());
         while let Some(Ok(called)) = calls.join_next().await {
             match called {
-                Ok(connection) => return Ok(Line(connection)),
+                Ok(connection) => return Ok(Session(connection)),
                 Err(cause) => trouble = refusal(&cause).map_or(trouble, refused),
             }
         }
@@ -140,7 +140,7 @@ impl Door {
     /// If it refuses this process, or hangs up.
     pub async fn ask<A: DeserializeOwned>(
         &self,
-        Line(connection): Line,
+        Session(connection): Session,
         request: &impl Serialize,
     ) -> Result<A, Trouble> {
         let asked = async {
@@ -192,9 +192,9 @@ async fn serve<Q: DeserializeOwned, A: Serialize>(
 ) -> Result<(), Failure> {
     let (connection, mut sending, request) = receive(incoming).await?;
     let Envelope::<serde_json::Value> { info, request } = control::decode(&request)?;
-    let answer = match own.admit(info) {
+    let answer = match own.admit_member(info) {
         Err(objection) => control::encode(&Err::<A, _>(objection)),
-        Ok(_) => {
+        Ok(()) => {
             let (reply, answered) = oneshot::channel();
             let caller = Caller { request: serde_json::from_value(request)?, reply };
             callers.send(caller).map_err(|_| "the member has left")?;
@@ -231,8 +231,8 @@ mod tests {
         let (_listening, (mut calling, _)) = (open(0), open(1));
         let speaker = control::Speaker { version: 99, release: Some("7.0.0".into()) };
         Arc::make_mut(&mut calling.info).speaker = speaker;
-        let line = calling.connect(0).await.unwrap();
-        let Err(Trouble::Refused(why)) = calling.ask::<()>(line, &"novelty").await else {
+        let session = calling.connect(0).await.unwrap();
+        let Err(Trouble::Refused(why)) = calling.ask::<()>(session, &"novelty").await else {
             panic!("it was not refused");
         };
         assert!(why.contains("Rankwire 7.0.0") && why.contains(crate::RELEASE), "{why}");

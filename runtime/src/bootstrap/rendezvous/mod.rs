@@ -25,7 +25,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use bytes::Bytes;
-pub use door::{Caller, Door, Line, Trouble};
+pub use door::{Caller, Door, Session, Trouble};
 use flate2::{Compression, write::DeflateEncoder};
 use serde::{Deserialize, Serialize};
 

@@ -21,6 +21,10 @@ impl Engine {
         self.membership.is_halted()
     }
 
+    pub(crate) fn set_in_minority(&mut self, is_in_minority: bool) {
+        self.membership.set_in_minority(is_in_minority);
+    }
+
     /// Starts a wait for the loss of one of these members.
     pub(crate) fn watch(&mut self, route: Route, members: Vec<usize>) -> Result<OpId> {
         let checked = self.membership.check_running().and_then(|()| {

@@ -9,6 +9,7 @@ use super::Engine;
 use crate::bootstrap::control::Notice;
 use crate::core::comm::Comm;
 use crate::core::operations::{List, Stage};
+use crate::error;
 use crate::wire::{Busy, Lane, OpId, Pattern, Signal, Waits};
 
 /// The time between a long waiter's questions.
@@ -36,6 +37,11 @@ impl Engine {
             awaited.extend(self.view().awaited_by(op, WATCHED));
         }
         for (peer, cause) in self.membership.tick(passed, &awaited, &mut self.outbox) {
+            if self.membership.is_in_minority() {
+                let name = self.roster.name(peer);
+                return self
+                    .leave(error::left_out(format!("it hears no majority, and {name} {cause}")));
+            }
             self.notice_loss(peer, cause, false);
         }
         // What this rank has said of a stall is then out of date, so the stall starts anew.

@@ -30,6 +30,8 @@ pub(super) struct Membership {
     neighbour: usize,
     /// For how long nothing has come from another host.
     remote_silence: Duration,
+    /// Whether the layer above has found that this rank hears no majority.
+    is_in_minority: bool,
     /// How many peers were long silent at the last tick.
     suspects: usize,
     /// How many peers this rank has itself found silent.
@@ -74,6 +76,7 @@ impl Membership {
             leader: 0,
             neighbour: 1,
             remote_silence: Duration::ZERO,
+            is_in_minority: false,
             suspects: 0,
             timeouts: 0,
             unconfirmed: Vec::new(),
@@ -119,6 +122,14 @@ impl Membership {
     #[inline]
     pub(super) fn has_finished(&self, peer: usize) -> bool {
         self.peers[peer].closing.has_sent_fin()
+    }
+
+    pub(super) fn is_in_minority(&self) -> bool {
+        self.is_in_minority
+    }
+
+    pub(super) fn set_in_minority(&mut self, is_in_minority: bool) {
+        self.is_in_minority = is_in_minority;
     }
 
     pub(super) fn has_exited(&self, peer: usize) -> bool {

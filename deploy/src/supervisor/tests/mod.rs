@@ -2,6 +2,8 @@ use rankwire_runtime::control::{Busy, Wait, Waits};
 
 use super::*;
 
+mod generations;
+
 /// A supervisor, a made-up clock, and all that it has asked for.
 struct Job {
     supervisor: Supervisor,
@@ -12,12 +14,17 @@ struct Job {
 const KILLED: Exit = Exit::Signal(9);
 const KEEP_GOING: Policy = Policy {
     keep_going: true,
+    respawn: false,
     join_timeout: None,
     stall_timeout: None,
     is_workload: false,
     is_term_urgent: false,
     has_terminal: false,
 };
+
+fn hello(rank: usize, is_member: bool) -> Notice {
+    Notice::Hello { speaker: Speaker::this(VERSION), info: rank.into(), pid: None, is_member }
+}
 
 impl Job {
     fn new(size: usize, policy: Policy) -> Self {
@@ -53,10 +60,7 @@ impl Job {
     }
 
     fn hello(&mut self, rank: usize) {
-        self.says(
-            rank,
-            Notice::Hello { speaker: Speaker::this(VERSION), info: rank.into(), pid: None },
-        );
+        self.says(rank, hello(rank, false));
     }
 
     fn fails(&mut self, rank: usize, message: &str, after: Option<usize>) {
