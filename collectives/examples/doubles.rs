@@ -8,7 +8,7 @@ fn main() -> std::process::ExitCode {
         let numbers = is_root.then(|| Buffer::from_iter((0..1000).map(f64::from)));
 
         // Only the root knows the factor and the length; both travel with the data.
-        let factor = world.bcast(0, is_root.then(|| Buffer::from(vec![2.5_f64]))).await?[0];
+        let factor = world.bcast(0, is_root.then_some(2.5_f64)).await?;
         let mine = world.scatter(0, numbers.map(|all| all.split_even(world.size()))).await?;
         let scaled: Vec<f64> = mine.iter().map(|number| number * factor).collect();
 

@@ -17,7 +17,7 @@ use crate::{Error, Result};
 /// | `alltoallv` | `Direct`, `Pairwise`, `Bruck` |
 /// | `reduce` | `Linear`, `Binomial`, `Chain`, `Direct` |
 /// | `allreduce` | `Binomial`, `Direct`, `Ring`, `RecursiveDoubling`, `RecursiveHalving` |
-/// | `reduce_scatter` | `Direct`, `Ring` |
+/// | `reduce_scatter`, `reduce_scatterv` | `Direct`, `Ring` |
 /// | `barrier` | `Binomial`, `RecursiveDoubling` |
 /// | `scan`, `exscan` | `RecursiveDoubling` |
 ///
@@ -70,9 +70,10 @@ const ALL: [(Algorithm, &str, &[&str]); 10] = [
             "reduce",
             "allreduce",
             "reduce_scatter",
+            "reduce_scatterv",
         ],
     ),
-    (Algorithm::Ring, "ring", &["allgather", "allreduce", "reduce_scatter"]),
+    (Algorithm::Ring, "ring", &["allgather", "allreduce", "reduce_scatter", "reduce_scatterv"]),
     (
         Algorithm::RecursiveDoubling,
         "recursive-doubling",

@@ -11,8 +11,8 @@ use crate::hosts::Hosts;
 use crate::network::{Network, View};
 use crate::team::Collective;
 use crate::{
-    Algorithm, Archivable, BufferMut, Element, Envelope, IntoPayload, Message, Payload, Request,
-    Result, Stride, Value,
+    Algorithm, Archivable, BufferMut, Element, Envelope, FromPayload, IntoPayload, Message,
+    Payload, Request, Result, Stride, Value,
 };
 
 /// A group of ranks with messages of its own.
@@ -172,6 +172,16 @@ impl Comm {
         payload::archive(self.inner.pool(), value)
     }
 
+    /// Writes a value with serde, ready to be sent any number of times. It needs the feature `serde`.
+    ///
+    /// # Errors
+    /// If the value refuses to be serialised. Also if it holds a `Some(None)` or a `Some(())`, which would
+    /// arrive as `None`.
+    #[cfg(feature = "serde")]
+    pub fn serialize<V: serde::Serialize>(&self, value: &V) -> Result<crate::Serialized<V>> {
+        payload::serialize(value)
+    }
+
     /// Sends `data` to rank `to`.
     ///
     /// The request ends when the message is on its way. It waits for room at the receiver, never
@@ -240,11 +250,12 @@ impl Comm {
     /// Dropping the request cancels it, and a message that it had matched goes back in its place.
     ///
     /// It fails if no sender is left or the communicator has failed. It also fails if the message
-    /// is not a `P`, and then leaves it in place; [`Raw`](crate::Raw) takes any.
+    /// is not a `P`, and then leaves it in place; [`Raw`](crate::Raw) takes any. A buffer that has the wrong
+    /// length for a number or an array is an error too, but is used up.
     #[inline(always)]
     #[track_caller]
     #[doc(alias = "MPI_Recv", alias = "MPI_Irecv")]
-    pub fn recv<P: Payload>(
+    pub fn recv<P: FromPayload>(
         &self,
         from: impl Into<Source>,
         tag: impl Into<TagMatch>,
@@ -321,6 +332,11 @@ impl Comm {
         data.into_payload(self.inner.pool())
     }
 
+    #[inline]
+    pub(crate) fn payloads<D: IntoPayload>(&self, parts: Vec<D>) -> Vec<D::Payload> {
+        parts.into_iter().map(|part| self.payload(part)).collect()
+    }
+
     /// Gives a call its key and any forced algorithm, and returns that or `Auto`.
     #[inline(always)]
     pub(crate) fn choose(&mut self, call: &mut Call) -> Algorithm {
@@ -372,7 +388,7 @@ impl Comm {
     #[inline(always)]
     pub(crate) fn shares_as_is(&self, data: Option<&impl Payload>) -> bool {
         self.hosts.count() == 1
-            && !data.is_some_and(|data| self.inner.pool().would_share(data.parts().1))
+            && !data.is_some_and(|data| self.inner.pool().would_share(&data.parts().1))
     }
 }
 

@@ -4,7 +4,7 @@
 use rankwire_runtime::{Begun, Call};
 
 use crate::team::Team;
-use crate::{Algorithm, Comm, Payload, Request, Result};
+use crate::{Algorithm, Comm, FromPayload, Payload, Request, Result};
 
 pub(crate) struct Exchange<'a, 'comm> {
     begun: &'a mut Begun<'comm>,
@@ -51,10 +51,16 @@ impl Exchange<'_, '_> {
         self.begun.end(|| output)
     }
 
+    /// Ends with no receive, and with this rank's own data. Any copy is made with no lock held.
+    #[inline(always)]
+    pub(crate) fn keep<P: FromPayload>(self, data: P::Payload) -> Request<P> {
+        self.begun.end(|| P::from_payload(data))
+    }
+
     /// Ends with one rank's message.
     #[inline(always)]
-    pub(crate) fn recv<P: Payload>(self, from: usize) -> Request<P> {
-        self.recv_checked(from, |_| Ok(()), |data| data)
+    pub(crate) fn recv<P: FromPayload>(self, from: usize) -> Request<P> {
+        self.recv_checked(from, P::check, P::from_payload)
     }
 
     /// Ends with what `finish` makes of one rank's message, unless that fails the `check`.

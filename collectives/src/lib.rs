@@ -22,7 +22,8 @@
 //!   restarts of its peers.
 //! - [`Comm`] has the operations. Each starts at the call and returns a [`Request`] to await.
 //!   The `blocking_` calls, such as [`Comm::blocking_send`], work on plain threads and their own slices.
-//! - Messages carry a [`Buffer`] of plain data, a [`Value`] read in place, or [`Raw`] bytes.
+//! - Messages carry a number, a [`Buffer`] of plain data, a [`Value`] read in place, or [`Raw`] bytes. The
+//!   features `half`, `num-complex`, `ndarray` and `serde` add the types of those crates.
 //! - [`actor`] adds typed mailboxes, with `tell` and `ask`.
 #![forbid(unsafe_code)]
 
@@ -73,9 +74,13 @@ pub use job::Job;
 pub use local::Local;
 pub use member::{Generation, Lease, Member};
 pub use rankwire_runtime::error::{Error, Result};
+#[cfg(feature = "ndarray")]
+pub use rankwire_runtime::payload::ArrayBuffer;
+#[cfg(feature = "serde")]
+pub use rankwire_runtime::payload::Serialized;
 pub use rankwire_runtime::payload::{
-    Archivable, ArchivedBuffer, Buffer, BufferMut, Element, IntoPayload, Payload, Raw, Value,
-    even_part,
+    Archivable, ArchivedBuffer, Buffer, BufferMut, Element, FromPayload, IntoPayload, Payload, Raw,
+    Value, even_part,
 };
 pub use rankwire_runtime::settings::{Limits, Transport};
 pub use rankwire_runtime::{Envelope, Message, Request};

@@ -24,3 +24,6 @@ mod tracing {}
 
 #[doc = include_str!("../docs/blocking.md")]
 mod blocking {}
+
+#[doc = include_str!("../docs/types.md")]
+mod types {}

@@ -5,6 +5,7 @@
 use rankwire_runtime::payload::Parcel;
 
 use crate::fold::{Kernel, concat, like};
+use crate::reduce_scatter::Cuts;
 use crate::team::Team;
 use crate::{Result, allgather, reduce_scatter};
 
@@ -17,13 +18,13 @@ pub(super) async fn allreduce(
     let parts = if prefers_ring && kernel.commutes() {
         allgather::ring::allgather(
             team,
-            reduce_scatter::ring::reduce_scatter(team, mine, kernel).await?,
+            reduce_scatter::ring::reduce_scatter(team, mine, kernel, &Cuts::Even).await?,
         )
         .await?
     } else {
         allgather::direct::allgather(
             team,
-            reduce_scatter::direct::reduce_scatter(team, mine, kernel, None).await?,
+            reduce_scatter::direct::reduce_scatter(team, mine, kernel, &Cuts::Even, None).await?,
         )
         .await?
     };

@@ -22,7 +22,7 @@ impl Comm {
     #[doc(alias = "MPI_Alltoall", alias = "MPI_Alltoallv")]
     #[inline]
     pub fn alltoallv<D: IntoPayload>(&mut self, parts: Vec<D>) -> Request<Vec<D::Payload>> {
-        let mut parts: Vec<_> = parts.into_iter().map(|part| self.payload(part)).collect();
+        let mut parts = self.payloads(parts);
         let mut call = Call { kind: D::Payload::kind(), ..Call::new("alltoallv") };
         let forced = self.choose(&mut call);
         let is_direct = match forced {

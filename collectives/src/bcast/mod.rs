@@ -6,26 +6,26 @@ pub(crate) mod direct;
 mod linear;
 
 use rankwire_runtime::Call;
-use rankwire_runtime::payload::Parcel;
+use rankwire_runtime::payload::{Carried, Parcel};
 
 use crate::network::{Costs, rounds};
 use crate::team::{Collective, Team};
 use crate::tree::{BINOMIAL, WIDE};
-use crate::{Algorithm, Comm, Payload, Request, Result};
+use crate::{Algorithm, Comm, FromPayload, Request, Result};
 
 /// About what an announcement takes on a link.
 const ANNOUNCEMENT: usize = 64;
 
 impl Comm {
     /// Gives every member the root's `data`. The root passes `Some`; what the others pass is
-    /// ignored.
+    /// ignored. Each member copies a `Vec` out of the message, and reads a [`Buffer`](crate::Buffer) in place.
     #[track_caller]
     #[doc(alias = "MPI_Bcast", alias = "broadcast")]
     #[inline]
-    pub fn bcast<P: Payload>(&mut self, root: usize, data: Option<P>) -> Request<P> {
-        let mut call = Call { root: Some(root), kind: P::kind(), ..Call::new("bcast") };
+    pub fn bcast<P: FromPayload>(&mut self, root: usize, data: Option<P>) -> Request<P> {
+        let mut call = Call { root: Some(root), kind: P::Payload::kind(), ..Call::new("bcast") };
         let (forced, is_root) = (self.choose(&mut call), root == self.rank());
-        let data = data.filter(|_| is_root);
+        let data = data.filter(|_| is_root).map(|data| self.payload(data));
         if forced == Algorithm::Auto
             && self.shares_as_is(data.as_ref())
             && root < self.size()
@@ -34,13 +34,13 @@ impl Comm {
             return self.exchange(&call, Algorithm::Direct, |mut exchange| {
                 let Some(data) = data else { return exchange.recv(root) };
                 exchange.send_each(|_| &data);
-                exchange.end(data)
+                exchange.keep(data)
             });
         }
         self.start_chosen(&call, forced, move |collective| async move {
             let data = collective.roots(root, data)?;
-            let parcel = bcast(&collective, root, data.clone().map(P::into_parcel)).await?;
-            data.map_or_else(|| collective.round.open(parcel), Ok)
+            let parcel = bcast(&collective, root, data.clone().map(Carried::into_parcel)).await?;
+            P::try_from_payload(data.map_or_else(|| collective.round.open(parcel), Ok)?)
         })
     }
 }

@@ -18,7 +18,8 @@ use crate::team::Collective;
 use crate::{Algorithm, Result};
 
 /// The collectives that can measure, and how many of any kind come before that.
-const MEASURING: [&str; 4] = ["allreduce", "alltoallv", "barrier", "reduce_scatter"];
+const MEASURING: [&str; 5] =
+    ["allreduce", "alltoallv", "barrier", "reduce_scatter", "reduce_scatterv"];
 const CALLS_BEFORE: u32 = 7;
 
 /// In seconds.

@@ -59,14 +59,10 @@ impl<T: Element, O: Op<T>> Kernel for Typed<T, O> {
 
 #[multiversion(targets("x86_64+avx512f+avx512bw+avx512dq+avx512vl", "x86_64+avx2"))]
 fn combine<T: Element, O: Op<T>>(op: &O, out: &mut [T], left: &[T], right: &[T]) {
-    for ((out, left), right) in out.iter_mut().zip(left).zip(right) {
-        *out = op.combine(*left, *right);
-    }
+    op.combine_all(out, left, right);
 }
 
 #[multiversion(targets("x86_64+avx512f+avx512bw+avx512dq+avx512vl", "x86_64+avx2"))]
 fn absorb<T: Element, O: Op<T>>(op: &O, left: &mut [T], right: &[T]) {
-    for (left, right) in left.iter_mut().zip(right) {
-        *left = op.combine(*left, *right);
-    }
+    op.absorb_all(left, right);
 }

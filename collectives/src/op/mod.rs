@@ -1,7 +1,7 @@
 //! Operators for reductions.
 //!
 //! The built-in ones work on numbers and, element by element, on arrays such as `[f64; 3]`.
-//! Integers wrap. A reduction gives the same bits on every rank and in every run, for a given
+//! The features `half` and `num-complex` add those crates' numbers. Integers wrap. A reduction gives the same bits on every rank and in every run, for a given
 //! number of ranks on the same hosts.
 
 /// Lets an operator work on arrays, element by element.
@@ -27,6 +27,10 @@ macro_rules! on_arrays {
 }
 
 mod builtin;
+#[cfg(feature = "num-complex")]
+mod complex;
+#[cfg(feature = "half")]
+mod half;
 mod kernel;
 mod located;
 
@@ -60,6 +64,30 @@ pub(crate) mod sealed {
 
         #[doc(hidden)]
         fn combine(&self, left: T, right: T) -> T;
+
+        /// `out = left op right`, for arrays of one length.
+        #[doc(hidden)]
+        #[inline(always)]
+        fn combine_all(&self, out: &mut [T], left: &[T], right: &[T])
+        where
+            T: Copy,
+        {
+            for ((out, left), right) in out.iter_mut().zip(left).zip(right) {
+                *out = self.combine(*left, *right);
+            }
+        }
+
+        /// `left = left op right`.
+        #[doc(hidden)]
+        #[inline(always)]
+        fn absorb_all(&self, left: &mut [T], right: &[T])
+        where
+            T: Copy,
+        {
+            for (left, right) in left.iter_mut().zip(right) {
+                *left = self.combine(*left, *right);
+            }
+        }
     }
 
     /// A single number. An array has no one place where it is least.

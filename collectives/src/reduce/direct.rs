@@ -5,6 +5,7 @@
 use rankwire_runtime::payload::Parcel;
 
 use crate::fold::{Kernel, concat, like};
+use crate::reduce_scatter::Cuts;
 use crate::team::Team;
 use crate::{Result, gather, reduce_scatter};
 
@@ -14,7 +15,8 @@ pub(super) async fn reduce(
     mine: Parcel,
     kernel: &dyn Kernel,
 ) -> Result<Option<Parcel>> {
-    let part = reduce_scatter::direct::reduce_scatter(team, mine, kernel, None).await?;
+    let part =
+        reduce_scatter::direct::reduce_scatter(team, mine, kernel, &Cuts::Even, None).await?;
     let Some(parts) = gather::direct::gather(team, root, part).await? else { return Ok(None) };
     Ok(Some(like(&parts[0], concat(team.pool(), &parts).await?)))
 }

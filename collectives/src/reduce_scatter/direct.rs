@@ -5,7 +5,8 @@
 
 use rankwire_runtime::payload::Parcel;
 
-use crate::fold::{Kernel, fold, part};
+use super::Cuts;
+use crate::fold::{Kernel, fold};
 use crate::network::Costs;
 use crate::team::Team;
 use crate::{Result, alltoallv};
@@ -15,9 +16,10 @@ pub(crate) async fn reduce_scatter(
     team: Team<'_>,
     mine: Parcel,
     kernel: &dyn Kernel,
+    cuts: &Cuts,
     network: Option<Costs>,
 ) -> Result<Parcel> {
-    let parts = (0..team.size).map(|rank| part(kernel, &mine, rank, team.size)).collect();
+    let parts = (0..team.size).map(|rank| cuts.part(team, kernel, &mine, rank)).collect();
     drop(mine);
     let mut parts = match network {
         Some(costs) => Box::pin(alltoallv::over_network(team, costs, parts)).await?,

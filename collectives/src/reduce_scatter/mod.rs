@@ -1,12 +1,15 @@
 //! All ranks' arrays are combined, and each rank gets one part of the result.
 
+mod cuts;
 pub(crate) mod direct;
 pub(crate) mod ring;
 
 use rankwire_runtime::Call;
 use rankwire_runtime::payload::Parcel;
+use xxhash_rust::xxh3::xxh3_64;
 
-use crate::fold::{Kernel, fold, part};
+pub(crate) use self::cuts::Cuts;
+use crate::fold::{Kernel, fold};
 use crate::op::Op;
 use crate::team::Collective;
 use crate::{Algorithm, Buffer, Comm, Element, IntoPayload, Request, Result, reduce};
@@ -15,7 +18,7 @@ impl Comm {
     /// Combines the members' arrays element by element, and gives member `i` part `i` of the
     /// result, as [`Buffer::split_even`] cuts it. All arrays must have one length.
     #[track_caller]
-    #[doc(alias = "MPI_Reduce_scatter")]
+    #[doc(alias = "MPI_Reduce_scatter_block")]
     pub fn reduce_scatter<T: Element>(
         &mut self,
         data: impl IntoPayload<Payload = Buffer<T>>,
@@ -23,8 +26,30 @@ impl Comm {
     ) -> Request<Buffer<T>> {
         let (call, mine, kernel) = self.reduction(Call::new("reduce_scatter"), data, op);
         self.start(call, move |collective| async move {
-            collective.round.open(reduce_scatter(&collective, mine, &kernel).await?)
+            collective.round.open(reduce_scatter(&collective, mine, &kernel, &Cuts::Even).await?)
         })
+    }
+
+    /// A [`reduce_scatter`](Self::reduce_scatter) that gives member `i` the next `counts[i]` elements. All
+    /// members must give the same counts, one for each member, which add up to the arrays' length.
+    #[track_caller]
+    #[doc(alias = "MPI_Reduce_scatter")]
+    pub fn reduce_scatterv<T: Element>(
+        &mut self,
+        data: impl IntoPayload<Payload = Buffer<T>>,
+        counts: &[usize],
+        op: impl Op<T>,
+    ) -> Request<Buffer<T>> {
+        let call = Call { has_counts: true, ..Call::new("reduce_scatterv") };
+        let (call, mine, kernel) = self.reduction(call, data, op);
+        let cuts = Cuts::after(counts, self.size(), mine.bytes.len() / size_of::<T>());
+        let words = Vec::from_iter(counts.iter().map(|&count| count as u64).chain(self.key));
+        self.keyed(xxh3_64(bytemuck::cast_slice(&words))).start(
+            call,
+            move |collective| async move {
+                collective.round.open(reduce_scatter(&collective, mine, &kernel, &cuts?).await?)
+            },
+        )
     }
 }
 
@@ -32,6 +57,7 @@ async fn reduce_scatter(
     collective: &Collective,
     mine: Parcel,
     kernel: &dyn Kernel,
+    cuts: &Cuts,
 ) -> Result<Parcel> {
     let (everyone, hosts) = (collective.everyone(), collective.hosts.count());
     let is_auto = collective.forced == Algorithm::Auto && hosts > 1;
@@ -39,20 +65,25 @@ async fn reduce_scatter(
     let part = mine.bytes.len() / everyone.size;
     let is_long = costs.is_some_and(|costs| costs.for_any_order(kernel).suits_ring(part));
     if is_auto && hosts < everyone.size && reduce::may_go_by_hosts(collective, kernel) {
-        by_hosts(collective, mine, kernel).await
+        by_hosts(collective, mine, kernel, cuts).await
     } else if kernel.commutes() && (collective.forced == Algorithm::Ring || is_long) {
-        ring::reduce_scatter(everyone, mine, kernel).await
+        ring::reduce_scatter(everyone, mine, kernel, cuts).await
     } else {
-        direct::reduce_scatter(everyone, mine, kernel, costs).await
+        direct::reduce_scatter(everyone, mine, kernel, cuts, costs).await
     }
 }
 
 /// Each host combines its own arrays first, so it sends one part to each rank, not one per member.
-async fn by_hosts(collective: &Collective, mine: Parcel, kernel: &dyn Kernel) -> Result<Parcel> {
+async fn by_hosts(
+    collective: &Collective,
+    mine: Parcel,
+    kernel: &dyn Kernel,
+    cuts: &Cuts,
+) -> Result<Parcel> {
     let everyone = collective.everyone();
     if let Some(ours) = reduce::within_host(collective.host(), 0, mine, kernel).await? {
         (0..everyone.size)
-            .try_for_each(|rank| everyone.send(rank, part(kernel, &ours, rank, everyone.size)))?;
+            .try_for_each(|rank| everyone.send(rank, cuts.part(everyone, kernel, &ours, rank)))?;
     }
     let mut parts = Vec::new();
     for &leader in &collective.hosts.leaders {

@@ -5,7 +5,8 @@
 
 use rankwire_runtime::payload::Parcel;
 
-use crate::fold::{Kernel, Side, fold_from, part};
+use super::Cuts;
+use crate::fold::{Kernel, Side, fold_from};
 use crate::team::Team;
 use crate::{Algorithm, Result};
 
@@ -13,9 +14,10 @@ pub(crate) async fn reduce_scatter(
     team: Team<'_>,
     mine: Parcel,
     kernel: &dyn Kernel,
+    cuts: &Cuts,
 ) -> Result<Parcel> {
     team.uses(Algorithm::Ring);
-    let my_share = |behind: usize| part(kernel, &mine, team.before(behind), team.size);
+    let my_share = |behind: usize| cuts.part(team, kernel, &mine, team.before(behind));
     let mut partial = my_share(1);
     for behind in 2..=team.size {
         team.send(team.after(1), partial)?;

@@ -4,8 +4,9 @@ mod binomial;
 mod linear;
 
 use rankwire_runtime::Call;
+use rankwire_runtime::payload::Carried;
 
-use crate::{Algorithm, Comm, Payload, Request};
+use crate::{Algorithm, Comm, FromPayload, Request};
 
 impl Comm {
     /// Gives member `i` the root's `parts[i]`. The root passes `Some` with one part for each
@@ -13,10 +14,10 @@ impl Comm {
     #[track_caller]
     #[doc(alias = "MPI_Scatter", alias = "MPI_Scatterv")]
     #[inline]
-    pub fn scatter<P: Payload>(&mut self, root: usize, parts: Option<Vec<P>>) -> Request<P> {
-        let mut call = Call { root: Some(root), kind: P::kind(), ..Call::new("scatter") };
+    pub fn scatter<P: FromPayload>(&mut self, root: usize, parts: Option<Vec<P>>) -> Request<P> {
+        let mut call = Call { root: Some(root), kind: P::Payload::kind(), ..Call::new("scatter") };
         let (forced, is_root) = (self.choose(&mut call), root == self.rank());
-        let parts = parts.filter(|_| is_root);
+        let parts = parts.filter(|_| is_root).map(|parts| self.payloads(parts));
         let is_valid =
             root < self.size() && parts.as_ref().map(Vec::len) == is_root.then_some(self.size());
         // Every byte must leave the root once whatever is done, so by default nothing is relayed.
@@ -24,20 +25,20 @@ impl Comm {
             return self.exchange(&call, Algorithm::Direct, |mut exchange| {
                 let Some(mut parts) = parts else { return exchange.recv(root) };
                 exchange.send_each(|to| &parts[to]);
-                exchange.end(parts.swap_remove(root))
+                exchange.keep(parts.swap_remove(root))
             });
         }
         self.start_chosen(&call, forced, move |collective| async move {
             let parts = collective
                 .roots(root, parts)?
-                .map(|parts| parts.into_iter().map(P::into_parcel).collect());
+                .map(|parts| parts.into_iter().map(Carried::into_parcel).collect());
             let (team, parts) =
                 (collective.everyone(), parts.map(|parts| collective.one_each(parts)).transpose()?);
             let mine = match collective.forced {
                 Algorithm::Linear => linear::scatter(team, root, parts).await,
                 _ => binomial::scatter(team, root, parts).await,
             };
-            collective.round.open(mine?)
+            P::try_from_payload(collective.round.open(mine?)?)
         })
     }
 }

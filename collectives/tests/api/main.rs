@@ -13,6 +13,7 @@ mod reference;
 mod service;
 mod spans;
 mod threads;
+mod types;
 mod unreceived;
 mod waiting;
 

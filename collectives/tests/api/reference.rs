@@ -17,8 +17,16 @@ pub const ALGORITHMS: [Algorithm; 10] = [
 ];
 
 pub const ROOTED: [&str; 4] = ["bcast", "scatter", "gather", "reduce"];
-pub const UNROOTED: [&str; 7] =
-    ["barrier", "allgather", "alltoallv", "allreduce", "reduce_scatter", "scan", "exscan"];
+pub const UNROOTED: [&str; 8] = [
+    "barrier",
+    "allgather",
+    "alltoallv",
+    "allreduce",
+    "reduce_scatter",
+    "reduce_scatterv",
+    "scan",
+    "exscan",
+];
 
 /// Data that tells which rank made it, and for whom.
 fn data(from: usize, to: usize, len: usize) -> Vec<u64> {
@@ -132,6 +140,12 @@ async fn reduction(
             size,
             rank * len / size..(rank + 1) * len / size,
         ),
+        "reduce_scatterv" => {
+            // Parts grow with the rank, and every other one is empty.
+            let cut = |rank: usize| len * rank.next_multiple_of(2).min(size).pow(2) / size.pow(2);
+            let counts = Vec::from_iter((0..size).map(|rank| cut(rank + 1) - cut(rank)));
+            (Some(comm.reduce_scatterv(mine, &counts, op).await?), size, cut(rank)..cut(rank + 1))
+        }
         "scan" => (Some(comm.scan(mine, op).await?), rank + 1, 0..len),
         "exscan" => (comm.exscan(mine, op).await?, rank, 0..len),
         _ => panic!("there is no collective {collective}"),

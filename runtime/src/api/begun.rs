@@ -227,7 +227,7 @@ impl Begun<'_> {
     #[inline(always)]
     pub fn send<P: Payload>(&mut self, to: usize, data: &P) {
         let (kind, bytes) = data.parts();
-        self.send_bytes(to, kind, bytes);
+        self.send_bytes(to, kind, &bytes);
     }
 
     #[inline(never)]

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::Communicator;
 use super::observer::cause;
-use super::payload::{Kind, Parcel, Payload};
+use super::payload::{Carried, FromPayload, Kind, Parcel};
 use super::request::{Convert, Request, ready};
 use super::spans::MessageSpan;
 use super::taken::Taken;
@@ -227,22 +227,27 @@ impl Communicator {
     /// Starts a receive.
     #[inline(always)]
     #[track_caller]
-    pub fn recv<P: Payload>(&self, from: Option<usize>, tag: Option<u32>) -> Request<Message<P>> {
+    pub fn recv<P: FromPayload>(
+        &self,
+        from: Option<usize>,
+        tag: Option<u32>,
+    ) -> Request<Message<P>> {
         self.recv_at(from, tag, Location::caller())
     }
 
     /// Starts a receive on behalf of a call made elsewhere.
     #[inline(always)]
-    pub fn recv_at<P: Payload>(
+    pub fn recv_at<P: FromPayload>(
         &self,
         from: Option<usize>,
         tag: Option<u32>,
         site: Site,
     ) -> Request<Message<P>> {
-        let selector = Selector { kind: P::kind(), ..Selector::new(from, tag.map(u64::from)) };
+        let selector =
+            Selector { kind: P::Payload::kind(), ..Selector::new(from, tag.map(u64::from)) };
         self.start_receive(site, selector, |rank, outcome| {
             let Message { source, tag, data } = unpack(arrival(outcome));
-            let data = rank.open(data).map_err(|error| {
+            let data = rank.open(data).and_then(P::try_from_payload).map_err(|error| {
                 error::during(error, format_args!("recv(from {source}, tag {tag})"))
             })?;
             Ok(Message { source, tag, data })

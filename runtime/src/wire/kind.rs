@@ -16,13 +16,20 @@ pub(crate) const SCHEMA_ADVICE: &str = "Its fields may differ there. Run one exe
 /// Whether the type of this name is the same in every executable: it is made of numbers, the
 /// standard containers and Rankwire's own types, which change only with the wire's version.
 pub(crate) fn is_standard(name: &str) -> bool {
-    const CRATES: [&str; 6] = ["core", "alloc", "std", "rend", "rankwire", "rankwire_workloads"];
+    const CRATES: [&str; 8] =
+        ["core", "alloc", "std", "rend", "half", "num_complex", "rankwire", "rankwire_workloads"];
     let paths = name.split(|c: char| !(c.is_alphanumeric() || c == '_' || c == ':'));
     paths.filter_map(|path| path.split_once("::")).all(|(root, _)| CRATES.contains(&root))
 }
 
 /// The most bytes of a [packed](Kind::packed) message. It passes whatever the user's limit on messages is.
 pub const LONGEST_PACK: usize = 16 << 20;
+
+/// Bits of a fingerprint that lie above those of any type's size.
+#[cfg(feature = "serde")]
+const SERIALIZED: u64 = 1 << 63;
+#[cfg(feature = "ndarray")]
+const AXES: u64 = 1 << 56;
 
 /// A payload's type, identified by a fingerprint of its name, size and alignment.
 #[derive(Clone, Copy, Debug)]
@@ -64,6 +71,25 @@ impl Kind {
     pub(crate) fn value<V: rkyv::Archive>() -> Self {
         let name = Some(const { &Name::Known(|f| write!(f, "Value<{}>", type_name::<V>())) });
         Self { fingerprint: fingerprint::<V::Archived>(type_name::<V>(), true), name }
+    }
+
+    #[cfg(feature = "serde")]
+    pub(crate) fn serialized<V>() -> Self {
+        let name = Some(const { &Name::Known(|f| write!(f, "Serialized<{}>", type_name::<V>())) });
+        // How a `V` lies in memory does not matter to serde.
+        Self { fingerprint: fingerprint::<()>(type_name::<V>(), true) ^ SERIALIZED, name }
+    }
+
+    #[cfg(feature = "ndarray")]
+    pub(crate) fn array<T, D: ndarray::Dimension>() -> Self {
+        let name = const {
+            &Name::Known(|f| match D::NDIM {
+                Some(axes) => write!(f, "Array{axes}<{}>", type_name::<T>()),
+                None => write!(f, "ArrayD<{}>", type_name::<T>()),
+            })
+        };
+        let axes = D::NDIM.map_or(1, |axes| axes as u64 + 2);
+        Self { fingerprint: Self::buffer::<T>().fingerprint ^ (axes * AXES), name: Some(name) }
     }
 
     #[inline]

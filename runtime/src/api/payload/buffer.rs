@@ -1,10 +1,12 @@
 //! Arrays of plain data.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::marker::PhantomData;
 use std::ops::{Bound, Deref, DerefMut, Range, RangeBounds};
 
-use super::{Carried, Element, IntoPayload, Kind, Parcel, Payload};
+use super::number::other_count;
+use super::{Carried, Element, FromPayload, IntoPayload, Kind, Parcel, Payload};
 use crate::error::{self, Result};
 use crate::memory::{Bytes, BytesMut, Pool};
 
@@ -99,6 +101,43 @@ impl<T: Element> Buffer<T> {
             start = end;
         }
         all
+    }
+
+    /// Cuts the buffer into parts of these lengths, without copying.
+    ///
+    /// # Panics
+    /// If they do not add up to its length.
+    #[must_use]
+    pub fn split_counts(&self, counts: impl AsRef<[usize]>) -> Vec<Self> {
+        let (counts, len) = (counts.as_ref(), self.len());
+        let total: u128 = counts.iter().map(|&count| count as u128).sum();
+        assert!(
+            total == len as u128,
+            "the counts add up to {total}, but the buffer has {len} elements"
+        );
+        let mut end = 0;
+        let part = |count: &usize| {
+            end += count;
+            self.slice(end - count..end)
+        };
+        counts.iter().map(part).collect()
+    }
+
+    /// Cuts a matrix whose rows have `width` elements into `parts` of whole rows, without copying. Part `i`
+    /// has the rows that [`even_part`] gives.
+    ///
+    /// # Panics
+    /// If `width` or `parts` is 0, or the last row is not whole.
+    #[must_use]
+    pub fn split_rows(&self, width: usize, parts: usize) -> Vec<Self> {
+        let len = self.len();
+        assert!(parts > 0, "a buffer cannot be split into 0 parts");
+        assert!(
+            len.checked_rem(width) == Some(0),
+            "{len} elements are no whole number of rows of {width}"
+        );
+        let count = |part| even_part(len / width, part, parts).len() * width;
+        self.split_counts(Vec::from_iter((0..parts).map(count)))
     }
 
     /// Makes the buffer writable. It is copied only if its memory is shared: with a clone, a
@@ -279,8 +318,8 @@ impl<T: Element> Carried for Buffer<T> {
     }
 
     #[inline(always)]
-    fn parts(&self) -> (Kind, &Bytes) {
-        (Kind::buffer::<T>(), &self.bytes)
+    fn parts(&self) -> (Kind, Cow<'_, Bytes>) {
+        (Kind::buffer::<T>(), Cow::Borrowed(&self.bytes))
     }
 
     #[inline(always)]
@@ -336,4 +375,20 @@ into_buffer! {
     [] &mut Vec<T> => |items, pool| copy(items, pool);
     [] &BufferMut<T> => |items, pool| copy(items, pool);
     [] &mut BufferMut<T> => |items, pool| copy(items, pool);
+}
+
+impl<T: Element> FromPayload for Vec<T> {
+    fn from_payload(buffer: Buffer<T>) -> Self {
+        buffer.to_vec()
+    }
+}
+
+impl<T: Element, const N: usize> FromPayload for [T; N] {
+    fn check(buffer: &Buffer<T>) -> Result<()> {
+        if buffer.len() == N { Ok(()) } else { Err(other_count::<T>(buffer.len(), N)) }
+    }
+
+    fn from_payload(buffer: Buffer<T>) -> Self {
+        std::array::from_fn(|index| buffer[index])
+    }
 }

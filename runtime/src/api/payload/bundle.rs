@@ -105,12 +105,12 @@ impl<T: Element, A> Serialize<HighSerializer<PoolWriter, A, Cause>> for Buffer<T
         let (bytes, writer) = (self.parts().1, &mut out.writer);
         let (part, start) = match &mut writer.buffers {
             Some(buffers) if bytes.len() >= POOLED => {
-                buffers.push(bytes.clone());
+                buffers.push(Bytes::clone(&bytes));
                 (buffers.len(), 0)
             }
             _ => {
                 let start = writer.align(align_of::<T>().min(ALIGN))?;
-                writer.write(bytes)?;
+                writer.write(&bytes)?;
                 (0, start)
             }
         };

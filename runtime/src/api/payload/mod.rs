@@ -1,13 +1,24 @@
 //! What a message can carry.
 
+#[cfg(feature = "ndarray")]
+mod array;
 mod buffer;
 mod bundle;
+mod number;
 mod raw;
+#[cfg(feature = "serde")]
+mod serialized;
 mod value;
 
+use std::borrow::Cow;
+
+#[cfg(feature = "ndarray")]
+pub use array::ArrayBuffer;
 pub use buffer::{Buffer, BufferMut, even_part, for_overwrite, try_copy, zeroed};
 pub use bundle::{ArchivedBuffer, Bundle};
 pub use raw::Raw;
+#[cfg(feature = "serde")]
+pub use serialized::{Serialized, serialize};
 pub use value::{Archivable, Value, archive, bundle};
 
 use crate::error::Result;
@@ -20,9 +31,10 @@ pub trait Element: bytemuck::Pod + Send + Sync {}
 
 impl<T: bytemuck::Pod + Send + Sync> Element for T {}
 
-/// What a message carries: a [`Buffer`], a [`Value`] or a [`Raw`]. This trait is sealed.
+/// What a message carries: a number, a [`Buffer`], a [`Value`] or a [`Raw`]. Cargo features add `ArrayBuffer`
+/// and `Serialized`. This trait is sealed.
 #[diagnostic::on_unimplemented(
-    note = "a payload is a `Buffer<T>`, a `Value<V>` or `Raw`; `Buffer::from` takes a `Vec`, a slice or an array"
+    note = "a payload is a number, a `Buffer<T>`, a `Value<V>` or `Raw`; `Buffer::from` takes a `Vec`, a slice or an array"
 )]
 pub trait Payload:
     IntoPayload<Payload = Self> + Carried + Clone + Send + Sync + Unpin + 'static
@@ -35,9 +47,11 @@ pub trait Payload:
 /// | --- | --- | --- |
 /// | `Vec<T>`, [`BufferMut<T>`] | [`Buffer<T>`] | moved |
 /// | a slice, an array, a reference to one of these or the above | [`Buffer<T>`] | copied |
-/// | a [`Payload`] or a reference to one | itself | shared |
+/// | an array or a view of `ndarray`, or a reference to one | `ArrayBuffer` | copied |
+/// | a number or another [`Payload`], or a reference to one | itself | shared |
 #[diagnostic::on_unimplemented(
-    note = "send one number as `[number]`, and an rkyv type as `comm.value(&it)?`"
+    note = "send a `Pod` struct as `[it]`, an rkyv type as `comm.value(&it)?`, and a serde type as `comm.serialize(&it)?`",
+    note = "the types of `half`, `num-complex`, `ndarray` and `serde` need the cargo feature of that name"
 )]
 pub trait IntoPayload {
     /// What the receiver gets.
@@ -56,6 +70,38 @@ impl<P: Payload> IntoPayload for &P {
     }
 }
 
+/// What can be received: any [`Payload`], and a `Vec`, an array or an `ndarray::Array`, which are copied out of
+/// theirs. This trait is sealed.
+#[diagnostic::on_unimplemented(
+    note = "use a number, a `Buffer<T>`, a `Vec<T>` or `[T; N]` for plain data, and a `Value<V>` for an rkyv type",
+    note = "the types of `half`, `num-complex`, `ndarray` and `serde` need the cargo feature of that name"
+)]
+pub trait FromPayload: IntoPayload + Send + Sized + 'static {
+    /// Whether the payload can become one.
+    #[doc(hidden)]
+    #[inline(always)]
+    fn check(_: &Self::Payload) -> Result<()> {
+        Ok(())
+    }
+
+    /// The payload must have passed the check.
+    #[doc(hidden)]
+    fn from_payload(payload: Self::Payload) -> Self;
+
+    #[doc(hidden)]
+    #[inline(always)]
+    fn try_from_payload(payload: Self::Payload) -> Result<Self> {
+        Self::check(&payload).map(|()| Self::from_payload(payload))
+    }
+}
+
+impl<P: Payload> FromPayload for P {
+    #[inline(always)]
+    fn from_payload(payload: P) -> P {
+        payload
+    }
+}
+
 /// The side of a [`Payload`] that users do not see.
 pub trait Carried: Sized {
     /// Whether it keeps the name of the type that was sent, since it has none of its own.
@@ -70,9 +116,9 @@ pub trait Carried: Sized {
     #[doc(hidden)]
     fn into_parcel(self) -> Parcel;
 
-    /// The same, lent.
+    /// The same, lent unless it is a number.
     #[doc(hidden)]
-    fn parts(&self) -> (Kind, &Bytes);
+    fn parts(&self) -> (Kind, Cow<'_, Bytes>);
 
     /// Reads bytes that are known to have been sent as this type, if that takes no work.
     #[doc(hidden)]

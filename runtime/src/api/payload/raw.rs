@@ -1,5 +1,6 @@
 //! A message of any type.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::ops::Deref;
 
@@ -67,8 +68,8 @@ impl Carried for Raw {
         self.parcel
     }
 
-    fn parts(&self) -> (Kind, &Bytes) {
-        (self.parcel.kind, &self.parcel.bytes)
+    fn parts(&self) -> (Kind, Cow<'_, Bytes>) {
+        (self.parcel.kind, Cow::Borrowed(&self.parcel.bytes))
     }
 
     fn from_parcel(parcel: Parcel, depth: usize) -> Result<Self> {

@@ -1,6 +1,7 @@
 //! rkyv archives, validated once and read in place.
 #![allow(unsafe_code)]
 
+use std::borrow::Cow;
 use std::fmt;
 use std::marker::PhantomData;
 use std::num::NonZeroUsize;
@@ -172,8 +173,8 @@ impl<V: Archivable> Carried for Value<V> {
         Parcel { kind: Kind::value::<V>(), bytes: self.bytes, trace: None }
     }
 
-    fn parts(&self) -> (Kind, &Bytes) {
-        (Kind::value::<V>(), &self.bytes)
+    fn parts(&self) -> (Kind, Cow<'_, Bytes>) {
+        (Kind::value::<V>(), Cow::Borrowed(&self.bytes))
     }
 
     fn from_parcel(Parcel { bytes, .. }: Parcel, depth: usize) -> Result<Self> {

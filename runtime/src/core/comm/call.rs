@@ -36,6 +36,8 @@ pub struct Call {
     pub algorithm: &'static str,
     /// The caller's own key.
     pub key: Option<u64>,
+    /// Whether the key is a digest of the counts of a scattered result, and of any key of the caller's.
+    pub has_counts: bool,
     /// Whether it applies an operator of the user's, which may be slow.
     pub runs_user_code: bool,
     /// Where it was called. Ranks may differ in this.
@@ -55,6 +57,7 @@ impl Call {
             count: None,
             algorithm: "",
             key: None,
+            has_counts: false,
             runs_user_code: false,
             site: Location::caller(),
         }
@@ -107,14 +110,9 @@ impl Call {
     /// The text behind [`Signature::what`].
     pub(crate) fn text(&self) -> String {
         let kind = self.kind.as_ref().map(Kind::to_string).unwrap_or_default();
-        [
-            self.name,
-            self.operator,
-            &kind,
-            self.algorithm,
-            if self.key.is_some() { "key" } else { "" },
-        ]
-        .join("\n")
+        let key =
+            self.key.map_or("", |_| if self.has_counts { "counts with digest" } else { "key" });
+        [self.name, self.operator, &kind, self.algorithm, key].join("\n")
     }
 
     pub(crate) fn place(&self) -> String {
@@ -145,7 +143,7 @@ pub(super) fn describe(text: &str, signature: Signature) -> String {
             },
         ),
         (!algorithm.is_empty(), format!("algorithm {algorithm}")),
-        (!key.is_empty(), format!("key {}", signature.key)),
+        (!key.is_empty(), format!("{key} {}", signature.key)),
     ];
     let arguments: Vec<_> =
         arguments.into_iter().filter_map(|(given, text)| given.then_some(text)).collect();
