@@ -61,6 +61,7 @@ mod scan;
 mod scatter;
 #[cfg(test)]
 mod simulation;
+mod sparse;
 mod stride;
 mod team;
 mod trace;
@@ -79,8 +80,8 @@ pub use rankwire_runtime::payload::ArrayBuffer;
 #[cfg(feature = "serde")]
 pub use rankwire_runtime::payload::Serialized;
 pub use rankwire_runtime::payload::{
-    Archivable, ArchivedBuffer, Buffer, BufferMut, Element, FromPayload, IntoPayload, Payload, Raw,
-    Value, even_part,
+    Archivable, ArchivedBuffer, Buffer, BufferMut, Element, Encoded, FromPayload, IntoPayload,
+    Payload, Raw, Value, even_part,
 };
 pub use rankwire_runtime::settings::{Limits, Transport};
 pub use rankwire_runtime::{Envelope, Message, Request};

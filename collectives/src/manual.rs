@@ -25,5 +25,8 @@ mod tracing {}
 #[doc = include_str!("../docs/blocking.md")]
 mod blocking {}
 
+#[doc = include_str!("../docs/graphs.md")]
+mod graphs {}
+
 #[doc = include_str!("../docs/types.md")]
 mod types {}

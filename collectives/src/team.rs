@@ -143,6 +143,12 @@ impl<'a> Team<'a> {
         self.round.recv(self.member(from))
     }
 
+    /// The same for a message that is not expected at once.
+    #[inline(always)]
+    pub(crate) fn recv_later(&self, from: usize) -> Receive<'a> {
+        self.round.recv_later(self.member(from))
+    }
+
     /// Receives `len` bytes into a sink. They are given instead if they came whole.
     pub(crate) async fn recv_into(
         &self,
@@ -188,7 +194,7 @@ impl<'a> Team<'a> {
     ) -> Result<Vec<P>> {
         let mut later = (parts.len()..self.size)
             .filter(|&rank| rank != self.rank)
-            .map(|rank| self.round.recv_later(self.member(rank)));
+            .map(|rank| self.recv_later(rank));
         let Some(first) = later.next() else { return Ok(parts) };
         for receive in [first].into_iter().chain(Vec::from_iter(later)) {
             parts.push(open(receive.await?)?);

@@ -45,7 +45,11 @@ impl Comm {
     }
 }
 
-async fn bcast(collective: &Collective, root: usize, mut data: Option<Parcel>) -> Result<Parcel> {
+pub(crate) async fn bcast(
+    collective: &Collective,
+    root: usize,
+    mut data: Option<Parcel>,
+) -> Result<Parcel> {
     let everyone = collective.everyone();
     match collective.forced {
         Algorithm::Linear => linear::bcast(everyone, root, data).await,

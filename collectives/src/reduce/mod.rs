@@ -3,6 +3,7 @@
 pub(crate) mod binomial;
 mod direct;
 mod line;
+mod values;
 
 use rankwire_runtime::Call;
 use rankwire_runtime::payload::{Carried, Parcel};

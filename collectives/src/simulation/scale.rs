@@ -73,6 +73,9 @@ fn counts(size: usize, per_host: usize) -> Vec<(&'static str, (usize, usize))> {
         assert_eq!(*comm.bcast(1, Some(Buffer::from(vec![rank]))).await?, [1]);
     });
     count!("allreduce", |_, comm, _| assert_eq!(comm.allreduce_one(1, Sum).await?, size));
+    count!("allreduce_value", |_, comm, _| {
+        assert_eq!(*comm.allreduce_value(comm.value(&1_u64)?, |l, r| l + r).await?, size as u64);
+    });
     count!("dup", |rank, comm, _| assert_eq!(comm.dup().await?.rank(), rank));
     count!("split", |rank, comm, _| assert_eq!(comm.split(rank % 2, 0).await?.rank(), rank / 2));
     count!("agree", |rank, comm, _| assert_eq!(
@@ -102,6 +105,32 @@ fn the_busiest_ranks_messages_and_peers_grow_as_the_logarithm_of_the_size() {
             println!("{size} ranks, {per_host} a host, {name}: {frames} frames, {peers} peers");
             let rounds = if name.starts_with("measuring") { 12 } else { 1 };
             assert!(frames <= 40 * rounds * doublings && peers <= 6 * doublings, "{name}");
+        }
+    }
+}
+
+#[test]
+fn a_sparse_exchange_costs_its_parts_and_one_message_for_each_doubling() {
+    for size in [2_usize, 33, 512] {
+        let (mut job, rounds) = (Job::new(size, 1), size.next_power_of_two().ilog2() as usize);
+        for neighbours in [0, 1, 6] {
+            let distances = || (1..=neighbours).map(|nth| 1 + nth * 37 % (size - 1));
+            let mut exchange = || {
+                job.run(async |rank, comm, _| {
+                    let parts = distances().map(|distance| ((rank + distance) % size, rank));
+                    let senders = distances().map(|distance| (rank + size - distance) % size);
+                    let mut expected = Vec::from_iter(senders.map(|from| (from, from)));
+                    expected.sort_unstable();
+                    assert_eq!(comm.sparse_exchange(parts).await?, expected);
+                    Ok(())
+                })
+            };
+            // The first message to a peer comes with the names of its type and its call.
+            let (_, (frames, peers)) = (exchange(), exchange());
+            println!("{size} ranks, {neighbours} neighbours: {frames} frames, {peers} peers");
+            // Frames count at both ends.
+            assert_eq!(frames, 2 * (neighbours + rounds), "{size} ranks");
+            assert!(peers <= frames);
         }
     }
 }

@@ -5,6 +5,7 @@ mod blocking;
 mod collectives;
 mod failure;
 mod groups;
+mod irregular;
 mod members;
 mod messages;
 mod mismatch;

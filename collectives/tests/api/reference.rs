@@ -16,8 +16,8 @@ pub const ALGORITHMS: [Algorithm; 10] = [
     Algorithm::Bruck,
 ];
 
-pub const ROOTED: [&str; 4] = ["bcast", "scatter", "gather", "reduce"];
-pub const UNROOTED: [&str; 8] = [
+pub const ROOTED: [&str; 5] = ["bcast", "scatter", "gather", "reduce", "reduce_value"];
+pub const UNROOTED: [&str; 10] = [
     "barrier",
     "allgather",
     "alltoallv",
@@ -26,6 +26,8 @@ pub const UNROOTED: [&str; 8] = [
     "reduce_scatterv",
     "scan",
     "exscan",
+    "sparse_exchange",
+    "allreduce_value",
 ];
 
 /// Data that tells which rank made it, and for whom.
@@ -110,6 +112,25 @@ pub async fn check(
         "alltoallv" => {
             comm.alltoallv(all(&|to| part(rank, to, len))).await?
                 == all(&|from| part(from, rank, len))
+        }
+        "sparse_exchange" => {
+            // A rank names each other one not at all, once or twice, by a rule that varies from run to run.
+            let times =
+                |from: usize, to: usize| [0, 1, 0, 2, 0][(from * from + 3 * to + root + len) % 5];
+            let parts = |from, to| (0..times(from, to)).map(move |nth| part(from + nth, to, len));
+            let sent = (0..size).rev().flat_map(|to| parts(rank, to).map(move |part| (to, part)));
+            let expected =
+                (0..size).flat_map(|from| parts(from, rank).map(move |it| (from, it.into())));
+            comm.sparse_exchange(sent).await? == Vec::from_iter(expected)
+        }
+        "reduce_value" | "allreduce_value" => {
+            let list = |from| part(from, 0, len.min(3000));
+            let (mine, join) = (comm.value(&list(rank))?, |left, right| [left, right].concat());
+            let (got, gets) = match collective {
+                "reduce_value" => (comm.reduce_value(root, mine, join).await?, rank == root),
+                _ => (Some(comm.allreduce_value(mine, join).await?), true),
+            };
+            got.map(|got| got.deserialize()).transpose()? == gets.then(|| all(&list).concat())
         }
         _ if commutes => reduction(comm, collective, root, len, Sum, u64::wrapping_add).await?,
         _ => reduction(comm, collective, root, len, op::from_fn(compose), compose).await?,

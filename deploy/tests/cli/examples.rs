@@ -1,5 +1,6 @@
 //! The examples, as real processes on both links.
 
+use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Once;
@@ -89,6 +90,28 @@ fn heat_crosses_the_edges_of_tiles() {
 fn the_conjugate_gradient_finds_the_known_surface() {
     for ended in on_both_links("-n 3", "conjugate_gradient", &[]) {
         assert_eq!(ended.out, "3 ranks solved for 9216 cells\n");
+    }
+}
+
+#[test]
+fn the_search_finds_the_distances_that_a_serial_one_does() {
+    const VERTICES: usize = 100_000;
+    let (mut distances, mut queue) = (vec![None; VERTICES], VecDeque::from([(0, 0)]));
+    while let Some((vertex, distance)) = queue.pop_front() {
+        if distances[vertex].is_none() {
+            distances[vertex] = Some(distance);
+            let shortcut = (vertex % 10 == 0).then_some(vertex * 7 + 13);
+            let next = [vertex + 1, vertex + 2].into_iter().chain(shortcut);
+            queue.extend(next.map(|next| (next % VERTICES, distance + 1)));
+        }
+    }
+    let (farthest, steps) =
+        (distances.iter().flatten().max().unwrap(), distances.iter().flatten().sum::<u64>());
+    for ended in on_both_links("-n 7", "bfs", &[]) {
+        assert_eq!(
+            ended.out,
+            format!("{VERTICES} vertices, at most {farthest} steps away and {steps} in all\n")
+        );
     }
 }
 

@@ -102,6 +102,22 @@ impl<P: Payload> FromPayload for P {
     }
 }
 
+/// A payload that holds a Rust value in encoded form: a [`Value`] whose type also derives rkyv's `Deserialize`,
+/// or a `Serialized`. This trait is sealed.
+#[diagnostic::on_unimplemented(
+    note = "pass `comm.value(&it)?` of a type that also derives `rkyv::Deserialize`, or `comm.serialize(&it)?`"
+)]
+pub trait Encoded: Payload {
+    /// The value's type.
+    type Decoded: Send;
+
+    #[doc(hidden)]
+    fn encode(pool: &Pool, value: &Self::Decoded) -> Result<Self>;
+
+    #[doc(hidden)]
+    fn decode(&self) -> Result<Self::Decoded>;
+}
+
 /// The side of a [`Payload`] that users do not see.
 pub trait Carried: Sized {
     /// Whether it keeps the name of the type that was sent, since it has none of its own.

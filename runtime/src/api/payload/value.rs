@@ -18,7 +18,9 @@ use rkyv::validation::archive::ArchiveValidator;
 use rkyv::validation::shared::SharedValidator;
 use rkyv::{Archive, Deserialize, Serialize};
 
-use super::{ArchivedBuffer, Buffer, Bundle, Carried, Element, IntoPayload, Kind, Parcel, Payload};
+use super::{
+    ArchivedBuffer, Buffer, Bundle, Carried, Element, Encoded, IntoPayload, Kind, Parcel, Payload,
+};
 use crate::error::{self, Result};
 use crate::memory::{Bytes, BytesMut, Pool};
 
@@ -194,6 +196,21 @@ impl<V: Archivable> Carried for Value<V> {
                 first_line(&cause)
             ))),
         }
+    }
+}
+
+impl<V: Archivable + Send> Encoded for Value<V>
+where
+    V::Archived: Deserialize<V, HighDeserializer<Cause>>,
+{
+    type Decoded = V;
+
+    fn encode(pool: &Pool, value: &V) -> Result<Self> {
+        archive(pool, value)
+    }
+
+    fn decode(&self) -> Result<V> {
+        self.deserialize()
     }
 }
 

@@ -13,7 +13,7 @@ use rmp_serde::{Deserializer, Serializer, decode};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Carried, IntoPayload, Kind, Parcel, Payload};
+use super::{Carried, Encoded, IntoPayload, Kind, Parcel, Payload};
 use crate::error::{self, Result};
 use crate::memory::{Bytes, Pool};
 
@@ -87,6 +87,18 @@ impl<V> Carried for Serialized<V> {
 
     fn from_parcel(Parcel { bytes, .. }: Parcel, depth: usize) -> Result<Self> {
         Ok(Self { bytes, depth, of: PhantomData })
+    }
+}
+
+impl<V: Serialize + DeserializeOwned + Send + 'static> Encoded for Serialized<V> {
+    type Decoded = V;
+
+    fn encode(_: &Pool, value: &V) -> Result<Self> {
+        serialize(value)
+    }
+
+    fn decode(&self) -> Result<V> {
+        self.deserialize()
     }
 }
 
