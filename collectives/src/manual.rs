@@ -28,5 +28,8 @@ mod blocking {}
 #[doc = include_str!("../docs/graphs.md")]
 mod graphs {}
 
+#[doc = include_str!("../docs/sums.md")]
+mod sums {}
+
 #[doc = include_str!("../docs/types.md")]
 mod types {}

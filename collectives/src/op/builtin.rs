@@ -1,5 +1,6 @@
 //! Arithmetic, order and bits.
 
+use super::ExactSum;
 use super::sealed::{Combine, Number};
 
 macro_rules! operators {
@@ -97,6 +98,20 @@ macro_rules! floats {
 }
 
 floats!(f32, f64);
+
+impl Combine<ExactSum> for Sum {
+    const NAME: &'static str = Sum::NAME;
+    const IS_EXACT: bool = true;
+
+    fn built_in() -> Option<Self> {
+        Some(Self)
+    }
+
+    #[inline(always)]
+    fn combine(&self, left: ExactSum, right: ExactSum) -> ExactSum {
+        left + right
+    }
+}
 
 #[cfg(test)]
 mod tests {

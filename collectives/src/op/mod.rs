@@ -2,7 +2,7 @@
 //!
 //! The built-in ones work on numbers and, element by element, on arrays such as `[f64; 3]`.
 //! The features `half` and `num-complex` add those crates' numbers. Integers wrap. A reduction gives the same bits on every rank and in every run, for a given
-//! number of ranks on the same hosts.
+//! number of ranks on the same hosts. An [`ExactSum`] gives the same for any number of ranks.
 
 /// Lets an operator work on arrays, element by element.
 macro_rules! on_arrays {
@@ -29,12 +29,14 @@ macro_rules! on_arrays {
 mod builtin;
 #[cfg(feature = "num-complex")]
 mod complex;
+mod exact;
 #[cfg(feature = "half")]
 mod half;
 mod kernel;
 mod located;
 
 pub use builtin::{BitAnd, BitOr, BitXor, Max, Min, Product, Sum};
+pub use exact::ExactSum;
 pub(crate) use kernel::Typed;
 pub use located::{Located, MaxLoc, MinLoc};
 

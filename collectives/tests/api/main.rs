@@ -3,6 +3,7 @@
 mod actors;
 mod blocking;
 mod collectives;
+mod exact;
 mod failure;
 mod groups;
 mod irregular;
