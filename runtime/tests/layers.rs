@@ -19,10 +19,11 @@ const MODULES: [&str; 14] = [
     "api",
     "sim",
 ];
-const CORE: [&str; 11] = [
+const CORE: [&str; 12] = [
     "peers",
     "queue",
     "table",
+    "wakers",
     "names",
     "outbox",
     "transfer",
