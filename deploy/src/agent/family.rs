@@ -100,13 +100,21 @@ pub struct Ending {
     at: Instant,
     /// The time from the first signal to SIGKILL.
     grace: Duration,
+    is_overrun: bool,
 }
 
 impl Ending {
     pub fn new(signal: Signal, grace: Duration, ranks_done: bool) -> Self {
         let delay = if ranks_done { LAST_WORDS } else { Duration::ZERO };
         let grace = if signal == Signal::KILL { Duration::ZERO } else { grace };
-        Self { signal: Some(signal), at: Instant::now() + delay, grace }
+        Self { signal: Some(signal), at: Instant::now() + delay, grace, is_overrun: false }
+    }
+
+    /// Gives the grace, once, when it has run out.
+    pub fn take_overrun(&mut self) -> Option<Duration> {
+        let is_over =
+            self.signal.is_none() && self.at.elapsed() >= self.grace && !self.grace.is_zero();
+        (is_over && !std::mem::replace(&mut self.is_overrun, true)).then_some(self.grace)
     }
 
     /// Sends the signals that are due, and says whether there is nothing more to wait for.
@@ -119,7 +127,7 @@ impl Ending {
             family.signal(signal);
             // A stopped process would not see the signal.
             family.signal(Signal::CONT);
-        } else if since >= self.grace {
+        } else if self.is_overrun || self.grace.is_zero() {
             family.signal(Signal::KILL);
         }
         since >= self.grace + GIVE_UP

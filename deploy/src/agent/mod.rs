@@ -14,7 +14,7 @@ mod stack;
 mod start;
 mod survey;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::io::{self, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
@@ -92,6 +92,7 @@ async fn serve(cache: Cache) -> anyhow::Result<()> {
     let mut connected = true;
     loop {
         agent.watch_leftovers();
+        agent.watch_grace();
         let cleared = agent.ending.as_mut().is_some_and(|ending| ending.advance(&agent.family));
         if cleared {
             agent.reap();
@@ -302,6 +303,20 @@ impl Agent {
             if let Some(report) = self.running.remove(&pid) {
                 let _ = report.send(self.oom_kills.explain(exit));
             }
+        }
+    }
+
+    /// A rank that is killed may have been saving its state.
+    fn watch_grace(&mut self) {
+        let Some(grace) = self.ending.as_mut().and_then(Ending::take_overrun) else { return };
+        let running = self.pids.iter().filter(|(_, pid)| self.running.contains_key(pid));
+        let ranks = BTreeSet::from_iter(running.map(|(&rank, _)| rank));
+        if !ranks.is_empty() {
+            let (ranks, seconds) = (rankwire_runtime::list_ranks(ranks), grace.as_secs_f64());
+            let note = format!(
+                "SIGKILL ends {ranks} after the grace of {seconds} s. --grace allows longer"
+            );
+            self.up.send(Up::Note(note));
         }
     }
 

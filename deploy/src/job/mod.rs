@@ -57,6 +57,7 @@ pub struct Settings {
     pub peer_timeout: Option<Duration>,
     pub join_timeout: Option<Duration>,
     pub stall_timeout: Option<Duration>,
+    pub wait_timeout: Option<Duration>,
     pub timeout: Option<Duration>,
     pub grace: Duration,
     pub forward_signals: Vec<Signal>,
@@ -103,7 +104,7 @@ impl Flags {
         }
         warnings.lines().for_each(|warning| crate::complain(&warning));
         let env = variables::merge(self, &config).map_err(Usage)?;
-        let Tuning { network, ports, network_threads, peer_timeout, join_timeout } =
+        let Tuning { network, ports, network_threads, peer_timeout, join_timeout, wait_timeout } =
             Tuning::read(&env).map_err(Usage)?;
         if let Some(command) = &self.ssh {
             config.ssh.command = words("--ssh", command)?;
@@ -138,6 +139,7 @@ impl Flags {
             keep_going: self.keep_going,
             respawn: self.respawn || config.respawn,
             peer_timeout,
+            wait_timeout,
             join_timeout,
             stall_timeout: self.stall_timeout.or(config.stall_timeout).and_then(Seconds::limit),
             timeout: self.timeout.or(config.timeout).and_then(Seconds::limit),

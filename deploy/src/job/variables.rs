@@ -142,6 +142,7 @@ pub struct Tuning {
     pub network_threads: usize,
     pub peer_timeout: Option<Duration>,
     pub join_timeout: Option<Duration>,
+    pub wait_timeout: Option<Duration>,
 }
 
 impl Tuning {
@@ -155,7 +156,7 @@ impl Tuning {
             let value = env.get(OsStr::new(name)).filter(|value| !value.is_empty());
             value.map(|value| value.to_string_lossy().into_owned())
         };
-        let Settings { network, network_threads, peer_timeout, join_timeout, .. } =
+        let Settings { network, network_threads, peer_timeout, join_timeout, wait_timeout, .. } =
             Settings::from_environment(&value).map_err(|error| error.to_string())?;
         let ports = value(PORTS).map(|text| text.parse()).transpose();
         for name in unread.take() {
@@ -168,6 +169,7 @@ impl Tuning {
             network_threads,
             ports: ports.map_err(|error| format!("{PORTS}: {error}"))?,
             peer_timeout,
+            wait_timeout,
             join_timeout: Seconds(join_timeout).limit().filter(|_| !is_debugged),
         })
     }

@@ -79,7 +79,8 @@ pub async fn attend(
         }
         link.down.send(Down::Prepare(Box::new(plan)));
         link.answer().await?;
-        link.set_patience(connector.peer_timeout);
+        // TCP doubles its pause with each retransmission, so ssh can be silent for twice as long as an outage.
+        link.set_patience(connector.peer_timeout.map(|timeout| timeout.saturating_mul(2)));
         link.clock.into_iter().for_each(|clock| tell(News::Clock(clock)));
         tell(News::Ready(link.down.clone()));
         loop {

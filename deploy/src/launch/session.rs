@@ -89,6 +89,7 @@ impl<'a, 'b> Session<'a, 'b> {
             respawn: settings.respawn,
             join_timeout: settings.join_timeout,
             stall_timeout: settings.stall_timeout,
+            wait_timeout: settings.wait_timeout,
             is_workload: job.is_workload,
             is_term_urgent: settings.grace > GRACE,
             has_terminal: std::io::stdin().is_terminal() || std::io::stderr().is_terminal(),
@@ -311,7 +312,7 @@ impl<'a, 'b> Session<'a, 'b> {
         }
     }
 
-    /// A host has not heard from the launcher for the peer timeout, and ends its ranks.
+    /// A host has not heard from the launcher for twice the peer timeout, and ends its ranks.
     fn on_given_up(&mut self, host: usize) {
         let placed = &self.settings.hosts[host];
         if !placed.ranks.iter().any(|&rank| self.supervisor.is_running(rank)) {

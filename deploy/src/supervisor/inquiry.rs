@@ -77,6 +77,19 @@ impl Inquiry {
         self.stacks.entry(rank).and_modify(|place| *place = Some(stack));
     }
 
+    /// Makes do with what has come.
+    pub fn hurry(&mut self, now: Instant) {
+        self.deadline = now;
+        self.occasion = match self.occasion {
+            Occasion::Timeout { .. } => Occasion::Timeout { takes_stacks: false },
+            _ => Occasion::Signal { is_typed: false },
+        };
+    }
+
+    pub fn follows_time_limit(&self) -> bool {
+        matches!(self.occasion, Occasion::Timeout { .. })
+    }
+
     pub fn advance(&mut self, now: Instant, ranks: &[Rank], roster: &Roster) -> Step {
         let owes = |(index, rank): (usize, &Rank)| {
             rank.is_in_job()
@@ -117,7 +130,9 @@ impl Inquiry {
         let is_long = |waits: &Waits| waits.waited().max(waits.worked()) >= NOTABLE;
         // So short a silence proves nothing.
         let is_urgent = matches!(self.occasion, Occasion::Signal { is_typed: false });
-        let gets_on = (is_complete || is_urgent) && !self.answers.iter().flatten().any(is_long);
+        let has_waited =
+            roster.waited(now) >= NOTABLE || self.answers.iter().flatten().any(is_long);
+        let gets_on = (is_complete || is_urgent) && !has_waited;
         let title = match (self.occasion, holdup) {
             (Occasion::Request, _) => "what the ranks are doing".into(),
             (_, Some(holdup)) => holdup.to_string(),
@@ -167,7 +182,7 @@ pub fn report(
             _ if !rank.is_running() => "gone",
             _ if roster.holds(index) => "waiting for the others to join",
             Rank { joined: false, .. } => "not joined yet",
-            Rank { finished: true, .. } => "finished",
+            Rank { finished: true, .. } => "finished, but still running",
             Rank { left: true, .. } => "left the job",
             _ => "did not answer; stopped, slow or out of reach",
         };

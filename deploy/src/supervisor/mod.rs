@@ -72,6 +72,7 @@ pub struct Policy {
     pub respawn: bool,
     pub join_timeout: Option<Duration>,
     pub stall_timeout: Option<Duration>,
+    pub wait_timeout: Option<Duration>,
     /// Whether the ranks run a built-in workload, whose code is not the user's to look into.
     pub is_workload: bool,
     /// Whether the ranks need their time after SIGTERM, so that none may go into taking stacks.

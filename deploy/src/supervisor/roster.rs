@@ -9,17 +9,20 @@ use serde_json::Value;
 
 use super::rank::Rank;
 
+const LONG_WAIT: Duration = Duration::from_secs(10);
+
 /// A script may run several programs in turn, so after one roster the next can be collected.
 pub struct Roster {
     infos: Vec<Option<Value>>,
     /// When the first of the present infos came.
     since: Option<Instant>,
     formed: bool,
+    has_warned: bool,
 }
 
 impl Roster {
     pub fn new(size: usize) -> Self {
-        Self { infos: vec![None; size], since: None, formed: false }
+        Self { infos: vec![None; size], since: None, formed: false, has_warned: false }
     }
 
     pub fn formed(&self) -> bool {
@@ -29,6 +32,24 @@ impl Roster {
     /// Whether `rank` has handed in its info, and waits for the others to.
     pub fn holds(&self, rank: usize) -> bool {
         self.infos[rank].is_some()
+    }
+
+    /// For how long ranks have waited for the others to join.
+    pub fn waited(&self, now: Instant) -> Duration {
+        self.since.map_or(Duration::ZERO, |since| now - since)
+    }
+
+    /// The ranks that they wait for.
+    pub fn missing(&self, ranks: &[Rank]) -> String {
+        match Vec::from_iter((0..ranks.len()).filter(|&rank| !self.holds(rank)))[..] {
+            [rank] => ranks[rank].to_string(),
+            ref missing => list_ranks(missing.iter().copied()),
+        }
+    }
+
+    /// Whether they have waited long, and this is the first that is said of it.
+    pub fn warn(&mut self, now: Instant) -> bool {
+        self.waited(now) >= LONG_WAIT && !std::mem::replace(&mut self.has_warned, true)
     }
 
     pub fn add(&mut self, now: Instant, rank: usize, info: Value) {
@@ -44,15 +65,11 @@ impl Roster {
         timeout: Option<Duration>,
     ) -> Option<Result<Order, String>> {
         let waited = now.saturating_duration_since(self.since?);
-        let missing: Vec<usize> = (0..ranks.len()).filter(|&r| self.infos[r].is_none()).collect();
         let outcome = if let Some(gone) = ranks.iter().find(|rank| !rank.is_running()) {
             Err(format!("the job cannot start: {} before all had joined", gone.account()))
-        } else if let Some(&first) = missing.first() {
+        } else if self.infos.iter().any(Option::is_none) {
             let seconds = timeout.filter(|&timeout| waited >= timeout)?.as_secs_f64();
-            let who = match missing.len() {
-                1 => ranks[first].to_string(),
-                _ => list_ranks(missing),
-            };
+            let who = self.missing(ranks);
             Err(format!(
                 "the job cannot start: {who} did not join within {seconds} s of the first. \
                  --join-timeout allows longer"

@@ -8,7 +8,7 @@ use rankwire_runtime::stall::some_ranks;
 use rustix::process::Signal;
 
 use super::inquiry::{self, Inquiry, Occasion, Step};
-use super::{Action, Supervisor, Verdict, signal_name};
+use super::{Action, Rank, Roster, Supervisor, Verdict, signal_name};
 
 impl Supervisor {
     /// The launcher was sent a signal that ends the job. The ranks get it too if they may expect it.
@@ -51,14 +51,25 @@ impl Supervisor {
         signal: Signal,
         occasion: Occasion,
     ) {
-        let is_failing = self.end_at.is_some() || self.verdict.is_some() || self.stop.is_some();
+        if let Some(inquiry) = self.inquiry.as_mut().filter(|_| self.stop.is_some()) {
+            inquiry.hurry(now);
+            return self.inquire(now);
+        }
+        let is_failing = self.end_at.is_some() || self.verdict.is_some();
         let is_routine = self.policy.is_workload && matches!(occasion, Occasion::Signal { .. });
         if is_failing || is_routine || !self.ranks.iter().any(|rank| rank.joined) {
             let earlier = self.first_cause().filter(|_| self.end_at.is_some());
             return self.end(earlier.unwrap_or(verdict), signal.as_raw());
         }
         self.stop = Some((verdict, signal.as_raw()));
-        self.ask(now, occasion);
+        self.ask(
+            now,
+            if self.policy.is_workload {
+                Occasion::Timeout { takes_stacks: false }
+            } else {
+                occasion
+            },
+        );
     }
 
     fn ask(&mut self, now: Instant, occasion: Occasion) {
@@ -68,6 +79,12 @@ impl Supervisor {
 
     pub(super) fn inquire(&mut self, now: Instant) {
         let Some(inquiry) = &mut self.inquiry else { return };
+        // The ranks run on while a stack is taken, and what they have done then stands.
+        let has_succeeded = |rank: &Rank| rank.exit.is_some() && rank.status() == 0;
+        if inquiry.follows_time_limit() && self.ranks.iter().all(has_succeeded) {
+            (self.inquiry, self.stop) = (None, None);
+            return self.fail(self.conclude());
+        }
         match inquiry.advance(now, &self.ranks, &self.roster) {
             Step::Wait => {}
             Step::TakeStacks(of) => {
@@ -88,7 +105,26 @@ impl Supervisor {
         }
     }
 
+    fn watch_join(&mut self, now: Instant) {
+        let waited = self.roster.waited(now);
+        let what = |time: Duration, roster: &Roster| {
+            format!(
+                "ranks have waited {} s for {} to join",
+                time.as_secs_f64(),
+                roster.missing(&self.ranks)
+            )
+        };
+        if let Some(limit) = self.policy.wait_timeout.filter(|&limit| waited >= limit) {
+            let message = format!("ended by --wait-timeout: {}", what(limit, &self.roster));
+            self.fail(Verdict::failure(1, message));
+        } else if self.roster.warn(now) {
+            self.actions
+                .push(Action::Say(what(Duration::from_secs(waited.as_secs()), &self.roster)));
+        }
+    }
+
     pub(super) fn watch_stalls(&mut self, now: Instant) {
+        self.watch_join(now);
         for (index, rank) in self.ranks.iter().enumerate() {
             self.stalls.set_ended(now, index, !rank.is_running() || rank.finished);
         }

@@ -210,7 +210,7 @@ fn a_silent_host_ends_the_job() {
     scene::send(agent, Signal::STOP);
     let ended = job.finish();
     scene::send(agent, Signal::CONT);
-    ended.expect(1).says("rank 1 (a) was lost with its host: no answer for 2 s");
+    ended.expect(1).says("rank 1 (a) was lost with its host: no answer for 4 s");
     wait_until("the rank to end", || state(rank).is_none());
 }
 

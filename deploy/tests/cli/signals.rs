@@ -126,7 +126,8 @@ fn the_time_limit_ends_a_job_for_good() {
     let scene = hosts();
     let flags = installed(&scene, "['localhost', 'a']");
     configure(&scene, "timeout = 1\nmax_restarts = 5\ngrace = 0.1");
-    let ended = scene.shell(flags, STUBBORN).finish().expect(124).says("rankwire: ");
+    let ended = scene.shell(flags, STUBBORN).finish().expect(124);
+    let ended = ended.says("a: SIGKILL ends rank 1 after the grace of 0.1 s");
     let ended = ended.says("ended by --timeout after 1 s");
     let pids = Vec::from_iter(ended.out.split_whitespace().filter_map(|word| word.parse().ok()));
     wait_until("the ranks to end", || pids.iter().all(|&pid| state(pid).is_none()));

@@ -147,3 +147,16 @@ fn many_small_files_take_no_more_collectives_than_one_file() {
         assert!(one > 32 && many < 2 * one, "{job}: {one} for one file, and {many} for many");
     }
 }
+
+#[test]
+fn a_row_that_is_wider_than_the_header_is_refused_if_a_key_is_a_name() {
+    let scene = Scene::new();
+    for row in ["Smith, John,9", r#""a \"x\", y",9"#] {
+        scene.write("wide", format!("n,p\nb,1\n{row}\n"));
+        let ended = scene.rankwire("sort -n 2 --csv -k p:n wide").finish();
+        ended.expect(1).says("has more than the header's 2 cells");
+    }
+    scene.write("padded", "n,p\n\"a,b\",9,,\nb,1, \n");
+    let ended = scene.rankwire("sort -n 2 --csv -k p:n padded").finish().expect(0);
+    assert_eq!(ended.out, "n,p\nb,1, \n\"a,b\",9,,\n");
+}

@@ -84,6 +84,7 @@ impl Flags {
     pub fn options(&self) -> Result<Options, Usage> {
         let is = |kind| self.sort == Some(kind);
         let options = Options {
+            named_cells: None,
             keys: self.keys.clone(),
             modifiers: Modifiers {
                 ignore_leading_blanks: self.ignore_leading_blanks,
@@ -133,7 +134,11 @@ pub fn ranks(text: &str) -> Result<u32, String> {
                 || key.is_some_and(|first| first.is_ascii_digit())
                 || rest.starts_with('t') && rest.len() == 2
         };
-        advice_on_numeric_order(if !text.is_empty() && is_cluster(text) { text } else { "" })
+        advice_on_numeric_order(if is_cluster(text) && !Path::new(text).exists() {
+            text
+        } else {
+            ""
+        })
     })
 }
 

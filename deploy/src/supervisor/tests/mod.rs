@@ -17,6 +17,7 @@ const KEEP_GOING: Policy = Policy {
     respawn: false,
     join_timeout: None,
     stall_timeout: None,
+    wait_timeout: None,
     is_workload: false,
     is_term_urgent: false,
     has_terminal: false,
@@ -392,6 +393,37 @@ fn a_report_before_the_job_forms_tells_the_waiting_from_the_missing() {
     let report = "what the ranks are doing:\n  rank 2: not joined yet\n  \
                   ranks 0-1: waiting for the others to join";
     assert_eq!(job.said(), [report]);
+}
+
+#[test]
+fn a_rank_that_is_long_in_joining_is_named_once_and_counts_for_the_wait_timeout() {
+    let wait_timeout = Some(Duration::from_secs(30));
+    let mut job = Job::new(3, Policy { wait_timeout, ..Policy::default() });
+    (0..2).for_each(|rank| job.hello(rank));
+    (0..30).for_each(|_| job.pass(1000));
+    assert_eq!(job.said(), ["ranks have waited 10 s for rank 2 (h2) to join"]);
+    let message = "ended by --wait-timeout: ranks have waited 30 s for rank 2 (h2) to join";
+    assert_eq!(job.verdict(), (1, message));
+}
+
+#[test]
+fn a_signal_during_the_wait_for_a_stack_leaves_the_report() {
+    let mut job = Job::formed(2, Policy::default());
+    job.supervisor.time_out(job.now, Duration::from_secs(2));
+    job.held_up(2000);
+    job.supervisor.interrupt(job.now, Signal::TERM);
+    job.pass(0);
+    assert!(job.said()[0].contains("pid 42"), "{:?}", job.said());
+    assert_eq!(job.verdict(), (124, "ended by --timeout after 2 s; held up by rank 1"));
+}
+
+#[test]
+fn a_job_that_ends_well_while_a_stack_is_taken_has_succeeded() {
+    let mut job = Job::formed(2, Policy::default());
+    job.supervisor.time_out(job.now, Duration::from_secs(2));
+    job.held_up(2000);
+    (0..2).for_each(|rank| job.finishes(rank));
+    assert_eq!(job.supervisor.verdict(), Some(&Verdict { status: 0, message: None }));
 }
 
 #[test]

@@ -58,7 +58,8 @@ fn an_outage_two_seconds_short_of_the_timeout_and_new_addresses_are_survived() {
     let _ = std::fs::remove_file(lab.file(2, "got-on"));
     wait_until("the job to get on", || lab.file(2, "got-on").exists());
     lab.cluster("cut 2").finish().expect(0);
-    std::thread::sleep(Duration::from_secs(2));
+    // This one silences ssh too, for over 12 s.
+    std::thread::sleep(Duration::from_secs(7));
     lab.cluster("mend 2").finish().expect(0);
     std::fs::write(lab.file(2, "enough"), "").unwrap();
     job.finish().expect(0);

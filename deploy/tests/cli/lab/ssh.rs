@@ -140,7 +140,7 @@ fn nothing_outlives_a_signal_or_a_cut_link() {
     }
     let job = start(3);
     lab.cluster("cut 3").finish().expect(0);
-    job.finish().expect(1).says("rank 2 (node3) was lost with its host: no answer for 3 s");
+    job.finish().expect(1).says("rank 2 (node3) was lost with its host: no answer for 6 s");
     wait_until("the hosts to be idle", || lab.is_idle());
 }
 

@@ -6,7 +6,7 @@
 
 use super::code::{self, END_OF_KEYS};
 use super::fields::{Splitter, is_blank, skip_blanks};
-use super::quotes::{check_quotes, padded_quote};
+use super::quotes::{check_quotes, padded_quote, too_wide};
 use super::search::find_near;
 use super::{Error, Fields, Key, LineEnds, Modifiers, Options, decimal, float, misread, version};
 
@@ -33,6 +33,7 @@ pub struct Encoder {
     filtered: Vec<u8>,
     /// The keys that read a whole cell of CSV as a number.
     number_keys: Vec<Key>,
+    named_cells: Option<usize>,
     /// The first that a row of CSV has had.
     fault: Option<Error>,
 }
@@ -56,7 +57,9 @@ impl Encoder {
             number_keys: keys.iter().filter(is_number).cloned().collect(),
             fault: None,
             fields: options.fields,
-            splitter: Splitter::new(options.fields, &keys),
+            splitter: Splitter::new(options.fields, &keys)
+                .reaching(options.named_cells.unwrap_or(0)),
+            named_cells: options.named_cells,
             keys,
             ends: LineEnds::new(options),
             has_positions,
@@ -81,7 +84,7 @@ impl Encoder {
         !self.keys.is_empty()
     }
 
-    /// Fails if a row of CSV that has been encoded has a stray quote, or a cell that was read as a
+    /// Fails if a row of CSV that has been encoded has a stray quote, more cells than the header that names a key, or a cell that was read as a
     /// number and is not plainly one, as `1,5` and `$20` are not. In other text that is GNU sort's
     /// order, and no fault.
     pub fn check_rows(&self) -> Result<(), Error> {
@@ -122,6 +125,9 @@ impl Encoder {
             record.push(END_OF_KEYS);
             if split.has_padded_quote {
                 self.fault.get_or_insert_with(|| padded_quote(line));
+            }
+            if let Some(cells) = self.named_cells.filter(|&cells| split.has_more_than(cells)) {
+                self.fault.get_or_insert_with(|| too_wide(line, cells));
             }
             for key in &self.number_keys {
                 if self.fault.is_none() {

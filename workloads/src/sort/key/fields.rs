@@ -89,6 +89,11 @@ impl Splitter {
         Self { fields, needed, ends: Vec::new(), unquoted: Vec::new() }
     }
 
+    /// Makes it find at least so many ends.
+    pub fn reaching(self, ends: usize) -> Self {
+        Self { needed: self.needed.max(ends), ..self }
+    }
+
     /// What each field of `line` holds.
     pub fn contents(fields: Fields, line: &[u8]) -> Vec<Vec<u8>> {
         let mut splitter = Self { needed: usize::MAX, ..Self::new(fields, &[]) };
@@ -162,6 +167,13 @@ impl Split<'_> {
     pub fn field(&self, field: usize) -> &[u8] {
         let end = self.ends.get(field).copied().unwrap_or(self.text.len());
         &self.text[self.locate(Bound { field, ..Bound::default() })..end]
+    }
+
+    /// Whether a cell after the first `count` holds anything.
+    #[inline]
+    pub fn has_more_than(&self, count: usize) -> bool {
+        let rest = self.ends.get(count - 1).map_or(&[][..], |&end| &self.text[end..]);
+        rest.iter().any(|&byte| byte != rest[0] && !is_blank(byte))
     }
 
     /// The text of `key`. A count of characters may reach beyond its field, up to the line's end.

@@ -16,6 +16,8 @@ pub struct Options {
     pub fields: Fields,
     /// CSV with no `-t`: a first row that is one cell may show that semicolons or tabs separate the cells.
     pub finds_separator: bool,
+    /// How many cells the header of CSV has, once [`fit`](Self::fit) has found a key's column in it.
+    pub named_cells: Option<usize>,
     /// `-s`: lines with equal keys keep the order of the input.
     pub stable: bool,
     /// `-u`: only the first of the lines with equal keys is wanted, so it has to come first.

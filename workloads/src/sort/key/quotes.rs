@@ -44,3 +44,13 @@ pub(crate) fn unclosed_quote(row: &[u8]) -> Error {
         first_line(row)
     ))
 }
+
+/// For a row in which the header's names may stand above the wrong cells.
+#[cold]
+pub(super) fn too_wide(row: &[u8], cells: usize) -> Error {
+    Error(format!(
+        "the row {} has more than the header's {cells} cells. Put quotes around a cell that holds the \
+         separator, and double the quotes in it. To sort such rows as they are, give the keys as numbers",
+        excerpt(&String::from_utf8_lossy(row))
+    ))
+}

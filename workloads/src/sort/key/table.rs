@@ -42,6 +42,7 @@ impl Options {
                 let field = column_called(&name, &cells).map_err(|cause| {
                     Error(cause + advice_on_name(&name, &cells).unwrap_or(&advice))
                 })?;
+                self.named_cells = matches!(self.fields, Fields::Csv(_)).then_some(cells.len());
                 key.start.field = field;
                 key.end = Some(Bound { field, ..Bound::default() });
                 if self.fields == Fields::Blanks {
