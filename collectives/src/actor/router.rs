@@ -301,6 +301,7 @@ impl Router {
                 }
             };
             if !frames.is_empty() {
+                self.channel.expect_more();
                 self.change(|State { io, .. }| {
                     for (source, message) in frames {
                         match message {

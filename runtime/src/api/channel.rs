@@ -8,6 +8,7 @@ use std::hash::{Hash, Hasher};
 use std::ops::Deref;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::messages::{Message, SendMode, arrival, outgoing, unpack};
 use super::payload::{Archivable, Bundle, Kind, Parcel, Raw, Value};
@@ -114,6 +115,11 @@ impl Channel {
             };
             received.await.map_err(error::without_operation)
         }
+    }
+
+    /// Says that messages have come, so that the driver may poll a moment for the next.
+    pub fn expect_more(&self) {
+        self.id.rank.expects_more.store(true, Relaxed);
     }
 
     /// Starts a wait for the loss of one of these ranks. It fails once all have finished.

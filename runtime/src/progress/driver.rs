@@ -1,11 +1,14 @@
 //! The thread that polls when no waiter does, so that sends, acknowledgements and collectives go on
 //! while the program computes or sleeps.
 
+use std::cell::RefCell;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use super::Shared;
+use super::busy_poll::BusyPoll;
 use super::poller::Duties;
 use crate::bell::Woken;
 use crate::link::{Due, Effort};
@@ -19,10 +22,11 @@ struct Driver<'a> {
     shared: &'a Shared,
     /// They become readable when a link has news.
     descriptors: &'a [Arc<OwnedFd>],
+    busy_poll: RefCell<BusyPoll>,
 }
 
 pub(super) fn run(shared: &Shared, descriptors: &[Arc<OwnedFd>]) {
-    shared.poller.drive(&Driver { shared, descriptors });
+    shared.poller.drive(&Driver { shared, descriptors, busy_poll: RefCell::default() });
 }
 
 impl Duties for Driver<'_> {
@@ -31,7 +35,13 @@ impl Duties for Driver<'_> {
     }
 
     fn work(&self) -> bool {
-        self.shared.work(Effort::Thorough)
+        let (shared, mut busy_poll) = (self.shared, self.busy_poll.borrow_mut());
+        let worked = shared.work(Effort::Thorough);
+        if shared.expects_more.load(Relaxed) && shared.cores.ranks_per_core == 1 {
+            shared.expects_more.store(false, Relaxed);
+            busy_poll.on_message(Instant::now());
+        }
+        worked || busy_poll.is_on(Instant::now).then(std::thread::yield_now).is_some()
     }
 
     fn sleep(&self) {

@@ -9,6 +9,7 @@
 //! A link's lock comes before the core's. Wakers and collectives run with no lock held.
 
 mod access;
+mod busy_poll;
 mod contention;
 mod driver;
 mod links;

@@ -34,6 +34,8 @@ pub(crate) struct Shared {
     is_closed: AtomicBool,
     /// Whether anyone has polled since the timer thread last looked.
     pub(super) was_polled: AtomicBool,
+    /// An actor's message has come since the driver last looked, and the next may follow soon.
+    pub(crate) expects_more: AtomicBool,
     /// Changes whenever a request of the user's ends while something waits for it.
     pub(super) endings: AtomicU64,
     /// The core's progress count when a request last spun in vain under `Config::spin`.
@@ -86,6 +88,7 @@ impl Shared {
             has_chores: AtomicBool::new(false),
             is_closed: AtomicBool::new(false),
             was_polled: AtomicBool::new(false),
+            expects_more: AtomicBool::new(false),
             endings: AtomicU64::new(0),
             spun_out_at: AtomicU64::new(u64::MAX),
             timer_bell: Bell::default(),
