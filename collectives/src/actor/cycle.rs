@@ -15,6 +15,8 @@ use super::sender::Call;
 
 /// How long a handler waits before it looks for a cycle.
 const DELAY: Duration = Duration::from_millis(100);
+/// It looks again after so many delays, since a probe ends at a call whose credit is on its way.
+const REPEAT: u64 = 10;
 
 /// A handler's wait: the call's number, the waiting actor's rank and number, and the wait in words.
 type Edge = (u64, usize, u64, String);
@@ -22,9 +24,9 @@ type Edge = (u64, usize, u64, String);
 /// What an actor's present handler has waited for.
 #[derive(Default)]
 pub(super) struct Waits {
-    /// Each call, and whether a probe has been sent after it.
-    calls: BTreeMap<u64, bool>,
-    /// The probes that have been passed on, by the call and the rank that they started from.
+    /// Each call, and for how many alarms it has been waited for.
+    calls: BTreeMap<u64, u64>,
+    /// The probes that have been passed on since the last alarm, by the call and the rank that they started from.
     passed: BTreeSet<(u64, usize)>,
     has_alarm: bool,
 }
@@ -47,12 +49,16 @@ pub(super) fn note_waits(State { io, inboxes, .. }: &mut State, actor: u64, call
 
 pub(super) fn on_alarm(state: &mut State, actor: u64) {
     let Some(inbox) = state.inboxes.living.get_mut(&actor) else { return };
-    inbox.waits.has_alarm = false;
-    inbox.waits.calls.retain(|&call, _| state.sender.call(call).is_some());
-    let calls = inbox.waits.calls.iter_mut();
-    let new = calls
-        .filter_map(|(&call, is_probed)| (!std::mem::replace(is_probed, true)).then_some(call));
-    Vec::from_iter(new).into_iter().for_each(|call| probe(state, actor, call, &[]));
+    let waits = &mut inbox.waits;
+    waits.passed.clear();
+    waits.calls.retain(|&call, _| state.sender.call(call).is_some());
+    waits.has_alarm =
+        !waits.calls.is_empty() && state.io.clock.set(after(DELAY), Alarm::Probe(actor)).is_ok();
+    let due = waits.calls.iter_mut().filter_map(|(&call, alarms)| {
+        *alarms += 1;
+        (*alarms % REPEAT == 1).then_some(call)
+    });
+    Vec::from_iter(due).into_iter().for_each(|call| probe(state, actor, call, &[]));
 }
 
 /// Sends a probe that has come along `path` after a call of the handler of `actor`.

@@ -243,3 +243,8 @@ fn every_accepted_message_is_handled_once_and_in_order_however_the_actors_stop()
 fn a_death_fails_only_the_calls_to_that_rank_and_hangs_nobody() {
     for_each_seed(|rng| run(rng, true));
 }
+
+#[test]
+fn a_cycle_that_the_first_probes_miss_is_found_later() {
+    run(&mut Rng::with_seed(571), false);
+}
