@@ -98,8 +98,8 @@ impl<M: Archivable, R: Archivable> Address<M, R> {
         self.call("ask", self.outgoing(Op::Ask, Some(message)), open_reply)
     }
 
-    /// An [`ask`](Self::ask) that fails with [`TimedOut`](crate::Error::TimedOut) after `limit`. If the
-    /// actor has not begun on the message by then, it never will.
+    /// An [`ask`](Self::ask) that fails with [`TimedOut`](crate::Error::TimedOut) after `limit`. The
+    /// actor's rank counts that time from the message's arrival, and then drops it unless the handler has begun.
     #[track_caller]
     pub fn ask_within(&self, limit: Duration, message: &M) -> Request<Value<R>> {
         let ask = self.outgoing(Op::Ask, Some(message));

@@ -41,8 +41,7 @@ struct PeerWaker(Arc<Woken>, usize);
 
 struct Peer {
     waker: Waker,
-    /// A send that the link has not taken yet. The others wait behind it, so the core's limit on held
-    /// sends never refuses a frame.
+    /// A send that the link has not taken yet. The others wait behind it.
     sending: Option<Pending<()>>,
     unsent: VecDeque<(u32, Parcel)>,
     /// The first of these waits for a part, which this receives.

@@ -19,6 +19,10 @@ impl<K: Ord + Copy, V> Recent<K, V> {
         self.values.get(key)
     }
 
+    pub(super) fn keys(&self) -> impl Iterator<Item = K> {
+        self.values.keys().copied()
+    }
+
     pub(super) fn insert(&mut self, key: K, value: V) {
         if self.values.insert(key, value).is_none() {
             self.order.push_back(key);

@@ -4,7 +4,7 @@
 //! A mailbox that stops tells only the ranks that have sent to it. So until the mailbox has been heard
 //! from, a tell waits for its word. After that a tell is accepted here, as soon as there is credit.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use rankwire_runtime::payload::Bundle;
@@ -134,8 +134,10 @@ impl Sender {
     }
 
     /// The actors that may not have handled all that this rank has sent them.
-    pub(super) fn unflushed(&self) -> Vec<ActorId> {
-        self.queues.iter().filter(|(_, queue)| queue.is_dirty).map(|(&to, _)| to).collect()
+    pub(super) fn unflushed(&self) -> BTreeSet<ActorId> {
+        let dirty = self.queues.iter().filter(|(_, queue)| queue.is_dirty).map(|(&to, _)| to);
+        let flushing = self.calls().filter(|call| call.op == Op::Flush).map(|call| call.to);
+        dirty.chain(flushing).chain(self.stopped.keys()).collect()
     }
 
     /// Another rank's call has come.

@@ -178,3 +178,25 @@ fn a_handler_that_computes_for_long_is_no_stall() {
     });
     job.unwrap();
 }
+
+#[test]
+fn a_full_send_queue_refuses_no_call() {
+    for link in crate::LINKS {
+        let job =
+            crate::local(2, link).limits(|limits| (limits.budget, limits.send_queue) = (0, 1));
+        let ended = job.run(async |mut world| {
+            let (mailbox, (actor, gate)) = (world.mailbox(8).await?, super::Gated::new());
+            gate.add_permits(1);
+            let other = mailbox.address(1);
+            let _actor = mailbox.spawn(actor);
+            if world.rank() == 0 {
+                let held = [(); 2].map(|()| world.send(1, 0, vec![0_u8; 1000]));
+                assert_eq!(*other.ask(&7).await?, 1);
+                drop(held);
+            }
+            world.discard_unreceived();
+            Ok(world.barrier().await?)
+        });
+        ended.unwrap();
+    }
+}

@@ -36,6 +36,33 @@ fn one_call_drains_and_stops_shards_that_hold_each_others_addresses() {
 }
 
 #[test]
+fn that_call_also_waits_for_an_actor_that_is_stopping_or_being_flushed() {
+    /// Passes a message on, late.
+    struct Slow(Address<u32, usize>);
+    impl Actor for Slow {
+        type Message = u32;
+        type Reply = ();
+        async fn handle(&mut self, number: &Archived<u32>, _: &mut Context) {
+            tokio::time::sleep(std::time::Duration::from_millis(200)).await;
+            drop(self.0.tell(&number.to_native()));
+        }
+    }
+    for stops in [true, false] {
+        on_both_links(1, async |mut world| {
+            let (last, gate) = Gated::new();
+            gate.add_permits(1);
+            let last = world.local_mailbox(1)?.spawn(last);
+            let slow = world.local_mailbox(1)?.spawn(Slow(last.address())).address();
+            slow.tell(&7).await?;
+            let _request = if stops { slow.stop() } else { slow.flush() };
+            world.stop_actors().await?;
+            assert_eq!(last.join().await?.handled, [7]);
+            Ok(())
+        });
+    }
+}
+
+#[test]
 fn a_stop_and_the_finish_answer_the_asks_that_were_accepted() {
     for is_finish in [false, true] {
         on_both_links(2, async |mut world| {

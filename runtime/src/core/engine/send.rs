@@ -1,6 +1,7 @@
 //! Sends: straight to the link while there is room, held back while there is none.
 
 use super::Engine;
+use crate::core::ACTORS;
 use crate::core::operations::{Op, Outcome, Purpose, Route, Stage};
 use crate::core::outbox::Outbox;
 use crate::error::{self, Error, Result};
@@ -94,6 +95,8 @@ impl Engine {
         let (may_leave, limit) = (self.sender.admit(peer, head), self.send_queue);
         if !may_leave
             && lane == Lane::Direct
+            // Actors have their own limits, and never more than one send held for a peer.
+            && id != ACTORS
             && self.sender.backlog(peer).is_some_and(|cost| cost > limit)
         {
             return Err(too_many(limit));
