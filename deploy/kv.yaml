@@ -38,7 +38,7 @@ metadata:
   name: kv
 spec:
   serviceName: kv-members
-  # Keep the range in RANKWIRE_MEMBERS in step with this.
+  # Lengthen the range in RANKWIRE_MEMBERS before raising this, and shorten it after lowering this.
   replicas: 4
   # A cold start needs every member, so no pod may wait for another to be ready.
   podManagementPolicy: Parallel
@@ -57,6 +57,10 @@ spec:
           env:
             - { name: RANKWIRE_MEMBERS, value: "kv-{0..3}.kv-members:47000" }
             - { name: RANKWIRE_SECRET_FILE, value: /run/secrets/kv/secret }
+            # A cold start waits for a pod that is slow to be scheduled.
+            - { name: RANKWIRE_JOIN_TIMEOUT, value: "0" }
+            # The generations' own UDP ports. A NetworkPolicy must allow these between the pods too.
+            - { name: RANKWIRE_PORTS, value: 47001-47008 }
             # A new image is another executable, and the members exchange types of their own.
             - { name: RANKWIRE_SCHEMA, value: kv-1 }
           ports:

@@ -4,8 +4,8 @@ use std::any::type_name;
 use std::fmt;
 use std::marker::PhantomData;
 use std::panic::Location;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use rankwire_runtime::payload::{self, Bundle};
@@ -38,7 +38,7 @@ use crate::{Archivable, Comm, Request, Result, Value};
 /// It can be a field of a message or of any [`Value`]. The receiver makes it an address again with
 /// [`Comm::resolve`] or [`Context::resolve`](super::Context::resolve).
 pub struct Address<M, R> {
-    pub(super) router: Arc<Router>,
+    pub(super) home: Home,
     /// An error says that there is no such member.
     pub(super) id: Result<ActorId>,
     pub(super) member: usize,
@@ -48,6 +48,32 @@ pub struct Address<M, R> {
     /// It keeps that mailbox from ending for lack of senders.
     pub(super) presence: Option<watch::Receiver<()>>,
     pub(super) types: PhantomData<fn(M) -> R>,
+}
+
+/// The job of an address. One that is kept after the job has ended must not keep its descriptors open.
+#[derive(Clone)]
+pub(super) struct Home {
+    router: Weak<Router>,
+    job: u64,
+    generation: u64,
+}
+
+impl Home {
+    pub(super) fn of(router: &Arc<Router>) -> Self {
+        let (job, generation) = (router.channel.job(), router.channel.roster().generation);
+        Self { router: Arc::downgrade(router), job, generation }
+    }
+
+    pub(super) fn router(&self) -> Result<Arc<Router>> {
+        self.router.upgrade().ok_or_else(|| ended(self.generation))
+    }
+}
+
+/// The error for a call after the finish.
+pub(super) fn ended(generation: u64) -> crate::Error {
+    error::closed(format!(
+        "the address is of generation {generation}, which has ended: this rank has left the job"
+    ))
 }
 
 /// An address as plain data.
@@ -132,7 +158,8 @@ impl<M: Archivable, R: Archivable> Address<M, R> {
     }
 
     pub(super) fn archive(&self, message: &M) -> Result<Bundle> {
-        let (channel, to) = (&self.router.channel, self.id()?);
+        let (router, to) = (self.home.router()?, self.id()?);
+        let channel = &router.channel;
         let bundle = payload::bundle(channel.pool(), message)?;
         check_size(channel, to.rank, &bundle).map(|()| bundle)
     }
@@ -157,8 +184,10 @@ impl<M: Archivable, R: Archivable> Address<M, R> {
         call: Result<Outgoing>,
         open: Open<T>,
     ) -> Request<T> {
-        (self.try_call(name, call, open))
-            .unwrap_or_else(|error| self.router.channel.failed(self.if_dropped(name), error))
+        self.try_call(name, call, open).unwrap_or_else(|error| match self.home.router() {
+            Ok(router) => router.channel.failed(self.if_dropped(name), error),
+            Err(_) => ready(Err(error)),
+        })
     }
 
     fn try_call<T: 'static>(
@@ -167,7 +196,8 @@ impl<M: Archivable, R: Archivable> Address<M, R> {
         call: Result<Outgoing>,
         open: Open<T>,
     ) -> Result<Request<T>> {
-        let channel = &self.router.channel;
+        let router = self.home.router().map_err(|error| error::during(error, name))?;
+        let channel = &router.channel;
         let span = Roaming::new(tracing::info_span!(
             target: "rankwire",
             "actor",
@@ -186,7 +216,7 @@ impl<M: Archivable, R: Archivable> Address<M, R> {
         let (site, to) = (call.site, call.to.rank);
         let len = call.body.as_ref().map_or(0, |body| body.bytes.len());
         let (mut span, mut request) = (Some(span), None);
-        let started = self.router.change(|State { io, sender, .. }| {
+        let started = router.change(|State { io, sender, .. }| {
             sender.start(io, call, |number| {
                 let (span, opener) = (span.take()?, channel.clone());
                 let finish = move |answer: Result<Answer>| {
@@ -227,7 +257,7 @@ impl<M: Archivable, R: Archivable> Address<M, R> {
             )));
         }
         Ok(Self {
-            router: router.clone(),
+            home: Home::of(router),
             id: Ok(ActorId { rank, number: plain.number.to_native() }),
             member,
             capacity,
@@ -265,12 +295,11 @@ impl<M, R> Archive for Address<M, R> {
     type Resolver = ();
 
     fn resolve(&self, (): (), out: Place<Self::Archived>) {
-        let channel = &self.router.channel;
         let (rank, number) =
             self.id.as_ref().map_or((u64::MAX, 0), |id| (id.rank as u64, id.number));
         let plain = Plain {
-            job: channel.job(),
-            generation: channel.roster().generation,
+            job: self.home.job,
+            generation: self.home.generation,
             rank,
             number,
             member: self.member as u64,
@@ -299,7 +328,7 @@ impl<M, R, S: Fallible + ?Sized> Serialize<S> for Address<M, R> {
 impl<M, R> Clone for Address<M, R> {
     fn clone(&self) -> Self {
         Self {
-            router: self.router.clone(),
+            home: self.home.clone(),
             id: self.id.clone(),
             origin: self.origin.clone(),
             presence: self.presence.clone(),
@@ -311,7 +340,7 @@ impl<M, R> Clone for Address<M, R> {
 /// Addresses are equal if they are of one actor.
 impl<M, R> PartialEq for Address<M, R> {
     fn eq(&self, other: &Self) -> bool {
-        let key = |it: &Self| (it.router.channel.job(), it.member, it.id.as_ref().ok().copied());
+        let key = |it: &Self| (it.home.job, it.member, it.id.as_ref().ok().copied());
         key(self) == key(other)
     }
 }
@@ -320,7 +349,7 @@ impl<M, R> Eq for Address<M, R> {}
 
 impl<M, R> fmt::Debug for Address<M, R> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        (f.debug_struct("Address").field("generation", &self.router.channel.roster().generation))
+        (f.debug_struct("Address").field("generation", &self.home.generation))
             .field("rank", &self.member)
             .finish_non_exhaustive()
     }

@@ -5,8 +5,9 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rankwire_runtime::{Backlog, error};
+use rankwire_runtime::Backlog;
 
+use super::address::ended;
 use super::clock::{self, Alarm, after};
 use super::frame::{Op, Refusal};
 use super::inbox::{Inbox, Reader};
@@ -115,19 +116,11 @@ impl Router {
         });
         self.until(|state| {
             let is_over = !is_in_transit(state);
-            is_over.then(|| state.io.close(self.ended())).is_some()
+            is_over.then(|| state.io.close(ended(self.channel.roster().generation))).is_some()
         })
         .await;
         self.change(|State { io, sender, .. }| sender.send_fins(io));
         self.until(|state| state.io.peers.are_flushed()).await;
-    }
-
-    /// The error for a call after the finish.
-    fn ended(&self) -> crate::Error {
-        let generation = self.channel.roster().generation;
-        error::closed(format!(
-            "the address is of generation {generation}, which has ended: this rank has finished the job"
-        ))
     }
 }
 

@@ -14,6 +14,7 @@ use rankwire_runtime::payload::Carried;
 use rankwire_runtime::{Call, Group, Pending, Site, error};
 use tokio::sync::watch;
 
+use super::address::Home;
 use super::frame::{NEVER, Op};
 use super::inbox::{Next, Profile, Reader};
 use super::router::{Router, State};
@@ -259,7 +260,7 @@ impl<M: Archivable, R: Archivable> Mailbox<M, R> {
 /// An address of a mailbox on this rank that does not keep it from ending.
 pub(super) fn own_address<M, R>(router: &Arc<Router>, profile: &Arc<Profile>) -> Address<M, R> {
     Address {
-        router: router.clone(),
+        home: Home::of(router),
         id: Ok(ActorId { rank: router.channel.group().rank, number: profile.number }),
         member: profile.group.rank,
         capacity: profile.capacity,

@@ -2,16 +2,16 @@
 
 use std::fmt;
 use std::panic::Location;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rankwire_runtime::payload::Bundle;
 use rankwire_runtime::{Site, error};
 
 use super::Address;
+use super::address::Home;
 use super::clock::{self, Alarm, after};
 use super::frame::Op;
-use super::router::{Router, State};
+use super::router::State;
 use super::sender::{ActorId, Outgoing};
 use crate::{Archivable, Error, Result};
 
@@ -20,7 +20,7 @@ use crate::{Archivable, Error, Result};
 ///
 /// A timer ends in silence when its actor has stopped, or this rank finishes.
 #[must_use = "dropping a timer cancels it; keep it, or call detach()"]
-pub struct Timer(Option<(Arc<Router>, u64)>);
+pub struct Timer(Option<(Home, u64)>);
 
 /// What a timer sends.
 pub(super) struct Tick {
@@ -40,7 +40,9 @@ impl Timer {
 
 impl Drop for Timer {
     fn drop(&mut self) {
-        if let Some((router, alarm)) = &self.0 {
+        if let Some((home, alarm)) = &self.0
+            && let Ok(router) = home.router()
+        {
             router.change(|state| state.io.clock.cancel(*alarm));
         }
     }
@@ -79,11 +81,11 @@ impl<M: Archivable, R: Archivable> Address<M, R> {
     fn set_timer(&self, delay: Duration, period: Option<Duration>, message: &M) -> Result<Timer> {
         let (to, message) = (self.id()?, self.archive(message)?);
         let tick = Tick { to, capacity: self.capacity, message, period, site: Location::caller() };
-        let alarm = self.router.change(|State { io, .. }| {
+        let alarm = self.home.router()?.change(|State { io, .. }| {
             io.check_open()?;
             io.clock.set(after(delay), Alarm::Tick(tick))
         })?;
-        Ok(Timer(Some((self.router.clone(), alarm))))
+        Ok(Timer(Some((self.home.clone(), alarm))))
     }
 }
 

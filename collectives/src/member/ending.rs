@@ -19,6 +19,7 @@ pub(super) struct Hold {
     wishes: Arc<watch::Sender<Wishes>>,
     release: mpsc::UnboundedSender<()>,
     verdict: watch::Receiver<Option<Result<()>>>,
+    failure: watch::Receiver<Option<Error>>,
 }
 
 /// The thread's end of a [`Hold`].
@@ -35,7 +36,15 @@ impl Hold {
     pub(super) fn new(link: &Link) -> (Self, Ending) {
         let ((release, released), (told, verdict)) =
             (mpsc::unbounded_channel(), watch::channel(None));
-        (Self { wishes: link.wishes.clone(), release, verdict }, Ending { released, verdict: told })
+        (
+            Self {
+                wishes: link.wishes.clone(),
+                release,
+                verdict,
+                failure: link.failure.subscribe(),
+            },
+            Ending { released, verdict: told },
+        )
     }
 
     /// Asks for the end of generation `number`, and so for its successor.
@@ -48,7 +57,11 @@ impl Hold {
     pub(super) async fn verdict(mut self) -> Result<()> {
         let verdict =
             self.verdict.wait_for(Option::is_some).await.ok().and_then(|seen| seen.clone());
-        verdict.unwrap_or_else(|| Err(error::closed("this member is no longer in the service")))
+        if let Some(verdict) = verdict {
+            return verdict;
+        }
+        let failure = self.failure.wait_for(Option::is_some).await.ok().and_then(|it| it.clone());
+        Err(failure.unwrap_or_else(|| error::closed("the generation's member has been dropped")))
     }
 }
 

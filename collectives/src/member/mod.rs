@@ -100,6 +100,7 @@ pub(crate) struct Link {
     generations: mpsc::UnboundedSender<Result<Generation>>,
     /// The first loss of messages in a generation whose finish nobody has awaited.
     unseen: Arc<OnceLock<Error>>,
+    failure: watch::Sender<Option<Error>>,
     /// The program's subscriber.
     log: tracing::Dispatch,
 }
@@ -137,6 +138,7 @@ impl Member {
             wishes: Arc::clone(&wishes),
             generations: sender,
             unseen: Arc::clone(&unseen),
+            failure: watch::Sender::new(None),
             log,
         };
         (
@@ -261,6 +263,9 @@ impl Link {
     }
 
     fn give(&self, generation: Result<Generation>) {
+        if let Err(error) = &generation {
+            self.failure.send_replace(Some(error.clone()));
+        }
         // It fails only if the member is being dropped.
         let _ = self.generations.send(generation);
     }

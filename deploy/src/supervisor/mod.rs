@@ -216,6 +216,8 @@ impl Supervisor {
                 if is_panicking && !state.finished {
                     state.error.get_or_insert(("panicked".into(), None));
                     self.troubled.push(rank);
+                } else if let Some(reason) = self.abandoned.clone().filter(|_| state.is_member) {
+                    state.error.get_or_insert((reason, Some(rank)));
                 }
             }
             Notice::Spans(_) => {}
@@ -230,6 +232,9 @@ impl Supervisor {
         let was_running = state.is_running();
         state.exit = Some(exit);
         state.has_vanished |= state.is_in_job();
+        if self.policy.respawn && state.is_member && !state.finished && state.status() == 0 {
+            state.error = Some(("it dropped its Member without calling leave".into(), None));
+        }
         if !state.finished {
             let cause = describe(exit);
             self.announce(Order::Gone { rank, cause, exited: true });

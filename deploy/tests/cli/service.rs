@@ -182,22 +182,24 @@ fn no_acknowledged_write_is_lost_when_each_member_in_turn_is_killed() {
 }
 
 #[test]
-fn another_build_is_admitted_only_under_the_same_schema() {
-    let addresses = [rendezvous(), rendezvous()];
-    let start = |number: usize, program, argument, schema| {
+fn another_build_is_admitted_only_when_all_members_have_its_schema() {
+    let addresses = [rendezvous(), rendezvous(), rendezvous()];
+    let start = |number: usize, [program, argument, schema]: [&str; 3]| {
         let mut member = Command::new(example(program));
         member.arg(argument).env("RANKWIRE_MEMBER", number.to_string());
         member.env("RANKWIRE_MEMBERS", addresses[..=number].join(","));
-        member
-            .env("RANKWIRE_SECRET", "sixteen bytes or more")
-            .env("RANKWIRE_SCHEMA", schema)
-            .start()
+        member.env("RANKWIRE_SECRET", "sixteen bytes or more");
+        member.env("RANKWIRE_SCHEMA", schema).start()
     };
-    let first = start(0, "kv", "127.0.0.1:0", "one");
-    let url = url(&first, 0);
-    start(1, "train", "1", "two").finish().expect(1).says("has not the same RANKWIRE_SCHEMA");
-    put(&http(), &url, "key", "value");
-    let admitted = start(1, "train", "1", "one").finish();
+    let first = start(0, ["kv", "127.0.0.1:0", "one"]);
+    let address = url(&first, 0);
+    let second = start(1, ["kv", "127.0.0.1:0", "two"]);
+    url(&second, 1);
+    start(2, ["train", "1", "one"]).finish().expect(1).says("cannot join");
+    put(&http(), &address, "key", "value");
+    second.signal(Signal::TERM);
+    second.finish().expect(0);
+    let admitted = start(2, ["train", "1", "one"]).finish();
     assert!(!admitted.err.contains("cannot join"), "{}", admitted.err);
 }
 

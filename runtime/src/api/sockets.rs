@@ -76,6 +76,7 @@ impl Sockets {
         prepare: impl FnOnce(Communicator) -> T,
     ) -> Result<(Endpoint, T)> {
         let roster = Roster { generation, ..Roster::new(rank, PeerInfo::read_all(infos)?)? };
+        door.set_members(roster.infos.clone());
         self.start(plan, roster, door.keys_of_generation(salt), prepare)
     }
 

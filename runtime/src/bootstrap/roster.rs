@@ -86,11 +86,12 @@ impl PeerInfo {
     }
 
     /// The same for a service. A newcomer whose messages cannot be read would fail every member.
-    pub(crate) fn admit_member(&self, info: serde_json::Value) -> Result<(), String> {
-        if !self.is_foreign(&self.admit(info)?) {
+    pub(crate) fn admit_among(members: &[Self], info: serde_json::Value) -> Result<(), String> {
+        let newcomer = members[0].admit(info)?;
+        if !members.iter().any(|member| member.is_foreign(&newcomer)) {
             return Ok(());
         }
-        Err("it is another executable and has not the same RANKWIRE_SCHEMA. If the builds define their \
+        Err("it is another executable and has not the same RANKWIRE_SCHEMA as all members. If the builds define their \
              message types alike, give all members one name there. Otherwise restart them all together"
             .into())
     }

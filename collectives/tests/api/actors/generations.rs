@@ -17,6 +17,16 @@ async fn two_members() -> [(Member, Generation); 2] {
 }
 
 #[tokio::test]
+async fn an_address_that_is_kept_fails_by_name_when_nothing_else_is_left_of_its_job() {
+    let mut member = Member::new(Config::member(0, [rendezvous()], SECRET)).unwrap();
+    let generation = member.next().await.unwrap();
+    let address = generation.comm.local_mailbox::<u32, usize>(1).unwrap().own_address();
+    generation.finish().await.unwrap();
+    member.leave().await.unwrap();
+    assert_says(&address.tell(&1).await.unwrap_err(), &["tell", "generation 0, which has ended"]);
+}
+
+#[tokio::test]
 async fn a_generation_that_ends_handles_what_it_has_accepted_and_then_its_addresses_fail_by_name() {
     for leaves in [false, true] {
         let [(server, mut served), (mut client, mut old)] = two_members().await;

@@ -72,6 +72,15 @@ fn nobody_goes_on_while_a_rank_that_was_given_up_may_still_run() {
 }
 
 #[test]
+fn a_rank_that_ends_well_without_leaving_is_started_again() {
+    let mut job = Job::of_members(2, RESPAWN);
+    job.says(1, Notice::Left { is_panicking: false });
+    job.exits(1, Exit::Status(0));
+    job.pass(100);
+    assert!(job.respawns() == 1 && job.said()[0].contains("without calling leave"));
+}
+
+#[test]
 fn a_complaint_does_not_outlast_the_process_that_it_is_about() {
     let mut job = Job::of_members(2, RESPAWN);
     job.says(0, Notice::Lost { rank: 1, cause: "did not answer".into() });
@@ -113,7 +122,10 @@ fn a_rank_that_does_not_come_back_is_named_at_the_join_timeout() {
     let mut job = Job::of_members(2, Policy { join_timeout: Some(GRACE), ..RESPAWN });
     job.exits(1, KILLED);
     job.stand(&[0]);
-    (0..3).for_each(|_| job.pass(1_000));
+    job.pass(1_000);
+    job.says(0, Notice::Left { is_panicking: false });
+    job.exits(0, Exit::Status(1));
+    job.pass(1_000);
     let message = job.supervisor.verdict().and_then(|verdict| verdict.message.clone()).unwrap();
     assert!(message.starts_with("generation 1 cannot start: rank 1 did not join"), "{message}");
 }

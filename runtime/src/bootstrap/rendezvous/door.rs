@@ -8,7 +8,7 @@ use std::sync::Arc;
 use quinn::{Connection, Endpoint, Incoming};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
@@ -32,6 +32,8 @@ pub struct Door {
     client: quinn::ClientConfig,
     keys: Keys,
     info: Arc<PeerInfo>,
+    /// Those of the latest generation, which a newcomer must all fit.
+    members: watch::Sender<Arc<[PeerInfo]>>,
     addresses: Vec<String>,
 }
 
@@ -91,18 +93,23 @@ impl Door {
 
         let (info, (callers, calls)) =
             (Arc::new(PeerInfo::new(plan.host(), settings)), mpsc::unbounded_channel());
-        let (listening, own_info) = (endpoint.clone(), info.clone());
+        let (members, latest) = watch::channel(Arc::from([(*info).clone()]));
+        let listening = endpoint.clone();
         let room = MOST_MEMBERS + settings.limits.max_handshakes;
         tokio::spawn(async move {
-            let serve = |incoming| serve(incoming, own_info.clone(), callers.clone());
+            let serve = |incoming| serve(incoming, latest.clone(), callers.clone());
             accept(&listening, &mut JoinSet::new(), || room, serve).await;
         });
-        Ok((Self { endpoint, client, keys, info, addresses }, calls))
+        Ok((Self { endpoint, client, keys, info, members, addresses }, calls))
     }
 
     /// Each member's address.
     pub fn addresses(&self) -> &[String] {
         &self.addresses
+    }
+
+    pub(crate) fn set_members(&self, infos: Arc<[PeerInfo]>) {
+        self.members.send_replace(infos);
     }
 
     pub(crate) fn keys_of_generation(&self, salt: &[u8]) -> Keys {
@@ -187,12 +194,13 @@ fn check_limits(Plan { size, settings, .. }: &Plan) -> Result<()> {
 
 async fn serve<Q: DeserializeOwned, A: Serialize>(
     incoming: Incoming,
-    own: Arc<PeerInfo>,
+    members: watch::Receiver<Arc<[PeerInfo]>>,
     callers: mpsc::UnboundedSender<Caller<Q, A>>,
 ) -> Result<(), Failure> {
     let (connection, mut sending, request) = receive(incoming).await?;
     let Envelope::<serde_json::Value> { info, request } = control::decode(&request)?;
-    let answer = match own.admit_member(info) {
+    let members = members.borrow().clone();
+    let answer = match PeerInfo::admit_among(&members, info) {
         Err(objection) => control::encode(&Err::<A, _>(objection)),
         Ok(()) => {
             let (reply, answered) = oneshot::channel();
