@@ -7,6 +7,7 @@
 mod admission;
 mod ending;
 mod fixed;
+mod inbox;
 mod launched;
 mod lease;
 mod network;

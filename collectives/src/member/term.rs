@@ -14,11 +14,12 @@ use rankwire_runtime::error;
 use tokio::sync::Notify;
 use tokio::sync::mpsc::UnboundedReceiver;
 
+use super::inbox::Inbox;
 use super::lease::{self, Grants};
 use super::platform::{Caller, Platform};
 use super::protocol::State;
 use super::view::{Ballot, Candidate, Standing, View};
-use crate::{Any, Buffer, Comm, Error, Message, Result};
+use crate::{Any, Buffer, Comm, Message, Result};
 
 /// The tags of the notes. A request has its sender's time, which the grant repeats, and how many generations
 /// its sender has not finished.
@@ -190,27 +191,20 @@ impl<'a, P: Platform> Term<'a, P> {
 
     /// Answers notes and callers, and gives the program its generations. It ends only if the job has.
     async fn do_duties<T>(&self, calls: &mut UnboundedReceiver<Caller>) -> Result<T> {
-        let listen = || self.notes.recv::<Buffer<u64>>(Any, Any);
-        let (mut note, mut is_listening, mut next_request) = (listen(), true, Duration::ZERO);
+        let (mut inbox, mut next_request) = (Inbox::new(&self.notes), Duration::ZERO);
         loop {
             let now = P::now();
             if next_request <= now {
                 next_request = now + lease::interval(self.state.setup.term);
                 self.request(now);
+                inbox.tick();
             }
             let is_founded = self.stage.get() != Stage::Founding;
             let next_generation = is_founded.then(|| self.state.give_generations(now)).flatten();
             let next = next_generation.map_or(next_request, |begins| begins.min(next_request));
             tokio::select! {
                 biased;
-                received = &mut note, if is_listening => match received {
-                    Ok(received) => {
-                        self.on_note(&received);
-                        note = listen();
-                    }
-                    Err(Error::Lost { .. } | Error::Finished { .. }) => is_listening = false,
-                    Err(error) => return Err(error),
-                },
+                note = inbox.next() => self.on_note(&note?),
                 Some(caller) = calls.recv() => self.on_caller(caller),
                 () = self.news.notified() => {}
                 () = self.state.platform.sleep(next - now) => {}

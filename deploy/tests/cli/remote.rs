@@ -198,7 +198,7 @@ fn a_host_that_hears_nothing_ends_its_ranks() {
     job.signal(Signal::STOP);
     wait_until("the ranks to end", || pids.iter().all(|&pid| state(pid).is_none()));
     job.signal(Signal::CONT);
-    job.finish().expect(1).says("rankwire: ").says("the launcher was stopped for");
+    job.finish().expect(1).says("SIGKILL ends rank 0").says("the launcher was stopped for");
 }
 
 #[test]

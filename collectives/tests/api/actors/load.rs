@@ -190,9 +190,9 @@ fn a_full_send_queue_refuses_no_call() {
             let other = mailbox.address(1);
             let _actor = mailbox.spawn(actor);
             if world.rank() == 0 {
-                let held = [(); 2].map(|()| world.send(1, 0, vec![0_u8; 1000]));
+                let send = || futures_lite::future::poll_once(world.send(1, 0, vec![0_u8; 1000]));
+                while !matches!(send().await, Some(Err(_))) {}
                 assert_eq!(*other.ask(&7).await?, 1);
-                drop(held);
             }
             world.discard_unreceived();
             Ok(world.barrier().await?)
