@@ -163,7 +163,8 @@ impl Supervisor {
 
     /// Starts ranks again, asks the members to stand, and forms the next generation, as each is due.
     pub(super) fn regroup(&mut self, now: Instant) {
-        let Some(mut generations) = self.generations.take() else { return };
+        let is_hopeful = self.abandoned.is_none();
+        let Some(mut generations) = self.generations.take_if(|_| is_hopeful) else { return };
         for rank in 0..self.ranks.len() {
             self.advance_place(now, rank, &mut generations);
         }
