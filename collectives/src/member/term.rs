@@ -6,6 +6,7 @@
 //! granting. Any lease that is left has then been granted by one of the voters, who tells for how long.
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -26,6 +27,8 @@ use crate::{Any, Buffer, Comm, Message, Result};
 const REQUEST: u32 = 0;
 const GRANT: u32 = 1;
 const CHANGE: u32 = 2;
+/// The sender has the successor, and sends no more notes.
+const DECIDED: u32 = 3;
 
 /// The pause between attempts to open sockets, whose ports an earlier generation may still have.
 const PAUSE: Duration = Duration::from_millis(100);
@@ -44,6 +47,8 @@ pub(super) struct Term<'a, P> {
     heard: RefCell<Vec<Duration>>,
     /// How many generations each rank had not finished at its latest request, once it has made one.
     unfinished: RefCell<Vec<Option<u64>>>,
+    /// The ranks that have said that they have the successor.
+    decided: RefCell<BTreeSet<usize>>,
     stage: Cell<Stage>,
     /// Wakes the duties when the stage has changed.
     news: Notify,
@@ -83,6 +88,7 @@ impl<'a, P: Platform> Term<'a, P> {
             grants: RefCell::new(Grants::new(view.entries.len(), P::now())),
             heard: RefCell::new(vec![P::now(); view.entries.len()]),
             unfinished: RefCell::new(vec![None; view.entries.len()]),
+            decided: RefCell::default(),
             stage: Cell::new(if view.generation == 0 { Stage::Founding } else { Stage::Serving }),
             news: Notify::new(),
             wants_change: Notify::new(),
@@ -104,6 +110,10 @@ impl<'a, P: Platform> Term<'a, P> {
 
     fn others(&self) -> impl Iterator<Item = usize> {
         (0..self.notes.size()).filter(|&rank| rank != self.notes.rank())
+    }
+
+    fn tell_others(&self, tag: u32) {
+        self.others().for_each(|rank| drop(self.notes.send(rank, tag, [0_u64])));
     }
 
     /// A member that had called member 0 may have been admitted elsewhere since.
@@ -136,12 +146,13 @@ impl<'a, P: Platform> Term<'a, P> {
     }
 
     async fn choose(&self, votes: &mut Comm) -> Result<Chosen<P::Sockets>> {
-        self.others().for_each(|rank| drop(self.notes.send(rank, CHANGE, [0_u64])));
+        self.tell_others(CHANGE);
         let (sockets, info) = self.open().await?;
         let present = votes.vote(Vec::new()).await?;
         let ballot = self.ballot(info, &self.expel_absent(&present));
         let cast = votes.vote(serde_json::to_vec(&ballot).expect("it has only text keys")).await?;
         self.expel_absent(&cast);
+        self.tell_others(DECIDED);
         let ballots = cast.iter().map(|(rank, bytes)| {
             serde_json::from_slice(bytes)
                 .map_err(|cause| error::invalid(format!("rank {rank} has voted wrongly: {cause}")))
@@ -214,7 +225,9 @@ impl<'a, P: Platform> Term<'a, P> {
 
     fn request(&self, now: Duration) {
         if self.stage.get() == Stage::Voting {
-            return;
+            // It neither asks nor grants, but shows that it is there.
+            self.tell_others(CHANGE);
+            return self.expel_silent(now);
         }
         let request = [now.as_nanos() as u64, self.state.unfinished.get()];
         self.unfinished.borrow_mut()[self.notes.rank()] = Some(request[1]);
@@ -242,10 +255,7 @@ impl<'a, P: Platform> Term<'a, P> {
     fn on_note(&self, Message { source, tag, data, .. }: &Message<Buffer<u64>>) {
         self.hear(*source, P::now());
         match (*tag, &**data) {
-            // It grants nothing, but shows that it is there.
-            (REQUEST, _) if self.stage.get() == Stage::Voting => {
-                drop(self.notes.send(*source, CHANGE, [0_u64]));
-            }
+            (DECIDED, _) => _ = self.decided.borrow_mut().insert(*source),
             _ if self.stage.get() == Stage::Voting => {}
             (REQUEST, &[asked, unfinished]) => {
                 self.unfinished.borrow_mut()[*source] = Some(unfinished);
@@ -270,6 +280,17 @@ impl<'a, P: Platform> Term<'a, P> {
         let has_callers = self.state.callers.borrow().waiting().next().is_some();
         if has_callers && self.unfinished.borrow().iter().all(has_room) {
             self.wants_change.notify_one();
+        }
+    }
+
+    /// A member may have died while it passed the decision on. If this one waited a whole peer timeout for it, those
+    /// that have begun the successor would give this one up at the same moment.
+    fn expel_silent(&self, now: Duration) {
+        let (decided, heard) = (self.decided.borrow(), self.heard.borrow());
+        let is_silent =
+            |rank: &usize| !decided.contains(rank) && heard[*rank] + self.state.setup.term < now;
+        for rank in self.others().filter(is_silent).filter(|_| !decided.is_empty()) {
+            self.notes.inner.expel(rank, "fell silent while the next generation was chosen");
         }
     }
 
