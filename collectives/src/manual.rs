@@ -4,8 +4,12 @@
 #[doc = include_str!("../README.md")]
 mod readme {}
 
+// Its `#[test]` is marked `ignore` because it needs the sample before it. `.ci/install` runs it.
 #[doc = include_str!("../docs/tutorial.md")]
 mod tutorial {}
+
+#[doc = include_str!("../docs/from-mpi.md")]
+mod from_mpi {}
 
 #[doc = include_str!("../docs/failures.md")]
 mod failures {}
