@@ -130,7 +130,7 @@ impl State {
                 Op::Probe => cycle::on_probe(self, from, &frame),
                 Op::Deadlock => cycle::on_deadlock(self, &frame),
                 Op::Tell | Op::Ask | Op::Flush | Op::Stop | Op::Count | Op::Fin | Op::Withdraw => {
-                    sender.witness(frame.call);
+                    sender.observe_call(frame.call);
                     inboxes.on_frame(io, from, frame);
                 }
             },

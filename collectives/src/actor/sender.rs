@@ -140,8 +140,8 @@ impl Sender {
         dirty.chain(flushing).chain(self.stopped.keys()).collect()
     }
 
-    /// Another rank's call has come.
-    pub(super) fn witness(&mut self, call: u64) {
+    /// Advances the Lamport clock to the number of a call from another rank.
+    pub(super) fn observe_call(&mut self, call: u64) {
         self.last_call = self.last_call.max(call);
     }
 

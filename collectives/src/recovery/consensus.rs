@@ -79,8 +79,8 @@ pub(super) enum Note {
     Abandon,
 }
 
-/// One member's part.
-pub(super) struct Member<'a> {
+/// The state of this member during one agreement.
+pub(super) struct Voter<'a> {
     pub round: &'a Round,
     pub purpose: Purpose,
     pub vote: Vote,
@@ -92,11 +92,11 @@ pub(super) struct Member<'a> {
 }
 
 pub(super) async fn decide(round: &Round, purpose: Purpose, vote: Vote) -> Result<Members> {
-    let mut member =
-        Member { round, purpose, vote, accepted: None, locked: None, gone: HashMap::new() };
-    let decision = take_part(&mut member).await.inspect_err(|_| {
+    let mut voter =
+        Voter { round, purpose, vote, accepted: None, locked: None, gone: HashMap::new() };
+    let decision = take_part(&mut voter).await.inspect_err(|_| {
         // Otherwise its silence would be taken for a commit.
-        let _ = member.send_all(others(round), &Note::Abandon);
+        let _ = voter.send_all(others(round), &Note::Abandon);
     })?;
     let group = round.group();
     match decision {
@@ -124,24 +124,24 @@ fn others(round: &Round) -> impl Iterator<Item = usize> {
     (0..round.size()).filter(|&other| other != round.rank())
 }
 
-async fn take_part(member: &mut Member<'_>) -> Result<Decision> {
-    let round = member.round;
-    let decision = match tree::agree(member).await {
+async fn take_part(voter: &mut Voter<'_>) -> Result<Decision> {
+    let round = voter.round;
+    let decision = match tree::agree(voter).await {
         Ok(members) => {
             // One that was left out may still be waiting for this rank.
             let left_out = others(round).filter(|&other| !has(&members, other));
-            member.send_all(left_out, &Note::Decide(Decision::Members(members.clone())))?;
+            voter.send_all(left_out, &Note::Decide(Decision::Members(members.clone())))?;
             return Ok(Decision::Members(members));
         }
         Err(tree::Break::Error(error)) => return Err(error),
         Err(tree::Break::Decided(decision)) => decision,
         Err(tree::Break::Fallback) => {
-            member.send_all(others(round), &Note::Fallback)?;
-            flat::agree(member).await?
+            voter.send_all(others(round), &Note::Fallback)?;
+            flat::agree(voter).await?
         }
     };
     // So nobody needs a rank that has moved on.
-    member.send_all(others(round), &Note::Decide(decision.clone()))?;
+    voter.send_all(others(round), &Note::Decide(decision.clone()))?;
     Ok(decision)
 }
 
@@ -153,7 +153,7 @@ pub(super) fn out_of_turn() -> Error {
     error::invalid("a member broke the rules of agreement")
 }
 
-impl Member<'_> {
+impl Voter<'_> {
     /// A member that is gone needs no note.
     pub(super) fn send_all(&self, to: impl IntoIterator<Item = usize>, note: &Note) -> Result<()> {
         let mut to = to.into_iter().peekable();

@@ -9,7 +9,7 @@
 
 use rkyv::{Archive, Deserialize, Serialize};
 
-use super::consensus::{self, Accepted, Decision, Member, Purpose, Vote, out_of_turn};
+use super::consensus::{self, Accepted, Decision, Purpose, Vote, Voter, out_of_turn};
 use super::tree::BALLOTS;
 use crate::Result;
 
@@ -27,9 +27,9 @@ enum Heard {
     Gone,
 }
 
-async fn recv(member: &mut Member<'_>, from: usize) -> Result<Heard> {
+async fn recv(voter: &mut Voter<'_>, from: usize) -> Result<Heard> {
     loop {
-        match member.recv(from).await? {
+        match voter.recv(from).await? {
             Some(consensus::Note::Tree(_) | consensus::Note::Fallback) => {}
             Some(consensus::Note::Flat(note)) => return Ok(Heard::Note(note)),
             Some(consensus::Note::Decide(decision)) => return Ok(Heard::Decided(decision)),
@@ -38,20 +38,19 @@ async fn recv(member: &mut Member<'_>, from: usize) -> Result<Heard> {
     }
 }
 
-fn send(member: &Member, to: impl IntoIterator<Item = usize>, note: Note) -> Result<()> {
-    member.send_all(to, &consensus::Note::Flat(note))
+fn send(voter: &Voter, to: impl IntoIterator<Item = usize>, note: Note) -> Result<()> {
+    voter.send_all(to, &consensus::Note::Flat(note))
 }
 
-pub(super) async fn agree(member: &mut Member<'_>) -> Result<Decision> {
-    for leader in 0..member.round.rank() {
-        let (purpose, vote, accepted) =
-            (member.purpose, member.vote.clone(), member.accepted.clone());
-        send(member, [leader], Note::Report { purpose, vote, accepted })?;
+pub(super) async fn agree(voter: &mut Voter<'_>) -> Result<Decision> {
+    for leader in 0..voter.round.rank() {
+        let (purpose, vote, accepted) = (voter.purpose, voter.vote.clone(), voter.accepted.clone());
+        send(voter, [leader], Note::Report { purpose, vote, accepted })?;
         loop {
-            match recv(member, leader).await? {
+            match recv(voter, leader).await? {
                 Heard::Note(Note::Propose(proposal)) => {
-                    member.accepted = Some((BALLOTS + leader, proposal));
-                    send(member, [leader], Note::Accept)?;
+                    voter.accepted = Some((BALLOTS + leader, proposal));
+                    send(voter, [leader], Note::Accept)?;
                 }
                 Heard::Note(_) => return Err(out_of_turn()),
                 Heard::Decided(decision) => return Ok(decision),
@@ -59,21 +58,21 @@ pub(super) async fn agree(member: &mut Member<'_>) -> Result<Decision> {
             }
         }
     }
-    lead(member).await
+    lead(voter).await
 }
 
-async fn lead(member: &mut Member<'_>) -> Result<Decision> {
-    let (rank, mut mismatch) = (member.round.rank(), None);
-    let mut members = vec![(rank, member.vote.clone())];
-    for follower in rank + 1..member.round.size() {
-        match recv(member, follower).await? {
+async fn lead(voter: &mut Voter<'_>) -> Result<Decision> {
+    let (rank, mut mismatch) = (voter.round.rank(), None);
+    let mut members = vec![(rank, voter.vote.clone())];
+    for follower in rank + 1..voter.round.size() {
+        match recv(voter, follower).await? {
             Heard::Note(Note::Report { purpose, vote, accepted }) => {
                 members.push((follower, vote));
-                let both = [member.accepted.take(), accepted].into_iter().flatten();
-                member.accepted = both.max_by_key(|(ballot, _)| *ballot);
-                if purpose != member.purpose {
+                let both = [voter.accepted.take(), accepted].into_iter().flatten();
+                voter.accepted = both.max_by_key(|(ballot, _)| *ballot);
+                if purpose != voter.purpose {
                     mismatch =
-                        Some(Decision::Mismatch([(rank, member.purpose), (follower, purpose)]));
+                        Some(Decision::Mismatch([(rank, voter.purpose), (follower, purpose)]));
                 }
             }
             Heard::Note(_) => return Err(out_of_turn()),
@@ -81,22 +80,22 @@ async fn lead(member: &mut Member<'_>) -> Result<Decision> {
             Heard::Gone => {}
         }
     }
-    if let Some(refusal) = member.lacks_majority(members.len(), member.count_exited()) {
+    if let Some(refusal) = voter.lacks_majority(members.len(), voter.count_exited()) {
         return Ok(refusal);
     }
 
     let followers: Vec<_> = members[1..].iter().map(|&(follower, _)| follower).collect();
-    let newest = member.accepted.take().map(|(_, proposal)| proposal);
+    let newest = voter.accepted.take().map(|(_, proposal)| proposal);
     let proposal = newest.or(mismatch).unwrap_or(Decision::Members(members));
-    send(member, followers.iter().copied(), Note::Propose(proposal.clone()))?;
+    send(voter, followers.iter().copied(), Note::Propose(proposal.clone()))?;
     let mut accepting = 1;
     for follower in followers {
-        match recv(member, follower).await? {
+        match recv(voter, follower).await? {
             Heard::Note(Note::Accept) => accepting += 1,
             Heard::Note(_) => return Err(out_of_turn()),
             Heard::Decided(decision) => return Ok(decision),
             Heard::Gone => {}
         }
     }
-    Ok(member.lacks_majority(accepting, member.count_exited()).unwrap_or(proposal))
+    Ok(voter.lacks_majority(accepting, voter.count_exited()).unwrap_or(proposal))
 }

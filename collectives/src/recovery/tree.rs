@@ -8,7 +8,7 @@
 
 use rkyv::{Archive, Deserialize, Serialize};
 
-use super::consensus::{self, Decision, Member, Members, Purpose, has, out_of_turn};
+use super::consensus::{self, Decision, Members, Purpose, Voter, has, out_of_turn};
 use crate::Error;
 use crate::tree::Tree;
 
@@ -45,21 +45,21 @@ impl From<Error> for Break {
 }
 
 struct Node<'a, 'b> {
-    member: &'a mut Member<'b>,
+    voter: &'a mut Voter<'b>,
     parent: Option<usize>,
     children: Vec<usize>,
     members: Members,
     exited: usize,
 }
 
-pub(super) async fn agree(member: &mut Member<'_>) -> Result<Members, Break> {
-    let (rank, size) = (member.round.rank(), member.round.size());
-    let members = vec![(rank, member.vote.clone())];
-    let mut node = Node { member, parent: None, children: Vec::new(), members, exited: 0 };
+pub(super) async fn agree(voter: &mut Voter<'_>) -> Result<Members, Break> {
+    let (rank, size) = (voter.round.rank(), voter.round.size());
+    let members = vec![(rank, voter.vote.clone())];
+    let mut node = Node { voter, parent: None, children: Vec::new(), members, exited: 0 };
     node.gather(node.children_of(rank)).await?;
     if !node.report().await? {
         node.gather(vec![0]).await?;
-        if node.member.lacks_majority(node.members.len(), node.exited).is_some() {
+        if node.voter.lacks_majority(node.members.len(), node.exited).is_some() {
             return Err(Break::Fallback);
         }
         node.members.sort_unstable_by_key(|&(rank, _)| rank);
@@ -73,15 +73,15 @@ pub(super) async fn agree(member: &mut Member<'_>) -> Result<Members, Break> {
     if top != 0 {
         node.confirm_and_pass_down(Note::Accept).await?;
     }
-    node.member.accepted = Some((top.min(1), Decision::Members(members.clone())));
-    node.member.locked = Some(members);
+    node.voter.accepted = Some((top.min(1), Decision::Members(members.clone())));
+    node.voter.locked = Some(members);
     node.confirm_and_pass_down(Note::Commit).await?;
     Ok(node.members)
 }
 
 impl Node<'_, '_> {
     fn tree(&self, rank: usize) -> Tree {
-        Tree::new(RADIX, self.member.round.size(), 0, rank)
+        Tree::new(RADIX, self.voter.round.size(), 0, rank)
     }
 
     fn children_of(&self, rank: usize) -> Vec<usize> {
@@ -89,12 +89,12 @@ impl Node<'_, '_> {
     }
 
     fn send(&self, to: impl IntoIterator<Item = usize>, note: Note) -> Result<(), Error> {
-        self.member.send_all(to, &consensus::Note::Tree(note))
+        self.voter.send_all(to, &consensus::Note::Tree(note))
     }
 
     /// A member's next note, or `None` if it is gone.
     async fn recv(&mut self, from: usize) -> Result<Option<Note>, Break> {
-        match self.member.recv(from).await? {
+        match self.voter.recv(from).await? {
             Some(consensus::Note::Tree(note)) => Ok(Some(note)),
             Some(consensus::Note::Decide(decision)) => Err(Break::Decided(decision)),
             Some(_) => Err(Break::Fallback),
@@ -105,20 +105,18 @@ impl Node<'_, '_> {
     /// Takes the tallies of some members, and for one that is gone those of its children.
     async fn gather(&mut self, mut left: Vec<usize>) -> Result<(), Break> {
         while let Some(child) = left.pop() {
-            if child == self.member.round.rank() {
+            if child == self.voter.round.rank() {
                 continue;
             }
             match self.recv(child).await? {
-                Some(Note::Tally { purpose, members, exited })
-                    if purpose == self.member.purpose =>
-                {
+                Some(Note::Tally { purpose, members, exited }) if purpose == self.voter.purpose => {
                     self.members.extend(members);
                     self.exited = self.exited.saturating_add(exited);
                     self.children.push(child);
                 }
                 Some(_) => return Err(Break::Fallback),
                 None => {
-                    self.exited += usize::from(self.member.has_exited(child));
+                    self.exited += usize::from(self.voter.has_exited(child));
                     left.extend(self.children_of(child));
                 }
             }
@@ -128,11 +126,11 @@ impl Node<'_, '_> {
 
     /// Gives the tally to a parent and takes its offer. Returns `false` if this member is the top.
     async fn report(&mut self) -> Result<bool, Break> {
-        let rank = self.member.round.rank();
+        let rank = self.voter.round.rank();
         let parent_of = |&rank: &usize| self.tree(rank).parent();
         let ancestors = Vec::from_iter(std::iter::successors(parent_of(&rank), parent_of));
         for parent in ancestors.into_iter().chain(1..rank) {
-            let (purpose, members) = (self.member.purpose, self.members.clone());
+            let (purpose, members) = (self.voter.purpose, self.members.clone());
             self.send([parent], Note::Tally { purpose, members, exited: self.exited })?;
             match self.recv(parent).await? {
                 Some(Note::Offer(members)) => {

@@ -16,13 +16,13 @@ const TICK: u32 = 1;
 const SOON: Duration = Duration::from_millis(2);
 
 /// Says all that happens to it, and replies with the sum of its numbers.
-struct Witness {
+struct Logger {
     log: UnboundedSender<String>,
     sum: u32,
     panics_in: &'static str,
 }
 
-impl Witness {
+impl Logger {
     fn new(log: &UnboundedSender<String>) -> Self {
         Self { log: log.clone(), sum: 0, panics_in: "" }
     }
@@ -33,7 +33,7 @@ impl Witness {
     }
 }
 
-impl Actor for Witness {
+impl Actor for Logger {
     type Message = u32;
     type Reply = u32;
 
@@ -64,10 +64,10 @@ fn hooks_run_around_the_messages_however_the_actor_is_run_and_stopped() {
             match how {
                 "serve" => {
                     drop(mailbox.own_address().stop());
-                    mailbox.serve(&mut Witness::new(&log)).await?;
+                    mailbox.serve(&mut Logger::new(&log)).await?;
                 }
-                "stop" => assert_eq!(mailbox.spawn(Witness::new(&log)).stop().await?.sum, 5),
-                _ => drop(mailbox.spawn(Witness::new(&log))),
+                "stop" => assert_eq!(mailbox.spawn(Logger::new(&log)).stop().await?.sum, 5),
+                _ => drop(mailbox.spawn(Logger::new(&log))),
             }
             Ok(())
         });
@@ -98,7 +98,7 @@ fn a_restart_keeps_the_address_and_the_queued_messages_until_its_limit() {
             return Ok(());
         }
         world.barrier().await?;
-        let actor = mailbox.spawn_with_restarts(1, move || Witness::new(&log));
+        let actor = mailbox.spawn_with_restarts(1, move || Logger::new(&log));
         assert!(matches!(actor.join().await, Err(Error::Failed { rank: 0, .. })));
         let logged = Vec::from_iter(std::iter::from_fn(|| logged.try_recv().ok()));
         assert_eq!(logged, ["started", "5", "started", "6", "7"]);
@@ -112,7 +112,7 @@ fn a_tell_that_a_restart_loses_fails_the_flush_and_the_finish_unless_that_is_all
         let job = local(1, Transport::Auto).run(async |world| {
             let (mailbox, (log, _logged)) = (world.local_mailbox(8)?, unbounded_channel());
             is_allowed.then(|| mailbox.discard_unhandled());
-            let actor = mailbox.spawn_with_restarts(usize::MAX, move || Witness::new(&log));
+            let actor = mailbox.spawn_with_restarts(usize::MAX, move || Logger::new(&log));
             let address = actor.address();
             address.tell(&PANIC).await?;
             assert_says(
@@ -139,7 +139,7 @@ fn a_panic_in_a_hook_fails_the_actor_and_only_its_start_is_tried_again() {
             let ((log, _logged), (made, makings)) = (unbounded_channel(), unbounded_channel());
             let make = move || {
                 made.send(()).unwrap();
-                Witness { panics_in: hook, ..Witness::new(&log) }
+                Logger { panics_in: hook, ..Logger::new(&log) }
             };
             let actor = world.local_mailbox(1)?.spawn_with_restarts(2, make);
             assert_says(&actor.stop().await.err().unwrap(), &["panicked", "as planned"]);

@@ -40,7 +40,7 @@ pub(crate) type Matches = Vec<(OpId, Match)>;
 /// No queued message that has come in order is one that a posted receive admits.
 #[derive(Default)]
 pub(crate) struct Matcher {
-    members: Peers<Member>,
+    members: Peers<MemberQueues>,
     from_any: Queue<Posted>,
     /// The queued messages of all members that have come in order. It is made by the first receive from any.
     arrivals: Option<Queue<Entry>>,
@@ -50,7 +50,7 @@ pub(crate) struct Matcher {
 }
 
 #[derive(Default)]
-struct Member {
+struct MemberQueues {
     queue: Queue<Arrival>,
     posted: Queue<Posted>,
     /// The first message that has not come.
@@ -144,7 +144,7 @@ impl Gap {
 
 impl Matcher {
     #[inline(always)]
-    fn member(&mut self, source: usize) -> &mut Member {
+    fn member(&mut self, source: usize) -> &mut MemberQueues {
         &mut self.members[source]
     }
 
@@ -400,7 +400,7 @@ impl Matcher {
     /// Takes a message out, if it is queued.
     #[inline(always)]
     pub(crate) fn remove(&mut self, source: usize, seq: u64) -> Option<Arrival> {
-        let Member { queue, gap, next, .. } = &mut self.members[source];
+        let MemberQueues { queue, gap, next, .. } = &mut self.members[source];
         if seq >= *next {
             return gap.as_mut()?.early.remove(seq);
         }
@@ -440,7 +440,7 @@ impl Matcher {
         is_matched: bool,
     ) -> (Vec<Arrival>, bool) {
         let mut voided = Vec::new();
-        while let Member { queue, gap, .. } = self.member(source)
+        while let MemberQueues { queue, gap, .. } = self.member(source)
             && let Some(last) = gap
                 .as_ref()
                 .and_then(|gap| gap.early.last())
@@ -474,7 +474,7 @@ impl Matcher {
 
     /// The first receive that names both this member and this tag, unless an early message may yet be its.
     pub(crate) fn first_unserved(&mut self, source: usize, tag: u64) -> Option<OpId> {
-        let Member { posted, gap, .. } = self.member(source);
+        let MemberQueues { posted, gap, .. } = self.member(source);
         let has_early = gap.as_mut().is_some_and(|gap| gap.early.find([tag]).is_some());
         posted.find([tag]).map(|receive| receive.op).filter(|_| !has_early)
     }

@@ -6,15 +6,15 @@
 //! | `fragment` | Packets that take several datagrams |
 //! | `config`, `congestion` | QUIC's settings, and who may call |
 //! | `port`, `reorder` | Connections, and their streams of bytes |
-//! | `channel`, `chunk` | Frames and chunks in those streams |
+//! | `framer`, `chunk` | Frames and chunks in those streams |
 //! | `stripe` | More threads and connections for long bodies |
 
 mod batch;
-mod channel;
 mod chunk;
 mod config;
 mod congestion;
 mod fragment;
+mod framer;
 mod port;
 mod reorder;
 mod socket;
@@ -25,9 +25,9 @@ mod tests;
 use std::os::fd::OwnedFd;
 use std::sync::{Arc, Weak};
 
-use channel::Channel;
 use chunk::{CHUNK, Piece};
 use config::Credentials;
+use framer::Framer;
 use port::{Incoming, Outgoing, Port, Stream};
 use rustc_hash::FxHashMap;
 pub(crate) use socket::Socket;
@@ -42,16 +42,16 @@ use crate::wire::{Event, Frame, Head, Malformed, OpId};
 
 pub(crate) struct Quic {
     port: Port,
-    channels: Channels,
+    framers: Framers,
     /// They become readable when the link has news.
     pub descriptors: Vec<Arc<OwnedFd>>,
 }
 
-struct Channels {
+struct Framers {
     roster: Arc<Roster>,
     pool: Pool,
     max_message: usize,
-    by_peer: FxHashMap<usize, Channel>,
+    by_peer: FxHashMap<usize, Framer>,
     stripes: Stripes,
     /// Whether the peer that was last heard or sent to has a long body under way.
     is_mid_body: bool,
@@ -61,9 +61,9 @@ struct Channels {
     events: Vec<Event>,
 }
 
-/// The channels during a poll.
+/// The framers during a poll.
 struct Reader<'a, 'b> {
-    channels: &'a mut Channels,
+    framers: &'a mut Framers,
     inbound: &'a mut Inbound<'b>,
 }
 
@@ -85,7 +85,7 @@ impl Quic {
         });
         let (descriptor, port) = ports.next().expect("a rank has a socket");
         let mut quic = Self::on_port(port, roster.clone(), pool, settings);
-        let stripes = &mut quic.channels.stripes;
+        let stripes = &mut quic.framers.stripes;
         for (descriptor, port) in ports {
             stripes.start(port, descriptor, pool, settings.peer_timeout).map_err(|cause| {
                 error::join(format!("rank {} cannot start a network thread: {cause}", roster.rank))
@@ -96,7 +96,7 @@ impl Quic {
     }
 
     fn on_port(port: Port, roster: Arc<Roster>, pool: &Pool, settings: &Settings) -> Self {
-        let channels = Channels {
+        let framers = Framers {
             roster,
             pool: pool.clone(),
             max_message: settings.limits.max_message,
@@ -106,7 +106,7 @@ impl Quic {
             aborted: Vec::new(),
             events: Vec::new(),
         };
-        Self { port, channels, descriptors: Vec::new() }
+        Self { port, framers, descriptors: Vec::new() }
     }
 
     /// A link on any socket, which calls others as the rank of `roster` and is `certified` as some rank.
@@ -125,21 +125,21 @@ impl Quic {
 
     /// Acts on what the threads have to say. Returns whether they had anything.
     fn read_notes(&mut self, inbound: &mut Inbound) -> bool {
-        let notes = self.channels.stripes.take_notes();
+        let notes = self.framers.stripes.take_notes();
         let worked = !notes.is_empty();
         for (peer, note) in notes {
             if self.port.is_over(peer) {
                 continue;
             }
-            let channel = self.channels.of(peer);
+            let framer = self.framers.of(peer);
             let broken = match note {
                 Note::Room(thread, chunks) => {
-                    channel.turns.add_room(thread, chunks);
-                    self.channels.deal(peer);
+                    framer.turns.add_room(thread, chunks);
+                    self.framers.deal(peer);
                     None
                 }
                 Note::Chunk(chunk) => {
-                    let taken = channel.assembler.take_piece(
+                    let taken = framer.assembler.take_piece(
                         chunk.transfer,
                         chunk.offset,
                         &chunk.bytes,
@@ -154,26 +154,26 @@ impl Quic {
                 None => Event::Heard { peer, mid_body: true },
             });
             // A short body may be next, and that is the port's.
-            if self.channels.has_chunk_for_port(peer) {
-                self.port.send(peer, true, &mut self.channels);
+            if self.framers.has_chunk_for_port(peer) {
+                self.port.send(peer, true, &mut self.framers);
             }
         }
         worked
     }
 
     fn take_events(&mut self, events: &mut Vec<Event>) {
-        events.append(&mut self.channels.events);
+        events.append(&mut self.framers.events);
         for mut event in self.port.events.drain(..) {
             match &mut event {
                 Event::Heard { peer, mid_body } => {
-                    let channel = self.channels.of(*peer);
+                    let framer = self.framers.of(*peer);
                     let (is_receiving, is_sending) =
-                        (channel.assembler.is_mid_body(), !channel.backlog.is_empty());
+                        (framer.assembler.is_mid_body(), !framer.backlog.is_empty());
                     *mid_body = *mid_body && is_receiving || is_sending;
-                    self.channels.is_mid_body = is_receiving || is_sending;
+                    self.framers.is_mid_body = is_receiving || is_sending;
                 }
                 Event::Gone { peer, .. } | Event::Expelled(peer) => {
-                    self.channels.by_peer.remove(peer);
+                    self.framers.by_peer.remove(peer);
                 }
                 _ => {}
             }
@@ -182,39 +182,39 @@ impl Quic {
     }
 }
 
-impl Channels {
+impl Framers {
     #[inline]
-    fn of(&mut self, peer: usize) -> &mut Channel {
+    fn of(&mut self, peer: usize) -> &mut Framer {
         self.by_peer.entry(peer).or_insert_with(|| {
-            Channel::new(Assembler::new(peer, self.pool.clone(), self.max_message))
+            Framer::new(Assembler::new(peer, self.pool.clone(), self.max_message))
         })
     }
 
     /// Whether the next chunk for a peer goes by the link's own connection. A body of one chunk does,
     /// since handing it from thread to thread would only delay it.
     fn has_chunk_for_port(&self, peer: usize) -> bool {
-        self.by_peer.get(&peer).is_some_and(|channel| {
-            channel.backlog.next_body().is_some_and(|len| len <= CHUNK || !channel.turns.are_open())
+        self.by_peer.get(&peer).is_some_and(|framer| {
+            framer.backlog.next_body().is_some_and(|len| len <= CHUNK || !framer.turns.are_open())
         })
     }
 
     /// Gives the threads the chunks for a peer that they have room for.
     fn deal(&mut self, peer: usize) {
-        let Some(channel) = self.by_peer.get_mut(&peer) else { return };
-        while channel.backlog.next_body().is_some_and(|len| len > CHUNK) {
-            if !std::mem::replace(&mut channel.turns.were_asked, true) {
+        let Some(framer) = self.by_peer.get_mut(&peer) else { return };
+        while framer.backlog.next_body().is_some_and(|len| len > CHUNK) {
+            if !std::mem::replace(&mut framer.turns.were_asked, true) {
                 self.stripes.connect(peer, self.roster.infos[peer].ports.len() - 1);
             }
             let chunk =
-                channel.turns.has_room().then(|| channel.take_chunk(&self.pool, &mut self.events));
-            self.aborted.extend((chunk.is_some() && channel.backlog.has_frames()).then_some(peer));
+                framer.turns.has_room().then(|| framer.take_chunk(&self.pool, &mut self.events));
+            self.aborted.extend((chunk.is_some() && framer.backlog.has_frames()).then_some(peer));
             let Some(chunk) = chunk.flatten() else { return };
-            self.stripes.send(peer, &mut channel.turns, chunk);
+            self.stripes.send(peer, &mut framer.turns, chunk);
         }
     }
 }
 
-impl Outgoing for Channels {
+impl Outgoing for Framers {
     #[inline]
     fn take(&mut self, peer: usize, stream: Stream, pieces: &mut impl Extend<bytes::Bytes>) {
         if stream == Stream::Chunks && self.stripes.count() > 0 {
@@ -223,13 +223,13 @@ impl Outgoing for Channels {
                 return;
             }
         }
-        let Some(channel) = self.by_peer.get_mut(&peer) else { return };
+        let Some(framer) = self.by_peer.get_mut(&peer) else { return };
         if stream == Stream::Frames {
-            pieces.extend(channel.take_frames(&self.pool, &mut self.events));
-        } else if channel.backlog.next_body().is_some() {
-            let chunk = channel.take_chunk(&self.pool, &mut self.events);
+            pieces.extend(framer.take_frames(&self.pool, &mut self.events));
+        } else if framer.backlog.next_body().is_some() {
+            let chunk = framer.take_chunk(&self.pool, &mut self.events);
             pieces.extend(chunk.into_iter().flat_map(Piece::encode));
-            self.aborted.extend(channel.backlog.has_frames().then_some(peer));
+            self.aborted.extend(framer.backlog.has_frames().then_some(peer));
         }
     }
 }
@@ -237,14 +237,14 @@ impl Outgoing for Channels {
 impl Outgoing for Reader<'_, '_> {
     #[inline]
     fn take(&mut self, peer: usize, stream: Stream, pieces: &mut impl Extend<bytes::Bytes>) {
-        self.channels.take(peer, stream, pieces);
+        self.framers.take(peer, stream, pieces);
     }
 }
 
 impl Incoming for Reader<'_, '_> {
     #[inline]
     fn put(&mut self, peer: usize, stream: Stream, piece: bytes::Bytes) -> Result<(), Malformed> {
-        self.channels.of(peer).put(stream, &piece, self.inbound)
+        self.framers.of(peer).put(stream, &piece, self.inbound)
     }
 }
 
@@ -253,13 +253,13 @@ impl Link for Quic {
         if body.len() >= POOLED || !self.port.is_connected(peer) {
             return false;
         }
-        let channel = self.channels.of(peer);
-        if !channel.has_room() {
+        let framer = self.framers.of(peer);
+        if !framer.has_room() {
             return false;
         }
-        channel.gather(head, body);
-        let may_wait = channel.has_room();
-        self.port.send(peer, may_wait, &mut self.channels);
+        framer.gather(head, body);
+        let may_wait = framer.has_room();
+        self.port.send(peer, may_wait, &mut self.framers);
         true
     }
 
@@ -267,25 +267,25 @@ impl Link for Quic {
         if self.port.is_over(peer) {
             return;
         }
-        let channel = self.channels.of(peer);
+        let framer = self.framers.of(peer);
         // Otherwise the window is full, and the acknowledgement that opens it sends more.
-        let was_clear = channel.has_room();
+        let was_clear = framer.has_room();
         let is_long = frame.head.len >= POOLED;
-        channel.backlog.push(frame, receipt);
-        self.channels.is_mid_body |= is_long || !was_clear;
+        framer.backlog.push(frame, receipt);
+        self.framers.is_mid_body |= is_long || !was_clear;
         if was_clear {
-            self.port.send(peer, false, &mut self.channels);
+            self.port.send(peer, false, &mut self.framers);
         }
         self.take_events(events);
     }
 
     fn poll(&mut self, _: Effort, inbound: &mut Inbound) -> bool {
-        let worked = (self.channels.stripes.count() > 0 && self.read_notes(inbound))
-            | self.port.poll(&mut Reader { channels: &mut self.channels, inbound });
-        if let Some(peer) = self.channels.aborted.pop() {
-            self.port.send(peer, false, &mut self.channels);
+        let worked = (self.framers.stripes.count() > 0 && self.read_notes(inbound))
+            | self.port.poll(&mut Reader { framers: &mut self.framers, inbound });
+        if let Some(peer) = self.framers.aborted.pop() {
+            self.port.send(peer, false, &mut self.framers);
         }
-        if !(self.port.events.is_empty() && self.channels.events.is_empty()) {
+        if !(self.port.events.is_empty() && self.framers.events.is_empty()) {
             self.take_events(inbound.events);
         }
         worked
@@ -293,12 +293,12 @@ impl Link for Quic {
 
     fn expel(&mut self, peer: usize) {
         self.port.expel(peer);
-        self.channels.stripes.expel(peer);
-        self.channels.by_peer.remove(&peer);
+        self.framers.stripes.expel(peer);
+        self.framers.by_peer.remove(&peer);
     }
 
     fn only_socket(&self) -> Weak<OwnedFd> {
-        let roster = &self.channels.roster;
+        let roster = &self.framers.roster;
         match &self.descriptors[..] {
             [only] if !(0..roster.size()).any(|peer| roster.shares_memory_with(peer)) => {
                 Arc::downgrade(only)
@@ -310,27 +310,27 @@ impl Link for Quic {
     fn in_use(&self) -> Use {
         match self.port.has_sessions() {
             false => Use::None,
-            true if self.channels.is_mid_body => Use::Busy,
+            true if self.framers.is_mid_body => Use::Busy,
             true => Use::Idle,
         }
     }
 
     fn has_chunks_in_flight(&self) -> bool {
-        self.channels.by_peer.values().any(Channel::has_chunks_in_flight)
+        self.framers.by_peer.values().any(Framer::has_chunks_in_flight)
     }
 
     fn due(&self) -> Due {
-        let is_settled = self.channels.events.is_empty() && self.channels.aborted.is_empty();
+        let is_settled = self.framers.events.is_empty() && self.framers.aborted.is_empty();
         if is_settled { self.port.due() } else { Due::Now }
     }
 
     fn set_asleep(&mut self, asleep: bool) -> bool {
-        self.channels.stripes.count() == 0 || self.channels.stripes.set_asleep(asleep)
+        self.framers.stripes.count() == 0 || self.framers.stripes.set_asleep(asleep)
     }
 }
 
 impl Drop for Quic {
     fn drop(&mut self) {
-        self.port.leave(&mut self.channels);
+        self.port.leave(&mut self.framers);
     }
 }

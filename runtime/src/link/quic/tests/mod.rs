@@ -201,8 +201,8 @@ fn a_discarded_packet_is_no_sign_of_life() {
 fn a_reset_that_meets_a_full_socket_is_a_loss() {
     let mut world = World::pair(MS, SLOW);
     world.path().fate = Box::new(|_, _| None);
-    let Quic { port, channels, .. } = &mut world.ranks[1].link;
-    port.leave(channels);
+    let Quic { port, framers, .. } = &mut world.ranks[1].link;
+    port.leave(framers);
     world.run_for(5000 * MS);
     world.path().fate = Box::new(|_, _| Some(Duration::ZERO));
     world.send(0, 1, &body(800));
@@ -280,7 +280,7 @@ fn a_long_body_is_divided_among_the_threads_that_both_ranks_have() {
         for (index, socket) in (1..).zip(sockets) {
             let descriptor = socket.0.descriptor();
             let port = Port::new(Box::new(socket), index, roster.clone(), &credentials, &settings);
-            link.channels.stripes.start(port, descriptor, &Pool::new(0), None).unwrap();
+            link.framers.stripes.start(port, descriptor, &Pool::new(0), None).unwrap();
         }
         Rank::new(link)
     }));

@@ -17,7 +17,7 @@ use crate::wire::{Class, Event, Frame, Head, MAX_HEAD, Malformed};
 /// Small frames are gathered up to this size, since QUIC is slow at many tiny writes.
 const GATHERED: usize = 32 << 10;
 
-pub(super) struct Channel {
+pub(super) struct Framer {
     pub backlog: SendQueue,
     /// Frames that have been sent, and that the port has not taken yet.
     gathered: Vec<u8>,
@@ -39,7 +39,7 @@ impl AsRef<[u8]> for InFlight {
     }
 }
 
-impl Channel {
+impl Framer {
     pub(super) fn new(assembler: Assembler) -> Self {
         Self {
             backlog: SendQueue::default(),
