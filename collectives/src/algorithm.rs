@@ -7,7 +7,8 @@ use rankwire_runtime::error;
 
 use crate::{Error, Result};
 
-/// How a collective moves its data. See [`Comm::set_algorithm`](crate::Comm::set_algorithm).
+/// The algorithm by which a collective moves its data. Force one with
+/// [`Comm::set_algorithm`](crate::Comm::set_algorithm).
 ///
 /// | Collective | Can be forced to |
 /// | --- | --- |
@@ -21,31 +22,36 @@ use crate::{Error, Result};
 /// | `barrier` | `Binomial`, `RecursiveDoubling` |
 /// | `scan`, `exscan` | `RecursiveDoubling` |
 ///
-/// It parses from, and displays as, its name in lower case: `recursive-doubling`.
+/// `FromStr` and `Display` use the name in lower case with hyphens, such as `recursive-doubling`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Algorithm {
-    /// Chosen by the size of the data, by which ranks share a host, and by the measured network.
+    /// Rankwire chooses by the size of the data, by which ranks share a host, and by its
+    /// measurements of the network.
     #[default]
     Auto,
-    /// The root's loop of one send or receive after another. A baseline to measure against.
+    /// The root sends to or receives from one rank after another. This is a baseline to measure
+    /// against.
     Linear,
-    /// A binomial tree.
+    /// Data moves along a binomial tree.
     Binomial,
-    /// A pipeline of segments along a line of ranks.
+    /// Data is cut into segments, which are pipelined along a line of ranks.
     Chain,
-    /// Every message goes straight to its rank, all at once.
+    /// Every message goes straight to its destination, and all are sent at once.
     Direct,
-    /// Each rank talks only to its two neighbours. A user's operator gets [`Direct`](Self::Direct)
-    /// instead, since a ring does not keep rank order.
+    /// Each rank talks only to its two neighbours in a ring. A reduction with a user-defined
+    /// operator uses [`Direct`](Self::Direct) instead, because a ring does not combine in rank
+    /// order.
     Ring,
-    /// Partners at distances 1, 2, 4 and so on.
+    /// In successive rounds, each rank exchanges data with a partner at distance 1, 2, 4 and so on.
     RecursiveDoubling,
-    /// One partner to send to and one to receive from at a time.
+    /// In each round, a rank sends to one partner and receives from one partner.
     Pairwise,
-    /// Partners at distances 1, 2, 4 and so on each combine half of what is left, and then trade the results.
+    /// Partners at distances 1, 2, 4 and so on each reduce half of the remaining data, and then
+    /// exchange the results.
     RecursiveHalving,
-    /// Short parts travel together, by hops of 1, 2, 4 and so on.
+    /// Short parts are packed into shared messages, and reach their destinations in hops of 1, 2, 4
+    /// and so on.
     Bruck,
 }
 

@@ -6,7 +6,9 @@ use crate::op::{BitOr, Typed};
 use crate::{Buffer, Comm, Request};
 
 impl Comm {
-    /// Ends when every member has called it.
+    /// Waits until every member has called `barrier`.
+    ///
+    /// See [Collectives](Comm#collectives) for how the request fails and what dropping it does.
     #[track_caller]
     #[doc(alias = "MPI_Barrier")]
     #[inline]

@@ -15,14 +15,43 @@ use crate::{
     Payload, Request, Result, Stride, Value,
 };
 
-/// A group of ranks with messages of its own.
+/// A communicator: a group of ranks, called its members, with a separate space of messages.
 ///
-/// Every operation starts at the call and returns a [`Request`]. Collectives take `&mut self`
-/// because all members must call them in the same order; for collectives from two tasks, give
-/// each a [`dup`](Self::dup). A collective that fails on one member fails the communicator on
-/// all; [`shrink`](Self::shrink) makes a new one.
+/// A message can be received only on the communicator on which it was sent. Ranks in arguments and
+/// results are ranks in this communicator, from 0 to `size() - 1`.
 ///
-/// Dropping a communicator is local and never blocks. What was started on it goes on.
+/// A method that returns a [`Request`] starts its operation when it is called, not when the request
+/// is first polled.
+///
+/// # Collectives
+///
+/// A collective is an operation that every member must call, such as [`bcast`](Self::bcast) or
+/// [`allreduce`](Self::allreduce). All members must call their collectives in the same order, which
+/// is why these methods take `&mut self`. To call collectives from two tasks, give each task its
+/// own [`dup`](Self::dup).
+///
+/// A collective fails in these cases:
+///
+/// - A member that it needs is lost or has finished.
+/// - The members disagree about its *signature*: which collective it is, and its root, payload
+///   type, built-in operator, reduction length, [forced algorithm](Self::set_algorithm) and
+///   [key](Self::keyed).
+/// - An argument is invalid, such as a root that is not a member, or a [limit](crate::Limits) is
+///   exceeded.
+/// - The communicator has already failed.
+///
+/// When a collective fails on one member, the communicator fails on all members.
+/// [`shrink`](Self::shrink) then creates a working communicator. A member that has done its part
+/// may still see that collective succeed, so use [`agree`](Self::agree) if all members need the
+/// same outcome.
+///
+/// Dropping the request of a collective does not cancel it. The collective runs to completion, and
+/// its result is discarded.
+///
+/// # Dropping
+///
+/// Dropping a communicator is a local operation and never blocks. Operations that were started on
+/// it continue.
 #[doc(alias = "MPI_Comm")]
 pub struct Comm {
     pub(crate) inner: Communicator,
@@ -32,16 +61,16 @@ pub struct Comm {
     pub(crate) key: Option<u64>,
 }
 
-/// Any source, or any tag.
+/// The wildcard for a receive or a probe: it matches any source, or any tag.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[doc(alias = "MPI_ANY_SOURCE", alias = "MPI_ANY_TAG")]
 pub struct Any;
 
-/// Whom to receive from: made from a `usize` or from [`Any`].
+/// The sender that a receive accepts. Pass a rank as a `usize`, or pass [`Any`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Source(pub(crate) Option<usize>);
 
-/// Which tag to receive: made from a `u32` or from [`Any`].
+/// The tag that a receive accepts. Pass a `u32`, or pass [`Any`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TagMatch(pub(crate) Option<u32>);
 
@@ -85,27 +114,30 @@ impl Comm {
         }
     }
 
-    /// This rank's place in the communicator, from 0.
+    /// Returns the caller's rank in this communicator, counted from 0.
     #[inline]
     #[doc(alias = "MPI_Comm_rank")]
     pub fn rank(&self) -> usize {
         self.inner.group().rank
     }
 
-    /// The number of members.
+    /// Returns the number of members.
     #[inline]
     #[doc(alias = "MPI_Comm_size")]
     pub fn size(&self) -> usize {
         self.world_ranks().len()
     }
 
-    /// Each member's rank in the world.
+    /// Returns each member's rank in the world, indexed by its rank in this communicator.
     #[inline]
     pub fn world_ranks(&self) -> &[usize] {
         &self.inner.group().members
     }
 
-    /// The rank that a member of this communicator has in `other`, if it is in both.
+    /// Converts `rank` in this communicator to the same member's rank in `other`.
+    ///
+    /// Returns `None` if there is no such member, if it is not in `other`, or if `other` belongs to
+    /// another job.
     #[doc(alias = "MPI_Group_translate_ranks")]
     pub fn translate(&self, rank: usize, other: &Self) -> Option<usize> {
         other
@@ -115,25 +147,27 @@ impl Comm {
             .filter(|_| self.inner.is_of_same_job(&other.inner))
     }
 
-    /// The name of this rank's host.
+    /// Returns the name of this rank's host.
     #[doc(alias = "MPI_Get_processor_name")]
     pub fn host(&self) -> &str {
         self.inner.roster().host(self.world_ranks()[self.rank()])
     }
 
-    /// A pooled buffer of `len` zeroes.
+    /// Allocates a buffer of `len` zeroes in this rank's pool.
     ///
-    /// From 16 KiB on, ranks of the same host read it where it is, with no copy.
+    /// The pool is memory that the other ranks on the same host can read. When you send them a
+    /// pooled buffer of 16 KiB or more, they read it in place, with no copy.
     ///
     /// # Panics
-    /// If there is no memory for it.
+    /// Panics if there is not enough memory.
     #[inline]
     #[doc(alias = "MPI_Alloc_mem")]
     pub fn buffer<T: Element>(&self, len: usize) -> BufferMut<T> {
         payload::zeroed(self.inner.pool(), len)
     }
 
-    /// A pooled [buffer](Self::buffer) whose element `i` is `element(i)`. It is written in one pass.
+    /// Allocates a pooled [buffer](Self::buffer) whose element `i` is `element(i)`. The buffer is
+    /// written in one pass, without being zeroed first.
     ///
     /// ```
     /// # rankwire::Local::new(1).run(async |world| {
@@ -142,7 +176,7 @@ impl Comm {
     /// ```
     ///
     /// # Panics
-    /// If there is no memory for it.
+    /// Panics if there is not enough memory.
     #[inline]
     pub fn buffer_from_fn<T: Element>(
         &self,
@@ -154,42 +188,48 @@ impl Comm {
         buffer
     }
 
-    /// A pooled [buffer](Self::buffer) that is not zeroed first, for code that fills a whole slice,
-    /// such as `read_exact`. What that code does not overwrite may hold an earlier message's data.
+    /// Allocates a pooled [buffer](Self::buffer) without zeroing it, for code that fills a whole
+    /// slice, such as `read_exact`. Elements that you do not overwrite may hold data from an
+    /// earlier message.
     ///
     /// # Panics
-    /// If there is no memory for it.
+    /// Panics if there is not enough memory.
     #[inline]
     pub fn buffer_for_overwrite<T: Element>(&self, len: usize) -> BufferMut<T> {
         payload::for_overwrite(self.inner.pool(), len)
     }
 
-    /// Archives a value into pooled memory, ready to be sent any number of times.
+    /// Serialises `value` with rkyv into pooled memory. The result can be sent any number of times.
     ///
     /// # Errors
-    /// If there is no memory for the archive, or the value refuses to be serialised.
+    /// Fails if there is not enough memory for the archive, if the archive is too large for rkyv,
+    /// or if the type's own serialisation fails.
     pub fn value<V: Archivable>(&self, value: &V) -> Result<Value<V>> {
         payload::archive(self.inner.pool(), value)
     }
 
-    /// Writes a value with serde, ready to be sent any number of times. It needs the feature `serde`.
+    /// Serialises `value` with serde. The result can be sent any number of times. This method needs
+    /// the cargo feature `serde`.
     ///
     /// # Errors
-    /// If the value refuses to be serialised. Also if it holds a `Some(None)` or a `Some(())`, which would
-    /// arrive as `None`.
+    /// Fails if the type's own serialisation fails. It also fails if the value contains a
+    /// `Some(None)` or a `Some(())`, because the receiver would read those as `None`.
     #[cfg(feature = "serde")]
     pub fn serialize<V: serde::Serialize>(&self, value: &V) -> Result<crate::Serialized<V>> {
         payload::serialize(value)
     }
 
-    /// Sends `data` to rank `to`.
+    /// Sends `data` to rank `to`, with a `tag` by which the receiver can select the message.
     ///
-    /// The request ends when the message is on its way. It waits for room at the receiver, never
-    /// for a matching receive, and there is always room for one message of any size. Dropping the
-    /// request lets the send finish.
+    /// The request completes when the message is on its way. It never waits for a matching receive.
+    /// It may wait for room in the receiver's budget for unreceived messages, but there is always
+    /// room for one message of any size.
     ///
-    /// It fails if the receiver is lost or has finished, the communicator has failed, or a
-    /// [limit](crate::Limits) is passed.
+    /// Dropping the request does not cancel the send.
+    ///
+    /// # Errors
+    /// The request fails if `to` is not a member, the receiver is lost or has finished, the
+    /// communicator has failed, or a [limit](crate::Limits) is exceeded.
     #[inline(always)]
     #[track_caller]
     #[doc(alias = "MPI_Send", alias = "MPI_Isend")]
@@ -197,10 +237,11 @@ impl Comm {
         self.inner.send(to, tag, self.payload(data).into_parcel(), SendMode::Standard)
     }
 
-    /// A [`send`](Self::send) that ends only once a receive has matched the message. It also fails if
-    /// the receiver finishes or drops the communicator first.
+    /// Sends `data` like [`send`](Self::send), but completes only when a receive has matched the
+    /// message.
     ///
-    /// A receive that is dropped after its match puts the message back, but the send has ended by then.
+    /// If the receiver drops its receive after the match, the message is queued again, but this
+    /// send has already completed. Dropping this request does not cancel the send.
     ///
     /// ```
     /// # rankwire::Local::new(2).run(async |world| {
@@ -212,14 +253,20 @@ impl Comm {
     /// }
     /// # Ok(()) }).unwrap();
     /// ```
+    ///
+    /// # Errors
+    /// The request fails in the same cases as [`send`](Self::send). It also fails if the receiver
+    /// finishes or drops the communicator before it has matched the message.
     #[track_caller]
     #[doc(alias = "MPI_Issend")]
     pub fn send_synchronous(&self, to: usize, tag: u32, data: impl IntoPayload) -> Request<()> {
         self.inner.send(to, tag, self.payload(data).into_parcel(), SendMode::Synchronous)
     }
 
-    /// A [`send`](Self::send) of the elements of `data` that `stride` selects, which are copied at the
-    /// call. The receiver gets them as one [`Buffer`](crate::Buffer).
+    /// Sends the elements of `data` that `stride` selects. They are copied during the call, and the
+    /// receiver gets them as one contiguous [`Buffer`](crate::Buffer).
+    ///
+    /// The request completes, fails and can be dropped like the request of [`send`](Self::send).
     ///
     /// ```
     /// # use rankwire::{Buffer, Stride};
@@ -245,13 +292,21 @@ impl Comm {
         )
     }
 
-    /// Receives the earliest message that matches. `from` and `tag` are each a number or [`Any`].
+    /// Receives the earliest message that matches `from` and `tag`. Each of the two is a number or
+    /// [`Any`].
     ///
-    /// Dropping the request cancels it, and a message that it had matched goes back in its place.
+    /// Dropping the request cancels the receive. If it had already matched a message, that message
+    /// returns to its place in the queue, so it is safe to use a receive in `select!`.
     ///
-    /// It fails if no sender is left or the communicator has failed. It also fails if the message
-    /// is not a `P`, and then leaves it in place; [`Raw`](crate::Raw) takes any. A buffer that has the wrong
-    /// length for a number or an array is an error too, but is used up.
+    /// # Errors
+    /// The request fails in these cases:
+    ///
+    /// - Every rank that could send the message is lost or has finished, or `from` is not a member.
+    /// - The communicator has failed.
+    /// - The message was not sent as a `P`. The message then stays queued, and a receive of
+    ///   [`Raw`](crate::Raw) can take it whatever its type.
+    /// - `P` is a number or a fixed-size array, and the message has another number of elements. The
+    ///   message is consumed in this case.
     #[inline(always)]
     #[track_caller]
     #[doc(alias = "MPI_Recv", alias = "MPI_Irecv")]
@@ -263,19 +318,25 @@ impl Comm {
         self.inner.recv(from.into().0, tag.into().0)
     }
 
-    /// Waits for a matching message and describes it, without taking it. It fails as
-    /// [`recv`](Self::recv) does, and dropping it does nothing.
+    /// Waits for a message that matches `from` and `tag`, and returns its sender, tag and size. The
+    /// message stays queued for a later receive.
+    ///
+    /// Dropping the request only stops the wait.
+    ///
+    /// # Errors
+    /// Like [`recv`](Self::recv), the request fails if no sender is left or the communicator has
+    /// failed.
     #[track_caller]
     #[doc(alias = "MPI_Probe")]
     pub fn probe(&self, from: impl Into<Source>, tag: impl Into<TagMatch>) -> Request<Envelope> {
         self.inner.probe(from.into().0, tag.into().0)
     }
 
-    /// A [`probe`](Self::probe) that does not wait: it gives `None` if no matching message has come.
-    /// Calling it in a loop sees every message in the end.
+    /// Checks for a matching message without waiting, and returns `None` if none has arrived. The
+    /// call also makes progress, so a loop of `try_probe` calls eventually sees every message.
     ///
     /// # Errors
-    /// As for [`recv`](Self::recv).
+    /// Fails in the same cases as [`probe`](Self::probe).
     #[track_caller]
     #[doc(alias = "MPI_Iprobe")]
     pub fn try_probe(
@@ -286,9 +347,11 @@ impl Comm {
         self.inner.try_probe(from.into().0, tag.into().0)
     }
 
-    /// Lets messages to this rank on this communicator go unreceived. Those that are left when it is
-    /// dropped, and those that come later, are discarded. Without this call they make
-    /// [`finish`](crate::Job::finish) fail. Receives work as before.
+    /// Allows this rank to leave messages on this communicator unreceived.
+    ///
+    /// By default, a message that is never received makes [`Job::finish`](crate::Job::finish) fail.
+    /// After this call, messages that are still queued when the communicator is dropped are
+    /// discarded, as are messages that arrive later. Receives work as before.
     ///
     /// ```
     /// # rankwire::Local::new(3).run(async |world| {
@@ -306,16 +369,19 @@ impl Comm {
         self.inner.discard_unreceived();
     }
 
-    /// Forces an algorithm on the later collectives of this communicator that
-    /// [have it](Algorithm). The others choose as before. All members must force the
-    /// same one; it is part of each collective's signature. Communicators made from this one start
-    /// with [`Algorithm::Auto`].
+    /// Forces later collectives on this communicator to use `algorithm`.
+    ///
+    /// [`Algorithm`] lists the collectives that implement each algorithm. The other collectives
+    /// still choose automatically. All members must force the same algorithm, because it is part of
+    /// each collective's [signature](Comm#collectives). Communicators that are created from this
+    /// communicator start with [`Algorithm::Auto`].
     pub fn set_algorithm(&mut self, algorithm: Algorithm) {
         self.algorithm = algorithm;
     }
 
-    /// Adds a key, such as a request's id, to the signature of the next collective. Members that
-    /// give different keys get an error rather than a mix of unrelated data.
+    /// Adds a key, such as the id of a client's request, to the [signature](Comm#collectives) of
+    /// the next collective. If the members pass different keys, the collective fails instead of
+    /// mixing unrelated data.
     ///
     /// ```
     /// # rankwire::Local::new(2).run(async |mut world| {

@@ -9,8 +9,10 @@ use crate::{Comm, IntoPayload, Request};
 const AXES: [&str; 8] =
     ["axis 0", "axis 1", "axis 2", "axis 3", "axis 4", "axis 5", "axis 6", "axis 7"];
 
-/// The members of a communicator in a grid of `D` dimensions, at most 8. Ranks are in row-major
-/// order: the last coordinate changes fastest.
+/// The members of a communicator, arranged in a Cartesian grid of `D` dimensions. [`Comm::grid`]
+/// creates it.
+///
+/// `D` is at most 8. Ranks are in row-major order, so the last coordinate changes fastest.
 ///
 /// ```
 /// # rankwire::Local::new(6).run(async |mut world| {
@@ -30,13 +32,14 @@ pub struct Grid<const D: usize> {
     lines: Vec<Comm>,
 }
 
-/// What the two neighbours along an axis sent. Beyond an open edge there is `None`.
+/// The data that [`Grid::exchange`] received from the two neighbours along an axis. A field is
+/// `None` if this rank is at that edge of the grid and the axis is not periodic.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Halo<P> {
-    /// From the neighbour with the lower coordinate: what it gave as `to_upper`.
+    /// The data that the neighbour with the lower coordinate passed as `to_upper`.
     pub lower: Option<P>,
-    /// From the neighbour with the higher coordinate: what it gave as `to_lower`.
+    /// The data that the neighbour with the higher coordinate passed as `to_lower`.
     pub upper: Option<P>,
 }
 
@@ -69,8 +72,13 @@ impl<const D: usize> Shape<D> {
 }
 
 impl Comm {
-    /// Lays the members out in a grid. `dims` must multiply to the size; [`Grid::balanced`] finds
-    /// some that do. Along a `periodic` axis the two ends are neighbours.
+    /// Arranges the members in a grid with `dims[axis]` ranks along each axis. If `periodic[axis]`
+    /// is true, that axis wraps around, so its two ends are neighbours.
+    ///
+    /// All members must pass the same arguments, and the product of `dims` must equal the
+    /// communicator's size. [`Grid::balanced`] finds such dimensions.
+    ///
+    /// See [Collectives](Comm#collectives) for how the request fails and what dropping it does.
     #[track_caller]
     #[doc(alias = "MPI_Cart_create")]
     pub fn grid<const D: usize>(
@@ -116,7 +124,8 @@ impl Comm {
 }
 
 impl<const D: usize> Grid<D> {
-    /// Dimensions that multiply to `size` and are as equal as they can be, the largest first.
+    /// Returns dimensions whose product is `size` and that are as equal as possible, with the
+    /// largest first.
     #[doc(alias = "MPI_Dims_create")]
     pub fn balanced(size: usize) -> [usize; D] {
         fn best(size: usize, axes: usize) -> Vec<usize> {
@@ -129,18 +138,18 @@ impl<const D: usize> Grid<D> {
         std::array::from_fn(|axis| dims[axis])
     }
 
-    /// The number of ranks along each axis.
+    /// Returns the number of ranks along each axis.
     pub fn dims(&self) -> [usize; D] {
         self.shape.dims
     }
 
-    /// Where this rank is.
+    /// Returns this rank's coordinates.
     #[doc(alias = "MPI_Cart_coords")]
     pub fn coords(&self) -> [usize; D] {
         std::array::from_fn(|axis| self.shape.coordinate(self.comm.rank(), axis))
     }
 
-    /// The rank at `coords`, or `None` if that is outside the grid.
+    /// Returns the rank at `coords`, or `None` if the coordinates are outside the grid.
     #[doc(alias = "MPI_Cart_rank")]
     pub fn rank_at(&self, coords: [usize; D]) -> Option<usize> {
         coords.iter().zip(self.shape.dims).try_fold(0, |rank, (&coordinate, len)| {
@@ -148,42 +157,52 @@ impl<const D: usize> Grid<D> {
         })
     }
 
-    /// The rank `steps` along an axis from this one, or `None` beyond an open edge.
+    /// Returns the rank that is `steps` positions from this rank along `axis`. Returns `None` if
+    /// that position is past the edge of an axis that is not periodic.
     ///
     /// # Panics
-    /// If there is no such axis.
+    /// Panics if the grid has no such axis.
     #[doc(alias = "MPI_Cart_shift")]
     pub fn neighbour(&self, axis: usize, steps: isize) -> Option<usize> {
         self.shape.neighbour(self.comm.rank(), axis, steps)
     }
 
-    /// The communicator of the whole grid.
+    /// Returns the communicator of the whole grid.
     pub fn comm(&self) -> &Comm {
         &self.comm
     }
 
-    /// The same, for collectives.
+    /// Returns the communicator of the whole grid mutably, as collectives require.
     pub fn comm_mut(&mut self) -> &mut Comm {
         &mut self.comm
     }
 
-    /// The ranks that differ from this one only along `axis`, ranked by that coordinate.
+    /// Returns the communicator of the ranks whose coordinates differ from this rank's only on
+    /// `axis`. Each member's rank in it is its coordinate on that axis.
     ///
     /// # Panics
-    /// If there is no such axis.
+    /// Panics if the grid has no such axis.
     #[doc(alias = "MPI_Cart_sub")]
     pub fn line(&self, axis: usize) -> &Comm {
         &self.lines[axis]
     }
 
-    /// The same, for collectives.
+    /// Returns the communicator of [`line`](Self::line) mutably, as collectives require.
+    ///
+    /// # Panics
+    /// Panics if the grid has no such axis.
     pub fn line_mut(&mut self, axis: usize) -> &mut Comm {
         &mut self.lines[axis]
     }
 
-    /// Trades edges with both neighbours along an axis. It is a collective of the whole grid, but
-    /// a rank waits only for its neighbours. The two directions are never confused, even if both
-    /// neighbours are one rank, or this one.
+    /// Exchanges halos along `axis`: sends `to_lower` and `to_upper` to the two neighbours, and
+    /// returns what they sent to this rank.
+    ///
+    /// This is a collective of the whole grid, but each rank waits only for its neighbours. The two
+    /// directions stay distinct even if both neighbours are the same rank, or are this rank itself.
+    ///
+    /// The request fails if the grid has no such axis. See [Collectives](Comm#collectives) for its
+    /// other failures and for what dropping it does.
     #[track_caller]
     #[doc(alias = "MPI_Neighbor_alltoall", alias = "MPI_Sendrecv")]
     pub fn exchange<A: IntoPayload>(
@@ -223,22 +242,22 @@ impl<const D: usize> Grid<D> {
 }
 
 impl Grid<2> {
-    /// The ranks in this rank's row, ranked by column.
+    /// Returns the communicator of this rank's row. Each member's rank in it is its column.
     pub fn row(&self) -> &Comm {
         self.line(1)
     }
 
-    /// The same, for collectives.
+    /// Returns the communicator of this rank's row mutably, as collectives require.
     pub fn row_mut(&mut self) -> &mut Comm {
         self.line_mut(1)
     }
 
-    /// The ranks in this rank's column, ranked by row.
+    /// Returns the communicator of this rank's column. Each member's rank in it is its row.
     pub fn column(&self) -> &Comm {
         self.line(0)
     }
 
-    /// The same, for collectives.
+    /// Returns the communicator of this rank's column mutably, as collectives require.
     pub fn column_mut(&mut self) -> &mut Comm {
         self.line_mut(0)
     }

@@ -10,22 +10,31 @@ use crate::team::Collective;
 use crate::{Buffer, Comm, Request, Result};
 
 impl Comm {
-    /// Divides the members by `color`. In each new communicator they are ordered by `key`, and
-    /// those with equal keys keep their order.
+    /// Splits this communicator, and returns a new communicator of the members that passed the same
+    /// `color` as this rank.
+    ///
+    /// The members of each new communicator are ordered by `key`. Members with equal keys keep
+    /// their present order.
+    ///
+    /// See [Collectives](Comm#collectives) for how the request fails and what dropping it does.
     #[track_caller]
     #[doc(alias = "MPI_Comm_split")]
     pub fn split(&mut self, color: usize, key: i64) -> Request<Self> {
         self.divide(Call::new("split"), color as u64, key)
     }
 
-    /// A communicator with the same members and messages of its own.
+    /// Creates a communicator with the same members and a separate space of messages.
+    ///
+    /// See [Collectives](Comm#collectives) for how the request fails and what dropping it does.
     #[track_caller]
     #[doc(alias = "MPI_Comm_dup")]
     pub fn dup(&mut self) -> Request<Self> {
         self.divide(Call::new("dup"), 0, 0)
     }
 
-    /// A communicator of the members on this rank's host, in their order.
+    /// Creates a communicator of the members that are on this rank's host, in their present order.
+    ///
+    /// See [Collectives](Comm#collectives) for how the request fails and what dropping it does.
     #[track_caller]
     #[doc(alias = "MPI_Comm_split_type")]
     pub fn split_by_host(&mut self) -> Request<Self> {
@@ -33,8 +42,12 @@ impl Comm {
         self.divide(Call::new("split_by_host"), machine, 0)
     }
 
-    /// A communicator of `ranks`, in the order given. All members call this with the same list,
-    /// and those that are not in it get `None`.
+    /// Creates a communicator of the members in `ranks`, in the order given. Members that are not
+    /// in the list get `None`.
+    ///
+    /// Every member must call this with the same list, and the list must not name a rank twice.
+    ///
+    /// See [Collectives](Comm#collectives) for how the request fails and what dropping it does.
     #[track_caller]
     #[doc(alias = "MPI_Comm_create", alias = "MPI_Group_incl")]
     pub fn subset(&mut self, ranks: &[usize]) -> Request<Option<Self>> {

@@ -1,5 +1,5 @@
 //! MPI-style message passing for async Rust. Ranks talk over shared memory within a host and over
-//! QUIC between hosts, with nothing to install.
+//! QUIC between hosts. The hosts need nothing installed.
 //!
 //! ```
 //! use rankwire::{Buffer, op::Sum};
@@ -17,14 +17,50 @@
 //! }
 //! ```
 //!
-//! - [`run`] is the `main` of a program that `rankwire run` or a scheduler starts. [`Local`] runs
-//!   ranks as threads, for tests. [`Job::join`] adds a rank to a service, and a [`Member`] outlives the
-//!   restarts of its peers.
-//! - [`Comm`] has the operations. Each starts at the call and returns a [`Request`] to await.
-//!   The `blocking_` calls, such as [`Comm::blocking_send`], work on plain threads and their own slices.
-//! - Messages carry a number, a [`Buffer`] of plain data, a [`Value`] read in place, or [`Raw`] bytes. The
-//!   features `half`, `num-complex`, `ndarray` and `serde` add the types of those crates.
-//! - [`actor`] adds typed mailboxes, with `tell` and `ask`.
+//! A *job* is a fixed set of *ranks*, which are numbered from 0 and are usually processes. They
+//! talk through a *communicator*, a [`Comm`], whose ranks are called its *members*. The *world* is
+//! the communicator of all ranks in the job. To find the counterpart of an MPI call, search these
+//! docs for its name, such as `MPI_Allreduce`.
+//!
+//! # Starting a job
+//!
+//! | To | Use |
+//! | --- | --- |
+//! | Write a program that `rankwire run` or a scheduler starts | [`run()`] |
+//! | Test a program, with all of its ranks in one process | [`Local`] |
+//! | Add a rank to a service that has its own `main` and executor | [`Job::join`] and [`Config`] |
+//! | Keep a service running while its processes restart, join and leave | [`Member`] |
+//!
+//! # Communicating
+//!
+//! An operation starts when you call it, and returns a [`Request`] that you await for the result.
+//!
+//! | To | Use |
+//! | --- | --- |
+//! | Send a message from one rank to another | [`Comm::send`] and [`Comm::recv`] |
+//! | Distribute or collect data | [`Comm::bcast`], [`Comm::scatter`], [`Comm::gather`], [`Comm::allgather`], [`Comm::alltoallv`] |
+//! | Send to a few ranks that do not know who will send to them | [`Comm::sparse_exchange`] |
+//! | Combine the data of all ranks | [`Comm::allreduce`], [`Comm::reduce`] or [`Comm::scan`], with an operator from [`op`] |
+//! | Wait for all ranks | [`Comm::barrier`] |
+//! | Work with some of the ranks, or with neighbours in a grid | [`Comm::split`], [`Comm::grid`] |
+//! | Use plain threads and your own slices, with no executor | [`Comm::blocking_send`] and the other `blocking_` methods, [`Request::wait`] |
+//! | Keep state behind a typed mailbox, with `tell` and `ask` | [`actor`] |
+//!
+//! # Choosing what to send
+//!
+//! | To | Use |
+//! | --- | --- |
+//! | Send a number, a slice, an array or a `Vec` | The data itself; see [`IntoPayload`] |
+//! | Send a large array with no copy within a host | [`Comm::buffer`] and [`Buffer`] |
+//! | Send a struct, a string or a map that the receiver reads in place | [`Comm::value`] and [`Value`] |
+//! | Receive or forward a message of any type | [`Raw`] |
+//! | Send the types of `half`, `num-complex`, `ndarray` or `serde` | The cargo feature of that name |
+//!
+//! # Handling failures
+//!
+//! Operations fail with an [`Error`] that names the cause. After a rank is lost, the survivors can
+//! [`agree`](Comm::agree) on an outcome and [`shrink`](Comm::shrink) their communicator to carry
+//! on. [`Comm::abort`] fails the whole job.
 #![forbid(unsafe_code)]
 
 pub mod actor;
@@ -90,7 +126,8 @@ pub use stride::Stride;
 pub use trace::trace_layer;
 pub use {bytemuck, rkyv};
 
-/// Any error: what the body of [`run`] and [`Local::run`] may return with `?`.
+/// A boxed error of any type. The bodies of [`run()`] and [`Local::run`] return it, so they can use
+/// `?` on any error.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
 // The simulation shares its reference results with the tests of the public API.

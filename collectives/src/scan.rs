@@ -12,8 +12,10 @@ use crate::team::Team;
 use crate::{Algorithm, Buffer, Comm, Element, IntoPayload, Request, Result};
 
 impl Comm {
-    /// Gives member `i` the arrays of members 0 to `i` combined, element by element. All arrays
-    /// must have one length.
+    /// Computes an inclusive prefix reduction: member `i` gets the arrays of members 0 to `i`,
+    /// combined element by element with `op`. All arrays must have the same length.
+    ///
+    /// See [Collectives](Comm#collectives) for how the request fails and what dropping it does.
     #[track_caller]
     #[doc(alias = "MPI_Scan")]
     pub fn scan<T: Element>(
@@ -27,8 +29,11 @@ impl Comm {
         })
     }
 
-    /// Gives member `i` the arrays of the members before it combined, and member 0 `None`. All
-    /// arrays must have one length.
+    /// Computes an exclusive prefix reduction: member `i` gets the arrays of members 0 to `i - 1`,
+    /// combined element by element with `op`. Member 0 gets `None`. All arrays must have the same
+    /// length.
+    ///
+    /// See [Collectives](Comm#collectives) for how the request fails and what dropping it does.
     #[track_caller]
     #[doc(alias = "MPI_Exscan")]
     pub fn exscan<T: Element>(

@@ -16,12 +16,19 @@ use crate::{Algorithm, Comm, IntoPayload, Request, Result};
 type Notice = [u32; 2];
 
 impl Comm {
-    /// Sends each part to the member that is named with it, and gives the parts that were sent here, each with
-    /// its sender. No member needs to know who will send to it, but all must call it, if only with no parts.
+    /// Sends each `(rank, part)` pair's part to that rank, and returns the parts that this member
+    /// received as `(sender, part)` pairs.
     ///
-    /// The result is in the order of the senders. A member may name itself, and may name another several times,
-    /// which keeps the order of those parts. It costs a message for each part and log₂ of the size more, where an
-    /// [`alltoallv`](Self::alltoallv) has a part for every member.
+    /// A member does not need to know who will send to it. Every member must make the call, even if
+    /// it has no parts to send.
+    ///
+    /// The result is sorted by sender. A member may send to itself. It may also send several parts
+    /// to one member, and they arrive in the order given.
+    ///
+    /// A member sends one message for each part, plus log₂(size) messages of bookkeeping. In
+    /// contrast, [`alltoallv`](Self::alltoallv) needs a part for every member.
+    ///
+    /// See [Collectives](Comm#collectives) for how the request fails and what dropping it does.
     ///
     /// ```
     /// # rankwire::Local::new(4).run(async |mut world| {

@@ -2,11 +2,11 @@
 
 use rankwire_runtime::memory;
 
-/// Selects blocks of elements at regular distances in a slice.
+/// Selects evenly spaced blocks of elements in a slice, such as a column of a matrix.
 ///
-/// The first block starts where the slice does, and the last may be cut short by its end. So a column
-/// of a matrix that is stored by rows is `Stride::every(width)` of `&matrix[column..]`, and three
-/// columns are `Stride::blocks(3, width)` of the same.
+/// The first block begins at the start of the slice, and the end of the slice may cut the last
+/// block short. For a row-major matrix, apply `Stride::every(width)` to `&matrix[column..]` to
+/// select one column, or `Stride::blocks(3, width)` to select three adjacent columns.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[doc(alias = "MPI_Type_vector")]
 pub struct Stride {
@@ -15,20 +15,20 @@ pub struct Stride {
 }
 
 impl Stride {
-    /// One element in every `step`.
+    /// Selects the first element of every `step` elements.
     ///
     /// # Panics
-    /// If `step` is 0.
+    /// Panics if `step` is 0.
     #[must_use]
     #[track_caller]
     pub fn every(step: usize) -> Self {
         Self::blocks(1, step)
     }
 
-    /// The first `block` elements in every `step`.
+    /// Selects the first `block` elements of every `step` elements.
     ///
     /// # Panics
-    /// If `block` is 0, or more than `step`.
+    /// Panics if `block` is 0 or greater than `step`.
     #[must_use]
     #[track_caller]
     pub fn blocks(block: usize, step: usize) -> Self {

@@ -6,11 +6,13 @@ use std::sync::Arc;
 /// The result of a Rankwire operation.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// Why an operation failed.
+/// The reason why an operation failed.
 ///
-/// Its text names the operation, the rank and its host, and may be worded better in a later
-/// release. A rank that it names is a rank of the world, whichever communicator was used; only the
-/// arguments that it quotes, as in `recv(from 1, tag 7)`, are as they were given.
+/// The error's message names the operation, the rank and its host. The wording may change in a
+/// later release.
+///
+/// Ranks in an error are ranks in the world, whichever communicator was used. The exception is the
+/// arguments that the message quotes, as in `recv(from 1, tag 7)`, which appear as you passed them.
 #[derive(Clone)]
 #[non_exhaustive]
 // With a tag of one byte, the compiler moves every result in pieces that straddle its words.
@@ -24,21 +26,22 @@ pub enum Error {
         #[doc(hidden)]
         message: Words,
     },
-    /// `rank` finished, or dropped the communicator, without doing its part.
+    /// `rank` finished or dropped the communicator without doing its part of the operation. For a
+    /// call to an actor, this means that the actor on `rank` has stopped.
     #[non_exhaustive]
     Finished {
         rank: usize,
         #[doc(hidden)]
         message: Words,
     },
-    /// `rank` revoked the communicator, or a collective failed there.
+    /// `rank` revoked the communicator, or a collective failed on `rank`.
     #[non_exhaustive]
     Revoked {
         rank: usize,
         #[doc(hidden)]
         message: Words,
     },
-    /// `rank` aborted the job.
+    /// `rank` aborted the job with the exit status `status`.
     #[non_exhaustive]
     Aborted {
         rank: usize,
@@ -46,27 +49,30 @@ pub enum Error {
         #[doc(hidden)]
         message: Words,
     },
-    /// User code on `rank` returned an error or panicked. In a `Local` job, an error that it
-    /// returned is the [source](std::error::Error::source).
+    /// User code on `rank` returned an error or panicked. In a `Local` job, the error that the code
+    /// returned is this error's [source](std::error::Error::source).
     #[non_exhaustive]
     Failed {
         rank: usize,
         #[doc(hidden)]
         message: Words,
     },
-    /// This rank was given up by the others, or is on the smaller side of a partition.
+    /// The other ranks have declared this rank lost, or this rank is on the minority side of a
+    /// network partition.
     #[non_exhaustive]
     LeftOut {
         #[doc(hidden)]
         message: Words,
     },
-    /// Ranks disagree about a collective.
+    /// Ranks called different collectives, or called the same collective with arguments that do not
+    /// match.
     #[non_exhaustive]
     Mismatch {
         #[doc(hidden)]
         message: Words,
     },
-    /// A message is not of the type that was asked for. It stays where it was.
+    /// A message does not have the type that was asked for. The message stays queued, unless a
+    /// number or a fixed-size array was asked for and only the number of elements was wrong.
     #[non_exhaustive]
     WrongType {
         #[doc(hidden)]
@@ -78,7 +84,7 @@ pub enum Error {
         #[doc(hidden)]
         message: Words,
     },
-    /// A stated limit was passed.
+    /// A documented limit was exceeded.
     #[non_exhaustive]
     Limit {
         #[doc(hidden)]
@@ -90,15 +96,17 @@ pub enum Error {
         #[doc(hidden)]
         message: Words,
     },
-    /// Every rank waited with nothing moving, and the message is the stall report. Or actors waited for
-    /// each other in a cycle, which the message lists.
+    /// All ranks waited without any progress, and the error's message is the stall report. This
+    /// error is also returned when actors wait for each other in a cycle, and the message then
+    /// lists the cycle.
     #[non_exhaustive]
     Stalled {
         #[doc(hidden)]
         message: Words,
     },
-    /// Messages that were sent to this rank were never received, or tells that its actor had accepted
-    /// were never handled.
+    /// Messages that were sent to this rank were never received, or an actor on this rank never
+    /// handled tells that it had accepted. It is also the error for a tell that was refused while
+    /// nobody awaited its request.
     #[non_exhaustive]
     Unreceived {
         #[doc(hidden)]
@@ -110,7 +118,8 @@ pub enum Error {
         #[doc(hidden)]
         message: Words,
     },
-    /// This rank's job was finished or dropped.
+    /// This rank's job has finished or was dropped, or an actor's address belongs to a generation
+    /// that has ended.
     #[non_exhaustive]
     Closed {
         #[doc(hidden)]
@@ -130,7 +139,7 @@ struct Text {
 }
 
 impl Error {
-    /// The rank of the world that the error is about, if its variant has one.
+    /// Returns the world rank that the error is about, if the variant has a `rank` field.
     pub fn rank(&self) -> Option<usize> {
         if let Self::Failed { rank, .. } = self { Some(*rank) } else { follows(self) }
     }
@@ -154,7 +163,7 @@ impl std::error::Error for Error {
     }
 }
 
-/// The message alone, since `unwrap` and `main` show errors this way.
+/// Shows only the message, because `unwrap` and `main` print errors with `Debug`.
 impl std::fmt::Debug for Error {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         std::fmt::Display::fmt(self, f)

@@ -22,21 +22,29 @@ use super::router::{Router, State};
 use super::sender::{ActorId, Answer, Outgoing};
 use crate::{Archivable, Comm, Request, Result, Value};
 
-/// Where to send messages of type `M`, which get replies of type `R`. It is cheap to clone, and
-/// any number of tasks can use it at once.
+/// A handle for sending messages of type `M` to an actor, which answers with replies of type `R`.
+/// An address is cheap to clone, and any number of tasks can use it at once.
 ///
-/// Each call starts at once, and the calls of one rank reach the actor in the order that they were
-/// made, through whichever clone. Dropping a request does not take its message back. While the
-/// mailbox is full, messages wait at the sender: at most 65,536. When its rank finishes, they are
-/// all sent, whatever the mailbox's capacity.
+/// Each operation starts when it is called. The messages of one rank reach the actor in the order
+/// of the calls, even if they go through different clones of the address. Dropping a request does
+/// not withdraw its message.
 ///
-/// A call fails with [`Finished`](crate::Error::Finished) if the actor has stopped,
-/// [`Failed`](crate::Error::Failed) if it has panicked, [`Lost`](crate::Error::Lost) if its
-/// rank has died, and [`Closed`](crate::Error::Closed) if its job or generation has ended. A handler's
-/// call that closes a cycle of waiting handlers fails with [`Stalled`](crate::Error::Stalled).
+/// While the mailbox is full, up to 65,536 further messages wait at the sender. When the sending
+/// rank finishes, it sends all of its waiting messages, regardless of the mailbox's capacity.
 ///
-/// It can be a field of a message or of any [`Value`]. The receiver makes it an address again with
-/// [`Comm::resolve`] or [`Context::resolve`](super::Context::resolve).
+/// An address can be a field of a message or of any [`Value`]. The receiver turns the field back
+/// into an address with [`Comm::resolve`] or [`Context::resolve`](super::Context::resolve).
+///
+/// # Errors
+///
+/// | A call fails with | When |
+/// | --- | --- |
+/// | [`Finished`](crate::Error::Finished) | The actor has stopped. |
+/// | [`Failed`](crate::Error::Failed) | The actor has panicked, or its reply could not be sent. |
+/// | [`Lost`](crate::Error::Lost) | The actor's rank has died. |
+/// | [`Closed`](crate::Error::Closed) | The address's job or generation has ended. |
+/// | [`Limit`](crate::Error::Limit) | The message is too large, or 65,536 messages are already waiting. |
+/// | [`Stalled`](crate::Error::Stalled) | A handler made the call, and it completes a cycle of handlers that wait for each other. |
 pub struct Address<M, R> {
     pub(super) home: Home,
     /// An error says that there is no such member.
@@ -79,7 +87,7 @@ pub(super) fn ended(generation: u64) -> crate::Error {
 /// An address as plain data.
 #[derive(Archive)]
 #[rkyv(archived = ArchivedAddress, resolver = PlainResolver)]
-#[rkyv(attr(doc = "An [`Address`] in a message. [`Comm::resolve`] makes it usable."))]
+#[rkyv(attr(doc = "An archived [`Address`]. [`Comm::resolve`] turns it back into an address."))]
 pub struct Plain<M, R> {
     job: u64,
     generation: u64,
@@ -91,25 +99,35 @@ pub struct Plain<M, R> {
 }
 
 impl<M: Archivable, R: Archivable> Address<M, R> {
-    /// The actor's rank: in the communicator for a [`Comm::mailbox`], and in the world for a
-    /// [`Comm::local_mailbox`].
+    /// Returns the actor's rank. For a [`Comm::mailbox`] this is its rank in that communicator, and
+    /// for a [`Comm::local_mailbox`] it is its rank in the world.
     pub fn rank(&self) -> usize {
         self.member
     }
 
-    /// Sends a message that needs no reply. The request ends when the mailbox has accepted it. The
-    /// actor then handles it before it stops, or else its rank's [finish](crate::Job::finish) fails.
-    /// If the request is dropped and the actor refuses it, this rank's finish fails.
+    /// Sends a message that needs no reply. The request completes when the mailbox has accepted the
+    /// message.
+    ///
+    /// A tell is never lost silently. If the actor stops without handling an accepted message,
+    /// [`Job::finish`](crate::Job::finish) fails on the actor's rank. If you drop the request and
+    /// the actor refuses the message, `finish` fails on this rank.
+    ///
+    /// The request fails in the cases [listed for `Address`](Address#errors).
     #[track_caller]
     pub fn tell(&self, message: &M) -> Request<()> {
         self.call("tell", self.outgoing(Op::Tell, Some(message)), |_, _| Ok(()))
     }
 
-    /// A [`tell`](Self::tell) that never waits. If the actor turns out to refuse it, because it had
-    /// stopped before this rank's first message, this rank's finish fails.
+    /// Sends a message like [`tell`](Self::tell), but fails instead of waiting for room in the
+    /// mailbox.
+    ///
+    /// The actor may still refuse the message after this call has returned, if it had stopped
+    /// before this rank's first message to it. [`Job::finish`](crate::Job::finish) then fails on
+    /// this rank.
     ///
     /// # Errors
-    /// [`Limit`](crate::Error::Limit) if the mailbox is full, and as for `tell`.
+    /// Fails with [`Limit`](crate::Error::Limit) if the mailbox is full, and otherwise in the same
+    /// cases as `tell`.
     #[track_caller]
     pub fn try_tell(&self, message: &M) -> Result<()> {
         let tell = self.outgoing(Op::Tell, Some(message));
@@ -117,37 +135,53 @@ impl<M: Archivable, R: Archivable> Address<M, R> {
         self.try_call("tell", tell, |_, _| Ok(())).map(drop)
     }
 
-    /// Sends a message and gives the reply, to be read in place. The reply is this rank's own memory
-    /// from its arrival until it or the request is dropped.
+    /// Sends a message and returns the actor's reply, which is read in place.
+    ///
+    /// Dropping the request discards the reply, but the actor still handles the message. A reply
+    /// occupies this rank's memory from its arrival until you drop the reply or the request.
+    ///
+    /// The request fails in the cases [listed for `Address`](Address#errors).
     #[track_caller]
     pub fn ask(&self, message: &M) -> Request<Value<R>> {
         self.call("ask", self.outgoing(Op::Ask, Some(message)), open_reply)
     }
 
-    /// An [`ask`](Self::ask) that fails with [`TimedOut`](crate::Error::TimedOut) after `limit`. The
-    /// actor's rank counts that time from the message's arrival, and then drops it unless the handler has begun.
+    /// Sends a message like [`ask`](Self::ask), but fails with [`TimedOut`](crate::Error::TimedOut)
+    /// if no reply has arrived after `limit`.
+    ///
+    /// The actor's rank also applies the limit, counted from the message's arrival. When the time
+    /// is up, it discards the message unless the handler has already started on it.
     #[track_caller]
     pub fn ask_within(&self, limit: Duration, message: &M) -> Request<Value<R>> {
         let ask = self.outgoing(Op::Ask, Some(message));
         self.call("ask", ask.map(|ask| Outgoing { timeout: Some(limit), ..ask }), open_reply)
     }
 
-    /// Ends when the actor has handled all that this rank has sent it so far. It fails if one of this
-    /// rank's tells since its last flush was accepted and not handled.
+    /// Waits until the actor has handled every message that this rank has sent to it so far.
+    /// Dropping the request only stops the wait.
+    ///
+    /// # Errors
+    /// The request fails if the mailbox accepted a tell from this rank since the previous flush,
+    /// and the actor failed to handle that tell.
     #[track_caller]
     pub fn flush(&self) -> Request<()> {
         self.call("flush", self.outgoing(Op::Flush, None), |_, _| Ok(()))
     }
 
-    /// How many messages of all senders wait in the mailbox. The actor's rank answers, however busy
-    /// the actor is.
+    /// Returns the number of messages that are waiting in the mailbox, from all senders.
+    ///
+    /// The actor's rank answers without involving the actor, so a busy actor does not delay the
+    /// answer. Dropping the request discards the answer.
     #[track_caller]
     pub fn queued(&self) -> Request<usize> {
         self.call("queued", self.outgoing(Op::Count, None), |_, answer| Ok(answer.number as usize))
     }
 
-    /// Tells the actor to stop after this rank's earlier messages, and after those that it has
-    /// accepted from others. The request ends when that is on its way.
+    /// Asks the actor to stop. The actor first handles this rank's earlier messages, and the
+    /// messages that it has already accepted from other ranks.
+    ///
+    /// The request completes when the stop message is on its way, not when the actor has stopped.
+    /// Dropping the request does not withdraw the stop message.
     #[track_caller]
     pub fn stop(&self) -> Request<()> {
         self.call("stop", self.outgoing(Op::Stop, None), |_, _| Ok(()))
@@ -276,11 +310,13 @@ fn open_reply<R: Archivable>(channel: &Channel, answer: Answer) -> Result<Value<
 }
 
 impl Comm {
-    /// Makes an address that has come in a message usable on this rank. It sends nothing.
+    /// Turns an address that arrived in a message into an [`Address`] that this rank can use. This
+    /// call does not communicate.
     ///
     /// # Errors
-    /// [`Closed`](crate::Error::Closed) if the address is of a generation that has ended, and
-    /// [`Invalid`](crate::Error::Invalid) if it is of a later one or of another job.
+    /// Fails with [`Closed`](crate::Error::Closed) if the address belongs to a generation that has
+    /// ended. Fails with [`Invalid`](crate::Error::Invalid) if it belongs to a later generation or
+    /// to another job.
     #[track_caller]
     pub fn resolve<M: Archivable, R: Archivable>(
         &self,
@@ -337,7 +373,7 @@ impl<M, R> Clone for Address<M, R> {
     }
 }
 
-/// Addresses are equal if they are of one actor.
+/// Two addresses are equal if they refer to the same actor.
 impl<M, R> PartialEq for Address<M, R> {
     fn eq(&self, other: &Self) -> bool {
         let key = |it: &Self| (it.home.job, it.member, it.id.as_ref().ok().copied());

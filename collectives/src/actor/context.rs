@@ -12,7 +12,8 @@ use super::router::Router;
 use super::{Actor, Address, ArchivedAddress};
 use crate::{Archivable, ArchivedBuffer, Buffer, Element, Result};
 
-/// What a handler knows beside its message.
+/// Gives an actor's methods access to the sender of the current message, to the actor's own
+/// address, and to a way to stop.
 pub struct Context {
     pub(super) router: Arc<Router>,
     pub(super) profile: Arc<Profile>,
@@ -22,27 +23,28 @@ pub struct Context {
 }
 
 impl Context {
-    /// The sender's rank, as [`Letter::source`](super::Letter::source) gives it. In a hook it is the
-    /// actor's own.
+    /// Returns the rank that sent the current message, numbered as by
+    /// [`Letter::source`](super::Letter::source). In [`Actor::started`] and [`Actor::stopped`], it
+    /// returns the actor's own rank.
     pub fn source(&self) -> usize {
         self.letter.as_ref().map_or(self.profile.group.rank, |(source, _)| *source)
     }
 
-    /// Stops the actor with this message. It still handles the tells that it has accepted, and
-    /// refuses all else.
+    /// Stops the actor after the current message. The actor still handles the tells that its
+    /// mailbox has accepted. Queued asks and all new messages are refused.
     pub fn stop(&mut self) {
         self.is_stopping = true;
     }
 
-    /// The actor's own address, as in `context.address::<Self>()`.
+    /// Returns the actor's own address. Call it as `context.address::<Self>()`.
     pub fn address<A: Actor>(&self) -> Address<A::Message, A::Reply> {
         own_address(&self.router, &self.profile)
     }
 
-    /// Makes an address that has come in a message usable.
+    /// Turns an address that arrived in a message into a usable [`Address`].
     ///
     /// # Errors
-    /// As for [`Comm::resolve`](crate::Comm::resolve).
+    /// Fails in the same cases as [`Comm::resolve`](crate::Comm::resolve).
     pub fn resolve<M: Archivable, R: Archivable>(
         &self,
         address: &ArchivedAddress<M, R>,
@@ -50,10 +52,11 @@ impl Context {
         Address::from_plain(&self.router, address)
     }
 
-    /// The [`Buffer`] in a field of the message, without copying.
+    /// Returns the [`Buffer`] that a field of the current message holds, without copying it.
     ///
     /// # Errors
-    /// If the field is not of this message.
+    /// Fails if `field` is not part of the current message, or if there is no current message
+    /// because the actor is starting or has stopped.
     pub fn buffer<T: Element>(&self, field: &ArchivedBuffer<T>) -> Result<Buffer<T>> {
         let (_, message) =
             self.letter.as_ref().ok_or_else(|| error::invalid("a hook has no message"))?;

@@ -22,15 +22,22 @@ const PATIENCE: Duration = Duration::from_secs(5);
 const LOOK: Duration = Duration::from_millis(100);
 
 impl Comm {
-    /// Lets the members' actors handle all that the members have sent, and all that follows from it, and
-    /// then stops every actor on this rank. It is a collective, which a member calls when its own clients
-    /// have ended. It cancels this rank's timers, and ends when its actors have stopped.
+    /// Waits until the members' actors have no work left, and then stops every actor on this rank.
     ///
-    /// The mailboxes must be read meanwhile, by other tasks. Actors that tell each other for ever keep
-    /// it from ending. Dropping it leaves the members' collectives out of step.
+    /// The actors first handle all messages that the members have sent, including any messages that
+    /// the handlers send in turn. This is a collective, which each member calls once its own code
+    /// has stopped sending to actors. It cancels this rank's timers, and completes when this rank's
+    /// actors have stopped.
+    ///
+    /// Other tasks must keep reading the mailboxes during the call. The call never completes if
+    /// actors keep sending tells to each other forever.
+    ///
+    /// Unlike other collectives, this is an `async fn` that starts when it is first polled. Do not
+    /// drop the future before it completes: that leaves this member's collectives out of step with
+    /// those of the other members.
     ///
     /// # Errors
-    /// As for any collective.
+    /// Fails in the same cases as any [collective](Comm#collectives).
     pub async fn stop_actors(&mut self) -> Result<()> {
         let (router, mut earlier) = (Router::of(&self.inner)?, None);
         // If no member has sent anything since the last round began, that round has left nothing to handle.

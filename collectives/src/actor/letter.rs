@@ -15,8 +15,10 @@ use super::inbox::{Profile, Queued};
 use super::router::{Router, State};
 use crate::{Archivable, Result, Value};
 
-/// One message from a [`Mailbox`](super::Mailbox). Dropping it without a
-/// [`reply`](Self::reply) fails the sender's ask.
+/// One message from the stream of a [`Mailbox`](super::Mailbox), with the means to answer it.
+///
+/// If the message is an ask, dropping the letter without a [`reply`](Self::reply) makes that ask
+/// fail.
 pub struct Letter<M, R> {
     message: Value<M>,
     duty: Duty,
@@ -84,24 +86,27 @@ impl<M: Archivable, R: Archivable> Letter<M, R> {
         self.duty.failure = Some(failure.into());
     }
 
-    /// The message, which derefs to its archived form.
+    /// Returns the message, which derefs to its archived form.
     pub fn message(&self) -> &Value<M> {
         &self.message
     }
 
-    /// The sender's rank: in the communicator for a [`mailbox`](crate::Comm::mailbox), and in the world
-    /// for a [`local_mailbox`](crate::Comm::local_mailbox).
+    /// Returns the sender's rank. For a [`mailbox`](crate::Comm::mailbox) this is its rank in that
+    /// communicator, and for a [`local_mailbox`](crate::Comm::local_mailbox) it is its rank in the
+    /// world.
     pub fn source(&self) -> usize {
         self.duty.member
     }
 
-    /// The span of this message's handling, a child of the sender's. It ends with the letter.
+    /// Returns the tracing span that covers the handling of this message. The span is a child of
+    /// the sender's span, and ends when the letter is answered or dropped.
     pub fn span(&self) -> &tracing::Span {
         &self.duty.span
     }
 
-    /// Answers an ask, and does nothing for a tell. It never waits. If the reply cannot be sent,
-    /// the ask fails with the reason.
+    /// Sends `reply` to the sender if the message is an ask. For a tell, the reply is ignored.
+    ///
+    /// This call never waits. If the reply cannot be sent, the sender's ask fails with the reason.
     pub fn reply(mut self, reply: &R) {
         let duty = &mut self.duty;
         duty.failure = None;

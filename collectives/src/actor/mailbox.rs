@@ -26,17 +26,27 @@ use crate::{Archivable, Comm, Error, Request, Result, Value};
 /// A reader that has found letters ready for this long gives its thread to other tasks.
 const SLICE: Duration = Duration::from_micros(500);
 
-/// One rank's incoming messages of type `M`, which get replies of type `R`.
+/// The receiving end of an actor: a queue on one rank for messages of type `M`, which get replies
+/// of type `R`.
 ///
-/// [`spawn`](Self::spawn) and [`serve`](Self::serve) hand them to an [`Actor`](super::Actor). They are
-/// also a [`Stream`] of [`Letter`]s, which loses nothing if a wait for the next is dropped. The stream
-/// ends when it is told to [`stop`](Address::stop). That of a [`Comm::mailbox`] also ends when nobody is
-/// left who could send: the other members have finished or are lost, and this rank holds no address
-/// that the mailbox gave it. If one was lost, the last item says so.
+/// [`spawn`](Self::spawn) and [`serve`](Self::serve) pass the messages to an
+/// [`Actor`](super::Actor). You can also read the mailbox yourself, as a [`Stream`] of [`Letter`]s.
+/// Dropping a future that waits for the next letter loses no message.
 ///
-/// A mailbox that stops refuses new messages, and the stream first gives those that were accepted. The
-/// rank's [finish](crate::Job::finish) stops it too, and fails if an accepted tell is never handled.
-/// Dropping the mailbox stops it, and fails the asks that it holds.
+/// # Stopping
+///
+/// A mailbox that has stopped refuses new messages. Its stream yields the messages that were
+/// already accepted, and then ends. A mailbox stops in these cases:
+///
+/// - A sender calls [`Address::stop`], or the rank calls [`Comm::stop_actors`].
+/// - The rank [finishes](crate::Job::finish). The finish fails if an accepted tell is never
+///   handled.
+/// - The mailbox came from [`Comm::mailbox`], and no sender is left: all other members have
+///   finished or are lost, and this rank has dropped every copy of the mailbox's own address that
+///   it got from the mailbox. If a member was lost, the stream's last item is an error that says
+///   so.
+///
+/// Dropping the mailbox also stops it, and fails the asks that are queued in it.
 pub struct Mailbox<M, R> {
     pub(super) router: Arc<Router>,
     pub(super) profile: Arc<Profile>,
@@ -66,12 +76,18 @@ enum Desertion {
 }
 
 impl Comm {
-    /// Opens a mailbox on every member, for messages of type `M` and replies of type `R`. Each knows
-    /// the [addresses](Mailbox::address) of all, and takes messages from the members alone.
+    /// Opens a mailbox on every member, for messages of type `M` and replies of type `R`. Each
+    /// mailbox knows the [addresses](Mailbox::address) of all the others, and accepts messages only
+    /// from members.
     ///
-    /// A mailbox holds at most `capacity` messages from each sender; more wait at the sender. It
-    /// is a collective, and all members give the same types and capacity. The mailboxes have
-    /// messages of their own, and go on working when this communicator fails or is dropped.
+    /// A mailbox holds at most `capacity` messages from each sender, and further messages wait at
+    /// the sender. All members must pass the same types and the same capacity, which must be at
+    /// least 1.
+    ///
+    /// Mailboxes do not use this communicator for their messages, so they keep working after it
+    /// fails or is dropped.
+    ///
+    /// See [Collectives](Comm#collectives) for how the request fails and what dropping it does.
     #[track_caller]
     pub fn mailbox<M: Archivable, R: Archivable>(
         &mut self,
@@ -90,12 +106,14 @@ impl Comm {
         })
     }
 
-    /// Opens a mailbox on this rank alone, and tells nobody. Any rank of the job that is given its
-    /// address can send to it, and ranks are those of the world. It holds at most `capacity` messages
-    /// from each.
+    /// Opens a mailbox on this rank alone, without involving any other rank.
+    ///
+    /// Any rank of the job can send to the mailbox once you have given it the address. Senders are
+    /// identified by their rank in the world. The mailbox holds at most `capacity` messages from
+    /// each sender.
     ///
     /// # Errors
-    /// If the capacity is 0, or the job has ended.
+    /// Fails if `capacity` is 0, or if the job has ended.
     #[track_caller]
     pub fn local_mailbox<M: Archivable, R: Archivable>(
         &self,
@@ -127,15 +145,22 @@ impl<M: Archivable, R: Archivable> Mailbox<M, R> {
         })
     }
 
-    /// Lets tells go unhandled: those that this mailbox has accepted, and this rank's own, through the
-    /// addresses that it gives, that are refused when nobody awaits them. Otherwise they make the
-    /// rank's [finish](crate::Job::finish) fail.
+    /// Allows tells to go unhandled without making this rank's [`Job::finish`](crate::Job::finish)
+    /// fail.
+    ///
+    /// This covers two kinds of tell:
+    ///
+    /// - Tells that this mailbox has accepted, but that are never handled.
+    /// - Tells that this rank sends through addresses that it got from this mailbox, if they are
+    ///   refused and nobody awaits their requests.
     pub fn discard_unhandled(&self) {
         self.profile.discards.store(true, Relaxed);
     }
 
-    /// The address of a member's mailbox, which may be this one. It outlives this mailbox. If there
-    /// is no such member, its calls fail.
+    /// Returns the address of member `rank`'s mailbox, which may be this mailbox.
+    ///
+    /// The address stays usable after this mailbox is dropped. If there is no such member, every
+    /// call on the address fails.
     pub fn address(&self, rank: usize) -> Address<M, R> {
         let group = &self.profile.group;
         if rank == group.rank {
@@ -148,13 +173,14 @@ impl<M: Archivable, R: Archivable> Mailbox<M, R> {
         Address { id, member: rank, ..own_address(&self.router, &self.profile) }
     }
 
-    /// The address of this mailbox.
+    /// Returns the address of this mailbox.
     pub fn own_address(&self) -> Address<M, R> {
         let presence = Some(self.presence.subscribe());
         Address { presence, ..own_address(&self.router, &self.profile) }
     }
 
-    /// The addresses of all members' mailboxes, by rank. A local mailbox has only its own.
+    /// Returns the addresses of all members' mailboxes, indexed by rank. For a local mailbox, the
+    /// result holds only its own address.
     pub fn addresses(&self) -> Vec<Address<M, R>> {
         match &self.numbers {
             Some(numbers) => (0..numbers.len()).map(|rank| self.address(rank)).collect(),

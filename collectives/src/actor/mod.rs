@@ -1,9 +1,15 @@
-//! Typed actors.
+//! Typed actors: state that handles one message at a time, behind an address that any rank can use.
 //!
-//! [`Comm::mailbox`](crate::Comm::mailbox) gives every member a [`Mailbox`], and
-//! [`Comm::local_mailbox`](crate::Comm::local_mailbox) opens one on this rank alone. A rank
-//! [spawns](Mailbox::spawn) an [`Actor`] on it, [serves](Mailbox::serve) it in place, reads it as a
-//! stream, or drops it. Anyone with an [`Address`] can [`tell`](Address::tell) and [`ask`](Address::ask).
+//! First open a [`Mailbox`]. [`Comm::mailbox`](crate::Comm::mailbox) opens one on every member of a
+//! communicator, and [`Comm::local_mailbox`](crate::Comm::local_mailbox) opens one on this rank
+//! alone.
+//!
+//! Then choose who reads the mailbox. You can [spawn](Mailbox::spawn) an [`Actor`] in a new task,
+//! [serve](Mailbox::serve) an actor in the current task, or read the mailbox as a stream. A rank
+//! that only sends can drop its mailbox.
+//!
+//! To send a message, use the mailbox's [`Address`]. [`ask`](Address::ask) returns the actor's
+//! reply, and [`tell`](Address::tell) expects no reply.
 //!
 //! ```
 //! use rankwire::actor::{Actor, Context};
@@ -63,21 +69,22 @@ pub use timer::Timer;
 
 use crate::Archivable;
 
-/// State that handles one message at a time. Implement its methods as `async fn`.
+/// State that handles one message at a time. You can implement the methods as `async fn`.
 pub trait Actor {
-    /// What it is told and asked.
+    /// The type of the messages that the actor receives, through both `tell` and `ask`.
     type Message: Archivable;
-    /// What it answers. The reply to a [`tell`](Address::tell) is dropped.
+    /// The type of the actor's replies. The reply to a [`tell`](Address::tell) is discarded.
     type Reply: Archivable;
 
-    /// Handles a message, which is read where it arrived.
+    /// Handles one message and returns the reply. The message is in rkyv's archived form, and is
+    /// read in place without being deserialised.
     fn handle(
         &mut self,
         message: &rkyv::Archived<Self::Message>,
         context: &mut Context,
     ) -> impl Future<Output = Self::Reply> + Send;
 
-    /// Runs before the first message, and again for the new actor after a restart.
+    /// Runs before the first message. After a restart, it runs again on the new actor.
     fn started(&mut self, _context: &mut Context) -> impl Future<Output = ()> + Send {
         async {}
     }

@@ -16,8 +16,10 @@ use super::router::{Io, Router};
 use super::{Actor, Address, Context, Letter, Mailbox, cycle};
 use crate::{Archivable, Error, Request, Result};
 
-/// An actor that runs in a task of its own. Dropping this lets it run on, until it is stopped through
-/// an address or its rank finishes.
+/// A handle to an actor that runs in its own task. [`Mailbox::spawn`] returns it.
+///
+/// Dropping the handle does not stop the actor. The actor runs until it is stopped through an
+/// address, or until its rank finishes.
 pub struct Spawned<A: Actor> {
     address: Address<A::Message, A::Reply>,
     ended: Request<A>,
@@ -27,20 +29,26 @@ pub struct Spawned<A: Actor> {
 struct Panic(String);
 
 impl<A: Actor> Spawned<A> {
-    /// Its address.
+    /// Returns the actor's address.
     pub fn address(&self) -> Address<A::Message, A::Reply> {
         self.address.clone()
     }
 
-    /// [Stops](Address::stop) the actor, unless it has stopped, and [joins](Self::join) it.
+    /// [Stops](Address::stop) the actor if it is still running, and then waits for it like
+    /// [`join`](Self::join). The actor stops even if you drop the request.
     #[track_caller]
     pub fn stop(self) -> Request<A> {
         drop(self.address.stop());
         self.join()
     }
 
-    /// Gives the actor back once it has stopped, also if that was because its job has ended or failed.
-    /// The request fails if the actor has panicked and was not restarted.
+    /// Waits until the actor has stopped, and returns the actor with its state. The actor is also
+    /// returned if it stopped because its job ended or failed.
+    ///
+    /// Dropping the request leaves the actor running.
+    ///
+    /// # Errors
+    /// The request fails if the actor panicked and was not restarted.
     pub fn join(self) -> Request<A> {
         self.ended
     }
@@ -53,19 +61,22 @@ impl<A: Actor> fmt::Debug for Spawned<A> {
 }
 
 impl<M: Archivable, R: Archivable> Mailbox<M, R> {
-    /// Hands each message to `actor` and sends its replies, until the stream ends. The handler
-    /// can bring that about with [`Context::stop`]. Dropping it drops the mailbox.
+    /// Runs `actor` in the current task: passes each message to it and sends its replies, until the
+    /// mailbox has [stopped](Mailbox#stopping). The actor can stop the mailbox itself with
+    /// [`Context::stop`].
+    ///
+    /// Dropping the future drops the mailbox.
     ///
     /// # Errors
-    /// If the actor panics, or the stream gives an error.
+    /// Fails if the actor panics, or if the mailbox's stream yields an error.
     pub async fn serve(mut self, actor: &mut impl Actor<Message = M, Reply = R>) -> Result<()> {
         self.live(actor, false).await.map_err(|panic| self.fail(panic))?
     }
 
-    /// Serves the mailbox with `actor` in a new task of the present tokio runtime.
+    /// Runs `actor` on this mailbox in a new task of the current tokio runtime.
     ///
     /// # Panics
-    /// Outside a tokio runtime.
+    /// Panics if it is called outside a tokio runtime.
     pub fn spawn<A>(self, actor: A) -> Spawned<A>
     where
         A: Actor<Message = M, Reply = R> + Send + 'static,
@@ -74,14 +85,16 @@ impl<M: Archivable, R: Archivable> Mailbox<M, R> {
         self.spawn_with_restarts(0, move || actor.take().expect("it is made once"))
     }
 
-    /// The same for an actor that `make` makes. After a panic it makes a new one, up to `max_restarts`
-    /// times, which keeps the address and the queued messages.
+    /// Runs an actor like [`spawn`](Self::spawn), and restarts it after a panic, up to
+    /// `max_restarts` times. `make` creates the first actor and each replacement. A replacement
+    /// keeps the address and the queued messages.
     ///
-    /// The message that it panicked on is not tried again. If that was an ask, the ask fails. If it was a
-    /// tell, so does the rank's finish, unless [`discard_unhandled`](Self::discard_unhandled) allows it.
+    /// The message that caused the panic is not retried. If it was an ask, the ask fails. If it was
+    /// a tell, this rank's [`Job::finish`](crate::Job::finish) fails, unless you have called
+    /// [`discard_unhandled`](Self::discard_unhandled).
     ///
     /// # Panics
-    /// Outside a tokio runtime.
+    /// Panics if it is called outside a tokio runtime.
     pub fn spawn_with_restarts<A>(
         mut self,
         max_restarts: usize,

@@ -15,10 +15,13 @@ use super::router::State;
 use super::sender::{ActorId, Outgoing};
 use crate::{Archivable, Error, Result};
 
-/// A tell that is yet to be sent. Dropping it cancels that, so an actor that keeps its timers in its
-/// own fields loses them at a restart.
+/// A handle to a scheduled tell, from [`Address::tell_after`] or [`Address::tell_every`].
 ///
-/// A timer ends in silence when its actor has stopped, or this rank finishes.
+/// Dropping the handle cancels the timer. An actor that keeps its timers in its own fields
+/// therefore loses them when it is restarted.
+///
+/// A timer ends without an error when the actor that it sends to has stopped, or when this rank
+/// finishes.
 #[must_use = "dropping a timer cancels it; keep it, or call detach()"]
 pub struct Timer(Option<(Home, u64)>);
 
@@ -32,7 +35,7 @@ pub(super) struct Tick {
 }
 
 impl Timer {
-    /// Lets it go on without this handle.
+    /// Gives up the handle and lets the timer keep running.
     pub fn detach(mut self) {
         self.0 = None;
     }
@@ -55,19 +58,21 @@ impl fmt::Debug for Timer {
 }
 
 impl<M: Archivable, R: Archivable> Address<M, R> {
-    /// Tells the actor `message` after `delay`.
+    /// Sends `message` to the actor as a tell, once `delay` has passed. Dropping the returned
+    /// [`Timer`] cancels the tell.
     ///
     /// # Errors
-    /// If the message cannot be archived or is too large, or this rank's job has ended.
+    /// Fails if the message cannot be archived or is too large, or if this rank's job has ended.
     #[track_caller]
     pub fn tell_after(&self, delay: Duration, message: &M) -> Result<Timer> {
         self.set_timer(delay, None, message).map_err(|error| error::during(error, "tell_after"))
     }
 
-    /// Tells the actor `message` after each `period`. A tick that finds the mailbox full is skipped.
+    /// Sends `message` to the actor as a tell, at the end of every `period`, until the returned
+    /// [`Timer`] is dropped. If the mailbox is full when a tell is due, that tell is skipped.
     ///
     /// # Errors
-    /// As for [`tell_after`](Self::tell_after), and if the period is zero.
+    /// Fails in the same cases as [`tell_after`](Self::tell_after), or if `period` is zero.
     #[track_caller]
     pub fn tell_every(&self, period: Duration, message: &M) -> Result<Timer> {
         if period.is_zero() {

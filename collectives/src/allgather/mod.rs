@@ -17,7 +17,10 @@ use crate::{Algorithm, Comm, IntoPayload, Request, Result, fold, gather, pack};
 const DIRECT_RANKS: usize = 16;
 
 impl Comm {
-    /// Gives every member every member's `data`, in rank order. Parts may differ in length.
+    /// Collects the `data` of all members, and returns it in rank order to every member. The parts
+    /// may differ in length.
+    ///
+    /// See [Collectives](Comm#collectives) for how the request fails and what dropping it does.
     #[track_caller]
     #[doc(alias = "MPI_Allgather", alias = "MPI_Allgatherv")]
     #[inline]

@@ -26,8 +26,12 @@ use crate::{
 const RING_PART: usize = 64 << 10;
 
 impl Comm {
-    /// Combines the members' arrays element by element, and gives all of them the same bits. All
-    /// arrays must have one length.
+    /// Combines the members' arrays element by element with `op`, and returns the result to every
+    /// member.
+    ///
+    /// All arrays must have the same length. The result is bit-for-bit identical on all members.
+    ///
+    /// See [Collectives](Comm#collectives) for how the request fails and what dropping it does.
     #[track_caller]
     #[doc(alias = "MPI_Allreduce")]
     #[inline]
@@ -41,7 +45,10 @@ impl Comm {
         self.start_allreduce(call, mine, Typed::new(op), |result| result)
     }
 
-    /// An [`allreduce`](Self::allreduce) of one value.
+    /// Combines one value from each member with `op`, and returns the result to every member. This
+    /// is an [`allreduce`](Self::allreduce) of a single element.
+    ///
+    /// See [Collectives](Comm#collectives) for how the request fails and what dropping it does.
     #[track_caller]
     #[inline]
     pub fn allreduce_one<T: Element>(&mut self, value: T, op: impl Op<T>) -> Request<T> {
@@ -91,9 +98,13 @@ impl Comm {
         })
     }
 
-    /// An [`allreduce`](Self::allreduce) for loops: it takes a writable buffer and gives one back.
-    /// Arrays of 16 KiB and more go round in the pool, so that a step allocates none. The buffer
-    /// that comes back need not have the address of the one that went in.
+    /// Combines the members' arrays like [`allreduce`](Self::allreduce), but takes a writable
+    /// buffer and returns a writable buffer, for use in loops.
+    ///
+    /// Arrays of 16 KiB or more reuse pooled memory, so an iteration allocates no new array. The
+    /// returned buffer may be at a different address from the buffer that was passed in.
+    ///
+    /// See [Collectives](Comm#collectives) for how the request fails and what dropping it does.
     #[track_caller]
     #[doc(alias = "MPI_IN_PLACE")]
     pub fn allreduce_in_place<T: Element>(

@@ -16,8 +16,12 @@ use crate::{Algorithm, Comm, IntoPayload, Request, Result};
 const PAIRWISE_RANKS: usize = 16;
 
 impl Comm {
-    /// Sends `parts[i]` to member `i`, and gives what each member sent here, in rank order. There
-    /// must be one part for each member, and they may differ in length.
+    /// Sends `parts[i]` to member `i`, and returns the parts that the members sent to this rank, in
+    /// rank order.
+    ///
+    /// There must be one part for each member. The parts may differ in length.
+    ///
+    /// See [Collectives](Comm#collectives) for how the request fails and what dropping it does.
     #[track_caller]
     #[doc(alias = "MPI_Alltoall", alias = "MPI_Alltoallv")]
     #[inline]

@@ -17,8 +17,13 @@ use crate::{Algorithm, Comm, FromPayload, Request, Result};
 const ANNOUNCEMENT: usize = 64;
 
 impl Comm {
-    /// Gives every member the root's `data`. The root passes `Some`; what the others pass is
-    /// ignored. Each member copies a `Vec` out of the message, and reads a [`Buffer`](crate::Buffer) in place.
+    /// Broadcasts the root's `data`, and returns it to every member.
+    ///
+    /// The root must pass `Some`. The argument is ignored on the other members. If `P` is a `Vec`,
+    /// each member copies the data out of the message. If `P` is a [`Buffer`](crate::Buffer), each
+    /// member reads the data in place.
+    ///
+    /// See [Collectives](Comm#collectives) for how the request fails and what dropping it does.
     #[track_caller]
     #[doc(alias = "MPI_Bcast", alias = "broadcast")]
     #[inline]

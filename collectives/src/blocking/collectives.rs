@@ -10,20 +10,24 @@ use crate::op::Op;
 use crate::{Buffer, Comm, Element, Error, Result};
 
 impl Comm {
-    /// A [`barrier`](Self::barrier) that blocks the thread.
+    /// Blocks the thread until every member has entered the [`barrier`](Self::barrier).
     ///
     /// # Errors
-    /// If the collective fails.
+    /// Fails if the [collective](Comm#collectives) fails.
     #[track_caller]
+    #[doc(alias = "MPI_Barrier")]
     pub fn blocking_barrier(&mut self) -> Result<()> {
         self.barrier().wait()
     }
 
-    /// A [`bcast`](Self::bcast) that overwrites the other members' `data` with the root's.
+    /// Overwrites every other member's `data` with the root's `data`. This is the blocking form of
+    /// [`bcast`](Self::bcast).
     ///
     /// # Errors
-    /// If the collective fails, or the root's slice has another length than this member's.
+    /// Fails if the [collective](Comm#collectives) fails, or if this member's slice and the root's
+    /// differ in length.
     #[track_caller]
+    #[doc(alias = "MPI_Bcast")]
     pub fn blocking_bcast<T: Element>(&mut self, root: usize, data: &mut [T]) -> Result<()> {
         let mine = if root == self.rank() { Some(self.copy_in(data)?) } else { None };
         let roots = self.bcast(root, mine).wait()?;
@@ -35,11 +39,13 @@ impl Comm {
         Ok(())
     }
 
-    /// A [`reduce`](Self::reduce) that overwrites the root's `data` with the result.
+    /// Combines the members' `data` element by element, and overwrites the root's `data` with the
+    /// result. This is the blocking form of [`reduce`](Self::reduce).
     ///
     /// # Errors
-    /// If the collective fails.
+    /// Fails if the [collective](Comm#collectives) fails.
     #[track_caller]
+    #[doc(alias = "MPI_Reduce")]
     pub fn blocking_reduce<T: Element>(
         &mut self,
         root: usize,
@@ -50,7 +56,8 @@ impl Comm {
         self.put("reduce", result.as_slice(), data).map(drop)
     }
 
-    /// An [`allreduce`](Self::allreduce) that overwrites `data` with the result.
+    /// Combines the members' `data` element by element, and overwrites every member's `data` with
+    /// the result. This is the blocking form of [`allreduce`](Self::allreduce).
     ///
     /// ```
     /// # rankwire::Local::new(3).run(async |mut world| {
@@ -61,38 +68,46 @@ impl Comm {
     /// ```
     ///
     /// # Errors
-    /// If the collective fails.
+    /// Fails if the [collective](Comm#collectives) fails.
     #[track_caller]
+    #[doc(alias = "MPI_Allreduce")]
     pub fn blocking_allreduce<T: Element>(&mut self, data: &mut [T], op: impl Op<T>) -> Result<()> {
         let result = self.allreduce(self.copy_in(data)?, op).wait()?;
         self.put("allreduce", &[result], data).map(drop)
     }
 
-    /// A [`scan`](Self::scan) that overwrites `data` with the result.
+    /// Overwrites member `i`'s `data` with the combined `data` of members 0 to `i`. This is the
+    /// blocking form of [`scan`](Self::scan).
     ///
     /// # Errors
-    /// If the collective fails.
+    /// Fails if the [collective](Comm#collectives) fails.
     #[track_caller]
+    #[doc(alias = "MPI_Scan")]
     pub fn blocking_scan<T: Element>(&mut self, data: &mut [T], op: impl Op<T>) -> Result<()> {
         let result = self.scan(self.copy_in(data)?, op).wait()?;
         self.put("scan", &[result], data).map(drop)
     }
 
-    /// An [`exscan`](Self::exscan) that overwrites `data` with the result. Member 0 has none, and keeps its own.
+    /// Overwrites each member's `data` with the combined `data` of the members before it. Member
+    /// 0's `data` is left unchanged. This is the blocking form of [`exscan`](Self::exscan).
     ///
     /// # Errors
-    /// If the collective fails.
+    /// Fails if the [collective](Comm#collectives) fails.
     #[track_caller]
+    #[doc(alias = "MPI_Exscan")]
     pub fn blocking_exscan<T: Element>(&mut self, data: &mut [T], op: impl Op<T>) -> Result<()> {
         let result = self.exscan(self.copy_in(data)?, op).wait()?;
         self.put("exscan", result.as_slice(), data).map(drop)
     }
 
-    /// A [`reduce_scatter`](Self::reduce_scatter) into the start of a slice. It gives the length of this member's part.
+    /// Combines the members' `data`, writes this member's part of the result to the start of
+    /// `into`, and returns the length of that part. This is the blocking form of
+    /// [`reduce_scatter`](Self::reduce_scatter).
     ///
     /// # Errors
-    /// If the collective fails, or the part does not fit.
+    /// Fails if the [collective](Comm#collectives) fails, or if `into` is too short for the part.
     #[track_caller]
+    #[doc(alias = "MPI_Reduce_scatter_block")]
     pub fn blocking_reduce_scatter<T: Element>(
         &mut self,
         data: &[T],
@@ -103,12 +118,16 @@ impl Comm {
         self.put("reduce_scatter", &[part], into)
     }
 
-    /// A [`scatter`](Self::scatter) of the root's `data`, as [`Buffer::split_even`] cuts it, into the
-    /// start of a slice. It gives the length of this member's part. The others' `data` is ignored.
+    /// Divides the root's `data` among the members, writes this member's part to the start of
+    /// `into`, and returns the length of that part. This is the blocking form of
+    /// [`scatter`](Self::scatter).
+    ///
+    /// The parts are cut as by [`Buffer::split_even`]. Only the root's `data` is read.
     ///
     /// # Errors
-    /// If the collective fails, or the part does not fit.
+    /// Fails if the [collective](Comm#collectives) fails, or if `into` is too short for the part.
     #[track_caller]
+    #[doc(alias = "MPI_Scatter")]
     pub fn blocking_scatter<T: Element>(
         &mut self,
         root: usize,
@@ -124,12 +143,17 @@ impl Comm {
         self.put("scatter", &[part], into)
     }
 
-    /// A [`gather`](Self::gather) that puts the members' parts one after the other into the root's slice.
-    /// It gives the root their lengths, which may differ, and the others none. Their `into` is ignored.
+    /// Concatenates the members' `data` in rank order into the root's `into`. This is the blocking
+    /// form of [`gather`](Self::gather).
+    ///
+    /// On the root it returns the length of each member's part, and the lengths may differ. On the
+    /// other members it ignores `into` and returns an empty vector.
     ///
     /// # Errors
-    /// If the collective fails, or the parts do not fit.
+    /// Fails if the [collective](Comm#collectives) fails, or if the root's `into` is too short for
+    /// the parts.
     #[track_caller]
+    #[doc(alias = "MPI_Gather", alias = "MPI_Gatherv")]
     pub fn blocking_gather<T: Element>(
         &mut self,
         root: usize,
@@ -140,12 +164,14 @@ impl Comm {
         self.put("gather", &parts, into).map(|_| lengths(&parts))
     }
 
-    /// An [`allgather`](Self::allgather) that puts the members' parts one after the other into a slice.
-    /// It gives their lengths, which may differ.
+    /// Concatenates the members' `data` in rank order into every member's `into`, and returns the
+    /// length of each part. The lengths may differ. This is the blocking form of
+    /// [`allgather`](Self::allgather).
     ///
     /// # Errors
-    /// If the collective fails, or the parts do not fit.
+    /// Fails if the [collective](Comm#collectives) fails, or if `into` is too short for the parts.
     #[track_caller]
+    #[doc(alias = "MPI_Allgather", alias = "MPI_Allgatherv")]
     pub fn blocking_allgather<T: Element>(
         &mut self,
         data: &[T],
@@ -155,12 +181,17 @@ impl Comm {
         self.put("allgather", &parts, into).map(|_| lengths(&parts))
     }
 
-    /// An [`alltoallv`](Self::alltoallv) that sends member `i` the next `counts[i]` elements of `data`,
-    /// and puts what the members send one after the other into a slice. It gives those parts' lengths.
+    /// Sends one part of `data` to each member, and concatenates the received parts in rank order
+    /// into `into`. This is the blocking form of [`alltoallv`](Self::alltoallv).
+    ///
+    /// `data` is cut into consecutive parts, and the part for member `i` has `counts[i]` elements.
+    /// Returns the length of each received part.
     ///
     /// # Errors
-    /// If the collective fails, the counts do not add up to the length of `data`, or the parts do not fit.
+    /// Fails if the [collective](Comm#collectives) fails, if the counts do not add up to the length
+    /// of `data`, or if `into` is too short for the received parts.
     #[track_caller]
+    #[doc(alias = "MPI_Alltoall", alias = "MPI_Alltoallv")]
     pub fn blocking_alltoallv<T: Element>(
         &mut self,
         data: &[T],

@@ -7,10 +7,12 @@ use crate::{Comm, Element, Envelope, Result, Source, Stride, TagMatch};
 const ALL: memory::Stride = memory::Stride::DENSE;
 
 impl Comm {
-    /// Sends a slice to rank `to`, as [`send`](Self::send) does, and blocks the thread until the slice
-    /// may be changed again. A long one is not copied as a whole first.
+    /// Sends a slice to rank `to`, and blocks the thread until the slice may be changed again. This
+    /// is the blocking form of [`send`](Self::send). A long slice is sent in chunks, without first
+    /// being copied as a whole.
     ///
-    /// Like all `blocking_` calls it needs no executor, and holds up the one that it is called in.
+    /// The `blocking_` methods need no executor. If you call them from an async task, they block
+    /// that task's executor thread.
     ///
     /// ```
     /// # rankwire::Local::new(2).run(async |world| {
@@ -25,7 +27,7 @@ impl Comm {
     /// ```
     ///
     /// # Errors
-    /// As for [`send`](Self::send).
+    /// Fails in the same cases as [`send`](Self::send).
     #[inline]
     #[track_caller]
     #[doc(alias = "MPI_Send")]
@@ -33,10 +35,11 @@ impl Comm {
         self.inner.blocking_send((to, tag), Runs::of(data, ALL), SendMode::Standard)
     }
 
-    /// A [`blocking_send`](Self::blocking_send) that also waits until a receive has matched the message.
+    /// Sends a slice like [`blocking_send`](Self::blocking_send), and also blocks until a receive
+    /// has matched the message.
     ///
     /// # Errors
-    /// As for [`send_synchronous`](Self::send_synchronous).
+    /// Fails in the same cases as [`send_synchronous`](Self::send_synchronous).
     #[track_caller]
     #[doc(alias = "MPI_Ssend")]
     pub fn blocking_send_synchronous<T: Element>(
@@ -48,11 +51,12 @@ impl Comm {
         self.inner.blocking_send((to, tag), Runs::of(data, ALL), SendMode::Synchronous)
     }
 
-    /// A [`blocking_send`](Self::blocking_send) of the elements that `stride` selects. They travel as
-    /// one array, which any receive can take.
+    /// Sends the elements of `data` that `stride` selects, and blocks like
+    /// [`blocking_send`](Self::blocking_send). The elements travel as one contiguous array, so the
+    /// receiver may use another stride or none.
     ///
     /// # Errors
-    /// As for [`send`](Self::send).
+    /// Fails in the same cases as [`send`](Self::send).
     #[track_caller]
     pub fn blocking_send_strided<T: Element>(
         &self,
@@ -68,13 +72,18 @@ impl Comm {
         )
     }
 
-    /// Receives the earliest message that matches into the start of a slice, and blocks the thread until
-    /// it is there. The rest of the slice stays as it was. [`Envelope::count`] tells how many elements came.
+    /// Blocks the thread until the earliest matching message has been received into the start of
+    /// `into`.
+    ///
+    /// The rest of the slice is left unchanged. [`Envelope::count`] tells how many elements
+    /// arrived.
     ///
     /// # Errors
-    /// As for [`recv`](Self::recv) of a `Buffer<T>`. It also fails if the message is longer than the
-    /// slice, and then leaves it in place. If the sender is lost halfway through the message, the call
-    /// fails with a part of the slice written, even if it was for [`Any`](crate::Any) sender.
+    /// Fails in the same cases as a [`recv`](Self::recv) of a `Buffer<T>`. It also fails if the
+    /// message is longer than the slice, and the message then stays queued.
+    ///
+    /// If the sender is lost partway through the message, the call fails and leaves the slice
+    /// partly overwritten. This also applies to a receive from [`Any`](crate::Any) sender.
     #[inline]
     #[track_caller]
     #[doc(alias = "MPI_Recv")]
@@ -87,10 +96,11 @@ impl Comm {
         self.inner.blocking_recv((from.into().0, tag.into().0), Runs::of_mut(into, ALL))
     }
 
-    /// A [`blocking_recv`](Self::blocking_recv) into the elements that `stride` selects.
+    /// Receives a message like [`blocking_recv`](Self::blocking_recv), but writes it to the
+    /// elements of `into` that `stride` selects.
     ///
     /// # Errors
-    /// As for [`blocking_recv`](Self::blocking_recv).
+    /// Fails in the same cases as [`blocking_recv`](Self::blocking_recv).
     #[track_caller]
     pub fn blocking_recv_strided<T: Element>(
         &self,
@@ -105,14 +115,19 @@ impl Comm {
         )
     }
 
-    /// A [`blocking_send`](Self::blocking_send) and a [`blocking_recv`](Self::blocking_recv) at once,
-    /// with one tag. When neighbours trade long slices, this saves each a copy.
+    /// Sends `data` to rank `to` and receives from rank `from` into `into` at the same time, with
+    /// the same tag.
     ///
-    /// `to` and `from` are each a rank, or `None` at the edge of a grid, which leaves that half out. It
-    /// gives `None` if `from` is.
+    /// When neighbours exchange long slices, this saves each of them one copy compared with a
+    /// [`blocking_send`](Self::blocking_send) followed by a [`blocking_recv`](Self::blocking_recv).
+    ///
+    /// Pass `None` as `to` to skip the send, or as `from` to skip the receive, for example at the
+    /// edge of a grid. Returns the envelope of the received message, or `None` if the receive was
+    /// skipped.
     ///
     /// # Errors
-    /// If either fails. If the send does, a message that had begun to arrive in the slice is lost.
+    /// Fails if the send or the receive fails. If the send fails, a message that had begun to
+    /// arrive in `into` is lost.
     #[track_caller]
     #[doc(alias = "MPI_Sendrecv", alias = "MPI_PROC_NULL")]
     pub fn blocking_sendrecv<T: Element, U: Element>(

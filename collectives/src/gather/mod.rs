@@ -10,8 +10,10 @@ use rankwire_runtime::payload::Carried;
 use crate::{Algorithm, Comm, IntoPayload, Request};
 
 impl Comm {
-    /// Gives the root every member's `data`, in rank order, and the others `None`. Parts may
-    /// differ in length.
+    /// Collects the `data` of all members, and returns it in rank order to the root. The other
+    /// members get `None`. The parts may differ in length.
+    ///
+    /// See [Collectives](Comm#collectives) for how the request fails and what dropping it does.
     #[track_caller]
     #[doc(alias = "MPI_Gather", alias = "MPI_Gatherv")]
     #[inline]

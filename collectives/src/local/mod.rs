@@ -15,7 +15,8 @@ use crate::executor::Executor;
 use crate::life::{self, Failure};
 use crate::{BoxError, Comm, Job, Limits, Result, Transport};
 
-/// Runs all ranks of a job in this process, over the real links: for tests.
+/// Runs all ranks of a job in this process, for tests. The ranks use the same transports as ranks
+/// in separate processes.
 ///
 /// ```
 /// use rankwire::{Local, op::Sum};
@@ -35,7 +36,8 @@ pub struct Local {
 const STACK: usize = 8 << 20;
 
 impl Local {
-    /// A job of `size` ranks, with the default settings whatever the environment says.
+    /// Describes a job of `size` ranks with the default settings. Settings in environment variables
+    /// are ignored.
     pub fn new(size: usize) -> Self {
         Self {
             size,
@@ -47,32 +49,36 @@ impl Local {
         }
     }
 
-    /// Chooses the links.
+    /// Chooses the transport between the ranks.
     pub fn transport(mut self, transport: Transport) -> Self {
         self.settings.transport = transport;
         self
     }
 
-    /// Changes each rank's bounds on memory: `.limits(|limits| limits.budget = 4096)`.
+    /// Changes the limits of every rank, as in `.limits(|limits| limits.budget = 4096)`.
     pub fn limits(mut self, change: impl FnOnce(&mut Limits)) -> Self {
         change(&mut self.settings.limits);
         self
     }
 
-    /// After every rank has waited this long with nothing moving, the job fails with a report of
-    /// who waits for whom: 10 s by default, 1 s at least, and never if zero.
+    /// Sets how long all ranks may wait without any progress before the job fails. The error
+    /// reports which rank waits for which.
+    ///
+    /// The default is 10 s, and the minimum is 1 s. Zero turns the timeout off.
     pub fn stall_timeout(mut self, timeout: Duration) -> Self {
         self.stall_timeout = timeout;
         self
     }
 
-    /// Runs `body` once for each rank, each on its own thread with its own tokio runtime, and
-    /// gives the results in rank order.
+    /// Runs `body` once for each rank, and returns the results in rank order. Each rank has its own
+    /// thread and its own tokio runtime.
     ///
     /// # Errors
-    /// The first cause, if a rank returns an error or panics, or the job stalls. An [`Error`](crate::Error) is
-    /// returned as it is, and anything else as the source of a [`Failed`](crate::Error::Failed). The other ranks
-    /// then have a second to end before their bodies are dropped.
+    /// Fails if a rank returns an error or panics, or if the job stalls, and returns the failure
+    /// that came first. A Rankwire [`Error`](crate::Error) is returned unchanged. Any other error
+    /// becomes the source of an [`Error::Failed`](crate::Error::Failed).
+    ///
+    /// After a failure, the other ranks have one second to end before their bodies are dropped.
     pub fn run<T: Send>(
         &self,
         body: impl AsyncFn(Comm) -> Result<T, BoxError> + Send + Sync,
@@ -81,8 +87,11 @@ impl Local {
         supervisor.verdict(on_threads(ranks, self.stall_timeout, &body))
     }
 
-    /// Like [`run`](Self::run), but a rank that fails is merely lost to the others, as under
-    /// `--keep-going`: for testing recovery. It gives each rank's own result.
+    /// Runs `body` like [`run`](Self::run), but returns each rank's own result, for testing
+    /// recovery.
+    ///
+    /// A rank that fails does not end the job. The other ranks see it as lost, as they do under
+    /// `rankwire run --keep-going`.
     pub fn run_each<T: Send>(
         &self,
         body: impl AsyncFn(Comm) -> Result<T, BoxError> + Send + Sync,
@@ -93,11 +102,14 @@ impl Local {
         }
     }
 
-    /// Like [`run`](Self::run), but all ranks run inside this future, on the caller's executor:
-    /// for `#[tokio::test]`. A rank that blocks holds up the others.
+    /// Runs `body` like [`run`](Self::run), but polls all ranks inside the returned future, on the
+    /// caller's executor. Use it in a `#[tokio::test]`.
+    ///
+    /// A rank that blocks its thread blocks all the other ranks too. Dropping the future drops the
+    /// bodies of all ranks.
     ///
     /// # Errors
-    /// As for [`run`](Self::run).
+    /// Fails in the same cases as [`run`](Self::run).
     pub async fn run_async<T>(
         &self,
         body: impl AsyncFn(Comm) -> Result<T, BoxError>,

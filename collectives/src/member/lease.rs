@@ -14,11 +14,15 @@ use crate::Comm;
 /// How often in a term a member asks.
 const ASKS: u32 = 5;
 
-/// Whether a member may still act for its service. It is cheap to clone and to check.
+/// Tells whether a member may still act for its service. A lease is cheap to clone and to check.
 ///
-/// It runs out half a peer timeout after the member last heard a majority, and comes back if they are heard again.
-/// No generation without this member begins while it is held. So check it *after* doing a write or a read, and
-/// answer only if it is held.
+/// While a member holds its lease, no generation can begin without that member. So check the lease
+/// *after* you have done a read or a write, and answer the client only if the lease is still held.
+///
+/// In a service with a list of members, the lease expires half a peer timeout after the member last
+/// heard from a majority. It is renewed if the member hears from a majority again. Without such a
+/// list, as under `rankwire run`, the lease has no time limit, because a process that may still be
+/// running is never replaced.
 #[derive(Clone)]
 pub struct Lease {
     /// It must go on while the machine sleeps.
@@ -37,7 +41,7 @@ impl Lease {
         Self { clock, held: Arc::default() }
     }
 
-    /// Whether it is held at this moment.
+    /// Returns whether the lease is held at this moment.
     pub fn is_held(&self) -> bool {
         let is_valid = |held: &Held| held.job.inner.is_running() && (self.clock)() < held.until;
         self.held.read().as_ref().is_some_and(is_valid)

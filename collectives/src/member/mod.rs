@@ -28,7 +28,11 @@ use view::Standing;
 
 use crate::{Comm, Config, Error, Result};
 
-/// One process's place in a service whose members come and go.
+/// One process's membership of a service whose processes can join, leave and restart.
+///
+/// The ranks of a job are fixed, so a service runs as a series of jobs, called
+/// [generations](Generation). Whenever the membership changes, a new generation forms, and
+/// [`next`](Self::next) returns it.
 ///
 /// ```no_run
 /// use rankwire::{Config, Member};
@@ -47,7 +51,8 @@ use crate::{Comm, Config, Error, Result};
 /// # }
 /// ```
 ///
-/// Dropping it without [`leave`](Self::leave) ends all of its generations at once, and to the others it has crashed.
+/// Dropping a member without calling [`leave`](Self::leave) ends all of its generations at once,
+/// and the other members treat it as crashed.
 #[must_use = "dropping a member leaves the service"]
 pub struct Member {
     number: usize,
@@ -60,25 +65,32 @@ pub struct Member {
     thread: Option<JoinHandle<()>>,
 }
 
-/// One job in the life of a service, from [`Member::next`].
+/// One job in the life of a service. [`Member::next`] returns it.
 ///
-/// It works on until it [finishes](Self::finish). Once it has been dropped and the next one has been taken, it
-/// finishes by itself. If messages or tells were lost in it, that is logged as a warning and fails [`Member::leave`].
+/// A generation keeps working until it finishes, even after its successor has formed. Call
+/// [`finish`](Self::finish) to finish it and get the result. Otherwise it finishes in the
+/// background, once you have dropped it and taken the next generation. If messages or tells were
+/// lost in a generation that finishes in the background, a warning is logged and [`Member::leave`]
+/// fails.
 #[derive(Debug)]
 pub struct Generation {
-    /// The communicator of all its ranks. They are in the order of their member numbers.
+    /// The communicator of all ranks in this generation. The ranks are ordered by member number.
     pub comm: Comm,
-    /// It is 0 after a cold start, and one more with each change.
+    /// The generation's number. It is 0 after a cold start, and grows by one with each change.
     pub number: u64,
-    /// Each rank's member number.
+    /// The member number of each rank, indexed by rank.
     pub members: Vec<usize>,
-    /// The ranks whose processes were not in the generation before. In the first, that is all.
+    /// The ranks whose processes were not in the previous generation. In the first generation, all
+    /// ranks are new.
     ///
-    /// If handing state to them fails, they are no longer new in the next one, and still have none.
+    /// A process is listed here only once. If handing state to it fails, the next generation does
+    /// not list it as new, although it still has no state.
     pub new: Vec<usize>,
-    /// The ranks that [retire](Member::retire). They are here to hand their state on.
+    /// The ranks that have called [`Member::retire`]. They take part so that they can hand over
+    /// their state.
     pub retiring: Vec<usize>,
-    /// Whether this process may still act for the service. All of its generations share one.
+    /// Tells whether this process may still act for the service. All generations of one member
+    /// share the same lease.
     pub lease: Lease,
     hold: Hold,
 }
@@ -107,16 +119,20 @@ pub(crate) struct Link {
 }
 
 impl Member {
-    /// Begins to look for the service, from [`Config::member`] or [`Config::from_env`]. It needs no executor.
+    /// Starts to join the service in the background. Get the config from [`Config::member`] or
+    /// [`Config::from_env`]. This call needs no executor.
     ///
-    /// Any running member admits this one, and an earlier process with its number is then expelled. If none runs,
-    /// the first generation forms once every listed member has started.
+    /// Any running member can admit the new member. If an earlier process has the same member
+    /// number, that process is expelled. If no member is running, the first generation forms once
+    /// every listed member has started.
     ///
-    /// Under `rankwire run` the launcher forms the generations, and `--respawn` makes it replace a rank that fails.
-    /// In any other job without a list of members there is only the first.
+    /// Under `rankwire run`, the launcher forms the generations, and with `--respawn` it replaces a
+    /// rank that fails. A job that has neither the launcher nor a list of members has only one
+    /// generation.
     ///
     /// # Errors
-    /// If its thread cannot start. All else is told by [`next`](Self::next).
+    /// Fails if the member's background thread cannot start. [`next`](Self::next) reports all other
+    /// failures.
     pub fn new(Config(plan): Config) -> Result<Self> {
         let (mut member, link) = Self::unstarted(plan.rank);
         let thread = std::thread::Builder::new().name("rankwire-member".into());
@@ -148,20 +164,22 @@ impl Member {
         )
     }
 
-    /// This member's number, which stays the same through all generations and restarts.
+    /// Returns this member's number, which stays the same through all generations and restarts.
     pub fn number(&self) -> usize {
         self.number
     }
 
-    /// Waits for the next generation. Every member gets each of those that it is in, in order. Dropping the
-    /// call loses none.
+    /// Waits for the next generation. A member gets every generation that it belongs to, in order.
     ///
-    /// One comes when a member is added, retires, leaves or is lost. By then the [`Lease`] of each process
-    /// that is no longer in it has ended.
+    /// A new generation forms when a member is added, retires, leaves or is lost. By the time it is
+    /// returned, the [`Lease`] of every process that was left out of it has ended.
+    ///
+    /// Dropping the future loses no generation, so it is safe to use in `select!`.
     ///
     /// # Errors
-    /// [`Error::Join`] if no service was found within the join timeout, and [`Error::LeftOut`] if this member
-    /// has lost the majority or been replaced. It is then out for good, and what it holds may be out of date.
+    /// Fails with [`Error::Join`] if no service was found within the join timeout. Fails with
+    /// [`Error::LeftOut`] if this member has lost contact with the majority, or has been replaced.
+    /// The member is then out of the service permanently, and its state may be out of date.
     pub async fn next(&mut self) -> Result<Generation> {
         let next = self.receive().await?.ok_or_else(|| self.crash())?;
         self.latest = Some(next.hold.clone());
@@ -169,18 +187,25 @@ impl Member {
         Ok(next)
     }
 
-    /// Says that this member will leave. The generations from the next on list it as
-    /// [`retiring`](Generation::retiring), so that it can hand its state on in one of them.
+    /// Announces that this member intends to leave. Every later generation lists it in
+    /// [`retiring`](Generation::retiring), so that it can hand over its state before it calls
+    /// [`leave`](Self::leave).
     pub fn retire(&self) {
         self.wishes.send_modify(|wishes| wishes.standing = Standing::Retiring);
     }
 
-    /// Leaves in good order: the lease ends, the others form a generation without this member, and its
-    /// generations finish. That waits until the others have finished them too. Dropping it leaves at once.
+    /// Leaves the service gracefully.
+    ///
+    /// This member's lease ends, the other members form a generation without it, and its
+    /// generations finish. The future completes when the other members have finished those
+    /// generations too.
+    ///
+    /// Dropping the future drops the member, which then leaves at once.
     ///
     /// # Errors
-    /// As for [`next`](Self::next), and for the [`finish`](Generation::finish) of the generation that it gave last.
-    /// Also if one that finished by itself has lost messages.
+    /// Fails in the same cases as [`next`](Self::next), or if the [`finish`](Generation::finish) of
+    /// the last generation that `next` returned fails. It also fails if messages were lost in a
+    /// generation that finished in the background.
     pub async fn leave(mut self) -> Result<()> {
         self.wishes.send_modify(|wishes| wishes.standing = Standing::Leaving);
         while self.receive().await?.is_some() {}
@@ -239,12 +264,17 @@ impl std::fmt::Debug for Member {
 }
 
 impl Generation {
-    /// Ends this generation as [`Job::finish`](crate::Job::finish) ends a job: its actors drain, and it waits until
-    /// every member has finished it or is lost. If it has no successor yet, one is formed first.
-    /// Dropping the call lets it go on.
+    /// Finishes this generation, as [`Job::finish`](crate::Job::finish) finishes a job.
+    ///
+    /// The generation's actors handle their remaining messages, and the future completes when every
+    /// member has finished the generation or is lost. If the generation has no successor yet, a
+    /// successor is formed first.
+    ///
+    /// Once the future has been polled, dropping it does not stop the generation from finishing.
     ///
     /// # Errors
-    /// As for [`Job::finish`](crate::Job::finish), and if the member is no longer in the service.
+    /// Fails in the same cases as [`Job::finish`](crate::Job::finish), or if this member is no
+    /// longer in the service.
     pub async fn finish(self) -> Result<()> {
         self.hold.release(self.number);
         self.hold.verdict().await

@@ -24,19 +24,21 @@ operators! {
     /// Multiplication.
     #[doc(alias = "MPI_PROD")]
     Product = "product";
-    /// The least. It is NaN if any input is, and -0.0 is below 0.0.
+    /// The minimum. For floats, the result is NaN if any input is NaN, and -0.0 counts as less than
+    /// 0.0.
     #[doc(alias = "MPI_MIN")]
     Min = "min";
-    /// The greatest. It is NaN if any input is, and 0.0 is above -0.0.
+    /// The maximum. For floats, the result is NaN if any input is NaN, and 0.0 counts as greater
+    /// than -0.0.
     #[doc(alias = "MPI_MAX")]
     Max = "max";
-    /// Bitwise and.
+    /// Bitwise AND.
     #[doc(alias = "MPI_BAND")]
     BitAnd = "bit and";
-    /// Bitwise or.
+    /// Bitwise OR.
     #[doc(alias = "MPI_BOR")]
     BitOr = "bit or";
-    /// Bitwise exclusive or.
+    /// Bitwise exclusive OR.
     #[doc(alias = "MPI_BXOR")]
     BitXor = "bit xor";
 }

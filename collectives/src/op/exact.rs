@@ -27,10 +27,12 @@ const DIGITS: usize = 6;
 const POSITIVE: u64 = 1;
 const NEGATIVE: u64 = 2;
 
-/// A sum of floats that is exact, so neither their order nor the number of ranks changes its result.
+/// An exact sum of floats. Its result depends neither on the order of the terms nor on the number
+/// of ranks.
 ///
-/// Add numbers or slices to it, reduce it with [`Sum`](super::Sum), and round it once. It is plain data of 280
-/// bytes. Two are equal if they hold the same sum.
+/// Add numbers or slices to it, reduce it with [`Sum`](super::Sum), and round the result once with
+/// [`to_f64`](Self::to_f64). An `ExactSum` is 280 bytes of plain data. Two of them compare equal if
+/// they hold the same sum.
 ///
 /// ```
 /// use rankwire::op::{ExactSum, Sum};
@@ -81,22 +83,25 @@ fn cut_digits(terms: &mut [f64], exponent: usize) -> (i64, bool) {
 }
 
 impl ExactSum {
-    /// A sum of no terms.
+    /// Creates an empty sum, whose value is zero.
     #[must_use]
     pub const fn new() -> Self {
         Self { limbs: [0; LIMBS], infinities: 0 }
     }
 
-    /// Adds `f64`s, `f32`s or other numbers that an `f64` holds exactly. For many terms this is much faster than
-    /// `+=`, and so are `extend` and `sum`.
+    /// Adds every term of a slice. The terms can be `f64`, `f32` or any other type that converts to
+    /// `f64` exactly.
+    ///
+    /// For many terms, this method, `extend` and `sum` are all much faster than `+=` in a loop.
     pub fn add_slice<T: Copy + Into<f64>>(&mut self, terms: &[T]) {
         self.extend(terms.iter().map(|&term| term.into()));
     }
 
-    /// The `f64` that is nearest to the sum, and the even one of two that are equally near.
+    /// Rounds the sum to the nearest `f64`, with ties to even.
     ///
-    /// It is infinite if a term is, or if the whole sum is too large. It is NaN if a term is, or if both infinities are
-    /// among them. A sum of zero gives 0.0, never -0.0.
+    /// The result is NaN if any term is NaN, or if the terms include both infinities. Otherwise it
+    /// is infinite if a term is infinite, or if the sum is too large for an `f64`. A sum of zero
+    /// gives 0.0, never -0.0.
     #[must_use]
     pub fn to_f64(&self) -> f64 {
         self.not_finite().unwrap_or_else(|| {
@@ -105,7 +110,8 @@ impl ExactSum {
         })
     }
 
-    /// The same as an `f32`. It rounds once, which `to_f64() as f32` does not.
+    /// Rounds the sum to the nearest `f32`, by the same rules as [`to_f64`](Self::to_f64). This
+    /// rounds once, whereas `to_f64() as f32` rounds twice.
     #[must_use]
     pub fn to_f32(&self) -> f32 {
         match self.not_finite() {

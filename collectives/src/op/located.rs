@@ -4,7 +4,7 @@ use super::sealed::{Combine, Number};
 use super::{Max, Min};
 use crate::Element;
 
-/// A value and where it was found, for [`MinLoc`] and [`MaxLoc`].
+/// A value paired with its location. This is the element type for [`MinLoc`] and [`MaxLoc`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C, packed)]
 pub struct Located<T>
@@ -16,17 +16,17 @@ where
 }
 
 impl<T: Copy> Located<T> {
-    /// A value at a location, such as a rank or an index.
+    /// Pairs `value` with a location, such as a rank or an index.
     pub fn new(value: T, location: usize) -> Self {
         Self { value, location: location as u64 }
     }
 
-    /// The value.
+    /// Returns the value.
     pub fn value(self) -> T {
         self.value
     }
 
-    /// Where it was found.
+    /// Returns the location.
     pub fn location(self) -> usize {
         self.location as usize
     }
@@ -60,10 +60,12 @@ macro_rules! operators {
 }
 
 operators! {
-    /// The least [`Located`] value in the order of [`Min`], and the lowest location that has it.
+    /// Finds the minimum [`Located`] value and its location. Values compare as for [`Min`], and the
+    /// lowest location wins a tie.
     #[doc(alias = "MPI_MINLOC")]
     MinLoc = "min with location" by Min;
-    /// The greatest [`Located`] value in the order of [`Max`], and the lowest location that has it.
+    /// Finds the maximum [`Located`] value and its location. Values compare as for [`Max`], and the
+    /// lowest location wins a tie.
     #[doc(alias = "MPI_MAXLOC")]
     MaxLoc = "max with location" by Max;
 }

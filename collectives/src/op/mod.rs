@@ -1,8 +1,12 @@
 //! Operators for reductions.
 //!
-//! The built-in ones work on numbers and, element by element, on arrays such as `[f64; 3]`.
-//! The features `half` and `num-complex` add those crates' numbers. Integers wrap. A reduction gives the same bits on every rank and in every run, for a given
-//! number of ranks on the same hosts. An [`ExactSum`] gives the same for any number of ranks.
+//! The built-in operators work on numbers, and element by element on arrays such as `[f64; 3]`.
+//! Integer arithmetic wraps on overflow. The cargo features `half` and `num-complex` add the number
+//! types of those crates. [`from_fn`] makes an operator from your own function.
+//!
+//! For a given number of ranks on the same hosts, a reduction gives a bit-for-bit identical result
+//! on every rank and in every run. An [`ExactSum`] also gives the same result for any number of
+//! ranks.
 
 /// Lets an operator work on arrays, element by element.
 macro_rules! on_arrays {
@@ -42,7 +46,8 @@ pub use located::{Located, MaxLoc, MinLoc};
 
 use crate::Element;
 
-/// An associative way to combine two `T`. This trait is sealed; [`from_fn`] makes your own.
+/// An associative operator that combines two values of type `T`. This trait is sealed, so use
+/// [`from_fn`] to define your own operator.
 #[doc(alias = "MPI_Op")]
 pub trait Op<T>: sealed::Combine<T> {}
 
@@ -96,12 +101,14 @@ pub(crate) mod sealed {
     pub trait Number: PartialOrd {}
 }
 
-/// The operator that [`from_fn`] makes.
+/// A user-defined operator. [`from_fn`] creates it.
 #[derive(Clone, Copy, Debug)]
 pub struct FromFn<F>(F);
 
-/// An operator from a function, which must be associative. It need not commute: its left argument
-/// always comes from lower ranks than its right. If it panics, the communicator fails.
+/// Creates an operator from a function.
+///
+/// The function must be associative, but need not be commutative: its left argument always comes
+/// from lower ranks than its right argument. If the function panics, the communicator fails.
 ///
 /// ```
 /// # use rankwire::op;

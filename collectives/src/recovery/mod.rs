@@ -11,31 +11,41 @@ use crate::groups::form;
 use crate::{Comm, Request, Source};
 
 impl Comm {
-    /// Fails this communicator on every member: what waits on it ends with an error, and so does
-    /// what is started later. Only [`agree`](Self::agree) and [`shrink`](Self::shrink) still work.
+    /// Makes this communicator fail on every member. Pending operations on it end with an error,
+    /// and later operations fail too. Only [`agree`](Self::agree) and [`shrink`](Self::shrink)
+    /// still work.
     ///
-    /// A collective that has already ended here may still end well on the others.
+    /// A collective that has already completed on this rank may still succeed on the other members.
     #[doc(alias = "MPIX_Comm_revoke")]
     pub fn revoke(&self) {
         self.inner.revoke();
     }
 
-    /// Fails the whole job: every operation on every rank ends with an error, and a launcher ends
-    /// the ranks and exits with `status`, or with 1 if that is 0. The call itself returns.
+    /// Makes the whole job fail, so that every operation on every rank ends with an error.
+    ///
+    /// If the job has a launcher, the launcher ends the ranks and exits with `status`, or with 1 if
+    /// `status` is 0. Unlike `MPI_Abort`, this call returns.
     #[doc(alias = "MPI_Abort")]
     pub fn abort(&self, status: u8) {
         self.inner.abort(status.max(1));
     }
 
-    /// The members that this rank knows to be lost, in order. Others may know more, or less.
+    /// Returns the members that this rank knows to be lost, in rank order. Other members may know
+    /// of more losses, or of fewer.
     #[doc(alias = "MPIX_Comm_get_failed")]
     pub fn lost(&self) -> Vec<usize> {
         self.inner.lost()
     }
 
-    /// Waits until a member is lost, and gives its rank. With [`Any`](crate::Any) it waits for one
-    /// that is not [lost](Self::lost) at the call. It fails if there is none, or if they finish instead.
-    /// Dropping it does nothing.
+    /// Waits until member `rank` is lost, and returns its rank. With [`Any`](crate::Any), it waits
+    /// for the loss of any other member that is not already [lost](Self::lost) at the time of the
+    /// call.
+    ///
+    /// Dropping the request only stops the wait.
+    ///
+    /// # Errors
+    /// The request fails if there is no other member to watch, if the watched members finish
+    /// instead of being lost, or if the communicator has failed.
     #[track_caller]
     pub fn watch(&self, rank: impl Into<Source>) -> Request<usize> {
         self.inner.watch(rank.into().0.map(|rank| vec![rank]).unwrap_or_else(|| {
@@ -44,9 +54,14 @@ impl Comm {
         }))
     }
 
-    /// The bitwise and of the living members' `flags`, the same on all that survive, even if ranks
-    /// die meanwhile or the communicator has failed. The flags of a member that dies may count or
-    /// not. It needs a majority, as [`shrink`](Self::shrink) does.
+    /// Returns the bitwise AND of the living members' `flags`. Every living member must call it.
+    ///
+    /// All survivors get the same result, even if ranks die during the call or the communicator has
+    /// failed. The flags of a member that dies during the call may or may not be included. Dropping
+    /// the request does not cancel the agreement.
+    ///
+    /// # Errors
+    /// Like [`shrink`](Self::shrink), the request fails unless a majority takes part.
     #[track_caller]
     #[doc(alias = "MPIX_Comm_agree")]
     pub fn agree(&mut self, flags: u64) -> Request<u64> {
@@ -55,12 +70,17 @@ impl Comm {
         })
     }
 
-    /// Revokes this communicator, and makes a new one of the living members in their old order.
-    /// All of them must call it, and all get the same members. One that dies during the call may
-    /// be among them, and then the next collective fails and they shrink again.
+    /// Revokes this communicator, and creates a new communicator of the living members in their old
+    /// order.
     ///
-    /// It fails with [`Error::LeftOut`](crate::Error::LeftOut) unless more than half of the members
-    /// that are not known to have exited take part, so at most one side of a partition goes on.
+    /// Every living member must call it, and all of them get the same set of members. That set may
+    /// include a member that died during the call. The next collective then fails, and the
+    /// survivors can shrink again. Dropping the request does not cancel the operation.
+    ///
+    /// # Errors
+    /// The request fails with [`Error::LeftOut`](crate::Error::LeftOut) unless a majority takes
+    /// part: more than half of the members, not counting those that are known to have exited. This
+    /// ensures that at most one side of a network partition carries on.
     #[track_caller]
     #[doc(alias = "MPIX_Comm_shrink")]
     pub fn shrink(&mut self) -> Request<Self> {

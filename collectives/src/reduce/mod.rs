@@ -21,8 +21,10 @@ const LARGE_PART: usize = 16 << 10;
 const FLAT_HOSTS: usize = 16;
 
 impl Comm {
-    /// Combines the members' arrays element by element, and gives the result to the root and
-    /// `None` to the others. All arrays must have one length.
+    /// Combines the members' arrays element by element with `op`, and returns the result to the
+    /// root. The other members get `None`. All arrays must have the same length.
+    ///
+    /// See [Collectives](Comm#collectives) for how the request fails and what dropping it does.
     #[track_caller]
     #[doc(alias = "MPI_Reduce")]
     pub fn reduce<T: Element>(

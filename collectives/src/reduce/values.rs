@@ -11,11 +11,15 @@ use crate::tree::{BINOMIAL, Tree};
 use crate::{Algorithm, Comm, Encoded, Request, Result};
 
 impl Comm {
-    /// Merges the members' values with a function, and gives the result to the root and `None` to the others.
+    /// Merges the members' values with the function `merge`, and returns the result to the root.
+    /// The other members get `None`.
     ///
-    /// `value` is a [`Value`](crate::Value) or a `Serialized`, and `merge` gets what they hold. It must be
-    /// associative, but need not commute: its left argument always comes from lower ranks than its right. If it
-    /// panics, the communicator fails.
+    /// `value` is a [`Value`](crate::Value) or a `Serialized`, and `merge` is called with the
+    /// deserialised values. `merge` must be associative, but need not be commutative: its left
+    /// argument always comes from lower ranks than its right argument. If `merge` panics, the
+    /// communicator fails.
+    ///
+    /// See [Collectives](Comm#collectives) for how the request fails and what dropping it does.
     #[track_caller]
     pub fn reduce_value<P: Encoded>(
         &mut self,
@@ -35,7 +39,10 @@ impl Comm {
         })
     }
 
-    /// A [`reduce_value`](Self::reduce_value) that gives every member the same result.
+    /// Merges the members' values like [`reduce_value`](Self::reduce_value), and returns the same
+    /// result to every member.
+    ///
+    /// See [Collectives](Comm#collectives) for how the request fails and what dropping it does.
     ///
     /// ```
     /// # use std::collections::BTreeSet;

@@ -15,8 +15,13 @@ use crate::team::Collective;
 use crate::{Algorithm, Buffer, Comm, Element, IntoPayload, Request, Result, reduce};
 
 impl Comm {
-    /// Combines the members' arrays element by element, and gives member `i` part `i` of the
-    /// result, as [`Buffer::split_even`] cuts it. All arrays must have one length.
+    /// Combines the members' arrays element by element with `op`, and returns part `i` of the
+    /// result to member `i`.
+    ///
+    /// The result is cut into parts as by [`Buffer::split_even`]. All arrays must have the same
+    /// length.
+    ///
+    /// See [Collectives](Comm#collectives) for how the request fails and what dropping it does.
     #[track_caller]
     #[doc(alias = "MPI_Reduce_scatter_block")]
     pub fn reduce_scatter<T: Element>(
@@ -30,8 +35,13 @@ impl Comm {
         })
     }
 
-    /// A [`reduce_scatter`](Self::reduce_scatter) that gives member `i` the next `counts[i]` elements. All
-    /// members must give the same counts, one for each member, which add up to the arrays' length.
+    /// Combines the members' arrays like [`reduce_scatter`](Self::reduce_scatter), but cuts the
+    /// result into consecutive parts of the given lengths. Member `i` gets `counts[i]` elements.
+    ///
+    /// All members must pass the same `counts`. There must be one count for each member, and the
+    /// counts must add up to the length of the arrays.
+    ///
+    /// See [Collectives](Comm#collectives) for how the request fails and what dropping it does.
     #[track_caller]
     #[doc(alias = "MPI_Reduce_scatter")]
     pub fn reduce_scatterv<T: Element>(

@@ -9,8 +9,12 @@ use rankwire_runtime::payload::Carried;
 use crate::{Algorithm, Comm, FromPayload, Request};
 
 impl Comm {
-    /// Gives member `i` the root's `parts[i]`. The root passes `Some` with one part for each
-    /// member; what the others pass is ignored. Parts may differ in length.
+    /// Distributes the root's `parts`, and returns `parts[i]` to member `i`.
+    ///
+    /// The root must pass `Some` with one part for each member, and the parts may differ in length.
+    /// The argument is ignored on the other members.
+    ///
+    /// See [Collectives](Comm#collectives) for how the request fails and what dropping it does.
     #[track_caller]
     #[doc(alias = "MPI_Scatter", alias = "MPI_Scatterv")]
     #[inline]

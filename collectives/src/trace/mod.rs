@@ -23,9 +23,11 @@ use crate::life::complain;
 /// A notice ends once it has this many bytes of spans, which keeps it far below the protocol's limit.
 const NOTICE: usize = 256 << 10;
 
-/// The layer through which [`run`](crate::run) records a traced job, for a program that installs
-/// its own subscriber. It takes spans at the info level, and whatever else `RUST_LOG` asks for. In
-/// a job that is not traced it does nothing.
+/// Returns the `tracing` layer with which [`run`](crate::run()) records a traced job. Add it to
+/// your subscriber if your program installs its own.
+///
+/// The layer records spans at the info level and above, plus whatever `RUST_LOG` enables. It does
+/// nothing in a job that is not traced.
 ///
 /// ```
 /// use tracing_subscriber::prelude::*;

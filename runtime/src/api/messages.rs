@@ -24,30 +24,30 @@ use crate::wire::{Body, OpId, TraceContext};
 pub struct Message<P> {
     /// The sender's rank in the communicator.
     pub source: usize,
-    /// The tag that it was sent with.
+    /// The tag that the message was sent with.
     pub tag: u32,
-    /// What it carries.
+    /// The payload.
     pub data: P,
 }
 
-/// What a probe, or a receive into a slice, tells of a message.
+/// The sender, tag and size of a message. A probe returns it, and so does a receive into a slice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 #[doc(alias = "MPI_Status")]
 pub struct Envelope {
     /// The sender's rank in the communicator.
     pub source: usize,
-    /// The tag that it was sent with.
+    /// The tag that the message was sent with.
     pub tag: u32,
-    /// The size of its payload.
+    /// The size of the payload in bytes.
     pub bytes: usize,
 }
 
 impl Envelope {
-    /// How many `T` the payload holds.
+    /// Returns the number of elements of type `T` in the payload.
     ///
     /// # Panics
-    /// If `T` has no size.
+    /// Panics if `T` is a zero-sized type.
     #[doc(alias = "MPI_Get_count")]
     pub fn count<T>(&self) -> usize {
         self.bytes / size_of::<T>()

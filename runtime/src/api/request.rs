@@ -16,12 +16,19 @@ use crate::trace::account::Cause;
 use crate::trace::ledger::{Meter, Origin};
 use crate::wire::OpId;
 
-/// An operation that has been started. Awaiting it collects the result.
+/// A future for an operation that has already started. Await it to get the result.
 ///
-/// It makes progress whether or not it is polled, and any executor can poll it. Dropping it lets
-/// a send or a collective finish; if it fails for a bad argument or a limit, so does the job's finish.
-/// Dropping a receive cancels it, and puts a message that it had
-/// matched back in its place.
+/// The operation makes progress whether or not the request is polled, and any executor can poll it.
+/// Without an executor, use [`wait`](Self::wait) or [`try_wait`](Self::try_wait).
+///
+/// # Dropping
+///
+/// Dropping the request of a send or a collective does not cancel the operation, which runs to
+/// completion. If the operation fails because of an invalid argument or an exceeded limit,
+/// `Job::finish` reports that error.
+///
+/// Dropping the request of a receive cancels the receive. If it had already matched a message, that
+/// message returns to its place in the queue.
 #[must_use = "the operation has started, and only awaiting it shows whether it failed"]
 #[doc(alias = "MPI_Request")]
 pub struct Request<T> {
@@ -58,11 +65,17 @@ pub fn ready<T>(result: Result<T>) -> Request<T> {
 }
 
 impl<T> Request<T> {
-    /// Blocks the calling thread until the operation has ended. It needs no executor. The thread polls
-    /// for a moment before it sleeps, so in a service call it only where blocking is allowed.
+    /// Blocks the calling thread until the operation has completed, and returns its result. This
+    /// needs no executor.
+    ///
+    /// The thread spins briefly and then sleeps, so in a service call this only where blocking is
+    /// allowed.
     ///
     /// # Errors
-    /// As awaiting it does.
+    /// Returns the operation's error, just as awaiting the request does.
+    ///
+    /// # Panics
+    /// Panics if the result has already been taken.
     #[inline]
     #[doc(alias = "MPI_Wait")]
     pub fn wait(mut self) -> Result<T> {
@@ -75,11 +88,13 @@ impl<T> Request<T> {
         }
     }
 
-    /// Looks once, and gives the result if the operation has ended. Calling it in a loop makes progress
-    /// on any thread. The look may do a step of a collective, with its operator.
+    /// Returns the result if the operation has completed, and `None` otherwise, without waiting.
+    ///
+    /// Each call makes progress, so you can call it in a loop on any thread. A call may run a step
+    /// of a collective on the calling thread, including the collective's reduction operator.
     ///
     /// # Panics
-    /// If the result has been taken before.
+    /// Panics if the result has already been taken.
     #[doc(alias = "MPI_Test")]
     pub fn try_wait(&mut self) -> Option<Result<T>> {
         match &self.state {

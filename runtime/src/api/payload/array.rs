@@ -13,8 +13,10 @@ use crate::memory::{Bytes, Pool};
 
 const WORD: usize = size_of::<u64>();
 
-/// An immutable array with a shape, which is read where it lies and is cheap to clone. It is to
-/// [`ndarray::Array`] what a [`Buffer`](super::Buffer) is to a `Vec`.
+/// An immutable array with a shape: the payload that an `ndarray` array or view is sent as.
+///
+/// It is read in place through [`view`](Self::view) and is cheap to clone. It relates to
+/// [`ndarray::Array`] as a [`Buffer`](super::Buffer) relates to a `Vec`.
 pub struct ArrayBuffer<T, D> {
     /// Aligned for `T`.
     bytes: Bytes,
@@ -41,7 +43,7 @@ impl<T: Element, D: Dimension> ArrayBuffer<T, D> {
         Self { bytes: bytes.freeze(), shape: array.raw_dim(), element: PhantomData }
     }
 
-    /// The array, in standard layout and without copying.
+    /// Returns a view of the array in standard (row-major) layout, without copying.
     pub fn view(&self) -> ArrayView<'_, T, D> {
         self.try_view().expect("the shape was checked on arrival")
     }

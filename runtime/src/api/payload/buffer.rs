@@ -10,13 +10,15 @@ use super::{Carried, Element, FromPayload, IntoPayload, Kind, Parcel, Payload};
 use crate::error::{self, Result};
 use crate::memory::{Bytes, BytesMut, Pool};
 
-/// An immutable array of plain data that is cheap to clone and to slice. It derefs to `[T]`.
+/// An immutable array of plain data, which derefs to `[T]`. Clones and slices share its memory, so
+/// they are cheap.
 pub struct Buffer<T> {
     bytes: Bytes,
     element: PhantomData<fn() -> T>,
 }
 
-/// An array of plain data that is still being written. It derefs to `[T]`, mutably.
+/// A writable array of plain data, which derefs mutably to `[T]`. Sending it or calling
+/// [`freeze`](Self::freeze) turns it into a [`Buffer`].
 pub struct BufferMut<T> {
     bytes: BytesMut,
     element: PhantomData<fn() -> T>,
@@ -47,10 +49,11 @@ pub fn try_copy<T: Element>(items: &[T], pool: &Pool) -> Result<Buffer<T>> {
     Ok(copy.freeze())
 }
 
-/// Which of `len` items are in part `part` of `parts`, as [`Buffer::split_even`] cuts them.
+/// Returns the index range of part number `part`, when `len` items are cut into `parts` parts as by
+/// [`Buffer::split_even`].
 ///
 /// # Panics
-/// If there is no such part.
+/// Panics if `part` is not less than `parts`.
 #[inline]
 pub fn even_part(len: usize, part: usize, parts: usize) -> Range<usize> {
     assert!(part < parts, "there is no part {part} of {parts}");
@@ -72,10 +75,10 @@ impl<T: Element> Buffer<T> {
         Self { bytes, element: PhantomData }
     }
 
-    /// A part of this buffer, without copying.
+    /// Returns a buffer of the elements in `range`, without copying them.
     ///
     /// # Panics
-    /// If the range is out of bounds.
+    /// Panics if the range is out of bounds.
     #[must_use]
     pub fn slice(&self, range: impl RangeBounds<usize>) -> Self {
         let len = self[(range.start_bound().cloned(), range.end_bound().cloned())].len();
@@ -87,10 +90,11 @@ impl<T: Element> Buffer<T> {
         Self::new(self.bytes.slice(start * size_of::<T>()..(start + len) * size_of::<T>()))
     }
 
-    /// Cuts the buffer into `parts` without copying. Part `i` starts at `i * len / parts`.
+    /// Cuts the buffer into `parts` parts of nearly equal length, without copying. Part `i` starts
+    /// at index `i * len / parts`.
     ///
     /// # Panics
-    /// If `parts` is 0.
+    /// Panics if `parts` is 0.
     #[must_use]
     pub fn split_even(&self, parts: usize) -> Vec<Self> {
         assert!(parts > 0, "a buffer cannot be split into 0 parts");
@@ -103,10 +107,10 @@ impl<T: Element> Buffer<T> {
         all
     }
 
-    /// Cuts the buffer into parts of these lengths, without copying.
+    /// Cuts the buffer into consecutive parts with the lengths in `counts`, without copying.
     ///
     /// # Panics
-    /// If they do not add up to its length.
+    /// Panics if the counts do not add up to the buffer's length.
     #[must_use]
     pub fn split_counts(&self, counts: impl AsRef<[usize]>) -> Vec<Self> {
         let (counts, len) = (counts.as_ref(), self.len());
@@ -123,11 +127,11 @@ impl<T: Element> Buffer<T> {
         counts.iter().map(part).collect()
     }
 
-    /// Cuts a matrix whose rows have `width` elements into `parts` of whole rows, without copying. Part `i`
-    /// has the rows that [`even_part`] gives.
+    /// Cuts a row-major matrix with `width` columns into `parts` parts of whole rows, without
+    /// copying. Part `i` has the rows `even_part(rows, i, parts)`; see [`even_part`].
     ///
     /// # Panics
-    /// If `width` or `parts` is 0, or the last row is not whole.
+    /// Panics if `width` or `parts` is 0, or if the buffer's length is not a multiple of `width`.
     #[must_use]
     pub fn split_rows(&self, width: usize, parts: usize) -> Vec<Self> {
         let len = self.len();
@@ -140,7 +144,7 @@ impl<T: Element> Buffer<T> {
         self.split_counts(Vec::from_iter((0..parts).map(count)))
     }
 
-    /// Makes the buffer writable. It is copied only if its memory is shared: with a clone, a
+    /// Makes the buffer writable. The data is copied only if its memory is shared with a clone, a
     /// slice, a send in flight or another rank.
     #[must_use]
     pub fn into_mut(self) -> BufferMut<T> {
@@ -162,7 +166,8 @@ impl<T: Element> BufferMut<T> {
         Buffer::new(self.bytes.freeze())
     }
 
-    /// Keeps the first `len` elements. It does nothing if there are no more than that.
+    /// Shortens the buffer to its first `len` elements. It does nothing if the buffer has `len`
+    /// elements or fewer.
     pub fn truncate(&mut self, len: usize) {
         self.bytes.truncate(len.saturating_mul(size_of::<T>()));
     }

@@ -31,7 +31,7 @@ pub struct Bundle {
 /// A [`Buffer`] as a field of an archive. [`Value::buffer`](super::Value::buffer) gives its data.
 #[derive(Archive)]
 #[rkyv(archived = ArchivedBuffer, resolver = FieldResolver)]
-#[rkyv(attr(doc = "A [`Buffer`] as a field of an archive. Its value gives its data."))]
+#[rkyv(attr(doc = "An archived [`Buffer`]. Pass it to `Value::buffer` to get its data."))]
 pub struct Field<T> {
     /// 0 for the archive itself, and then the buffers beside it.
     part: u64,

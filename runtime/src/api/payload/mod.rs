@@ -26,13 +26,16 @@ use crate::memory::{Bytes, Pool};
 use crate::wire::TraceContext;
 pub use crate::wire::{Kind, LONGEST_PACK};
 
-/// Plain data that a [`Buffer`] can hold: every [`bytemuck::Pod`] type that threads can share.
+/// Plain data that a [`Buffer`] can hold. Every [`bytemuck::Pod`] type that is `Send` and `Sync`
+/// implements this trait.
 pub trait Element: bytemuck::Pod + Send + Sync {}
 
 impl<T: bytemuck::Pod + Send + Sync> Element for T {}
 
-/// What a message carries: a number, a [`Buffer`], a [`Value`] or a [`Raw`]. Cargo features add `ArrayBuffer`
-/// and `Serialized`. This trait is sealed.
+/// A type that a message can carry: a number, a [`Buffer`], a [`Value`] or a [`Raw`].
+///
+/// The cargo feature `ndarray` adds `ArrayBuffer`, and `serde` adds `Serialized`. This trait is
+/// sealed.
 #[diagnostic::on_unimplemented(
     note = "a payload is a number, a `Buffer<T>`, a `Value<V>` or `Raw`; `Buffer::from` takes a `Vec`, a slice or an array"
 )]
@@ -41,20 +44,21 @@ pub trait Payload:
 {
 }
 
-/// What can be sent. This trait is sealed.
+/// A type that you can pass to a send or a collective, which converts it to a [`Payload`]. This
+/// trait is sealed.
 ///
-/// | Argument | Becomes | Cost |
+/// | Argument | Becomes | The data is |
 /// | --- | --- | --- |
-/// | `Vec<T>`, [`BufferMut<T>`] | [`Buffer<T>`] | moved |
-/// | a slice, an array, a reference to one of these or the above | [`Buffer<T>`] | copied |
-/// | an array or a view of `ndarray`, or a reference to one | `ArrayBuffer` | copied |
-/// | a number or another [`Payload`], or a reference to one | itself | shared |
+/// | A `Vec<T>` or a [`BufferMut<T>`] | [`Buffer<T>`] | moved |
+/// | A slice or an array, or a reference to an array, a `Vec<T>` or a `BufferMut<T>` | [`Buffer<T>`] | copied |
+/// | An `ndarray` array or view, or a reference to either | `ArrayBuffer` | copied |
+/// | A number or any other [`Payload`], by value or by reference | the same type | shared |
 #[diagnostic::on_unimplemented(
     note = "send a `Pod` struct as `[it]`, an rkyv type as `comm.value(&it)?`, and a serde type as `comm.serialize(&it)?`",
     note = "the types of `half`, `num-complex`, `ndarray` and `serde` need the cargo feature of that name"
 )]
 pub trait IntoPayload {
-    /// What the receiver gets.
+    /// The payload type that the receiver gets.
     type Payload: Payload;
 
     #[doc(hidden)]
@@ -70,8 +74,10 @@ impl<P: Payload> IntoPayload for &P {
     }
 }
 
-/// What can be received: any [`Payload`], and a `Vec`, an array or an `ndarray::Array`, which are copied out of
-/// theirs. This trait is sealed.
+/// A type that a message can be received as. This trait is sealed.
+///
+/// Every [`Payload`] implements it. A `Vec`, an array and an `ndarray::Array` also implement it,
+/// and receiving those copies the data out of the message.
 #[diagnostic::on_unimplemented(
     note = "use a number, a `Buffer<T>`, a `Vec<T>` or `[T; N]` for plain data, and a `Value<V>` for an rkyv type",
     note = "the types of `half`, `num-complex`, `ndarray` and `serde` need the cargo feature of that name"
@@ -102,13 +108,16 @@ impl<P: Payload> FromPayload for P {
     }
 }
 
-/// A payload that holds a Rust value in encoded form: a [`Value`] whose type also derives rkyv's `Deserialize`,
-/// or a `Serialized`. This trait is sealed.
+/// A payload that holds a serialised Rust value, which `reduce_value` and `allreduce_value` can
+/// deserialise and merge.
+///
+/// `Serialized` implements it. [`Value`] implements it if the value's type also derives rkyv's
+/// `Deserialize`. This trait is sealed.
 #[diagnostic::on_unimplemented(
     note = "pass `comm.value(&it)?` of a type that also derives `rkyv::Deserialize`, or `comm.serialize(&it)?`"
 )]
 pub trait Encoded: Payload {
-    /// The value's type.
+    /// The type of the deserialised value.
     type Decoded: Send;
 
     #[doc(hidden)]

@@ -8,23 +8,28 @@ use super::{Carried, IntoPayload, Kind, Parcel, Payload};
 use crate::error::Result;
 use crate::memory::{Bytes, Pool};
 
-/// A message of any type, as its bytes: to be cast, passed on with its type, or thrown away.
+/// A message of any type, which derefs to its bytes.
+///
+/// Receive a `Raw` if you do not know a message's type in advance. You can then
+/// [`cast`](Self::cast) it, drop it, or send it on, in which case it keeps its original type.
 #[derive(Clone)]
+#[doc(alias = "MPI_BYTE")]
 pub struct Raw {
     parcel: Parcel,
     depth: usize,
 }
 
 impl Raw {
-    /// Whether the message was sent as a `P`.
+    /// Returns whether the message was sent as a `P`.
     pub fn is<P: Payload>(&self) -> bool {
         P::kind().is_none_or(|kind| kind.fingerprint == self.parcel.kind.fingerprint)
     }
 
-    /// The message as the type that it was sent as, without copying.
+    /// Returns the message as a `P`, the type that it was sent as. The data is not copied, unless
+    /// it has to be moved to meet `P`'s alignment.
     ///
     /// # Errors
-    /// If it was sent as another type, or is an archive that is not valid.
+    /// Fails if the message was sent as another type, or if it is an invalid archive.
     pub fn cast<P: Payload>(&self) -> Result<P> {
         match P::kind() {
             Some(expected) if !self.is::<P>() => {

@@ -32,7 +32,8 @@ pub(super) const ALIGN: usize = 16;
 /// rkyv's default error type forgets its cause in release builds.
 pub(super) type Cause = BoxedError;
 
-/// A type that can travel as a [`Value`]: any that derives rkyv's `Archive` and `Serialize`.
+/// A type that can be sent as a [`Value`]. Every type that derives rkyv's `Archive` and `Serialize`
+/// implements this trait.
 pub trait Archivable:
     Archive<Archived: for<'a> CheckBytes<HighValidator<'a, Cause>>>
     + for<'a> Serialize<HighSerializer<PoolWriter, ArenaHandle<'a>, Cause>>
@@ -48,10 +49,12 @@ impl<V> Archivable for V where
 {
 }
 
-/// An rkyv archive of a `V`. It derefs to `V::Archived`, which is read where it lies, and is
-/// cheap to clone.
+/// A `V` that has been serialised with rkyv. `Comm::value` creates it, and it is cheap to clone.
 ///
-/// What an archive holds behind a pointer, as in a `Vec`, may need an alignment of at most 16.
+/// It derefs to `V::Archived`, so you can read it in place without deserialising it.
+///
+/// Data that the archive holds behind a pointer, such as the elements of a `Vec`, must not need an
+/// alignment of more than 16 bytes.
 pub struct Value<V> {
     /// A valid archive of `V`, at the address where it was validated.
     bytes: Bytes,
@@ -113,19 +116,23 @@ impl<V: Archivable> Value<V> {
         Bundle { kind: Kind::value::<V>(), bytes: self.bytes, buffers: self.buffers }
     }
 
-    /// The [`Buffer`] in a field of this value, without copying.
+    /// Returns the [`Buffer`] that a field of this value holds, without copying it.
     ///
     /// # Errors
-    /// If the field is another value's. Also if this value came to or from an actor and was then passed
-    /// on with `send` or a collective, which leave its large buffers behind.
+    /// Fails if `field` belongs to another value.
+    ///
+    /// It also fails for a large buffer in an actor's message or reply that was then forwarded with
+    /// `send` or a collective. Such a buffer travels separately from its value, and those
+    /// operations forward only the value.
     pub fn buffer<T: Element>(&self, field: &ArchivedBuffer<T>) -> Result<Buffer<T>> {
         self.clone().into_bundle().buffer(field)
     }
 
-    /// Makes an owned copy. The [`Buffer`]s among its fields are shared, not copied.
+    /// Deserialises the archive into an owned `V`. Fields of type [`Buffer`] share their memory
+    /// with this value instead of being copied.
     ///
     /// # Errors
-    /// If the type's own deserialisation fails.
+    /// Fails if the type's own deserialisation fails.
     pub fn deserialize(&self) -> Result<V>
     where
         V::Archived: Deserialize<V, HighDeserializer<Cause>>,

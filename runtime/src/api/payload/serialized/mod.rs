@@ -17,10 +17,11 @@ use super::{Carried, Encoded, IntoPayload, Kind, Parcel, Payload};
 use crate::error::{self, Result};
 use crate::memory::{Bytes, Pool};
 
-/// A `V` that serde has written. It is cheap to clone.
+/// A `V` that has been serialised with serde. `Comm::serialize` creates it, and it is cheap to
+/// clone.
 ///
-/// It is for types from other crates that have no rkyv derive. A [`Value`](super::Value) is faster, since that
-/// is read in place.
+/// Use it for types from other crates that do not derive rkyv's traits. For other types a
+/// [`Value`](super::Value) is faster, because it is read in place.
 pub struct Serialized<V> {
     bytes: Bytes,
     /// How deep it may nest, or 0 if this rank has written it.
@@ -41,10 +42,11 @@ pub fn serialize<V: Serialize>(value: &V) -> Result<Serialized<V>> {
 }
 
 impl<V: DeserializeOwned> Serialized<V> {
-    /// Reads the value.
+    /// Deserialises the value.
     ///
     /// # Errors
-    /// If the type's own deserialisation fails, or the value nests deeper than the limit.
+    /// Fails if the type's own deserialisation fails, or if a received value nests deeper than the
+    /// limit `RANKWIRE_MAX_DEPTH`.
     pub fn deserialize(&self) -> Result<V> {
         let (kind, depth) = (Kind::serialized::<V>(), self.depth);
         let mut reader = Deserializer::from_read_ref(&*self.bytes).with_human_readable();
