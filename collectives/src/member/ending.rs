@@ -10,7 +10,7 @@ use futures_lite::future::or;
 use rankwire_runtime::error;
 use tokio::sync::{mpsc, watch};
 
-use super::{Link, Wishes};
+use super::{Program, Wishes};
 use crate::{Error, Result};
 
 /// The program's claim on a generation. It ends when one clone is released, or all are dropped.
@@ -33,15 +33,15 @@ pub(super) struct Ending {
 pub(super) struct Endings<'a>(RefCell<Vec<Pin<Box<dyn Future<Output = ()> + 'a>>>>);
 
 impl Hold {
-    pub(super) fn new(link: &Link) -> (Self, Ending) {
+    pub(super) fn new(program: &Program) -> (Self, Ending) {
         let ((release, released), (told, verdict)) =
             (mpsc::unbounded_channel(), watch::channel(None));
         (
             Self {
-                wishes: link.wishes.clone(),
+                wishes: program.wishes.clone(),
                 release,
                 verdict,
-                failure: link.failure.subscribe(),
+                failure: program.failure.subscribe(),
             },
             Ending { released, verdict: told },
         )
@@ -73,15 +73,15 @@ impl std::fmt::Debug for Hold {
 
 impl Ending {
     /// Runs `finish` once the program is done with the generation, or leaves.
-    pub(super) async fn run(mut self, link: &Link, finish: impl Future<Output = Result<()>>) {
+    pub(super) async fn run(mut self, program: &Program, finish: impl Future<Output = Result<()>>) {
         let left = async {
-            link.leaving().await;
+            program.leaving().await;
             None
         };
         let is_awaited = or(self.released.recv(), left).await.is_some();
         let verdict = finish.await;
         if let (Err(error @ Error::Unreceived { .. }), false) = (&verdict, is_awaited) {
-            link.report(error);
+            program.report(error);
         }
         self.verdict.send_replace(Some(verdict));
     }

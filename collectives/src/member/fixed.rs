@@ -10,23 +10,22 @@ use rankwire_runtime::{error, join_with};
 use super::ending::Hold;
 use super::platform::Comms;
 use super::view::Standing;
-use super::{Generation, Lease, Link, network};
+use super::{Generation, Lease, Program, network};
 use crate::{Any, Error, Job, Result};
 
-pub(super) async fn run(plan: Plan, link: &Link) {
+pub(super) async fn run(plan: Plan, program: &Program) {
     let lease = Lease::new(network::now);
-    link.serve(live(plan, link, &lease)).await;
-    lease.end();
+    program.serve(&lease, live(plan, program, &lease)).await;
 }
 
-async fn live(plan: Plan, link: &Link, lease: &Lease) -> Result<()> {
+async fn live(plan: Plan, program: &Program, lease: &Lease) -> Result<()> {
     let (endpoint, Comms { world, notes, .. }) = join_with(plan, Comms::new).await?;
-    let (job, notes, (hold, ending)) = (Job(endpoint), Arc::new(notes), Hold::new(link));
+    let (job, notes, (hold, ending)) = (Job(endpoint), Arc::new(notes), Hold::new(program));
     // Nobody takes the place of a rank that may still run.
     lease.extend(Duration::MAX, &notes);
     let ranks = Vec::from_iter(0..world.size());
     let (members, retiring, lease) = (ranks.clone(), Vec::new(), lease.clone());
-    link.give(Ok(Generation {
+    program.give(Ok(Generation {
         comm: world,
         number: 0,
         members,
@@ -44,14 +43,14 @@ async fn live(plan: Plan, link: &Link, lease: &Lease) -> Result<()> {
         }
     };
     let wished = async {
-        link.wait_for(|wishes| wishes.standing != Standing::Staying || wishes.wanted > 0).await;
-        match link.wishes.borrow().standing {
+        program.wait_for(|wishes| wishes.standing != Standing::Staying || wishes.wanted > 0).await;
+        match program.wishes.borrow().standing {
             Standing::Leaving => Ok(()),
             _ => Err(error::invalid(FIXED)),
         }
     };
     or(wished, lost).await?;
-    ending.run(link, job.finish()).await;
+    ending.run(program, job.finish()).await;
     Ok(())
 }
 

@@ -13,31 +13,30 @@ use tokio::sync::mpsc;
 use super::ending::{Ending, Endings, Hold};
 use super::platform::Comms;
 use super::view::Standing;
-use super::{Generation, Lease, Link, Wishes, network};
+use super::{Generation, Lease, Program, Wishes, network};
 use crate::{Job, Result};
 
 struct Life<'a> {
     plan: Plan,
-    link: &'a Link,
+    program: &'a Program,
     launcher: &'a Launcher,
     generations: Generations,
     lease: &'a Lease,
 }
 
-pub(super) async fn run(plan: Plan, launcher: Arc<Launcher>, link: &Link) {
+pub(super) async fn run(plan: Plan, launcher: Arc<Launcher>, program: &Program) {
     let lease = Lease::new(network::now);
     let life = async {
         let generations = Generations::new(launcher.clone(), plan.rank)?;
-        let life = Life { plan, link, launcher: &launcher, generations, lease: &lease };
+        let life = Life { plan, program, launcher: &launcher, generations, lease: &lease };
         let (endings, (sender, orders)) = (Endings::default(), mpsc::unbounded_channel());
         let listen = or(life.listen(sender), life.follow_program());
         or(endings.beside(life.live(orders, &endings)), listen).await?;
         launcher.tell(&Notice::Finished);
         Ok(())
     };
-    link.serve(life).await;
-    lease.end();
-    launcher.tell(&Notice::Left { is_panicking: link.wishes.borrow().is_panicking });
+    program.serve(&lease, life).await;
+    launcher.tell(&Notice::Left { is_panicking: program.wishes.borrow().is_panicking });
 }
 
 impl<'a> Life<'a> {
@@ -54,8 +53,8 @@ impl<'a> Life<'a> {
     async fn follow_program(&self) -> Result<()> {
         let mut in_use = 0;
         loop {
-            self.link.wait_for(|wishes| wishes.taken != in_use).await;
-            in_use = self.link.wishes.borrow().taken;
+            self.program.wait_for(|wishes| wishes.taken != in_use).await;
+            in_use = self.program.wishes.borrow().taken;
             self.generations.set_in_use(in_use);
         }
     }
@@ -65,11 +64,11 @@ impl<'a> Life<'a> {
         mut orders: mpsc::UnboundedReceiver<MemberOrder>,
         endings: &Endings<'a>,
     ) -> Result<()> {
-        let Self { plan, link, launcher, .. } = self;
+        let Self { plan, program, launcher, .. } = self;
         let mut sockets = Sockets::open(plan, plan.size > 1)?;
         self.generations.hello(sockets.info());
         let (mut last, mut standing) = (None, Standing::Staying);
-        let end = |(job, ending): (Job, Ending)| endings.add(ending.run(link, job.finish()));
+        let end = |(job, ending): (Job, Ending)| endings.add(ending.run(program, job.finish()));
         loop {
             let formed = loop {
                 if let Some(MemberOrder::Formed(formed)) = orders.recv().await {
@@ -79,8 +78,8 @@ impl<'a> Life<'a> {
             let number = formed.number;
             last.replace(self.start(sockets, formed)?).map(end);
             let is_wished = |wishes: &Wishes| wishes.standing != standing || wishes.wanted > number;
-            or(link.wait_for(is_wished), async { _ = orders.recv().await }).await;
-            standing = link.wishes.borrow().standing;
+            or(program.wait_for(is_wished), async { _ = orders.recv().await }).await;
+            standing = program.wishes.borrow().standing;
             if standing == Standing::Leaving {
                 self.lease.end();
                 launcher.tell(&Notice::Leaving);
@@ -98,11 +97,11 @@ impl<'a> Life<'a> {
         let ranks = |is: fn(&Participant) -> bool| {
             (0..members.len()).filter(|&it| is(&members[it])).collect()
         };
-        let (number, (hold, ending)) = (formed.number, Hold::new(self.link));
+        let (number, (hold, ending)) = (formed.number, Hold::new(self.program));
         let (endpoint, Comms { world, notes, .. }) =
             sockets.start_formed(&self.plan, formed, Comms::new)?;
         self.lease.extend(Duration::MAX, &Arc::new(notes));
-        self.link.give(Ok(Generation {
+        self.program.give(Ok(Generation {
             comm: world,
             number,
             members: members.iter().map(|member| member.rank).collect(),

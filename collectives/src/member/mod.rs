@@ -107,8 +107,8 @@ pub(crate) struct Wishes {
     is_panicking: bool,
 }
 
-/// The thread's end of a [`Member`].
-pub(crate) struct Link {
+/// The user's program as the member's thread sees it: the thread's end of a [`Member`].
+pub(crate) struct Program {
     wishes: Arc<watch::Sender<Wishes>>,
     generations: mpsc::UnboundedSender<Result<Generation>>,
     /// The first loss of messages in a generation whose finish nobody has awaited.
@@ -134,12 +134,12 @@ impl Member {
     /// Fails if the member's background thread cannot start. [`next`](Self::next) reports all other
     /// failures.
     pub fn new(Config(plan): Config) -> Result<Self> {
-        let (mut member, link) = Self::unstarted(plan.rank);
+        let (mut member, program) = Self::unstarted(plan.rank);
         let thread = std::thread::Builder::new().name("rankwire-member".into());
         let thread = thread.spawn(move || {
             // The requests of this thread are not the program's, so they make no spans.
             let _untraced = tracing::dispatcher::set_default(&tracing::Dispatch::none());
-            live(plan, &link).unwrap_or_else(|error| link.give(Err(error)));
+            live(plan, &program).unwrap_or_else(|error| program.give(Err(error)));
         });
         let cannot = |cause| format!("member {} cannot start a thread: {cause}", member.number);
         member.thread =
@@ -147,11 +147,11 @@ impl Member {
         Ok(member)
     }
 
-    pub(crate) fn unstarted(number: usize) -> (Self, Link) {
+    pub(crate) fn unstarted(number: usize) -> (Self, Program) {
         let (wishes, (sender, generations)) =
             (Arc::new(watch::Sender::default()), mpsc::unbounded_channel());
         let (unseen, log) = (Arc::default(), tracing::dispatcher::get_default(Clone::clone));
-        let link = Link {
+        let program = Program {
             wishes: Arc::clone(&wishes),
             generations: sender,
             unseen: Arc::clone(&unseen),
@@ -160,7 +160,7 @@ impl Member {
         };
         (
             Self { number, wishes, generations, latest: None, failure: None, unseen, thread: None },
-            link,
+            program,
         )
     }
 
@@ -227,19 +227,19 @@ impl Member {
 }
 
 /// The member's thread.
-fn live(mut plan: Plan, link: &Link) -> Result<()> {
+fn live(mut plan: Plan, program: &Program) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let runtime = runtime.map_err(|cause| {
         error::join(format!("member {} cannot start a runtime: {cause}", plan.rank))
     })?;
     let lived = runtime.block_on(async {
         if matches!(&plan.way, Way::Rendezvous(way) if !way.members.is_empty()) {
-            return network::run(plan, link).await;
+            return network::run(plan, program).await;
         }
         plan.complete()?;
         match plan.claim_launcher()? {
-            Some(launcher) => launched::run(plan, launcher, link).await,
-            None => fixed::run(plan, link).await,
+            Some(launcher) => launched::run(plan, launcher, program).await,
+            None => fixed::run(plan, program).await,
         }
         Ok(())
     });
@@ -281,14 +281,17 @@ impl Generation {
     }
 }
 
-impl Link {
-    /// Runs a member's life until it is over or the [`Member`] is dropped, and tells how it has failed.
-    async fn serve(&self, life: impl Future<Output = Result<()>>) {
+impl Program {
+    /// Runs a member's life until it is over or the [`Member`] is dropped. It then ends the lease, and
+    /// only after that reports a failure, so a program that sees the error never holds the lease.
+    async fn serve(&self, lease: &Lease, life: impl Future<Output = Result<()>>) {
         let dropped = async {
             self.generations.closed().await;
             Ok(())
         };
-        if let Err(error) = futures_lite::future::or(dropped, life).await {
+        let ended = futures_lite::future::or(dropped, life).await;
+        lease.end();
+        if let Err(error) = ended {
             self.give(Err(error));
         }
     }

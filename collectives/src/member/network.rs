@@ -6,7 +6,7 @@ use rankwire_runtime::bootstrap::{Door, Plan, Session};
 use rankwire_runtime::{Sockets, error, random_number};
 use rustix::time::{ClockId, clock_gettime};
 
-use super::Link;
+use super::Program;
 use super::platform::{Comms, Platform, Trouble};
 use super::protocol::{self, Setup};
 use super::view::{Candidate, View};
@@ -22,7 +22,7 @@ pub(super) fn now() -> Duration {
     clock_gettime(ClockId::Boottime).try_into().expect("it is not negative")
 }
 
-pub(super) async fn run(mut plan: Plan, link: &Link) -> Result<()> {
+pub(super) async fn run(mut plan: Plan, program: &Program) -> Result<()> {
     if plan.rank >= plan.size {
         return Err(error::invalid(format!(
             "there is no member {} in a list of {} addresses. Members are counted from 0, and the list \
@@ -34,7 +34,7 @@ pub(super) async fn run(mut plan: Plan, link: &Link) -> Result<()> {
     let (door, calls) = Door::open(&plan)?;
     let setup = Setup::new(plan.rank, door.addresses().to_vec(), &plan.settings);
     let network = Network { plan, door };
-    protocol::run(&network, &setup, link, calls).await;
+    protocol::run(&network, &setup, program, calls).await;
     network.door.close().await;
     Ok(())
 }

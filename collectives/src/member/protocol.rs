@@ -14,7 +14,7 @@ use super::ending::{Endings, Hold};
 use super::platform::{Caller, Comms, Platform};
 use super::term::Term;
 use super::view::{Candidate, Standing, View};
-use super::{Generation, Lease, Link};
+use super::{Generation, Lease, Program};
 use crate::{Error, Result};
 
 /// What a member is configured with.
@@ -40,7 +40,7 @@ impl Setup {
 pub(super) struct State<'a, P> {
     pub platform: &'a P,
     pub setup: &'a Setup,
-    pub link: &'a Link,
+    pub program: &'a Program,
     pub lease: Lease,
     pub callers: RefCell<Callers>,
     /// The generations that the program has not been given yet, each with the earliest time for that.
@@ -54,13 +54,13 @@ pub(super) struct State<'a, P> {
 pub(crate) async fn run<P: Platform>(
     platform: &P,
     setup: &Setup,
-    link: &Link,
+    program: &Program,
     mut calls: UnboundedReceiver<Caller>,
 ) {
     let state = State {
         platform,
         setup,
-        link,
+        program,
         lease: Lease::new(P::now),
         callers: RefCell::default(),
         formed: RefCell::default(),
@@ -81,8 +81,7 @@ pub(crate) async fn run<P: Platform>(
             }
         }
     };
-    link.serve(life).await;
-    state.lease.end();
+    program.serve(&state.lease, life).await;
 }
 
 impl<'a, P: Platform> State<'a, P> {
@@ -92,14 +91,14 @@ impl<'a, P: Platform> State<'a, P> {
         endings: &Endings<'a>,
         deadline: Duration,
     ) -> Result<()> {
-        let (&Self { platform, setup, link, .. }, number) = (self, self.setup.number);
+        let (&Self { platform, setup, program, .. }, number) = (self, self.setup.number);
         let (mut sockets, info) = platform.open()?;
         let (incarnation, listed) = (platform.random(), setup.addresses.len());
         let own = Candidate { number, incarnation, listed, term: setup.term, info };
         let admitted =
             async { admission::apply((platform, setup), &own, calls, deadline).await.map(Some) };
         let has_left = async {
-            link.leaving().await;
+            program.leaving().await;
             Ok(None)
         };
         let Some(mut view) = or(admitted, has_left).await? else { return Ok(()) };
@@ -110,7 +109,7 @@ impl<'a, P: Platform> State<'a, P> {
                 )));
             };
             let (job, Comms { world, notes, votes }) = platform.start(sockets, &view, rank)?;
-            let ((hold, ending), begins) = (Hold::new(link), P::now() + view.wait);
+            let ((hold, ending), begins) = (Hold::new(program), P::now() + view.wait);
             self.formed.borrow_mut().push_back((begins, self.generation(&view, world, hold)));
             let term = Term::new(self, &view, notes, begins);
             let chosen = term.run(votes, calls).await.map_err(|cause| {
@@ -119,7 +118,7 @@ impl<'a, P: Platform> State<'a, P> {
             drop(term);
             self.unfinished.update(|count| count + 1);
             endings.add(async move {
-                ending.run(link, platform.finish(job)).await;
+                ending.run(program, platform.finish(job)).await;
                 self.unfinished.update(|count| count - 1);
             });
             (sockets, view) = (chosen.sockets, chosen.view);
@@ -156,7 +155,7 @@ impl<'a, P: Platform> State<'a, P> {
             formed.pop_front_if(|(begins, _)| *begins <= now && self.lease.is_held())
         {
             self.has_given.set(true);
-            self.link.give(Ok(generation));
+            self.program.give(Ok(generation));
         }
         formed.front().map(|&(begins, _)| begins).filter(|&begins| begins > now)
     }

@@ -6,7 +6,6 @@
 //! granting. Any lease that is left has then been granted by one of the voters, who tells for how long.
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -43,16 +42,22 @@ pub(super) struct Term<'a, P> {
     /// When no process outside this generation holds a lease any more.
     begins: Duration,
     grants: RefCell<Grants>,
-    /// When each rank's latest note came.
-    heard: RefCell<Vec<Duration>>,
-    /// How many generations each rank had not finished at its latest request, once it has made one.
-    unfinished: RefCell<Vec<Option<u64>>>,
-    /// The ranks that have said that they have the successor.
-    decided: RefCell<BTreeSet<usize>>,
+    ranks: RefCell<Vec<RankStatus>>,
     stage: Cell<Stage>,
     /// Wakes the duties when the stage has changed.
     news: Notify,
     wants_change: Notify,
+}
+
+/// What one rank's notes have told this member.
+#[derive(Clone)]
+struct RankStatus {
+    /// When its latest note came.
+    heard: Duration,
+    /// How many generations it had not finished at its latest request, once it has made one.
+    unfinished: Option<u64>,
+    /// Whether it has said that it has the successor.
+    has_decided: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -80,15 +85,14 @@ impl<'a, P: Platform> Term<'a, P> {
     ) -> Self {
         let notes = Arc::new(notes);
         state.lease.extend(Duration::ZERO, &notes);
+        let status = RankStatus { heard: P::now(), unfinished: None, has_decided: false };
         Self {
             state,
             view,
             notes,
             begins,
             grants: RefCell::new(Grants::new(view.entries.len(), P::now())),
-            heard: RefCell::new(vec![P::now(); view.entries.len()]),
-            unfinished: RefCell::new(vec![None; view.entries.len()]),
-            decided: RefCell::default(),
+            ranks: RefCell::new(vec![status; view.entries.len()]),
             stage: Cell::new(if view.generation == 0 { Stage::Founding } else { Stage::Serving }),
             news: Notify::new(),
             wants_change: Notify::new(),
@@ -132,7 +136,7 @@ impl<'a, P: Platform> Term<'a, P> {
         let standing = self.view.entries[self.notes.rank()].standing;
         let wished = self
             .state
-            .link
+            .program
             .wait_for(|wishes| wishes.standing != standing || wishes.wanted > self.view.generation);
         let lost = async {
             match self.notes.size() {
@@ -182,8 +186,8 @@ impl<'a, P: Platform> Term<'a, P> {
     fn ballot(&self, info: serde_json::Value, absent: &[usize]) -> Ballot {
         self.stage.set(Stage::Voting);
         self.notes.inner.set_in_minority(false);
-        let (State { platform, link, lease, callers, .. }, now) = (self.state, P::now());
-        let standing = link.wishes.borrow().standing;
+        let (State { platform, program, lease, callers, .. }, now) = (self.state, P::now());
+        let standing = program.wishes.borrow().standing;
         if standing == Standing::Leaving {
             lease.end();
         }
@@ -230,7 +234,7 @@ impl<'a, P: Platform> Term<'a, P> {
             return self.expel_silent(now);
         }
         let request = [now.as_nanos() as u64, self.state.unfinished.get()];
-        self.unfinished.borrow_mut()[self.notes.rank()] = Some(request[1]);
+        self.ranks.borrow_mut()[self.notes.rank()].unfinished = Some(request[1]);
         self.others().for_each(|rank| drop(self.notes.send(rank, REQUEST, request)));
         self.on_grant(self.notes.rank(), now);
         self.expel_replaced(now);
@@ -239,10 +243,10 @@ impl<'a, P: Platform> Term<'a, P> {
     }
 
     fn hear(&self, rank: usize, now: Duration) {
-        let mut heard = self.heard.borrow_mut();
-        heard[rank] = now;
-        let recent = heard.iter().filter(|&&time| now - time < self.state.setup.term).count();
-        let is_in_minority = 2 * recent <= heard.len() && self.stage.get() != Stage::Voting;
+        let mut ranks = self.ranks.borrow_mut();
+        ranks[rank].heard = now;
+        let recent = ranks.iter().filter(|it| now - it.heard < self.state.setup.term).count();
+        let is_in_minority = 2 * recent <= ranks.len() && self.stage.get() != Stage::Voting;
         self.notes.inner.set_in_minority(is_in_minority);
     }
 
@@ -255,10 +259,10 @@ impl<'a, P: Platform> Term<'a, P> {
     fn on_note(&self, Message { source, tag, data, .. }: &Message<Buffer<u64>>) {
         self.hear(*source, P::now());
         match (*tag, &**data) {
-            (DECIDED, _) => _ = self.decided.borrow_mut().insert(*source),
+            (DECIDED, _) => self.ranks.borrow_mut()[*source].has_decided = true,
             _ if self.stage.get() == Stage::Voting => {}
             (REQUEST, &[asked, unfinished]) => {
-                self.unfinished.borrow_mut()[*source] = Some(unfinished);
+                self.ranks.borrow_mut()[*source].unfinished = Some(unfinished);
                 self.consider_callers();
                 self.grants.borrow_mut().answer(*source, P::now());
                 drop(self.notes.send(*source, GRANT, [asked]));
@@ -276,9 +280,10 @@ impl<'a, P: Platform> Term<'a, P> {
 
     /// Each generation holds sockets and threads until it has finished, so newcomers wait while several have not.
     fn consider_callers(&self) {
-        let has_room = |count: &Option<u64>| count.is_some_and(|count| count <= MOST_UNFINISHED);
+        let has_room =
+            |it: &RankStatus| it.unfinished.is_some_and(|count| count <= MOST_UNFINISHED);
         let has_callers = self.state.callers.borrow().waiting().next().is_some();
-        if has_callers && self.unfinished.borrow().iter().all(has_room) {
+        if has_callers && self.ranks.borrow().iter().all(has_room) {
             self.wants_change.notify_one();
         }
     }
@@ -286,10 +291,14 @@ impl<'a, P: Platform> Term<'a, P> {
     /// A member may have died while it passed the decision on. If this one waited a whole peer timeout for it, those
     /// that have begun the successor would give this one up at the same moment.
     fn expel_silent(&self, now: Duration) {
-        let (decided, heard) = (self.decided.borrow(), self.heard.borrow());
-        let is_silent =
-            |rank: &usize| !decided.contains(rank) && heard[*rank] + self.state.setup.term < now;
-        for rank in self.others().filter(is_silent).filter(|_| !decided.is_empty()) {
+        let ranks = self.ranks.borrow();
+        if !ranks.iter().any(|it| it.has_decided) {
+            return;
+        }
+        let is_silent = |rank: &usize| {
+            !ranks[*rank].has_decided && ranks[*rank].heard + self.state.setup.term < now
+        };
+        for rank in self.others().filter(is_silent) {
             self.notes.inner.expel(rank, "fell silent while the next generation was chosen");
         }
     }

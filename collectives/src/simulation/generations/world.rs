@@ -116,7 +116,7 @@ impl World {
         program: impl AsyncFnOnce(Member, Process) -> Result<()> + 'static,
     ) -> usize {
         let process = Process(Rc::downgrade(self), self.processes.borrow().len());
-        let ((member, link), (door, calls)) =
+        let ((member, thread_end), (door, calls)) =
             (Member::unstarted(number), mpsc::unbounded_channel());
         let settings = Settings { join_timeout: Duration::MAX, ..Settings::default() };
         let setup = Setup::new(number, vec![String::new(); self.listed.get()], &settings);
@@ -124,7 +124,7 @@ impl World {
         let noted = result.clone();
         let threads = [
             Thread::new(async move { drop(noted.replace(Some(program(member, process).await))) }),
-            Thread::new(async move { protocol::run(&platform, &setup, &link, calls).await }),
+            Thread::new(async move { protocol::run(&platform, &setup, &thread_end, calls).await }),
         ];
         let (frozen_until, views) = Default::default();
         self.processes.borrow_mut().push(Rc::new(Host {
