@@ -1,4 +1,4 @@
-//! One rank's view of a failure, before the ranks have agreed on its cause.
+//! A failure as one rank sees it, before the ranks have [agreed](crate::agree::outcome) on its cause.
 
 use std::fmt::Display;
 use std::io;
@@ -6,21 +6,51 @@ use std::io;
 /// What went wrong on this rank.
 #[derive(Debug, thiserror::Error)]
 pub enum Fault {
-    /// It could not read, write or get memory.
-    #[error("cannot {action}: {cause}")]
-    Io { action: String, cause: io::Error },
-    /// It could not talk to the others, perhaps because one of them has failed.
+    /// The cause is on this rank: bad input, failed file I/O or too little memory.
+    #[error("{0}")]
+    Local(String),
+    /// Communication failed, perhaps only because another rank has a local fault.
     #[error("{0}")]
     Comm(#[from] rankwire::Error),
 }
 
-pub trait Attempt<T> {
-    /// Says what failed, in words that follow "cannot".
+impl Fault {
+    /// Puts `context`, such as a file's name, before the message of a local fault.
+    pub(crate) fn context(self, context: impl Display) -> Self {
+        match self {
+            Self::Local(cause) => Self::Local(format!("{context}: {cause}")),
+            Self::Comm(_) => self,
+        }
+    }
+}
+
+impl From<String> for Fault {
+    fn from(cause: String) -> Self {
+        Self::Local(cause)
+    }
+}
+
+impl From<&str> for Fault {
+    fn from(cause: &str) -> Self {
+        Self::Local(cause.into())
+    }
+}
+
+/// The message names no file, so a caller must add that as [context](Fault::context).
+impl From<io::Error> for Fault {
+    fn from(error: io::Error) -> Self {
+        Self::Local(error.to_string())
+    }
+}
+
+/// Adds the failed action to an I/O error.
+pub trait IoContext<T> {
+    /// Turns an error into a fault that reads "cannot `action`: cause".
     fn to(self, action: impl Display) -> Result<T, Fault>;
 }
 
-impl<T> Attempt<T> for io::Result<T> {
+impl<T> IoContext<T> for io::Result<T> {
     fn to(self, action: impl Display) -> Result<T, Fault> {
-        self.map_err(|cause| Fault::Io { action: action.to_string(), cause })
+        self.map_err(|cause| Fault::from(cause).context(format_args!("cannot {action}")))
     }
 }

@@ -16,7 +16,7 @@ use super::output::{HIDDEN, OutputFile};
 use super::path::folder_of;
 use super::per_rank::own_output;
 use super::writing;
-use crate::fault::{Attempt, Fault};
+use crate::fault::{Fault, IoContext};
 
 /// This rank's file of an output whose path holds `{rank}`. Dropping it leaves the old file as it was.
 #[derive(Debug)]

@@ -14,8 +14,9 @@ use tracing::{Instrument, info_span};
 use super::blocks::{Blocks, Tile};
 use super::keys::{self, Key, Maxima, Order};
 use super::{Bytes, Error, Found, Wanted};
+use crate::fault::Fault;
 use crate::table::npy::{Array, Element, Kind};
-use crate::table::{Fault, Number, Reporter, Selection, Stream};
+use crate::table::{Number, Reporter, Selection, Stream};
 
 const TILE: u32 = 0;
 
@@ -49,7 +50,7 @@ async fn reduce_as<K: Key>(
         Bytes::Dealt(Some(stream)) => block.deal(grid.comm(), stream).instrument(span).await?,
         Bytes::Dealt(None) => Ok(block.receive(grid.comm()).instrument(span).await?),
     };
-    reporter.together(comm, read).await??;
+    reporter.agree(comm, read).await??;
     Ok(block.combine(&mut grid).instrument(info_span!("combine")).await?)
 }
 
@@ -66,7 +67,7 @@ pub(super) async fn reduce_generated(
         Some(elements) if elements < 1 << 60 && crate::host::could_hold(32 * results) => Ok(()),
         _ => Err("it is too large for this host's memory to hold the results".into()),
     };
-    Reporter::new(format!("a matrix of {rows}x{columns}")).together(comm, possible).await??;
+    Reporter::new(format!("a matrix of {rows}x{columns}")).agree(comm, possible).await??;
 
     let element = Element { kind: Kind::Signed, size: 8, big_endian: cfg!(target_endian = "big") };
     let array = Array::new(element, rows, columns);

@@ -5,8 +5,9 @@ use tracing::{Instrument, info_span};
 
 use super::{Error, Found, Wanted};
 use crate::agree;
+use crate::fault::Fault;
 use crate::table::text::excerpt;
-use crate::table::{self, Fault, Input, Number};
+use crate::table::{self, Input, Number};
 
 pub(super) async fn reduce(
     comm: &mut Comm,
@@ -16,17 +17,17 @@ pub(super) async fn reduce(
     let reporter = own.reporter.clone();
     let mut alone = comm.split(comm.rank(), 0).await?;
     let band = match super::reduce(&mut alone, own, wanted).await {
-        Err(Error::Input(error)) => Err(error),
+        Err(Error::Input(error)) => Err(error.to_string().into()),
         other => Ok(other?.expect("a lone rank is rank 0")),
     };
-    let band = table::Error::first(comm, band).await??;
+    let band = agree::outcome(comm, band).await?.map_err(table::Error::from)?;
 
     // Files that were split from one have their header in the first, or in each.
     let model = agree::lowest_rank(comm, band.col_names.is_some()).await?.unwrap_or(0);
     let columns =
         (comm.rank() == model).then(|| comm.value(&(band.columns, band.col_names.clone())));
     let (columns, col_names) = comm.bcast(model, columns.transpose()?).await?.deserialize()?;
-    reporter.together(comm, fits(&band, model, columns, &col_names)).await??;
+    reporter.agree(comm, fits(&band, model, columns, &col_names)).await??;
 
     let row_names = comm.value(&band.row_names)?;
     let (row_max, row_names) = (comm.gather(0, band.row_max), comm.gather(0, row_names));

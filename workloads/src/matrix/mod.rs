@@ -36,8 +36,9 @@ use tracing::info_span;
 use self::extremes::Found;
 pub use self::extremes::{Extreme, Extremes};
 use crate::agree;
+use crate::fault::Fault;
 use crate::files::input::InputFile;
-use crate::table::{self, Body, Fault, Format, Input, Stream};
+use crate::table::{self, Body, Format, Input, Stream};
 
 /// Which results to compute.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -105,7 +106,7 @@ pub async fn of_generated(
 async fn reduce(comm: &mut Comm, input: Input, wanted: Wanted) -> Result<Option<Found>, Error> {
     let (reporter, path) = (&input.reporter.clone(), input.path().map(Path::to_owned));
     let opened = info_span!("open").in_scope(|| (comm.rank() == 0).then(|| input.open()));
-    let (format, stream) = reporter.together(comm, opened.transpose()).await??.unzip();
+    let (format, stream) = reporter.agree(comm, opened.transpose()).await??.unzip();
     let format = format.map(|format| comm.value(&format)).transpose()?;
     let Format { body, version } = comm.bcast(0, format).await?.deserialize()?;
     let reduce = async |comm: &mut Comm, bytes| match &body {
@@ -117,11 +118,11 @@ async fn reduce(comm: &mut Comm, input: Input, wanted: Wanted) -> Result<Option<
     };
 
     let opened = InputFile::reopen(&path, version).and_then(|it| Ok((it.file().try_clone()?, it)));
-    let (file, input) = reporter.together(comm, opened.map_err(Fault::from)).await??;
+    let (file, input) = reporter.agree(comm, opened.map_err(Fault::from)).await??;
     let found = reduce(comm, Bytes::Shared(file, version.len)).await;
     if !matches!(found, Err(Error::Comm(_))) {
         // A file that has changed explains whatever else seemed to be wrong with it.
-        reporter.together(comm, input.check_unchanged().map_err(Fault::from)).await??;
+        reporter.agree(comm, input.check_unchanged().map_err(Fault::from)).await??;
     }
     found
 }

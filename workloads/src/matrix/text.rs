@@ -12,8 +12,9 @@ use tracing::{Instrument, info_span};
 
 use super::{Bytes, Error, Found, Wanted};
 use crate::agree;
+use crate::fault::Fault;
 use crate::table::text::{Layout, Pieces, Rows, Scan, Scanner, Shape, Tally, share_of};
-use crate::table::{Fault, Number, Reporter, Stream};
+use crate::table::{Number, Reporter, Stream};
 
 /// Ends each label on its way to rank 0. UTF-8 never holds this byte.
 const END_OF_LABEL: u8 = 0xff;
@@ -31,13 +32,13 @@ pub(super) async fn reduce(
         Bytes::Shared(mut file, len) => {
             let scan =
                 info_span!("scan").in_scope(|| scan_share(comm, &file, len, layout, &mut mine));
-            let scan = reporter.together(comm, scan).await??;
+            let scan = reporter.agree(comm, scan).await??;
             if agree::lowest_rank(comm, scan.is_cut_short()).await?.is_none() {
                 all.gather(comm, scan, &mut mine).await?;
             } else {
                 // Only a reader that starts at the top knows where quotes and remarks end.
                 let rewound = file.seek(SeekFrom::Start(layout.start)).map_err(Fault::from);
-                reporter.together(comm, rewound).await??;
+                reporter.agree(comm, rewound).await??;
                 let stream =
                     (comm.rank() == 0).then(|| Box::new(file.take(len - layout.start)) as _);
                 mine = Partial::new(wanted);
@@ -55,7 +56,7 @@ pub(super) async fn reduce(
 
     let combine = async {
         let tally = (comm.rank() == 0).then(|| all.tally.and_then(Tally::finish)).transpose();
-        let shape = reporter.together(comm, tally).await??;
+        let shape = reporter.agree(comm, tally).await??;
         let columns = shape.as_ref().map(|shape| Buffer::from(vec![shape.columns]));
         let columns = comm.bcast(0, columns).await?[0];
         // A rank may have seen only some of the columns, or none.

@@ -13,7 +13,7 @@ use super::Sort;
 use super::stats::{Meter, Phase};
 use super::temp_dir::TempDir;
 use crate::cores::Cores;
-use crate::fault::{Attempt, Fault};
+use crate::fault::{Fault, IoContext};
 use crate::host::{available_memory, first_core};
 
 /// The least that is worth a read from disk.

@@ -12,7 +12,7 @@ use super::encode::{Origin, RecordReader};
 use super::format::{Format, LONGEST_LINE, check_line_length};
 use super::sources::Sources;
 use super::stats::{Meter, Phase};
-use crate::fault::{Attempt, Fault};
+use crate::fault::{Fault, IoContext};
 
 /// The first line that is out of order. It displays as GNU sort reports it.
 #[derive(Clone, Debug, PartialEq, Eq)]

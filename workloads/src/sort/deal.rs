@@ -13,7 +13,7 @@ use super::key::LineEnds;
 use super::sources::Take;
 use super::stats::{Meter, Phase};
 use super::stream::Stream;
-use crate::fault::{Attempt, Fault};
+use crate::fault::{Fault, IoContext};
 
 /// The bytes of a block that come from one stream.
 #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]

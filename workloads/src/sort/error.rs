@@ -2,7 +2,7 @@
 
 use rankwire::Comm;
 
-use crate::agree::first_failure;
+use crate::agree::{self, Failure};
 use crate::fault::Fault;
 
 /// Why a sort failed.
@@ -29,16 +29,7 @@ pub async fn agree<T>(comm: &mut Comm, own: Comm, outcome: Result<T, Fault>) -> 
     if outcome.is_err() {
         own.revoke();
     }
-    let cause = match &outcome {
-        Err(fault @ Fault::Io { .. }) => Some(fault.to_string()),
-        _ => None,
-    };
-    if let Some((rank, message)) = first_failure(comm, cause).await? {
-        return Err(Error::Io { rank, message });
-    }
-    match outcome {
-        Ok(value) => Ok(value),
-        Err(Fault::Comm(error)) => Err(error.into()),
-        Err(Fault::Io { .. }) => unreachable!("this rank has told of its failure"),
-    }
+    agree::outcome(comm, outcome)
+        .await?
+        .map_err(|Failure { rank, message }| Error::Io { rank, message })
 }

@@ -9,7 +9,7 @@ use super::line::Order;
 use super::sources::Sources;
 use super::stats::{Meter, Phase};
 use crate::agree;
-use crate::fault::{Attempt, Fault};
+use crate::fault::{Fault, IoContext};
 use crate::table::text::excerpt;
 
 /// The longest line, so that a splitter always fits in a `Value`.

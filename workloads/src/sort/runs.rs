@@ -17,7 +17,7 @@ use super::key::Encoder;
 use super::line::Order;
 use super::spill::{Spill, SpillReader};
 use super::stats::{Meter, Phase};
-use crate::fault::{Attempt, Fault};
+use crate::fault::{Fault, IoContext};
 
 /// Less than this would leave most of a huge page unused.
 const SMALL_INPUT: u64 = 512 << 10;

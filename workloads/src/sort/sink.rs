@@ -18,7 +18,7 @@ use super::spool::Spool;
 use super::stats::{Meter, Phase};
 use crate::Compression;
 use crate::cores::Cores;
-use crate::fault::{Attempt, Fault};
+use crate::fault::{Fault, IoContext};
 use crate::files::compression::{Checksum, Encoder, OutputFormat};
 use crate::files::output::{OutputFile, confirm_writes};
 use crate::files::part::Part;

@@ -18,7 +18,7 @@ use super::key::{BYTE_ORDER_MARK, LineEnds, Position};
 use super::ranges::{self, Span, Transitions};
 use super::stats::{Meter, Phase};
 use super::stream::Stream;
-use crate::fault::{Attempt, Fault};
+use crate::fault::{Fault, IoContext};
 use crate::files::input::{InputFile, Version};
 use crate::files::path::is_shareable;
 use crate::files::per_rank::{is_per_rank, own_input};

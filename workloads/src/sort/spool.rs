@@ -8,7 +8,7 @@ use memmap2::MmapMut;
 use rankwire::{Buffer, Comm};
 
 use super::temp_dir::TempDir;
-use crate::fault::{Attempt, Fault};
+use crate::fault::{Fault, IoContext};
 use crate::host::reserve;
 
 /// The first bytes stay in memory, and the rest go to a file that has no name.

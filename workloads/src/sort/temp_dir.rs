@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io;
 use std::path::PathBuf;
 
-use crate::fault::{Attempt, Fault};
+use crate::fault::{Fault, IoContext};
 use crate::host;
 
 #[derive(Clone)]

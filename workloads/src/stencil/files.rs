@@ -6,9 +6,10 @@ use npyz::WriterBuilder;
 use rankwire::Comm;
 
 use super::{Cells, Error};
+use crate::fault::Fault;
 use crate::table::npy::{Array, Kind};
 use crate::table::text::{Layout, Pieces, Rows, Scanner, Shape, Tally};
-use crate::table::{Body, Fault, Input, Number, Reporter, Selection, Stream};
+use crate::table::{Body, Input, Number, Reporter, Selection, Stream};
 
 /// Elements that are read or written at a time.
 const BATCH: usize = 32 << 10;
@@ -31,7 +32,7 @@ impl Cells {
             }
         };
         let cells = reads.then(read).transpose();
-        Ok(reporter.together(comm, cells).await??)
+        Ok(reporter.agree(comm, cells).await??)
     }
 
     /// Writes one value per line.

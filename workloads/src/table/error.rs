@@ -1,10 +1,11 @@
 //! What is wrong with a table, and how all ranks come to hear of it.
 
-use std::{fmt, io};
+use std::fmt;
 
 use rankwire::Comm;
 
-use crate::agree::first_failure;
+use crate::agree::{self, Failure};
+use crate::fault::Fault;
 use crate::notes::Notes;
 
 /// A table that cannot be read. It names the file, the place in it and the cause.
@@ -21,50 +22,27 @@ impl Error {
         self.rank
     }
 
-    /// Gives all ranks the error of the lowest rank that has one.
-    pub(crate) async fn first<T>(
-        comm: &mut Comm,
-        mine: Result<T, Self>,
-    ) -> rankwire::Result<Result<T, Self>> {
-        let first = first_failure(comm, mine.as_ref().err().map(Self::to_string)).await?;
-        Ok(first.map_or(mine, |(rank, message)| Err(Self { rank, message })))
+    /// An error that was found before the job started, and so counts as rank 0's.
+    pub(super) fn before_job(fault: Fault) -> Self {
+        Self { rank: 0, message: fault.to_string() }
     }
 }
 
-/// The place and cause of an [`Error`].
-#[derive(Debug)]
-pub(crate) struct Fault(pub(super) String);
+impl From<Failure> for Error {
+    fn from(Failure { rank, message }: Failure) -> Self {
+        Self { rank, message }
+    }
+}
 
+/// The faults that several readers of tables share.
 impl Fault {
-    /// Lines and columns count from 1, and a column is a cell, not a character.
-    pub fn at(line: u64, column: u64, cause: impl fmt::Display) -> Self {
-        Self(format!("line {line}, column {column}: {cause}"))
+    /// A fault in one cell. Lines and columns count from 1, and a column is a cell, not a character.
+    pub(crate) fn at(line: u64, column: u64, cause: impl fmt::Display) -> Self {
+        format!("line {line}, column {column}: {cause}").into()
     }
 
-    pub fn no_numbers() -> Self {
+    pub(crate) fn no_numbers() -> Self {
         "it holds no numbers".into()
-    }
-
-    pub fn of(self, name: impl fmt::Display) -> Error {
-        Error { rank: 0, message: format!("{name}: {}", self.0) }
-    }
-}
-
-impl From<String> for Fault {
-    fn from(cause: String) -> Self {
-        Self(cause)
-    }
-}
-
-impl From<&str> for Fault {
-    fn from(cause: &str) -> Self {
-        Self(cause.into())
-    }
-}
-
-impl From<io::Error> for Fault {
-    fn from(error: io::Error) -> Self {
-        Self(error.to_string())
     }
 }
 
@@ -85,11 +63,12 @@ impl Reporter {
     }
 
     /// Lets all ranks go on, or fails them all with the fault of the lowest rank that has one.
-    pub async fn together<T>(
+    pub async fn agree<T>(
         &self,
         comm: &mut Comm,
         mine: Result<T, Fault>,
     ) -> rankwire::Result<Result<T, Error>> {
-        Error::first(comm, mine.map_err(|fault| fault.of(&self.name))).await
+        let mine = mine.map_err(|fault| fault.context(&self.name));
+        Ok(agree::outcome(comm, mine).await?.map_err(Error::from))
     }
 }

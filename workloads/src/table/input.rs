@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 use encoding_rs_io::DecodeReaderBytes;
 use rankwire::Comm;
 
-use super::{Error, Fault, Options, Reporter, npy, text};
+use super::{Error, Options, Reporter, npy, text};
+use crate::fault::Fault;
 use crate::files::compression::decompressed;
 use crate::files::input::{InputFile, Version};
 use crate::files::path::depends_on_process;
@@ -67,7 +68,7 @@ impl Input {
             return Ok(Ok(false));
         };
         let own = own_input(comm, pattern).await?.map_err(Fault::from);
-        Ok(self.reporter.together(comm, own).await?.map(|path| {
+        Ok(self.reporter.agree(comm, own).await?.map(|path| {
             self.reporter.name = path.display().to_string();
             self.origin = Origin::File(path);
             true
@@ -154,5 +155,5 @@ pub fn open(path: &Path) -> Result<impl Read + Send + use<>, Error> {
         }
         Ok(Cursor::new(head).chain(file))
     };
-    checked().map_err(|fault| fault.of(path.display()))
+    checked().map_err(|fault| Error::before_job(fault.context(path.display())))
 }

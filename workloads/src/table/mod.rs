@@ -16,7 +16,7 @@ mod selection;
 pub(crate) mod text;
 
 pub use error::Error;
-pub(crate) use error::{Fault, Reporter};
+pub(crate) use error::Reporter;
 pub use input::Input;
 pub(crate) use input::{Body, Format, Stream};
 pub(crate) use number::Number;

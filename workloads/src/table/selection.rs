@@ -2,8 +2,9 @@
 
 use std::ops::Range;
 
+use super::Options;
 use super::text::excerpt;
-use super::{Fault, Options};
+use crate::fault::Fault;
 
 /// Is said where a name has bytes that cannot be shown or matched.
 pub(super) const NOT_UTF8: &str = "the text is not UTF-8, so some letters of names are lost; convert \
@@ -68,7 +69,7 @@ impl Selection {
 
 /// The one column among `names` that `word` stands for, or why there is none.
 pub(crate) fn column_called(word: &str, names: &[String]) -> Result<usize, String> {
-    find(word, names, names.len()).map(|range| range.start).map_err(|fault| fault.0)
+    find(word, names, names.len()).map(|range| range.start).map_err(|fault| fault.to_string())
 }
 
 fn find(word: &str, names: &[String], width: usize) -> Result<Range<usize>, Fault> {

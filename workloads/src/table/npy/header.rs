@@ -6,7 +6,7 @@
 use py_literal::Value;
 
 use super::{Element, Kind, MAGIC};
-use crate::table::Fault;
+use crate::fault::Fault;
 use crate::table::text::excerpt;
 
 /// NumPy's own limit on a header is 10,000 bytes.

@@ -5,7 +5,8 @@ mod header;
 use std::io::{ErrorKind, Read};
 
 use self::header::Header;
-use super::{Fault, Number, Options, Selection};
+use super::{Number, Options, Selection};
+use crate::fault::Fault;
 
 const MAGIC: &[u8] = b"\x93NUMPY";
 

@@ -4,7 +4,7 @@ use super::cell::all_digits;
 use super::heading::are_names;
 use super::sample::{Kind, Row, Sample};
 use super::{excerpt, is_line_end};
-use crate::table::Fault;
+use crate::fault::Fault;
 
 const YEARS: std::ops::RangeInclusive<i64> = 1800..=2200;
 

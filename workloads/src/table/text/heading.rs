@@ -2,7 +2,8 @@
 
 use super::sample::{Kind, Row, Sample};
 use super::{doubts, line_from};
-use crate::table::{Fault, Options};
+use crate::fault::Fault;
+use crate::table::Options;
 
 pub(super) struct Heading {
     /// How many of the sample's rows are titles. The header follows them, if it is a row.

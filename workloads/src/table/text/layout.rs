@@ -8,8 +8,9 @@ use super::marks::Marks;
 use super::sample::{self, Kind, Row, Sample};
 use super::scan::UNCLOSED_QUOTE;
 use super::{Dialect, after, doubts, is_line_end, line_from};
+use crate::fault::Fault;
 use crate::table::selection::NOT_UTF8;
-use crate::table::{Fault, Options, Selection, Totals};
+use crate::table::{Options, Selection, Totals};
 
 /// How much is read to see what follows a first row of `0,1,2` and so on. A longer one is data.
 const LONGEST_COUNTING_HEADER: usize = 4 << 20;

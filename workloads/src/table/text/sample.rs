@@ -5,7 +5,7 @@ use std::borrow::Cow;
 
 use super::dialect::Field;
 use super::{Dialect, after, cell, excerpt, is_line_end, line_from, lines_in, marks};
-use crate::table::Fault;
+use crate::fault::Fault;
 
 /// The sample ends after this many rows, or once this many cells lie in rows that have numbers.
 const MOST_ROWS: usize = 1000;

@@ -4,7 +4,8 @@
 use super::cell::{Cell, NOT_A_NUMBER};
 use super::scan::{Flaw, Gaps, Place, Row, Scan};
 use super::{Layout, marks};
-use crate::table::{Fault, selection};
+use crate::fault::Fault;
+use crate::table::selection;
 
 pub(crate) struct Tally<'a> {
     layout: &'a Layout,
