@@ -18,6 +18,7 @@
 mod agree;
 pub mod bench;
 mod cores;
+mod deal;
 mod fault;
 mod files;
 mod host;

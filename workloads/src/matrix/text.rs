@@ -4,16 +4,18 @@
 //! they found in the file's order, joins the rows that were cut, and checks the widths. Column
 //! minima stay with their ranks until the end.
 
+use std::convert::Infallible;
 use std::fs::File;
-use std::io::{Read, Seek, SeekFrom};
+use std::io::{self, Read, Seek, SeekFrom};
 
 use rankwire::{Buffer, Comm, op};
 use tracing::{Instrument, info_span};
 
 use super::{Bytes, Error, Found, Wanted};
 use crate::agree;
+use crate::deal::{Block, Round, Source};
 use crate::fault::Fault;
-use crate::table::text::{Layout, Pieces, Rows, Scan, Scanner, Shape, Tally, share_of};
+use crate::table::text::{Dialect, Layout, Pieces, Rows, Scan, Scanner, Shape, Tally, share_of};
 use crate::table::{Number, Reporter, Stream};
 
 /// Ends each label on its way to rank 0. UTF-8 never holds this byte.
@@ -101,7 +103,7 @@ fn scan_share(
     Ok(scanner.finish())
 }
 
-/// Scans a stream that rank 0 deals out in rounds, a piece to each rank, until its end or a fault.
+/// Scans a stream that rank 0 deals out, until its end or the first fault.
 async fn scan_dealt(
     comm: &mut Comm,
     stream: Option<Stream>,
@@ -109,37 +111,66 @@ async fn scan_dealt(
     mine: &mut Partial,
     all: &mut Joined<'_>,
 ) -> rankwire::Result<()> {
-    let mut dealer = stream.map(|stream| (Pieces::new(stream, layout.dialect, true), 0));
+    let mut source = stream.map(|stream| PieceSource::new(stream, layout.dialect));
     loop {
-        let (mut columns, mut texts) = (Vec::new(), Vec::new());
-        if let Some((pieces, column)) = &mut dealer {
-            while texts.len() < comm.size() {
-                let piece = match all.tally.is_ok().then(|| pieces.next()) {
-                    Some(Ok(piece)) => piece,
-                    Some(Err(error)) => {
-                        all.tally = Err(error.into());
-                        &[]
-                    }
-                    None => &[],
-                };
-                let mut text = comm.buffer_for_overwrite(piece.len());
-                text.copy_from_slice(piece);
-                texts.push(text.freeze());
-                columns.push(*column);
-                *column = layout.dialect.column_after(*column, piece);
-            }
-            if texts[0].is_empty() {
-                columns.clear();
-            }
+        let Ok(mut round) = Round::start(comm, source.as_mut());
+        if let Some(error) = source.as_mut().and_then(|source| source.error.take()) {
+            all.tally = Err(error.into());
         }
-
-        // The column at which each rank's piece begins, or none if there are no more pieces.
-        let columns = comm.bcast(0, dealer.is_some().then(|| Buffer::from(columns))).await?;
-        let Some(&column) = columns.get(comm.rank()) else { return Ok(()) };
-        let text = comm.scatter(0, dealer.is_some().then_some(texts)).await?;
-        let mut scanner = Scanner::new(layout, column);
-        scanner.feed(&text, mine);
+        let block = round.block().await?;
+        let mut scanner = Scanner::new(layout, block.positions[0]);
+        scanner.feed(&block.text, mine);
         all.gather(comm, scanner.finish(), mine).await?;
+        if !round.finish().await? {
+            return Ok(());
+        }
+        if let Some(source) = &mut source {
+            source.has_ended |= all.tally.is_err();
+        }
+    }
+}
+
+/// Cuts a stream between cells. A block's one position is the column at which it begins.
+///
+/// A failed read ends the stream like any other end, so that no rank is left waiting.
+struct PieceSource {
+    pieces: Pieces<Stream>,
+    dialect: Dialect,
+    column: u64,
+    has_ended: bool,
+    error: Option<io::Error>,
+}
+
+impl PieceSource {
+    fn new(stream: Stream, dialect: Dialect) -> Self {
+        let pieces = Pieces::new(stream, dialect, true);
+        Self { pieces, dialect, column: 0, has_ended: false, error: None }
+    }
+}
+
+impl Source for PieceSource {
+    type Position = u64;
+    type Error = Infallible;
+
+    fn next(&mut self, comm: &Comm) -> Result<Block<u64>, Infallible> {
+        let piece = match (!self.has_ended).then(|| self.pieces.next()) {
+            Some(Ok(piece)) => piece,
+            Some(Err(error)) => {
+                self.error = Some(error);
+                &[]
+            }
+            None => &[],
+        };
+        let mut text = comm.buffer_for_overwrite(piece.len());
+        text.copy_from_slice(piece);
+        let positions = vec![self.column].into();
+        self.column = self.dialect.column_after(self.column, piece);
+        self.has_ended = piece.is_empty();
+        Ok(Block { text: text.freeze(), positions })
+    }
+
+    fn has_ended(&self) -> bool {
+        self.has_ended
     }
 }
 

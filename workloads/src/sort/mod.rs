@@ -21,9 +21,9 @@
 //! ```
 
 mod arena;
+mod blocks;
 mod budget;
 mod check;
-mod deal;
 mod decode;
 mod encode;
 mod error;

@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 use rankwire::{Comm, even_part};
 use rustix::fs::Access;
 
+use super::blocks;
 use super::budget::Budget;
-use super::deal::deal;
 use super::encode::Origin;
 use super::format::read_line;
 use super::generate;
@@ -229,7 +229,7 @@ impl Sources {
             }
         }
         if !self.streams.is_empty() {
-            deal(comm, self.streams, ends, take, budget, meter).await?;
+            blocks::deal(comm, self.streams, ends, take, budget, meter).await?;
         }
         Ok(())
     }

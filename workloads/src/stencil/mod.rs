@@ -16,7 +16,7 @@
 //! ```
 
 mod cells;
-mod deal;
+mod distribute;
 mod files;
 mod kernel;
 
@@ -24,7 +24,7 @@ use rankwire::Comm;
 use tracing::{Instrument, info_span};
 
 pub use cells::Cells;
-pub use deal::{gather, scatter};
+pub use distribute::{gather, scatter};
 
 use crate::{agree, table};
 

@@ -1,9 +1,8 @@
-//! Deals out the streams that only rank 0 reads, a block of whole lines to each rank in turn.
+//! Cuts the streams that only rank 0 reads into blocks of whole lines, to be [dealt out](crate::deal).
 
 use std::collections::VecDeque;
 use std::io::{self, Read};
 
-use rankwire::op::Max;
 use rankwire::{Buffer, Comm};
 
 use super::budget::Budget;
@@ -13,6 +12,7 @@ use super::key::LineEnds;
 use super::sources::Take;
 use super::stats::{Meter, Phase};
 use super::stream::Stream;
+use crate::deal::{Block, Round, Source};
 use crate::fault::{Fault, IoContext};
 
 /// The bytes of a block that come from one stream.
@@ -24,6 +24,7 @@ struct Segment {
     len: usize,
 }
 
+/// Deals out the `streams`, and passes this rank's lines to `take`.
 pub async fn deal(
     comm: &mut Comm,
     streams: Vec<(Origin, Stream)>,
@@ -33,26 +34,17 @@ pub async fn deal(
     meter: &mut Meter,
 ) -> Result<(), Fault> {
     let mut origins: Vec<_> = streams.iter().map(|(origin, _)| origin.clone()).collect();
-    let mut blocks = (comm.rank() == 0).then(|| Blocks::new(streams, ends));
+    let mut blocks = (comm.rank() == 0).then(|| Blocks::new(streams, ends, budget.block()));
     loop {
-        let hand = blocks.as_mut().map(|blocks| {
-            let hand = (0..comm.size()).map(|_| blocks.next(comm, budget.block()));
-            hand.collect::<Result<(Vec<_>, Vec<_>), _>>()
-        });
-        let (texts, segments) = hand.transpose()?.unzip();
-        let segments = segments.map(|all| all.into_iter().map(Buffer::from).collect());
-        let (text, segments) = (comm.scatter(0, texts), comm.scatter(0, segments));
-        // All ranks join in this, which keeps rank 0 from reading ahead of the slowest.
-        let more = blocks.as_ref().is_some_and(|blocks| !blocks.has_ended());
-        let more = comm.allreduce_one(u8::from(more), Max);
-        let text = meter.wait(Phase::Read, text).await?;
-        let mut rest = &text[..];
-        for segment in meter.wait(Phase::Read, segments).await?.iter() {
+        let mut round = Round::start(comm, blocks.as_mut())?;
+        let block = meter.wait(Phase::Read, round.block()).await?;
+        let mut rest = &block.text[..];
+        for segment in block.positions.iter() {
             let origin = &mut origins[segment.stream];
             origin.position.offset = segment.offset as u64;
             take(&mut rest.split_off(..segment.len).expect("within the block"), origin, meter)?;
         }
-        if meter.wait(Phase::Read, more).await? == 0 {
+        if !meter.wait(Phase::Read, round.finish()).await? {
             return Ok(());
         }
     }
@@ -61,6 +53,8 @@ pub async fn deal(
 /// The streams end to end, so that many small ones cost no more rounds than a large one.
 struct Blocks {
     streams: Vec<(Origin, Stream)>,
+    /// The size of a block, unless a line is longer.
+    size: usize,
     /// Which stream is being read, and how far.
     stream: usize,
     offset: usize,
@@ -72,18 +66,29 @@ struct Blocks {
     segments: VecDeque<Segment>,
 }
 
-impl Blocks {
-    fn new(streams: Vec<(Origin, Stream)>, ends: LineEnds) -> Self {
-        let (carried, segments) = (Vec::new(), VecDeque::new());
-        Self { streams, stream: 0, offset: 0, reader: None, ends, carried, segments }
+impl Source for Blocks {
+    type Position = Segment;
+    type Error = Fault;
+
+    fn next(&mut self, comm: &Comm) -> Result<Block<Segment>, Fault> {
+        let text = self.next_lines(comm)?;
+        Ok(Block { positions: self.take_segments(text.len()).into(), text })
     }
 
     fn has_ended(&self) -> bool {
         self.stream == self.streams.len()
     }
+}
 
-    /// About `size` bytes of whole lines, or more after a longer line. Empty after the end.
-    fn next(&mut self, comm: &Comm, size: usize) -> Result<(Buffer<u8>, Vec<Segment>), Fault> {
+impl Blocks {
+    fn new(streams: Vec<(Origin, Stream)>, ends: LineEnds, size: usize) -> Self {
+        let (carried, segments) = (Vec::new(), VecDeque::new());
+        Self { streams, size, stream: 0, offset: 0, reader: None, ends, carried, segments }
+    }
+
+    /// Reads about a block of whole lines, or more after a longer line. It is empty after the end.
+    fn next_lines(&mut self, comm: &Comm) -> Result<Buffer<u8>, Fault> {
+        let size = self.size;
         // The start of a line that has filled whole blocks.
         let mut long = Vec::new();
         while !self.has_ended() {
@@ -98,12 +103,11 @@ impl Blocks {
             if !long.is_empty() {
                 long.try_reserve_exact(whole).map_err(io::Error::from).to(&action)?;
                 long.extend_from_slice(&block[..whole]);
-                let segments = self.take_segments(long.len());
-                return Ok((long.into(), segments));
+                return Ok(long.into());
             }
-            return Ok((block.freeze().slice(..whole), self.take_segments(whole)));
+            return Ok(block.freeze().slice(..whole));
         }
-        Ok((Buffer::default(), Vec::new()))
+        Ok(Buffer::default())
     }
 
     /// Fills `block` as far as there is input, and says where the last line in it ends. The end of
