@@ -6,6 +6,7 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
+use bstr::ByteSlice;
 use rankwire::op::Max;
 use rankwire::{Comm, Result};
 
@@ -18,20 +19,12 @@ const MOST_RANKS: usize = 1 << 16;
 
 /// Whether `path` holds `{rank}`, and so names a file of its own for each rank.
 pub fn is_per_rank(path: &Path) -> bool {
-    memchr::memmem::find(path.as_os_str().as_bytes(), PLACEHOLDER).is_some()
+    path.as_os_str().as_bytes().contains_str(PLACEHOLDER)
 }
 
 /// `path` with every `{rank}` replaced by the number `rank`.
 pub fn for_rank(path: &Path, rank: usize) -> PathBuf {
-    let mut rest = path.as_os_str().as_bytes();
-    let mut expanded = Vec::new();
-    while let Some(at) = memchr::memmem::find(rest, PLACEHOLDER) {
-        expanded.extend_from_slice(&rest[..at]);
-        expanded.extend_from_slice(rank.to_string().as_bytes());
-        rest = &rest[at + PLACEHOLDER.len()..];
-    }
-    expanded.extend_from_slice(rest);
-    OsString::from_vec(expanded).into()
+    OsString::from_vec(path.as_os_str().as_bytes().replace(PLACEHOLDER, rank.to_string())).into()
 }
 
 /// This rank's file among the inputs like `pattern`. All ranks call this, and one of them fails if
@@ -87,7 +80,7 @@ async fn surplus(comm: &mut Comm, pattern: &Path) -> Result<Option<usize>> {
 /// The highest number, from `least` on, for which this host has a file like `pattern`.
 fn highest_number(pattern: &Path, least: usize) -> Option<usize> {
     let first = pattern.ancestors().take_while(|path| is_per_rank(path)).last()?;
-    let start = memchr::memmem::find(first.file_name()?.as_bytes(), PLACEHOLDER)?;
+    let start = first.file_name()?.as_bytes().find(PLACEHOLDER)?;
     // A folder that cannot be listed may still be asked for the next file.
     let mut numbers = BTreeSet::from([least]);
     for entry in fs::read_dir(Path::new(".").join(first.parent()?)).into_iter().flatten().flatten()

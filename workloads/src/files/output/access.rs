@@ -1,22 +1,19 @@
 //! Gives a new file exactly the access that the old one had.
 
 use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
 use std::fs::{File, Metadata, Permissions};
 use std::io;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::Path;
 
-use rustix::fs::{XattrFlags, fgetxattr, flistxattr, fremovexattr, fsetxattr, getxattr, listxattr};
-use rustix::io::Errno;
-
-/// Linux's limit on a list of attributes, and on one value.
-const LONGEST: usize = 64 << 10;
+use xattr::{FileExt, XAttrs};
 
 /// These vouch for the old contents, and writing to a file drops them too.
-const OF_CONTENTS: [&[u8]; 3] = [b"security.capability", b"security.ima", b"security.evm"];
+const OF_CONTENTS: [&str; 3] = ["security.capability", "security.ima", "security.evm"];
 
 /// Extended attributes by name. An ACL is one of them.
-type Attributes = BTreeMap<Vec<u8>, Vec<u8>>;
+type Attributes = BTreeMap<OsString, Vec<u8>>;
 
 /// Copies the group, attributes, permissions and owner of the file at `path`, whose status is `old`.
 ///
@@ -28,16 +25,14 @@ pub fn inherit(new: &File, path: &Path, old: &Metadata) -> io::Result<()> {
         fchown(new, None, Some(old.gid()))?;
     }
 
-    let wanted =
-        attributes(|list| listxattr(path, list), |name, value| getxattr(path, name, value))?;
-    let present =
-        attributes(|list| flistxattr(new, list), |name, value| fgetxattr(new, name, value))?;
+    let wanted = attributes(xattr::list_deref(path), |name| xattr::get_deref(path, name))?;
+    let present = attributes(new.list_xattr(), |name| new.get_xattr(name))?;
     // A new file is born with its folder's default ACL.
     for name in present.keys().filter(|name| !wanted.contains_key(*name)) {
-        fremovexattr(new, &name[..])?;
+        new.remove_xattr(name)?;
     }
     for (name, value) in wanted.iter().filter(|&(name, value)| present.get(name) != Some(value)) {
-        fsetxattr(new, &name[..], value, XattrFlags::empty())?;
+        new.set_xattr(name, value)?;
     }
 
     // An ACL has set the mode already, and on NFS a change of mode would rewrite the ACL.
@@ -50,17 +45,17 @@ pub fn inherit(new: &File, path: &Path, old: &Metadata) -> io::Result<()> {
     Ok(())
 }
 
+/// Reads the attributes with these `names`. A file system that does not support attributes has none.
 fn attributes(
-    list: impl Fn(&mut [u8]) -> Result<usize, Errno>,
-    get: impl Fn(&[u8], &mut [u8]) -> Result<usize, Errno>,
+    names: io::Result<XAttrs>,
+    get: impl Fn(&OsStr) -> io::Result<Option<Vec<u8>>>,
 ) -> io::Result<Attributes> {
-    let (mut names, mut value) = (vec![0; LONGEST], vec![0; LONGEST]);
-    let len = match list(&mut names) {
-        Err(Errno::OPNOTSUPP) => 0,
-        listed => listed?,
+    let names = match names {
+        Err(error) if error.raw_os_error() == Some(libc::EOPNOTSUPP) => {
+            return Ok(Attributes::new());
+        }
+        names => names?,
     };
-    let names = names[..len].split(|&byte| byte == 0);
-    let kept = names.filter(|name| !name.is_empty() && !OF_CONTENTS.contains(name));
-    kept.map(|name| Ok((name.to_vec(), get(name, &mut value).map(|len| value[..len].to_vec())?)))
-        .collect()
+    let kept = names.filter(|name| !OF_CONTENTS.iter().any(|dropped| name == dropped));
+    kept.filter_map(|name| Some(get(&name).transpose()?.map(|value| (name, value)))).collect()
 }

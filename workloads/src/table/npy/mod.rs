@@ -171,20 +171,9 @@ impl Element {
             (Kind::Boolean, _) => i64::from(bits as u8 != 0).into(),
             (Kind::Signed, _) => (bits << unused >> unused).into(),
             (Kind::Unsigned, _) => ((bits as u64) << unused >> unused).into(),
-            (Kind::Float, 2) => half_to_double(bits as u16).into(),
+            (Kind::Float, 2) => half::f16::from_bits(bits as u16).to_f64().into(),
             (Kind::Float, 4) => f64::from(f32::from_bits(bits as u32)).into(),
             (Kind::Float, _) => f64::from_bits(bits as u64).into(),
         }
     }
-}
-
-fn half_to_double(bits: u16) -> f64 {
-    let fraction = f64::from(bits & 0x3ff);
-    let magnitude = match i32::from(bits >> 10 & 0x1f) {
-        0 => fraction / f64::from(1 << 24),
-        31 if fraction == 0.0 => f64::INFINITY,
-        31 => f64::NAN,
-        exponent => (1024.0 + fraction) * f64::from(1 << exponent) / f64::from(1 << 25),
-    };
-    if bits >> 15 == 1 { -magnitude } else { magnitude }
 }
