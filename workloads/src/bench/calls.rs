@@ -12,7 +12,7 @@ const ANSWER: u32 = 1;
 
 /// The rkyv value of `pingpong-value`.
 #[derive(rkyv::Archive, rkyv::Serialize)]
-struct Parcel {
+struct ValueMessage {
     sender: u64,
     label: String,
     contents: Vec<u8>,
@@ -51,12 +51,12 @@ pub(super) async fn call(
             comm.send(0, DATA, fresh(comm, bytes, contents)).await?;
         }
         (Operation::PingpongValue, 0) => {
-            send_parcel(comm, 1, bytes, contents).await?;
-            receive_parcel(comm, 1, bytes, contents).await?;
+            send_value(comm, 1, bytes, contents).await?;
+            receive_value(comm, 1, bytes, contents).await?;
         }
         (Operation::PingpongValue, 1) => {
-            receive_parcel(comm, 0, bytes, contents).await?;
-            send_parcel(comm, 0, bytes, contents).await?;
+            receive_value(comm, 0, bytes, contents).await?;
+            send_value(comm, 0, bytes, contents).await?;
         }
         (Operation::PingpongSlice, 0 | 1) => {
             for sender in [0, 1] {
@@ -160,25 +160,25 @@ fn terms<T: Term>(comm: &Comm, bytes: usize, contents: &mut impl Contents) -> Bu
     terms
 }
 
-async fn send_parcel(
+async fn send_value(
     comm: &Comm,
     to: usize,
     bytes: usize,
     contents: &mut impl Contents,
 ) -> Result<()> {
     let sender = comm.rank() as u64;
-    let mut parcel = Parcel { sender, label: "pingpong".into(), contents: vec![0; bytes] };
-    contents.produce(comm.rank(), &mut parcel.contents);
-    comm.send(to, DATA, comm.value(&parcel)?).await
+    let mut message = ValueMessage { sender, label: "pingpong".into(), contents: vec![0; bytes] };
+    contents.produce(comm.rank(), &mut message.contents);
+    comm.send(to, DATA, comm.value(&message)?).await
 }
 
-async fn receive_parcel(
+async fn receive_value(
     comm: &Comm,
     from: usize,
     bytes: usize,
     contents: &mut impl Contents,
 ) -> Result<()> {
-    let parcel = comm.recv::<Value<Parcel>>(from, DATA).await?.data;
-    contents.consume(parcel.sender.to_native() as usize, 0..bytes, &parcel.contents);
+    let message = comm.recv::<Value<ValueMessage>>(from, DATA).await?.data;
+    contents.consume(message.sender.to_native() as usize, 0..bytes, &message.contents);
     Ok(())
 }

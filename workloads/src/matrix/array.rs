@@ -13,7 +13,7 @@ use tracing::{Instrument, info_span};
 
 use super::blocks::{Blocks, Tile};
 use super::keys::{self, Key, Maxima, Order};
-use super::{Bytes, Error, Found, Wanted};
+use super::{Bytes, Error, RawExtremes, Wanted};
 use crate::fault::Fault;
 use crate::table::npy::{Array, Element, Kind};
 use crate::table::{Number, Reporter, Selection, Stream};
@@ -26,7 +26,7 @@ pub(super) async fn reduce(
     array: &Array,
     bytes: Bytes,
     wanted: Wanted,
-) -> Result<Option<Found>, Error> {
+) -> Result<Option<RawExtremes>, Error> {
     match array.element.size {
         1 => reduce_as::<i8>(comm, reporter, array, bytes, wanted).await,
         2 => reduce_as::<i16>(comm, reporter, array, bytes, wanted).await,
@@ -41,7 +41,7 @@ async fn reduce_as<K: Key>(
     array: &Array,
     bytes: Bytes,
     wanted: Wanted,
-) -> Result<Option<Found>, Error> {
+) -> Result<Option<RawExtremes>, Error> {
     let mut block = Block::<K>::new(comm, array, wanted);
     let mut grid = comm.grid(block.blocks.dims, [false; 2]).await?;
     let span = info_span!("scan");
@@ -59,7 +59,7 @@ pub(super) async fn reduce_generated(
     rows: u64,
     columns: u64,
     wanted: Wanted,
-) -> Result<Option<Found>, Error> {
+) -> Result<Option<RawExtremes>, Error> {
     let results = u128::from(wanted.rows()) * u128::from(rows)
         + u128::from(wanted.columns()) * u128::from(columns);
     let possible = match rows.checked_mul(columns) {
@@ -196,7 +196,7 @@ impl<K: Key> Block<K> {
         }
     }
 
-    async fn combine(self, grid: &mut Grid<2>) -> rankwire::Result<Option<Found>> {
+    async fn combine(self, grid: &mut Grid<2>) -> rankwire::Result<Option<RawExtremes>> {
         let mut results = [Vec::new(), Vec::new()];
         for (axis, maxima) in [self.along, self.across].into_iter().enumerate() {
             let Some(order) = maxima.order else { continue };
@@ -219,7 +219,7 @@ impl<K: Key> Block<K> {
             empty.for_each(|minimum| *minimum = Number::HIGHEST);
         }
         let columns = self.array.shape().1;
-        let found = Found { row_max, col_min, columns, row_names: None, col_names: None };
+        let found = RawExtremes { row_max, col_min, columns, row_names: None, col_names: None };
         Ok((self.rank == 0).then(|| found.pick(self.array.selection.as_ref())))
     }
 }

@@ -3,7 +3,7 @@
 use rankwire::{Comm, op};
 use tracing::{Instrument, info_span};
 
-use super::{Error, Found, Wanted};
+use super::{Error, RawExtremes, Wanted};
 use crate::agree;
 use crate::fault::Fault;
 use crate::table::text::excerpt;
@@ -13,7 +13,7 @@ pub(super) async fn reduce(
     comm: &mut Comm,
     own: Input,
     wanted: Wanted,
-) -> Result<Option<Found>, Error> {
+) -> Result<Option<RawExtremes>, Error> {
     let reporter = own.reporter.clone();
     let mut alone = comm.split(comm.rank(), 0).await?;
     let band = match super::reduce(&mut alone, own, wanted).await {
@@ -40,7 +40,7 @@ pub(super) async fn reduce(
     };
     let row_names = row_names.iter().map(|names| names.deserialize());
     let row_names: Option<Vec<Vec<String>>> = row_names.collect::<Result<_, _>>()?;
-    Ok(Some(Found {
+    Ok(Some(RawExtremes {
         row_max: bands.iter().flat_map(|band| band.iter().copied()).collect(),
         col_min: col_min.to_vec(),
         columns,
@@ -51,7 +51,7 @@ pub(super) async fn reduce(
 
 /// Refuses a band whose columns are not those of the file of rank `model`.
 fn fits(
-    band: &Found,
+    band: &RawExtremes,
     model: usize,
     columns: u64,
     names: &Option<Vec<String>>,

@@ -68,7 +68,7 @@ impl fmt::Debug for Extreme {
 }
 
 /// [`Extremes`] as ranks send and combine them.
-pub(super) struct Found {
+pub(super) struct RawExtremes {
     /// Empty unless wanted, as a matrix has at least one row and one column.
     pub row_max: Vec<Number>,
     pub col_min: Vec<Number>,
@@ -77,7 +77,7 @@ pub(super) struct Found {
     pub col_names: Option<Vec<String>>,
 }
 
-impl Found {
+impl RawExtremes {
     /// Keeps the minima of the chosen columns, in their order.
     pub fn pick(mut self, selection: Option<&Selection>) -> Self {
         if let Some(selection) = selection {

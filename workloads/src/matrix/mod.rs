@@ -33,7 +33,7 @@ use std::path::Path;
 use rankwire::Comm;
 use tracing::info_span;
 
-use self::extremes::Found;
+use self::extremes::RawExtremes;
 pub use self::extremes::{Extreme, Extremes};
 use crate::agree;
 use crate::fault::Fault;
@@ -88,7 +88,7 @@ pub async fn of_table(
         true => bands::reduce(comm, input, wanted).await?,
         false => reduce(comm, input, wanted).await?,
     };
-    Ok(found.map(Found::publish))
+    Ok(found.map(RawExtremes::publish))
 }
 
 /// Reduces a made-up matrix of 64-bit integers, of which each rank makes its own block:
@@ -100,10 +100,14 @@ pub async fn of_generated(
     wanted: Wanted,
 ) -> Result<Option<Extremes>, Error> {
     let comm = agree::on(comm, (rows, columns, wanted as u8));
-    Ok(array::reduce_generated(comm, rows, columns, wanted).await?.map(Found::publish))
+    Ok(array::reduce_generated(comm, rows, columns, wanted).await?.map(RawExtremes::publish))
 }
 
-async fn reduce(comm: &mut Comm, input: Input, wanted: Wanted) -> Result<Option<Found>, Error> {
+async fn reduce(
+    comm: &mut Comm,
+    input: Input,
+    wanted: Wanted,
+) -> Result<Option<RawExtremes>, Error> {
     let (reporter, path) = (&input.reporter.clone(), input.path().map(Path::to_owned));
     let opened = info_span!("open").in_scope(|| (comm.rank() == 0).then(|| input.open()));
     let (format, stream) = reporter.agree(comm, opened.transpose()).await??.unzip();

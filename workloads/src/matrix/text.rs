@@ -11,7 +11,7 @@ use std::io::{self, Read, Seek, SeekFrom};
 use rankwire::{Buffer, Comm, op};
 use tracing::{Instrument, info_span};
 
-use super::{Bytes, Error, Found, Wanted};
+use super::{Bytes, Error, RawExtremes, Wanted};
 use crate::agree;
 use crate::deal::{Block, Round, Source};
 use crate::fault::Fault;
@@ -27,7 +27,7 @@ pub(super) async fn reduce(
     layout: &Layout,
     bytes: Bytes,
     wanted: Wanted,
-) -> Result<Option<Found>, Error> {
+) -> Result<Option<RawExtremes>, Error> {
     let mut mine = Partial::new(wanted);
     let mut all = Joined::new(layout);
     match bytes {
@@ -71,7 +71,7 @@ pub(super) async fn reduce(
         all.row_max.truncate(rows);
         let has_labels = layout.selection.as_ref().is_some_and(|it| it.labels.is_some());
         let labels = all.labels.split(|&byte| byte == END_OF_LABEL).take(rows);
-        let found = Found {
+        let found = RawExtremes {
             row_max: all.row_max,
             col_min: col_min.to_vec(),
             columns: columns as u64,

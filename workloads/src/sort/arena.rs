@@ -30,7 +30,7 @@ pub struct Arena {
 
 /// What came of [`Arena::read`].
 #[derive(Debug, PartialEq, Eq)]
-pub enum Intake {
+pub enum ReadOutcome {
     Bytes(usize),
     Full,
     End,
@@ -51,10 +51,10 @@ impl Arena {
     }
 
     /// Reads and indexes as much as stays in the cache meanwhile. A last line gets its newline.
-    pub fn read(&mut self, source: &mut dyn Read, cores: &Cores) -> io::Result<Intake> {
+    pub fn read(&mut self, source: &mut dyn Read, cores: &Cores) -> io::Result<ReadOutcome> {
         if self.room() < SMALLEST_READ {
             if self.lines > 0 {
-                return Ok(Intake::Full);
+                return Ok(ReadOutcome::Full);
             }
             self.grow()?;
         }
@@ -71,7 +71,7 @@ impl Arena {
             0 => self.longest = self.longest.max(self.filled - self.indexed),
             whole => self.index(fresh + whole, cores),
         }
-        Ok(if read == 0 { Intake::End } else { Intake::Bytes(read) })
+        Ok(if read == 0 { ReadOutcome::End } else { ReadOutcome::Bytes(read) })
     }
 
     /// Sorts the index. From then on an entry's key is its line's offset in the sorted text.

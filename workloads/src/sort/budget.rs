@@ -51,12 +51,13 @@ pub struct Budget {
 }
 
 impl Budget {
-    pub async fn settle(comm: &mut Comm, sort: &Sort, meter: &mut Meter) -> Result<Self, Fault> {
+    pub async fn negotiate(comm: &mut Comm, sort: &Sort, meter: &mut Meter) -> Result<Self, Fault> {
         let mut host = meter.wait(Phase::Read, comm.split_by_host()).await?;
         let neighbours = host.size();
         // Ranks that are pinned apart do not share their cores.
         let firsts = meter.wait(Phase::Read, host.allgather([first_core()])).await?;
-        let rivals = firsts.iter().filter(|first| first[0] == firsts[host.rank()][0]).count();
+        let sharing_cores =
+            firsts.iter().filter(|first| first[0] == firsts[host.rank()][0]).count();
         let memory = match sort.memory {
             Memory::Bytes(bytes @ Sort::MIN_MEMORY..) => bytes,
             Memory::Bytes(bytes) => Err(io::Error::other("a rank needs at least 1 MiB"))
@@ -70,7 +71,7 @@ impl Budget {
             }
         };
         let threads = sort.threads.unwrap_or_else(|| {
-            std::thread::available_parallelism().map_or(1, |cores| cores.get() / rivals)
+            std::thread::available_parallelism().map_or(1, |cores| cores.get() / sharing_cores)
         });
         let temp_dir = TempDir::choose(sort.temp_dir.clone())?;
         let least = comm.allreduce([memory, threads.max(1) as u64], Min);

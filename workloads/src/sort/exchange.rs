@@ -43,7 +43,7 @@ pub async fn exchange(
         let lines = top.len() as u64 + encoder.decoded_lines_len(&text);
         sink.prepare(comm, lines, spare, budget, meter).await?;
         sink.write(top, &budget.cores)?;
-        meter.figures.bytes = share;
+        meter.counters.bytes = share;
         meter.reached(Phase::Exchange, share, Some(share));
         let mut merger = Merger::new([share].into_iter(), runs.order, unique);
         merger.follow(shares.preceding);
@@ -78,7 +78,7 @@ pub async fn exchange(
     let mut merged = vec![0; block * ranks.min(4)];
 
     loop {
-        meter.reached(Phase::Exchange, meter.figures.bytes, Some(share));
+        meter.reached(Phase::Exchange, meter.counters.bytes, Some(share));
         let word = |source| match merger.due(source) {
             0 => HAVE_ALL,
             _ if merger.queued(source) < 2 * block => SEND,
@@ -108,7 +108,7 @@ pub async fn exchange(
 
         for (source, block) in meter.wait(Phase::Exchange, arriving).await?.into_iter().enumerate()
         {
-            meter.figures.bytes += block.len() as u64;
+            meter.counters.bytes += block.len() as u64;
             merger.push(source, block);
         }
     }
@@ -130,7 +130,7 @@ fn drain(
         while let Some(written) = merger.merge(&mut merged[filled.unwrap_or(0)..], &budget.cores) {
             *filled.get_or_insert(0) += written;
         }
-        meter.figures.lines = merger.lines();
+        meter.counters.lines = merger.lines();
         meter.worked(Phase::Merge);
         let Some(filled) = filled else { return Ok(()) };
         for lines in decoder.decode(&merged[..filled], &budget.cores) {

@@ -36,7 +36,7 @@ pub struct Format {
 
 impl Format {
     /// For a table, this reads the first line of the first input that has one.
-    pub async fn settle(
+    pub async fn negotiate(
         comm: &mut Comm,
         mut options: Options,
         header: bool,

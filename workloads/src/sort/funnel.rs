@@ -16,7 +16,7 @@ const BLOCK: u32 = 1;
 const WINDOW: usize = 8;
 
 /// Rank 0's side, given each rank's bytes: asks for the blocks a few ahead, and writes them.
-pub async fn collect(
+pub async fn receive(
     comm: &Comm,
     sizes: Vec<u64>,
     mut write: impl FnMut(&[u8]) -> Result<(), Fault>,
@@ -41,7 +41,7 @@ pub async fn collect(
 }
 
 /// The other ranks' side.
-pub async fn hand_in(
+pub async fn send(
     comm: &Comm,
     spool: &Spool,
     budget: &Budget,

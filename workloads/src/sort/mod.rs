@@ -68,7 +68,7 @@ pub use self::output::Output;
 use self::runs::Collector;
 use self::sink::Sink;
 use self::sources::Sources;
-use self::stats::{Figures, Meter, Observer};
+use self::stats::{Counters, Meter, Observer};
 pub use self::stats::{Phase, Progress, Stats};
 use crate::agree;
 use crate::fault::Fault;
@@ -186,7 +186,7 @@ impl Sort {
         let outcome = self.phases(&mut own, inputs, output).await;
         let mine = error::agree(comm, own, outcome).await?;
         let Some(all) = comm.gather(0, comm.value(&mine)?).await? else { return Ok(None) };
-        let all = all.iter().map(|figures| figures.deserialize().map(Stats));
+        let all = all.iter().map(|counters| counters.deserialize().map(Stats));
         Ok(Some(all.collect::<Result<_, _>>()?))
     }
 
@@ -198,10 +198,10 @@ impl Sort {
         let mut own = self.own_comm(comm).await?;
         let outcome = async {
             let (comm, meter) = (&mut own, &mut Meter::new(self.observer.take()));
-            let budget = &Budget::settle(comm, &self, meter).await?;
+            let budget = &Budget::negotiate(comm, &self, meter).await?;
             let mut sources = Sources::find(comm, vec![input], meter).await?;
             let format =
-                &Format::settle(comm, self.order, self.header, &mut sources, meter).await?;
+                &Format::negotiate(comm, self.order, self.header, &mut sources, meter).await?;
             check::check(comm, sources, format, budget, meter).instrument(info_span!("read")).await
         };
         let outcome = outcome.await;
@@ -218,15 +218,15 @@ impl Sort {
         comm: &mut Comm,
         inputs: Vec<Input>,
         output: Output,
-    ) -> Result<Figures, Fault> {
+    ) -> Result<Counters, Fault> {
         let meter = &mut Meter::new(self.observer.take());
-        let budget = &Budget::settle(comm, &self, meter).await?;
+        let budget = &Budget::negotiate(comm, &self, meter).await?;
         // The output comes first: if it is an input too, it must be watched for changes from before
         // that input's length is fixed.
         let mut sink = Sink::open(comm, output, self.order.unique, budget, meter).await?;
         let mut sources = Sources::find(comm, inputs, meter).await?;
         self.notes.give(sink.note());
-        let format = &Format::settle(comm, self.order, self.header, &mut sources, meter).await?;
+        let format = &Format::negotiate(comm, self.order, self.header, &mut sources, meter).await?;
 
         let mut collector = Collector::new(format, budget, sources.bytes())?;
         let mut reader = RecordReader::new(format, &budget.cores);
@@ -247,7 +247,7 @@ impl Sort {
             .await?;
         drop(runs);
         sink.finish(comm, budget, meter).instrument(info_span!("write")).await?;
-        Ok(meter.figures.clone())
+        Ok(meter.counters.clone())
     }
 }
 

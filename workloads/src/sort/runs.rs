@@ -9,7 +9,7 @@ use std::ops::Range;
 use rankwire::{Buffer, Comm};
 use tracing::info_span;
 
-use super::arena::{Arena, Intake, WORST_GROWTH};
+use super::arena::{Arena, ReadOutcome, WORST_GROWTH};
 use super::budget::Budget;
 use super::encode::Records;
 use super::format::{Format, check_line_length};
@@ -57,18 +57,18 @@ impl<'a> Collector<'a> {
     ) -> Result<(), Fault> {
         loop {
             match self.arena.read(source, &self.budget.cores) {
-                Ok(Intake::Bytes(_)) => {
+                Ok(ReadOutcome::Bytes(_)) => {
                     // A line that is encoded has been measured already, without its keys.
                     if self.format.is_verbatim() {
                         check_line_length(self.arena.longest(), self.format.ends).to(action)?;
                     }
                     meter.reached(Phase::Read, source.consumed(), self.expected);
                 }
-                Ok(Intake::Full) => {
+                Ok(ReadOutcome::Full) => {
                     self.sort(meter);
                     self.spill(meter)?;
                 }
-                Ok(Intake::End) => return Ok(()),
+                Ok(ReadOutcome::End) => return Ok(()),
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
                 Err(error) => return Err(error).to(action),
             }
@@ -90,7 +90,7 @@ impl<'a> Collector<'a> {
         // The exchange reads every run at one place for each rank.
         let most = (budget.disk_readers() / comm.size()).max(1);
         info_span!("spill").in_scope(|| spill.reduce_to(most, comm, order, budget))?;
-        meter.figures.bytes_spilled += spill.written();
+        meter.counters.bytes_spilled += spill.written();
         meter.worked(Phase::Spill);
         Ok(Runs { order, longest, store: Store::Disk(Box::new(spill)) })
     }
@@ -99,8 +99,8 @@ impl<'a> Collector<'a> {
         meter.worked(Phase::Read);
         let _span = info_span!("sort", lines = self.arena.lines()).entered();
         self.arena.sort(self.format.order, &self.budget.cores);
-        meter.figures.lines_read += self.arena.lines();
-        meter.figures.bytes_read += self.arena.bytes();
+        meter.counters.lines_read += self.arena.lines();
+        meter.counters.bytes_read += self.arena.bytes();
         meter.worked(Phase::Sort);
     }
 

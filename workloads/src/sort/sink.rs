@@ -34,7 +34,7 @@ pub struct Sink {
     common: Option<OutputFile>,
     encoder: Option<Encoder>,
     /// Whether a share's final size is known only at the end.
-    is_size_open: bool,
+    is_size_unknown: bool,
     spool: Option<Spool>,
     note: Option<String>,
     /// For errors: "write" and the name of the output.
@@ -45,9 +45,9 @@ pub struct Sink {
 
 enum Route {
     /// To this rank's own file.
-    Apart(Part),
+    PerRank(Part),
     /// To this rank's place in a file that all have open, on one host.
-    Together(File),
+    SharedFile(File),
     /// Through rank 0, the only one with a writer.
     Funnel(Option<Box<dyn Write + Send>>),
 }
@@ -69,7 +69,7 @@ impl Sink {
             Kind::File(pattern) if is_per_rank(&pattern) => {
                 let part = meter.wait(Phase::Write, Part::create(comm, &pattern)).await?;
                 let (compression, action) = (part.format.compression, writing(&part.path));
-                (Route::Apart(part), None, compression, action)
+                (Route::PerRank(part), None, compression, action)
             }
             Kind::File(path) => {
                 let action = writing(&path);
@@ -80,11 +80,11 @@ impl Sink {
             }
         };
         let file =
-            if let Route::Apart(part) = &route { Some(&part.output) } else { common.as_ref() };
+            if let Route::PerRank(part) = &route { Some(&part.output) } else { common.as_ref() };
         let note = file.and_then(|file| file.note_on(compression));
-        let (encoder, is_size_open) =
+        let (encoder, is_size_unknown) =
             (compression.map(Encoder::new), unique || compression.is_some());
-        Ok(Self { route, common, encoder, is_size_open, note, spool: None, action, written: 0 })
+        Ok(Self { route, common, encoder, is_size_unknown, note, spool: None, action, written: 0 })
     }
 
     /// What the user should know of the file that will be replaced.
@@ -94,7 +94,7 @@ impl Sink {
 
     /// Whether each rank's place depends on exactly how much the ranks before it will write.
     pub fn needs_sizes(&self) -> bool {
-        matches!(self.route, Route::Together(_)) && !self.is_size_open
+        matches!(self.route, Route::SharedFile(_)) && !self.is_size_unknown
     }
 
     /// Gets ready for up to `share` bytes, of which `spare` may be held in memory.
@@ -108,7 +108,7 @@ impl Sink {
     ) -> Result<(), Fault> {
         match self.route {
             _ if self.needs_sizes() => self.seek(comm, share, meter).await,
-            Route::Together(_) | Route::Funnel(_) if comm.rank() > 0 => {
+            Route::SharedFile(_) | Route::Funnel(_) if comm.rank() > 0 => {
                 let memory = spare.min(share as usize + FRAMING);
                 self.spool = Some(Spool::new(memory, budget.temp_dir.clone())?);
                 Ok(())
@@ -133,9 +133,9 @@ impl Sink {
     ) -> Result<(), Fault> {
         self.finish_compressing(comm, &budget.cores, meter).await?;
         let (spool, bytes) = (self.spool.take(), self.written);
-        meter.figures.bytes_spilled += spool.as_ref().map_or(0, Spool::bytes_on_disk);
+        meter.counters.bytes_spilled += spool.as_ref().map_or(0, Spool::bytes_on_disk);
         match self.route {
-            Route::Together(_) if self.is_size_open => {
+            Route::SharedFile(_) if self.is_size_unknown => {
                 self.seek(comm, bytes, meter).await?;
                 for block in spool.iter().flat_map(|spool| spool.blocks(comm, budget.block())) {
                     self.store(&block?)?;
@@ -146,16 +146,16 @@ impl Sink {
                 let sizes = meter.wait(Phase::Write, comm.gather(0, vec![bytes])).await?;
                 if let Some(sizes) = sizes {
                     let sizes = sizes.iter().map(|size| size[0]).collect();
-                    funnel::collect(comm, sizes, |block| self.store(block), budget, meter).await?;
+                    funnel::receive(comm, sizes, |block| self.store(block), budget, meter).await?;
                 } else if let Some(spool) = spool {
-                    funnel::hand_in(comm, &spool, budget, meter).await?;
+                    funnel::send(comm, &spool, budget, meter).await?;
                 }
             }
-            Route::Apart(_) | Route::Together(_) => {}
+            Route::PerRank(_) | Route::SharedFile(_) => {}
         }
         match self.route {
-            Route::Apart(part) => part.commit(comm).await?,
-            Route::Together(file) => confirm_writes(&file).to(&self.action)?,
+            Route::PerRank(part) => part.commit(comm).await?,
+            Route::SharedFile(file) => confirm_writes(&file).to(&self.action)?,
             Route::Funnel(writer) => writer.map_or(Ok(()), |mut it| it.flush()).to(&self.action)?,
         }
         meter.wait(Phase::Write, comm.barrier()).await?;
@@ -174,8 +174,8 @@ impl Sink {
         let Some(mut encoder) = self.encoder.take() else { return Ok(()) };
         encoder.flush(cores).to(&self.action)?.iter().try_for_each(|chunk| self.store(chunk))?;
         let whole = match self.route {
-            Route::Apart(_) => Some(encoder.checksum()),
-            Route::Together(_) | Route::Funnel(_) => {
+            Route::PerRank(_) => Some(encoder.checksum()),
+            Route::SharedFile(_) | Route::Funnel(_) => {
                 let shares = comm.gather(comm.size() - 1, [encoder.checksum()]);
                 let shares = meter.wait(Phase::Write, shares).await?;
                 shares.and_then(|shares| shares.iter().map(|share| share[0]).reduce(Checksum::then))
@@ -189,8 +189,8 @@ impl Sink {
         self.written += bytes.len() as u64;
         let written = match (&mut self.spool, &mut self.route) {
             (Some(spool), _) => return spool.append(bytes),
-            (None, Route::Apart(part)) => part.output.write_all(bytes),
-            (None, Route::Together(file)) => file.write_all(bytes),
+            (None, Route::PerRank(part)) => part.output.write_all(bytes),
+            (None, Route::SharedFile(file)) => file.write_all(bytes),
             (None, Route::Funnel(Some(writer))) => writer.write_all(bytes),
             (None, Route::Funnel(None)) => unreachable!("a rank without a writer spools"),
         };
@@ -200,7 +200,7 @@ impl Sink {
     /// Moves to this rank's place in the common file, given how much each rank writes.
     async fn seek(&mut self, comm: &mut Comm, bytes: u64, meter: &mut Meter) -> Result<(), Fault> {
         let before = meter.wait(Phase::Write, comm.exscan([bytes], Sum)).await?;
-        if let (Some(before), Route::Together(file)) = (before, &mut self.route) {
+        if let (Some(before), Route::SharedFile(file)) = (before, &mut self.route) {
             file.seek(SeekFrom::Start(before[0])).to(&self.action)?;
         }
         Ok(())
@@ -232,13 +232,13 @@ async fn route_to(
 ) -> Result<Route, Fault> {
     // Hosts cache a network file in pages, and would overwrite each other's bytes.
     if budget.one_host {
-        let ticket = common.map(OutputFile::ticket).transpose().to(action)?;
-        let ticket = ticket.map(|ticket| comm.value(&ticket)).transpose()?;
-        let ticket = meter.wait(Phase::Write, comm.bcast(0, ticket)).await?.deserialize()?;
-        let opened = ticket.and_then(|ticket| ticket.open());
+        let handle = common.map(OutputFile::shared_handle).transpose().to(action)?;
+        let handle = handle.map(|handle| comm.value(&handle)).transpose()?;
+        let handle = meter.wait(Phase::Write, comm.bcast(0, handle)).await?.deserialize()?;
+        let opened = handle.and_then(|handle| handle.open());
         let by_all = comm.allreduce_one(u8::from(opened.is_some()), Min);
         if let (1, Some(file)) = (meter.wait(Phase::Write, by_all).await?, opened) {
-            return Ok(Route::Together(file));
+            return Ok(Route::SharedFile(file));
         }
     }
     let file = common.map(|common| common.file().try_clone()).transpose().to(action)?;

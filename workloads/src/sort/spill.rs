@@ -102,7 +102,7 @@ impl Spill {
         loop {
             let from = offset.saturating_sub(reach).max(run.start);
             let mut window = vec![0; ((offset + reach).min(run.end) - from) as usize];
-            self.folder.blame(self.file.read_exact_at(&mut window, from))?;
+            self.folder.context(self.file.read_exact_at(&mut window, from))?;
             let line = line::around(&window, (offset - from) as usize);
             if (line.start > 0 || from == run.start) && line.end < window.len() {
                 return Ok((from + line.start as u64, window[line].to_vec()));
@@ -123,7 +123,7 @@ impl Spill {
     pub fn decoded_before(&self, offset: u64) -> Result<u64, Fault> {
         let mark = self.marks[self.marks.partition_point(|mark| mark.offset <= offset) - 1];
         let mut rest = vec![0; (offset - mark.offset) as usize];
-        self.folder.blame(self.file.read_exact_at(&mut rest, mark.offset))?;
+        self.folder.context(self.file.read_exact_at(&mut rest, mark.offset))?;
         Ok(mark.decoded + self.encoder.decoded_lines_len(&rest))
     }
 
@@ -132,7 +132,7 @@ impl Spill {
             let decoded = marks[marks.len() - 1].decoded + self.encoder.decoded_lines_len(block);
             marks.push(Mark { offset: offset + block.len() as u64, decoded });
         }
-        self.folder.blame(self.file.write_all_at(block, offset))
+        self.folder.context(self.file.write_all_at(block, offset))
     }
 
     fn close_run(&mut self, bytes: u64, marks: Vec<Mark>) {
@@ -171,7 +171,9 @@ impl SpillReader<'_> {
             while self.merger.queued(lane) == 0 && !range.is_empty() {
                 let mut block =
                     comm.buffer_for_overwrite(step.min(range.end - range.start) as usize);
-                self.spill.folder.blame(self.spill.file.read_exact_at(&mut block, range.start))?;
+                self.spill
+                    .folder
+                    .context(self.spill.file.read_exact_at(&mut block, range.start))?;
                 let whole = whole_lines(&block);
                 self.merger.push(lane, block.freeze().slice(..whole));
                 range.start += whole as u64;

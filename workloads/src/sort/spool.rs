@@ -40,7 +40,7 @@ impl Spool {
             Some(file) => file,
             none => none.insert(self.folder.create_file()?),
         };
-        self.folder.blame(file.write_all(rest))
+        self.folder.context(file.write_all(rest))
     }
 
     /// All the bytes, `size` at a time.
@@ -62,6 +62,6 @@ impl Spool {
             return Ok(());
         };
         self.folder
-            .blame(file.read_exact_at(block, offset + copied as u64 - self.memory.len() as u64))
+            .context(file.read_exact_at(block, offset + copied as u64 - self.memory.len() as u64))
     }
 }

@@ -71,7 +71,7 @@ impl Progress {
 /// What one rank did. Bytes count newlines and, where there are keys, their codes. A header is not
 /// counted.
 #[derive(Clone, Debug)]
-pub struct Stats(pub(super) Figures);
+pub struct Stats(pub(super) Counters);
 
 impl Stats {
     /// Lines of input that it read.
@@ -112,7 +112,7 @@ impl Stats {
 
 /// [`Stats`] as they are counted and sent.
 #[derive(Clone, Debug, Default, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
-pub struct Figures {
+pub struct Counters {
     pub lines_read: u64,
     pub bytes_read: u64,
     pub lines: u64,
@@ -126,27 +126,27 @@ pub type Observer = Box<dyn Fn(Progress) + Send + Sync>;
 
 /// A stopwatch that gives every moment to one phase, as work or as waiting.
 pub struct Meter {
-    pub figures: Figures,
+    pub counters: Counters,
     lap_start: Instant,
     observer: Option<Observer>,
 }
 
 impl Meter {
     pub fn new(observer: Option<Observer>) -> Self {
-        Self { figures: Figures::default(), lap_start: Instant::now(), observer }
+        Self { counters: Counters::default(), lap_start: Instant::now(), observer }
     }
 
     /// Counts the time since the last call as work.
     pub fn worked(&mut self, phase: Phase) {
         let lap = self.lap();
-        self.figures.work[phase as usize] += lap;
+        self.counters.work[phase as usize] += lap;
     }
 
     pub async fn wait<T>(&mut self, phase: Phase, request: impl IntoFuture<Output = T>) -> T {
         self.worked(phase);
         let result = request.await;
         let lap = self.lap();
-        self.figures.wait[phase as usize] += lap;
+        self.counters.wait[phase as usize] += lap;
         result
     }
 

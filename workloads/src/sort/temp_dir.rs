@@ -25,10 +25,10 @@ impl TempDir {
             Some(_) => error,
             None => self.0.metadata().err().unwrap_or_else(|| error.kind().into()),
         };
-        self.blame(tempfile::tempfile_in(&self.0).map_err(plain))
+        self.context(tempfile::tempfile_in(&self.0).map_err(plain))
     }
 
-    pub fn blame<T>(&self, result: io::Result<T>) -> Result<T, Fault> {
+    pub fn context<T>(&self, result: io::Result<T>) -> Result<T, Fault> {
         result.to(format_args!("keep temporary data in {}", self.0.display()))
     }
 }

@@ -106,7 +106,7 @@ fn read_npy(array: &Array, length_checked: bool, mut stream: Stream) -> Result<C
 /// Reads the elements that are chosen and not skipped.
 fn read_some_of_npy(array: &Array, mut stream: Stream) -> Result<Cells, Fault> {
     let (mask, size) = (array.selection.as_ref().map(Selection::mask), array.element.size);
-    let (mut taken, mut bytes) = (Taken::new(array.selection.as_ref())?, Vec::new());
+    let (mut collector, mut bytes) = (Collector::new(array.selection.as_ref())?, Vec::new());
     let len = array.lines * array.width;
     for start in (0..len).step_by(BATCH) {
         bytes.resize((len - start).min(BATCH as u64) as usize * size, 0);
@@ -117,13 +117,13 @@ fn read_some_of_npy(array: &Array, mut stream: Stream) -> Result<Cells, Fault> {
             let number = array.element.decode(stored);
             let is_skipped = array.skip_missing && number == Number::NAN;
             if !is_skipped && mask.as_ref().is_none_or(|mask| mask[column]) {
-                taken.cell(column, whole(number).ok_or_else(|| not_whole(at, number))?);
+                collector.cell(column, whole(number).ok_or_else(|| not_whole(at, number))?);
             }
         }
-        taken.flush()?;
+        collector.flush()?;
     }
     Array::expect_end(&mut stream)?;
-    taken.finish()
+    collector.finish()
 }
 
 fn not_whole(at: u64, number: Number) -> Fault {
@@ -138,11 +138,11 @@ fn whole(number: Number) -> Option<i64> {
 fn read_text(layout: &Layout, stream: Stream, reporter: &Reporter) -> Result<Cells, Fault> {
     let mut pieces = Pieces::new(stream, layout.dialect, true);
     let mut scanner = Scanner::new(layout, 0);
-    let mut taken = Taken::new(layout.selection.as_ref())?;
+    let mut collector = Collector::new(layout.selection.as_ref())?;
     while let piece @ [_, ..] = pieces.next()?
-        && scanner.feed(piece, &mut taken)
+        && scanner.feed(piece, &mut collector)
     {
-        taken.flush()?;
+        collector.flush()?;
     }
     let mut tally = Tally::new::<i64>(layout);
     tally.add(&scanner.finish())?;
@@ -152,18 +152,18 @@ fn read_text(layout: &Layout, stream: Stream, reporter: &Reporter) -> Result<Cel
         return Err(not_a_vector(rows as u64, chosen as u64));
     }
     reporter.note(notes);
-    taken.finish()
+    collector.finish()
 }
 
 /// The cells so far, which arrive in the file's order.
-struct Taken<'a> {
+struct Collector<'a> {
     cells: Cells,
     batch: Vec<i64>,
     /// If several columns are chosen, and so from one row: which, and the row.
     row: Option<(&'a Selection, Vec<Option<i64>>)>,
 }
 
-impl<'a> Taken<'a> {
+impl<'a> Collector<'a> {
     fn new(selection: Option<&'a Selection>) -> Result<Self, Fault> {
         let row = selection.filter(|it| it.chosen.len() > 1).map(|it| (it, vec![None; it.width]));
         Ok(Self { cells: Cells::zeroed(0)?, batch: Vec::new(), row })
@@ -184,7 +184,7 @@ impl<'a> Taken<'a> {
     }
 }
 
-impl Rows for Taken<'_> {
+impl Rows for Collector<'_> {
     type Cell = i64;
 
     #[inline]

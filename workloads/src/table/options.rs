@@ -44,28 +44,28 @@ impl Input {
     /// Takes the first row for column names, even if they look like numbers.
     #[must_use]
     pub fn header(mut self, header: bool) -> Self {
-        settle(&mut self.options.header, true, header);
+        set_or_clear(&mut self.options.header, true, header);
         self
     }
 
     /// Takes the first row for data, even if it looks like column numbers or years.
     #[must_use]
     pub fn no_header(mut self, no_header: bool) -> Self {
-        settle(&mut self.options.header, false, no_header);
+        set_or_clear(&mut self.options.header, false, no_header);
         self
     }
 
     /// Reads `1,5` as one and a half, and `1,500` too.
     #[must_use]
     pub fn decimal_comma(mut self, decimal_comma: bool) -> Self {
-        settle(&mut self.options.point, b',', decimal_comma);
+        set_or_clear(&mut self.options.point, b',', decimal_comma);
         self
     }
 
     /// Says that no comma marks decimals: it separates cells or, within one, groups thousands.
     #[must_use]
     pub fn decimal_point(mut self, decimal_point: bool) -> Self {
-        settle(&mut self.options.point, b'.', decimal_point);
+        set_or_clear(&mut self.options.point, b'.', decimal_point);
         self
     }
 
@@ -111,7 +111,7 @@ impl Input {
 }
 
 /// Gives an answer or takes it back. Taking it back leaves the opposite answer in place.
-fn settle<T: PartialEq>(setting: &mut Option<T>, answer: T, given: bool) {
+fn set_or_clear<T: PartialEq>(setting: &mut Option<T>, answer: T, given: bool) {
     if given {
         *setting = Some(answer);
     } else {

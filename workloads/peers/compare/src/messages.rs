@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::Context;
 use serde::Deserialize;
 
-use crate::place::{Place, Site, cluster_slots};
+use crate::place::{JobLayout, Place, cluster_slots};
 use crate::plan::{self, Section, Tool};
 use crate::programs::{Programs, run};
 use crate::results::{Call, Case, Sample};
@@ -39,14 +39,14 @@ pub fn measure(
     }
 
     let peer = programs.peer("mpi_bench", place != Place::Cluster)?;
-    let site = Site::open(place, programs, session.args)?;
-    site.ship(&peer)?;
+    let layout = JobLayout::open(place, programs, session.args)?;
+    layout.ship(&peer)?;
     for (name, call, round) in due {
         if !session.may_start() {
             break;
         }
         for &tool in turns(Tool::of(call.section), round) {
-            let sample = turn(&site, &peer, &call, tool, round)?;
+            let sample = turn(&layout, &peer, &call, tool, round)?;
             eprintln!("{name}, {}: {:.3} us", sample.tool, sample.seconds * 1e6);
             session.results.add(sample)?;
         }
@@ -54,9 +54,15 @@ pub fn measure(
     Ok(())
 }
 
-fn turn(site: &Site, peer: &Path, call: &Call, tool: Tool, round: u32) -> anyhow::Result<Sample> {
+fn turn(
+    layout: &JobLayout,
+    peer: &Path,
+    call: &Call,
+    tool: Tool,
+    round: u32,
+) -> anyhow::Result<Sample> {
     let ours = |algorithm| {
-        let mut command = site.rankwire("bench", call.ranks);
+        let mut command = layout.rankwire("bench", call.ranks);
         command.args(["--json", "--algorithm", algorithm]);
         command
     };
@@ -65,7 +71,7 @@ fn turn(site: &Site, peer: &Path, call: &Call, tool: Tool, round: u32) -> anyhow
         Tool::Linear => ours("linear"),
         Tool::Binomial => ours("binomial"),
         Tool::OpenMpi | Tool::Tuned => {
-            site.mpirun(peer, call.ranks, (tool == Tool::Tuned).then_some(call))
+            layout.mpirun(peer, call.ranks, (tool == Tool::Tuned).then_some(call))
         }
     };
     let finished = run(command.arg(&call.op).arg(call.bytes.to_string()))?;

@@ -34,7 +34,7 @@ fn tuned(call: &Call) -> Option<(&str, u8)> {
 const SHIPPED: &str = "~/.cache/rankwire-mpi-bench";
 
 /// Seconds after which a run is taken to hang.
-const PATIENCE: &str = "600";
+const TIMEOUT_SECONDS: &str = "600";
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "kebab-case")]
@@ -110,38 +110,38 @@ impl Place {
 }
 
 /// A place that is ready for jobs. Dropping it takes its lab down.
-pub struct Site {
+pub struct JobLayout {
     place: Place,
     rankwire: PathBuf,
     /// What tells each side where the hosts are.
-    our_hosts: Vec<OsString>,
-    their_hosts: Vec<OsString>,
+    rankwire_args: Vec<OsString>,
+    mpirun_args: Vec<OsString>,
     /// The hosts that do not see this machine's files.
     cluster: Vec<String>,
 }
 
-impl Site {
+impl JobLayout {
     pub fn open(place: Place, programs: &Programs, args: &Args) -> anyhow::Result<Self> {
         let words = |text: &str| text.split(' ').map(OsString::from).collect::<Vec<_>>();
-        let mut site = Self {
+        let mut layout = Self {
             place,
             rankwire: programs.rankwire.clone(),
-            our_hosts: vec![],
-            their_hosts: vec![],
+            rankwire_args: vec![],
+            mpirun_args: vec![],
             cluster: vec![],
         };
         match place {
-            Place::Host => site.their_hosts = words("--mca btl self,vader"),
+            Place::Host => layout.mpirun_args = words("--mca btl self,vader"),
             Place::Cluster => {
                 let config = args.config.as_deref().context("the cluster needs --config")?;
                 let hostfile = programs.out.join("hostfile");
-                site.cluster = cluster_slots(programs, config)?;
-                std::fs::write(&hostfile, site.cluster.join("\n") + "\n")?;
-                site.cluster.dedup();
-                site.our_hosts =
+                layout.cluster = cluster_slots(programs, config)?;
+                std::fs::write(&hostfile, layout.cluster.join("\n") + "\n")?;
+                layout.cluster.dedup();
+                layout.rankwire_args =
                     vec!["--config".into(), config.into(), "--place".into(), "host".into()];
-                site.their_hosts = words("--map-by node --hostfile");
-                site.their_hosts.push(hostfile.into());
+                layout.mpirun_args = words("--map-by node --hostfile");
+                layout.mpirun_args.push(hostfile.into());
             }
             _ => {
                 let size: &[_] = match place {
@@ -152,25 +152,25 @@ impl Site {
                 let mtu = if place == Place::LabJumbo { "9000" } else { "1500" };
                 run(lab().env("MTU", mtu).envs(place.path().iter().copied()).arg("up").args(size))
                     .context("cannot start the lab")?;
-                site.our_hosts = words("--hostfile /mnt/hosts");
+                layout.rankwire_args = words("--hostfile /mnt/hosts");
                 // Each lab host believes that it has all the cores to itself.
-                site.their_hosts = words(
+                layout.mpirun_args = words(
                     "--hostfile /mnt/hosts --map-by node --bind-to none --mca rtc ^hwloc --mca btl self,tcp",
                 );
             }
         }
-        site.their_hosts.extend(args.mpirun_arg.iter().map(OsString::from));
-        Ok(site)
+        layout.mpirun_args.extend(args.mpirun_arg.iter().map(OsString::from));
+        Ok(layout)
     }
 
-    /// `rankwire SUBCOMMAND` on this site's hosts, with default settings.
+    /// `rankwire SUBCOMMAND` on this layout's hosts, with default settings.
     pub fn rankwire(&self, subcommand: &str, ranks: u64) -> Command {
         let mut command = self.on_head(&self.rankwire);
-        command.arg(subcommand).args(&self.our_hosts).args(["-n", &ranks.to_string()]);
+        command.arg(subcommand).args(&self.rankwire_args).args(["-n", &ranks.to_string()]);
         command
     }
 
-    /// `mpirun PROGRAM` on this site's hosts, with its defaults or tuned for a call.
+    /// `mpirun PROGRAM` on this layout's hosts, with its defaults or tuned for a call.
     pub fn mpirun(&self, program: &Path, ranks: u64, tuned_for: Option<&Call>) -> Command {
         let mut command = self.on_head(Path::new("mpirun"));
         command.args(["--allow-run-as-root", "--oversubscribe", "-n", &ranks.to_string()]);
@@ -188,7 +188,7 @@ impl Site {
             command.args(["--mca", &setting, &algorithm.to_string()]);
             command.args(["--mca", &format!("{setting}_segmentsize"), "32768"]);
         }
-        command.args(&self.their_hosts);
+        command.args(&self.mpirun_args);
         match self.place {
             Place::Cluster => command.args(["sh", "-c", &format!(r#"exec {SHIPPED} "$@""#), "sh"]),
             _ => command.arg(program),
@@ -213,7 +213,7 @@ impl Site {
         if self.is_lab() {
             command.args(["run", "timeout"]);
         }
-        command.args(["--foreground", PATIENCE]).arg(program);
+        command.args(["--foreground", TIMEOUT_SECONDS]).arg(program);
         command
     }
 
@@ -222,7 +222,7 @@ impl Site {
     }
 }
 
-impl Drop for Site {
+impl Drop for JobLayout {
     fn drop(&mut self) {
         if self.is_lab()
             && let Err(error) = run(lab().arg("down"))

@@ -8,7 +8,7 @@ use std::process::Command;
 use anyhow::{Context, ensure};
 use serde::Deserialize;
 
-use crate::place::{Place, Site};
+use crate::place::{JobLayout, Place};
 use crate::plan::Section;
 use crate::programs::{Programs, repository, run};
 use crate::results::{Case, Sample};
@@ -81,7 +81,7 @@ struct Answer {
 }
 
 pub fn measure(session: &mut Session, programs: &Programs, section: Section) -> anyhow::Result<()> {
-    let host = Site::open(Place::Host, programs, session.args)?;
+    let host = JobLayout::open(Place::Host, programs, session.args)?;
     match section {
         Section::Stencil => {
             stencil(session, programs, &host, CELLS, &["rankwire", "mpi_stencil.c"])
@@ -114,7 +114,7 @@ fn record(session: &mut Session, sample: Sample) -> anyhow::Result<()> {
 fn stencil(
     session: &mut Session,
     programs: &Programs,
-    host: &Site,
+    host: &JobLayout,
     cells: u64,
     tools: &[&str],
 ) -> anyhow::Result<()> {
@@ -149,7 +149,7 @@ fn stencil(
 
 fn matrix(
     session: &mut Session,
-    host: &Site,
+    host: &JobLayout,
     matrix: &Matrix,
     scale: u64,
     peers: &[Peer],

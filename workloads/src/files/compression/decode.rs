@@ -4,7 +4,7 @@ use std::io::{self, BufReader, Cursor, Read};
 
 use flate2::bufread::MultiGzDecoder;
 
-use super::{Compression, FOREIGN};
+use super::{Compression, UNSUPPORTED};
 
 /// Reaches past the last signature, which is tar's.
 const HEAD: u64 = 265;
@@ -62,15 +62,18 @@ impl Compression {
             [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
                 Ok(Some(Self::Zstd))
             }
-            _ => FOREIGN.iter().find(|format| (format.starts)(head)).map_or(Ok(None), |format| {
-                let pipe =
-                    format.unpack.map(|command| format!(", or pipe it in from `{command} FILE`"));
-                Err(io::Error::other(format!(
-                    "it is packed as {}, and only gzip and zstd are read. Unpack it{}",
-                    format.name,
-                    pipe.unwrap_or_default()
-                )))
-            }),
+            _ => {
+                UNSUPPORTED.iter().find(|format| (format.starts)(head)).map_or(Ok(None), |format| {
+                    let pipe = format
+                        .unpack
+                        .map(|command| format!(", or pipe it in from `{command} FILE`"));
+                    Err(io::Error::other(format!(
+                        "it is packed as {}, and only gzip and zstd are read. Unpack it{}",
+                        format.name,
+                        pipe.unwrap_or_default()
+                    )))
+                })
+            }
         }
     }
 }

@@ -44,7 +44,7 @@ impl fmt::Display for Compression {
 }
 
 /// A packed format that is neither read nor written.
-struct Foreign {
+struct Unsupported {
     name: &'static str,
     extensions: &'static [&'static str],
     /// Must hold for no text, so each test has a control character or at least ten bytes.
@@ -53,8 +53,8 @@ struct Foreign {
     unpack: Option<&'static str>,
 }
 
-const FOREIGN: &[Foreign] = &[
-    Foreign {
+const UNSUPPORTED: &[Unsupported] = &[
+    Unsupported {
         name: "bzip2",
         extensions: &["bz2"],
         starts: |head| {
@@ -62,13 +62,13 @@ const FOREIGN: &[Foreign] = &[
         },
         unpack: Some("bzip2 -dc"),
     },
-    Foreign {
+    Unsupported {
         name: "xz",
         extensions: &["xz"],
         starts: |head| head.starts_with(b"\xfd7zXZ\0"),
         unpack: Some("xz -dc"),
     },
-    Foreign {
+    Unsupported {
         name: "LZMA",
         extensions: &["lzma"],
         starts: |head| {
@@ -76,63 +76,63 @@ const FOREIGN: &[Foreign] = &[
         },
         unpack: Some("xz -dc"),
     },
-    Foreign {
+    Unsupported {
         name: "lzip",
         extensions: &["lz"],
         starts: |head| head.starts_with(b"LZIP\x01"),
         unpack: Some("lzip -dc"),
     },
-    Foreign {
+    Unsupported {
         name: "LZ4",
         extensions: &["lz4"],
         starts: |head| matches!(head.get(..4), Some(b"\x04\"M\x18" | b"\x02!L\x18")),
         unpack: Some("lz4 -dc"),
     },
-    Foreign {
+    Unsupported {
         name: "lzop",
         extensions: &["lzo"],
         starts: |head| head.starts_with(b"\x89LZO\0"),
         unpack: Some("lzop -dc"),
     },
-    Foreign {
+    Unsupported {
         name: "Snappy",
         extensions: &["sz", "snappy"],
         starts: |head| head.starts_with(b"\xff\x06\0\0sNaPpY"),
         unpack: Some("snzip -dc"),
     },
-    Foreign {
+    Unsupported {
         name: "compress",
         extensions: &["Z"],
         starts: |head| head.starts_with(b"\x1f\x9d"),
         unpack: Some("gzip -dc"),
     },
     // Brotli has no signature.
-    Foreign { name: "Brotli", extensions: &["br"], starts: |_| false, unpack: None },
-    Foreign {
+    Unsupported { name: "Brotli", extensions: &["br"], starts: |_| false, unpack: None },
+    Unsupported {
         name: "zip (as .npz and .xlsx are)",
         extensions: &["zip", "npz", "xlsx", "ods"],
         starts: |head| matches!(head.get(..4), Some(b"PK\x03\x04" | b"PK\x05\x06" | b"PK\x07\x08")),
         unpack: Some("unzip -p"),
     },
-    Foreign {
+    Unsupported {
         name: "7z",
         extensions: &["7z"],
         starts: |head| head.starts_with(b"7z\xbc\xaf\x27\x1c"),
         unpack: Some("7z x -so"),
     },
-    Foreign {
+    Unsupported {
         name: "RAR",
         extensions: &["rar"],
         starts: |head| head.starts_with(b"Rar!\x1a\x07"),
         unpack: Some("unrar p -inul"),
     },
-    Foreign {
+    Unsupported {
         name: "tar",
         extensions: &["tar", "tgz", "tzst", "tbz", "tbz2", "txz"],
         starts: |head| matches!(head.get(257..265), Some(b"ustar\x0000" | b"ustar  \0")),
         unpack: Some("tar -xOf"),
     },
-    Foreign {
+    Unsupported {
         name: "Parquet",
         extensions: &["parquet"],
         starts: |head| head.starts_with(b"PAR1\x15"),
@@ -166,7 +166,9 @@ impl OutputFormat {
             _ => None,
         };
         let contents = compression.map_or_else(|| path.to_owned(), |_| path.with_extension(""));
-        if let Some(format) = FOREIGN.iter().find(|format| ends_in(&contents, format.extensions)) {
+        if let Some(format) =
+            UNSUPPORTED.iter().find(|format| ends_in(&contents, format.extensions))
+        {
             return Err(io::Error::other(format!(
                 "its name asks for {}, which is not a format that Rankwire writes. Give it a plain \
                  name, or for compression one that ends in .gz or .zst",

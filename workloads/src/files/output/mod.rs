@@ -2,8 +2,8 @@
 
 mod access;
 mod close;
-mod draft;
-mod ticket;
+mod handle;
+mod pending;
 mod writers;
 
 use std::ffi::OsString;
@@ -18,22 +18,22 @@ use rustix::fs::{Access, Mode};
 use rustix::io::Errno;
 
 pub use self::close::confirm_writes;
-use self::draft::Draft;
-pub use self::draft::HIDDEN;
-use self::ticket::Ticket;
+use self::handle::SharedHandle;
+pub use self::pending::HIDDEN;
+use self::pending::PendingOutput;
 use super::compression::Compression;
 use super::path::{FileId, check_descriptor, folder_of, follow_links, is_descriptor};
 use crate::host;
 
 /// A file that takes the place of the old one on [`commit`](Self::commit), and not before.
 ///
-/// Until then it is a draft with no name, so an error, a drop or a kill leaves the old file as it
-/// was and nothing beside it. Where a draft needs a name, as on NFS, it is a hidden `.rankwire-*`
+/// Until then it is a pending output with no name, so an error, a drop or a kill leaves the old file as it
+/// was and nothing beside it. Where a pending output needs a name, as on NFS, it is a hidden `.rankwire-*`
 /// file, which only a signal can leave behind.
 ///
 /// Symbolic links are followed. The old file's owner, group, permissions, attributes and other
 /// names all stay, and so does whoever has it open for writing: where a rename would lose one of
-/// them, or is not allowed, the finished draft is copied into the old file. A device or a pipe is
+/// them, or is not allowed, the finished pending output is copied into the old file. A device or a pipe is
 /// written directly, and an open descriptor such as `/dev/stdout` is appended to. Writes are not
 /// buffered, and errors do not name the path.
 #[derive(Debug)]
@@ -47,10 +47,10 @@ pub struct OutputFile {
 struct Replacement {
     /// An absolute path that is not a link.
     target: PathBuf,
-    /// The old file, when the draft was begun.
+    /// The old file, when the pending output was begun.
     old: Option<Box<Metadata>>,
-    draft: Draft,
-    /// Whether the draft is known to be on disk.
+    pending: PendingOutput,
+    /// Whether the pending output is known to be on disk.
     is_synced: bool,
 }
 
@@ -62,7 +62,7 @@ impl OutputFile {
         check_descriptor(path, Mode::WUSR)?;
         let target = follow_links(path)?;
         let old = existing(path)?;
-        let (file, draft) = match &old {
+        let (file, pending) = match &old {
             Some(old) if !old.is_file() => {
                 return Ok(Self::direct(OpenOptions::new().write(true).open(path)?));
             }
@@ -73,16 +73,17 @@ impl OutputFile {
                 rustix::fs::access(&target, Access::WRITE_OK)?;
                 // It stays private until it gets the old file's access. If the folder takes no new
                 // file, as around one that is mounted into a container, it is copied from elsewhere.
-                create_draft(folder_of(&target), 0o600)
-                    .or_else(|error| Draft::create(&host::temp_dir(), 0o600).map_err(|_| error))?
+                create_pending(folder_of(&target), 0o600).or_else(|error| {
+                    PendingOutput::create(&host::temp_dir(), 0o600).map_err(|_| error)
+                })?
             }
             None if target.as_os_str().as_bytes().ends_with(b"/") => {
                 return Err(Errno::ISDIR.into());
             }
-            None => create_draft(folder_of(&target), 0o666)?,
+            None => create_pending(folder_of(&target), 0o666)?,
         };
         let old = old.map(Box::new);
-        Ok(Self { file, replacement: Some(Replacement { target, old, draft, is_synced: false }) })
+        Ok(Self { file, replacement: Some(Replacement { target, old, pending, is_synced: false }) })
     }
 
     /// Writes straight to `file`. The commit only confirms the writes.
@@ -144,12 +145,12 @@ impl OutputFile {
     /// What other ranks need to write their parts at offsets; `None` if it is written directly.
     ///
     /// It is for ranks of this host only: a network file system may mix up several hosts' writes.
-    pub(crate) fn ticket(&self) -> io::Result<Option<Ticket>> {
-        let Some(Replacement { draft, .. }) = &self.replacement else { return Ok(None) };
-        Ok(Some(Ticket::new(draft.path(&self.file), &self.file.metadata()?)))
+    pub(crate) fn shared_handle(&self) -> io::Result<Option<SharedHandle>> {
+        let Some(Replacement { pending, .. }) = &self.replacement else { return Ok(None) };
+        Ok(Some(SharedHandle::new(pending.path(&self.file), &self.file.metadata()?)))
     }
 
-    /// Waits until the draft is on disk. Nothing may be written afterwards.
+    /// Waits until the pending output is on disk. Nothing may be written afterwards.
     pub(crate) fn sync(&mut self) -> io::Result<()> {
         if let Some(replacement) = self.replacement.as_mut().filter(|it| !it.is_synced) {
             self.file.sync_all()?;
@@ -158,37 +159,37 @@ impl OutputFile {
         Ok(())
     }
 
-    /// Makes the draft safe under a hidden name. From here on, nothing deletes what was written.
+    /// Makes the pending output safe under a hidden name. From here on, nothing deletes what was written.
     pub(crate) fn stage(&mut self) -> io::Result<()> {
         confirm_writes(&self.file)?;
         if self.replaces() {
             self.sync()?;
         }
-        let Some(Replacement { draft, is_synced, .. }) = &mut self.replacement else {
+        let Some(Replacement { pending, is_synced, .. }) = &mut self.replacement else {
             return Ok(());
         };
-        draft.keep(&self.file)?;
+        pending.keep(&self.file)?;
         if *is_synced {
             // The name must outlast a power cut too, but not every folder can be opened or synced.
-            let _ = File::open(draft.folder()).and_then(|folder| folder.sync_all());
+            let _ = File::open(pending.folder()).and_then(|folder| folder.sync_all());
         }
         Ok(())
     }
 
     /// Puts the file in place. If there is an old one, the new one is on disk first. An error after
-    /// that names the draft, which is then kept.
+    /// that names the pending output, which is then kept.
     pub fn commit(mut self) -> io::Result<()> {
         confirm_writes(&self.file)?;
-        if let Some(Replacement { target, draft, .. }) = &self.replacement
-            && draft.link_if_nameless(&self.file, target)
+        if let Some(Replacement { target, pending, .. }) = &self.replacement
+            && pending.link_if_nameless(&self.file, target)
         {
             return Ok(());
         }
         self.stage()?;
-        let is_quiet = self.check_not_changed();
-        let Some(Replacement { target, mut draft, .. }) = self.replacement else { return Ok(()) };
-        let mut staged = draft.keep(&self.file)?;
-        is_quiet.and_then(|()| replace(&self.file, &mut staged, &target)).map_err(|error| {
+        let unchanged = self.check_not_changed();
+        let Some(Replacement { target, mut pending, .. }) = self.replacement else { return Ok(()) };
+        let mut staged = pending.keep(&self.file)?;
+        unchanged.and_then(|()| replace(&self.file, &mut staged, &target)).map_err(|error| {
             let kept = format!("{error}; the whole result is kept in {}", staged.display());
             io::Error::new(error.kind(), kept)
         })
@@ -205,32 +206,32 @@ impl Write for OutputFile {
     }
 }
 
-/// Moves `draft`, which has the name `staged`, to `target`.
-fn replace(mut draft: &File, staged: &mut PathBuf, target: &Path) -> io::Result<()> {
+/// Moves `pending`, which has the name `staged`, to `target`.
+fn replace(mut pending: &File, staged: &mut PathBuf, target: &Path) -> io::Result<()> {
     let Some(old) = existing(target)? else { return fs::rename(staged, target) };
-    // Only the rename can tell that the old file is a mount point. A draft in another folder must
+    // Only the rename can tell that the old file is a mount point. A pending output in another folder must
     // stay private, since the old file may rely on its own folder to keep people out.
     if old.nlink() == 1
         && staged.parent() == target.parent()
         && !writers::are_present(target)
-        && access::inherit(draft, target, &old).is_ok()
+        && access::inherit(pending, target, &old).is_ok()
         && fs::rename(&staged, target).is_ok()
     {
         return Ok(());
     }
     let mut old = OpenOptions::new().write(true).open(target)?;
     // A copy that is killed leaves a short file, never new lines among old ones, and nobody to say
-    // where the whole is. So the draft comes out of hiding, unless that makes its name too long.
+    // where the whole is. So the pending output comes out of hiding, unless that makes its name too long.
     let names = [target, staged].map(|path| path.file_name().unwrap_or_default());
     let visible = staged.with_file_name(OsString::from_iter(names));
     if fs::rename(&staged, &visible).is_ok() {
         *staged = visible;
     }
     old.set_len(0)?;
-    draft.rewind()?;
-    io::copy(&mut draft, &mut old)?;
+    pending.rewind()?;
+    io::copy(&mut pending, &mut old)?;
     old.sync_all()?;
-    // The result is in place, so a draft that lingers is no reason to fail.
+    // The result is in place, so a pending output that lingers is no reason to fail.
     let _ = fs::remove_file(staged);
     Ok(())
 }
@@ -242,8 +243,8 @@ fn existing(path: &Path) -> io::Result<Option<Metadata>> {
     }
 }
 
-fn create_draft(folder: &Path, mode: u32) -> io::Result<(File, Draft)> {
-    Draft::create(folder, mode).map_err(|error| {
+fn create_pending(folder: &Path, mode: u32) -> io::Result<(File, PendingOutput)> {
+    PendingOutput::create(folder, mode).map_err(|error| {
         if !folder.is_dir() {
             return error;
         }
@@ -325,7 +326,7 @@ mod tests {
     }
 
     #[test]
-    fn a_folder_that_takes_no_file_is_named_and_the_draft_is_not() {
+    fn a_folder_that_takes_no_file_is_named_and_the_pending_output_is_not() {
         let error = OutputFile::create(Path::new("/proc/out")).unwrap_err().to_string();
         assert!(error.starts_with("no new file can be made in its folder /proc: "), "{error}");
         assert!(!error.contains(".rankwire"), "{error}");

@@ -3,7 +3,7 @@
 use super::cell::{self, Cell};
 use super::dialect::Field;
 use super::sample::{self, Kind};
-use super::scan::{Flaw, Row};
+use super::scan::{Row, ScanError};
 use super::scanner::{Reader, Rows};
 use super::{Layout, after, excerpt, is_line_end, line_from, lines_in};
 use crate::table::Totals;
@@ -46,7 +46,7 @@ impl Plan {
         reader: &mut Reader,
         mut text: &[u8],
         rows: &mut impl Rows,
-    ) -> Result<(), Flaw> {
+    ) -> Result<(), ScanError> {
         while let Some(&first) = text.first() {
             let may_be_remark = first == b'#' || reader.dialect.pads(first);
             let len = match may_be_remark && reader.dialect.is_remark(text) {
@@ -60,7 +60,7 @@ impl Plan {
     }
 
     /// Says how long a remark is, unless it may be a row whose label begins with `#`.
-    fn remark(&self, reader: &Reader, text: &[u8]) -> Result<usize, Flaw> {
+    fn remark(&self, reader: &Reader, text: &[u8]) -> Result<usize, ScanError> {
         let line = line_from(text);
         if !self.chosen[0] && !line.trim_ascii_start().starts_with(b"# ") {
             let dialect = super::Dialect { remarks: false, ..reader.dialect };
@@ -71,14 +71,19 @@ impl Plan {
                      after the #",
                     excerpt(&String::from_utf8_lossy(line)),
                 );
-                return Err(Flaw::Cell(reader.place(0, &cause)));
+                return Err(ScanError::Cell(reader.place(0, &cause)));
             }
         }
         Ok(line.len())
     }
 
     /// Reads the row that `text` starts with, and says how long it is.
-    fn row<R: Rows>(&self, reader: &mut Reader, text: &[u8], rows: &mut R) -> Result<usize, Flaw> {
+    fn row<R: Rows>(
+        &self,
+        reader: &mut Reader,
+        text: &[u8],
+        rows: &mut R,
+    ) -> Result<usize, ScanError> {
         let (line, mut record, mut at) = (reader.scan.lines, Record::default(), 0);
         loop {
             let rest = &text[at..];
@@ -112,7 +117,7 @@ impl Plan {
         is_chosen: bool,
         record: &mut Record<'a>,
         rows: &mut R,
-    ) -> Result<usize, Flaw> {
+    ) -> Result<usize, ScanError> {
         let (dialect, column) = (reader.dialect, record.cells);
         let field = match is_chosen || column >= self.chosen.len() {
             true => dialect.number_field(text),
@@ -133,7 +138,7 @@ impl Plan {
                 let cause = "may be a row of totals; pass --totals skip to leave it out, or --totals \
                              keep if it is data";
                 let cause = format!("{} {cause}", excerpt(&field.name()));
-                return Err(Flaw::Cell(reader.place(0, &cause)));
+                return Err(ScanError::Cell(reader.place(0, &cause)));
             }
             record.is_skipped = true;
         }
@@ -157,7 +162,7 @@ impl Plan {
         line: u64,
         record: &Record,
         rows: &mut impl Rows,
-    ) -> Result<(), Flaw> {
+    ) -> Result<(), ScanError> {
         let (scan, width) = (&mut reader.scan, self.chosen.len());
         if record.is_skipped {
             return Ok(());
@@ -170,9 +175,9 @@ impl Plan {
             scan.empty_rows.add(line);
         } else if record.cells < width || record.filled > width {
             let cells = if record.cells < width { record.cells } else { record.filled } as u64;
-            return Err(Flaw::Width(Row { line, filled: cells, cells }));
+            return Err(ScanError::Width(Row { line, filled: cells, cells }));
         } else if let Some(column) = record.empty.filter(|_| !self.skip_missing) {
-            return Err(Flaw::Empty { line, column: column as u64 });
+            return Err(ScanError::Empty { line, column: column as u64 });
         } else {
             scan.add_row(Row { line, filled: width as u64, cells: width as u64 })?;
         }

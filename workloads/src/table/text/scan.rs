@@ -18,7 +18,7 @@ pub(crate) struct Scan {
     /// The first cell before that one whose comma could also group thousands.
     pub(super) doubt: Option<Place>,
     /// What stopped the scan.
-    pub(super) flaw: Option<Flaw>,
+    pub(super) error: Option<ScanError>,
 }
 
 #[derive(Clone, Copy, Debug, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
@@ -38,7 +38,7 @@ pub(super) struct Place {
 }
 
 #[derive(Debug, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
-pub(super) enum Flaw {
+pub(super) enum ScanError {
     Cell(Place),
     Empty {
         line: u64,
@@ -61,13 +61,13 @@ pub(super) struct Gaps {
 impl Scan {
     /// Whether it ended within a quoted cell or a remark, so that a scan from there on is void.
     pub fn is_cut_short(&self) -> bool {
-        matches!(self.flaw, Some(Flaw::CutShort(_)))
+        matches!(self.error, Some(ScanError::CutShort(_)))
     }
 
     #[inline]
-    pub(super) fn add_row(&mut self, row: Row) -> Result<(), Flaw> {
+    pub(super) fn add_row(&mut self, row: Row) -> Result<(), ScanError> {
         if self.first_row.get_or_insert(row).filled != row.filled {
-            return Err(Flaw::Width(row));
+            return Err(ScanError::Width(row));
         }
         self.rows += 1;
         if self.blank_lines.trailing | self.empty_rows.trailing != 0 {

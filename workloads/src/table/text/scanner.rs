@@ -5,7 +5,7 @@ use super::dialect::Field;
 use super::marks::{self, Evidence, Marks, UNSETTLED};
 use super::pieces::LONGEST_PIECE;
 use super::records::Plan;
-use super::scan::{Flaw, Place, Row, Scan, UNCLOSED_QUOTE};
+use super::scan::{Place, Row, Scan, ScanError, UNCLOSED_QUOTE};
 use super::{Dialect, Layout, is_line_end};
 
 /// What takes the numbers of a scan. Columns are those of the file, whichever are chosen.
@@ -57,25 +57,25 @@ impl Scanner {
             Some(plan) => plan.scan(&mut self.reader, piece, rows),
             None => self.cells(piece, rows),
         };
-        self.reader.scan.flaw = outcome.err();
-        self.reader.scan.flaw.is_none()
+        self.reader.scan.error = outcome.err();
+        self.reader.scan.error.is_none()
     }
 
     pub fn finish(self) -> Scan {
         // The next scan takes each separator before its start for the end of a number.
-        let flaw = if self.empty > 0 {
+        let error = if self.empty > 0 {
             Some(self.empty_cell())
         } else {
             let cause = "the row is too long to mix separators or to quote them; write it one way";
             (self.irregular == Some(self.reader.scan.lines))
-                .then(|| Flaw::CutShort(self.reader.place(self.numbers, cause)))
+                .then(|| ScanError::CutShort(self.reader.place(self.numbers, cause)))
         };
         let mut scan = self.reader.scan;
-        scan.flaw = scan.flaw.or(flaw);
+        scan.error = scan.error.or(error);
         scan
     }
 
-    fn cells<R: Rows>(&mut self, mut text: &[u8], rows: &mut R) -> Result<(), Flaw> {
+    fn cells<R: Rows>(&mut self, mut text: &[u8], rows: &mut R) -> Result<(), ScanError> {
         let (separator, mut point) = (self.reader.dialect.separator, self.reader.bare_point());
         while let Some(&first) = text.first() {
             if first == b' ' || (first == b'\t' && separator != b'\t') {
@@ -109,7 +109,7 @@ impl Scanner {
 
     /// Reads a cell that is quoted, padded, empty, rare or wrong, and says how long it is.
     #[inline(never)]
-    fn unusual_cell<R: Rows>(&mut self, text: &[u8], rows: &mut R) -> Result<usize, Flaw> {
+    fn unusual_cell<R: Rows>(&mut self, text: &[u8], rows: &mut R) -> Result<usize, ScanError> {
         let (dialect, line) = (self.reader.dialect, Some(self.reader.scan.lines));
         let cut_short = || self.reader.cut_short(self.numbers + self.empty, text);
         let mut field = dialect.number_field(text).ok_or_else(cut_short)?;
@@ -142,7 +142,7 @@ impl Scanner {
     }
 
     #[inline]
-    fn end_line(&mut self, rows: &mut impl Rows) -> Result<(), Flaw> {
+    fn end_line(&mut self, rows: &mut impl Rows) -> Result<(), ScanError> {
         let scan = &mut self.reader.scan;
         if self.numbers > 0 {
             let (filled, cells) = (self.numbers as u64, (self.numbers + self.empty) as u64);
@@ -158,8 +158,8 @@ impl Scanner {
         Ok(())
     }
 
-    fn empty_cell(&self) -> Flaw {
-        Flaw::Empty { line: self.reader.scan.lines, column: self.numbers as u64 }
+    fn empty_cell(&self) -> ScanError {
+        ScanError::Empty { line: self.reader.scan.lines, column: self.numbers as u64 }
     }
 }
 
@@ -185,7 +185,7 @@ impl Reader {
         column: usize,
         text: &[u8],
         field: Field,
-    ) -> Result<Option<C>, Flaw> {
+    ) -> Result<Option<C>, ScanError> {
         if let Some((cell, len)) = C::plain(&text[field.start..], self.marks.point)
             && len == field.text.len()
         {
@@ -197,7 +197,7 @@ impl Reader {
             return Ok(None);
         }
         let read = self.marks.read(written);
-        let (cell, evidence) = read.map_err(|cause| Flaw::Cell(self.place(column, &cause)))?;
+        let (cell, evidence) = read.map_err(|cause| ScanError::Cell(self.place(column, &cause)))?;
         match evidence {
             Some(Evidence::Point(point)) => {
                 self.scan.point = Some((self.place(column, written), point))
@@ -210,15 +210,15 @@ impl Reader {
         Ok(Some(cell))
     }
 
-    /// The flaw of a `text` that ends within its first cell.
-    pub fn cut_short(&self, column: usize, text: &[u8]) -> Flaw {
+    /// The error of a `text` that ends within its first cell.
+    pub fn cut_short(&self, column: usize, text: &[u8]) -> ScanError {
         let cause = match text.trim_ascii_start().starts_with(b"\"") {
             true => UNCLOSED_QUOTE.to_owned(),
             false => {
                 format!("the line is longer than {} MiB and cannot be cut", LONGEST_PIECE >> 20)
             }
         };
-        Flaw::CutShort(self.place(column, &cause))
+        ScanError::CutShort(self.place(column, &cause))
     }
 
     pub fn place(&self, column: usize, text: &str) -> Place {

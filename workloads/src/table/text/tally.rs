@@ -2,7 +2,7 @@
 //! first fault.
 
 use super::cell::{Cell, NOT_A_NUMBER};
-use super::scan::{Flaw, Gaps, Place, Row, Scan};
+use super::scan::{Gaps, Place, Row, Scan, ScanError};
 use super::{Layout, marks};
 use crate::fault::Fault;
 use crate::table::selection;
@@ -63,13 +63,15 @@ impl<'a> Tally<'a> {
             self.rows += scan.rows;
         }
         self.check_marks(scan, u64::MAX)?;
-        if scan.flaw.is_some() || self.empty_rows.inner > 0 {
+        if scan.error.is_some() || self.empty_rows.inner > 0 {
             self.refuse_empty_rows_above(u64::MAX)?;
         }
-        match &scan.flaw {
-            Some(Flaw::Cell(place) | Flaw::CutShort(place)) => return Err(self.bad_cell(place)),
-            Some(Flaw::Empty { line, column }) => return Err(self.empty_cell(*line, *column)),
-            Some(Flaw::Width(row)) => self.check(*row)?,
+        match &scan.error {
+            Some(ScanError::Cell(place) | ScanError::CutShort(place)) => {
+                return Err(self.bad_cell(place));
+            }
+            Some(ScanError::Empty { line, column }) => return Err(self.empty_cell(*line, *column)),
+            Some(ScanError::Width(row)) => self.check(*row)?,
             None => {}
         }
         self.line += scan.lines;

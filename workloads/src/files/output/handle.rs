@@ -7,12 +7,12 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 #[derive(Clone, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
-pub struct Ticket {
+pub struct SharedHandle {
     path: Vec<u8>,
     identity: [i128; 2],
 }
 
-impl Ticket {
+impl SharedHandle {
     pub(super) fn new(path: PathBuf, file: &Metadata) -> Self {
         Self { path: path.into_os_string().into_vec(), identity: identity(file) }
     }
@@ -43,13 +43,13 @@ mod tests {
     use crate::files::output::OutputFile;
 
     #[test]
-    fn a_ticket_opens_its_own_file_and_no_other() {
+    fn a_handle_opens_its_own_file_and_no_other() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("out");
         let mut output = OutputFile::create(&path).unwrap();
-        let ticket = output.ticket().unwrap().unwrap();
-        assert!(Ticket { identity: [0, 0], ..ticket.clone() }.open().is_none());
-        ticket.open().unwrap().write_all_at(b"two", 3).unwrap();
+        let handle = output.shared_handle().unwrap().unwrap();
+        assert!(SharedHandle { identity: [0, 0], ..handle.clone() }.open().is_none());
+        handle.open().unwrap().write_all_at(b"two", 3).unwrap();
         output.write_all(b"one").unwrap();
         output.commit().unwrap();
         assert_eq!(fs::read(&path).unwrap(), b"onetwo");

@@ -13,15 +13,15 @@ use crate::files::path::FileId;
 /// How the names of unfinished files begin.
 pub const HIDDEN: &str = ".rankwire-";
 
-/// Where a draft is. The tempfile crate's nameless files cannot be given a name later.
+/// Where a pending output is. The tempfile crate's nameless files cannot be given a name later.
 #[derive(Debug)]
-pub struct Draft {
+pub struct PendingOutput {
     folder: PathBuf,
     /// Without one, the file vanishes however the process ends.
     name: Option<TempPath>,
 }
 
-impl Draft {
+impl PendingOutput {
     /// Makes a file in `folder`. It is nameless unless the file system has no such files, as NFS
     /// has not, or there is no `/proc` through which to name it later.
     pub fn create(folder: &Path, mode: u32) -> io::Result<(File, Self)> {
