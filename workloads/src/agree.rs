@@ -1,4 +1,5 @@
-//! How all ranks come to run with the same settings, and to report the same failure.
+//! Collectives that check that all ranks have the same settings, and give them all the same
+//! failure.
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 
@@ -18,13 +19,13 @@ pub fn on(comm: &mut Comm, settings: impl Hash) -> &mut Comm {
     comm.keyed(BuildHasherDefault::<DefaultHasher>::default().hash_one(settings))
 }
 
-/// The least of the numbers that some ranks have.
+/// Returns the smallest number that any rank passes, or `None` if no rank passes one.
 pub async fn least(comm: &mut Comm, mine: Option<u64>) -> rankwire::Result<Option<u64>> {
     let least = comm.allreduce_one(mine.unwrap_or(u64::MAX), Min).await?;
     Ok((least != u64::MAX).then_some(least))
 }
 
-/// The lowest rank for which something `holds`.
+/// Returns the lowest rank on which `holds` is true.
 pub async fn lowest_rank(comm: &mut Comm, holds: bool) -> rankwire::Result<Option<usize>> {
     let mine = holds.then_some(comm.rank() as u64);
     Ok(least(comm, mine).await?.map(|rank| rank as usize))

@@ -4,7 +4,7 @@ use std::io;
 
 use rayon_core::{ThreadPool, ThreadPoolBuilder};
 
-/// Runs jobs side by side. With one core it has no thread, and runs them in order.
+/// Runs jobs in parallel. With one core it starts no thread, and runs the jobs in order.
 pub struct Cores(Option<ThreadPool>);
 
 impl Cores {

@@ -1,4 +1,4 @@
-//! What this host has for a rank: its cores, how much memory, and how to get that.
+//! Queries this host's cores, memory and temporary folder, and reserves memory.
 
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -12,28 +12,29 @@ pub fn first_core() -> usize {
     (0..CpuSet::MAX_CPU).find(|&core| cores.is_set(core)).unwrap_or(0)
 }
 
-/// Whether `bytes` fit in this host's memory and swap, were nothing else in them. It lets a hopeless
-/// size be refused at once, rather than by the kernel after all memory is taken.
+/// Whether `bytes` would fit in this host's memory and swap if both were empty. Callers use it to
+/// refuse an impossible size at once, before the kernel runs out of memory.
 pub fn could_hold(bytes: u128) -> bool {
     let host = rustix::system::sysinfo();
     bytes <= (u128::from(host.totalram) + u128::from(host.totalswap)) * u128::from(host.mem_unit)
 }
 
-/// `$TMPDIR`, or `/var/tmp`. Not `/tmp`, which is often in memory.
+/// Returns `$TMPDIR`, or else `/var/tmp`. The default is not `/tmp`, because that is often in
+/// memory.
 pub fn temp_dir() -> PathBuf {
     let named = std::env::var_os("TMPDIR").filter(|folder| !folder.is_empty());
     named.map_or("/var/tmp".into(), PathBuf::from)
 }
 
-/// Address space that takes memory only where it is written, in huge pages if there are any.
+/// Reserves address space that takes memory only where it is written, in huge pages if possible.
 pub fn reserve(bytes: usize) -> io::Result<MmapMut> {
     let memory = MmapOptions::new().len(bytes).no_reserve_swap().map_anon()?;
-    // Small pages are slower, and no less right.
+    // If the kernel refuses, small pages work too, only more slowly.
     let _ = memory.advise(Advice::HugePage);
     Ok(memory)
 }
 
-/// What the host has available, or the limit of this process's cgroup if that is less.
+/// Returns the host's available memory, or the limit of this process's cgroup if that is less.
 pub fn available_memory() -> u64 {
     let listed = fs::read_to_string("/proc/meminfo").unwrap_or_default().lines().find_map(|line| {
         line.strip_prefix("MemAvailable:")?.strip_suffix("kB")?.trim().parse::<u64>().ok()

@@ -1,19 +1,27 @@
-//! The workloads of the `rankwire` command, as functions on any communicator: a [`sort`] of lines,
-//! a [`stencil`], the extremes of a [`matrix`], and a [`bench`](mod@bench) of single operations.
+//! This crate provides the workloads of the `rankwire` command as functions on any communicator: a
+//! [`sort`] of lines, a [`stencil`], the extremes of a [`matrix`], and a [`bench`](mod@bench) of
+//! single operations.
 //!
-//! A function that takes a `Comm` is a collective: every rank calls it, with the same settings, or
-//! all get an error. It computes and does file I/O on the thread that polls it, and dropping its future leaves the other
-//! ranks waiting. A result that is not needed everywhere is `Some` on rank 0 alone.
+//! # Collectives
 //!
-//! A path that holds `{rank}` names a file for each rank, on that rank's host. It is an error
-//! if a host has such a file with a higher number than the last rank's.
+//! A function that takes a `Comm` is a collective. Every rank must call it with the same settings,
+//! or all ranks get an error. It computes and does file I/O on the thread that polls it. Dropping
+//! its future leaves the other ranks waiting. A result that only one rank needs is `Some` on rank 0
+//! and `None` on the others.
 //!
-//! An input may be compressed with gzip or zstd, which its first bytes show. A file that changes
-//! while it is read is an error, unless it only grows.
+//! # Files
 //!
-//! Nothing here prints. What does not stop a workload but may surprise its user, such as a row
-//! that is skipped, is a *note*: it goes to the `on_note` observer or, without one, to
-//! `tracing` as a warning.
+//! A path that contains `{rank}` names one file for each rank, on that rank's host. It is an error
+//! if any host has such a file with a number above the last rank's.
+//!
+//! An input may be compressed with gzip or zstd. The format is detected from its first bytes. It is
+//! an error if a file changes while it is read, unless data is only appended to it.
+//!
+//! # Notes
+//!
+//! The workloads print nothing. They report an event that is not an error but may surprise the
+//! user, such as a skipped row, as a *note*. A note goes to the `on_note` observer. If there is no
+//! observer, it is logged as a `tracing` warning.
 
 mod agree;
 pub mod bench;
@@ -30,7 +38,7 @@ pub mod table;
 
 pub use files::compression::Compression;
 
-/// What the `rankwire` command shares with the workloads. It may change in any release.
+/// The `rankwire` command shares these items with the workloads. They may change in any release.
 #[doc(hidden)]
 pub mod internal {
     pub use crate::files::compression::{Compressed, OutputFormat};

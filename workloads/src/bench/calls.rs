@@ -153,7 +153,7 @@ fn fresh(comm: &Comm, bytes: usize, contents: &mut impl Contents) -> Buffer<u8> 
     data.freeze()
 }
 
-/// The same for the terms of a sum.
+/// A pooled buffer of newly written terms of a sum.
 fn terms<T: Term>(comm: &Comm, bytes: usize, contents: &mut impl Contents) -> BufferMut<T> {
     let mut terms = comm.buffer_for_overwrite(bytes / size_of::<T>());
     contents.produce_terms(comm.rank(), &mut terms);

@@ -1,8 +1,10 @@
-//! Times one operation by the method of `peers/mpi_bench.c`, so that the two can be compared.
+//! This module times one operation. It uses the method of `peers/mpi_bench.c`, so that the results
+//! of the two can be compared.
 //!
-//! The time of an operation is the median over seven batches, each closed by a barrier and timed on
-//! its slowest rank. Senders write their data afresh and receivers read each cache line, as in a
-//! real program, so a link that passes a reference still pays for the memory traffic.
+//! The time of an operation is the median of seven batches. Each batch ends with a barrier and is
+//! timed on its slowest rank. As in a real program, senders write their data for every call and
+//! receivers read each cache line. A link that passes data by reference therefore still pays for
+//! the memory traffic.
 //!
 //! ```
 //! use rankwire::Local;
@@ -31,43 +33,44 @@ use crate::{agree, host};
 
 const BATCHES: usize = 7;
 const BATCH_SECONDS: f64 = 0.05;
-/// What a library does once in its first collectives must not cut the batches short.
+/// These barriers come first, so that a library's one-time setup does not make the batches too
+/// short.
 const FIRST_BARRIERS: usize = 16;
 
-/// Why a measurement failed.
+/// The error of a failed measurement.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// The name is not that of an [`Operation`].
+    /// No [`Operation`] has this name.
     #[error("there is no operation `{name}`")]
     #[non_exhaustive]
     UnknownOperation {
-        /// The name.
+        /// The name that was given.
         name: String,
     },
-    /// The operation is between two ranks, and the communicator has one.
+    /// The operation needs two ranks, but the communicator has only one.
     #[error("{operation} needs at least 2 ranks; try -n 2")]
     #[non_exhaustive]
     Alone {
-        /// What was asked for.
+        /// The requested operation.
         operation: Operation,
     },
     /// A rank would need more memory for one call than its host has.
     #[error("{operation} of {bytes} bytes needs more memory than a host has")]
     #[non_exhaustive]
     TooLarge {
-        /// What was asked for.
+        /// The requested operation.
         operation: Operation,
-        /// The size that was asked for.
+        /// The requested size in bytes.
         bytes: usize,
     },
     /// The operation gave a wrong result.
     #[error("{operation} delivered wrong data to rank {rank}")]
     #[non_exhaustive]
     WrongData {
-        /// What was measured.
+        /// The operation that was measured.
         operation: Operation,
-        /// The lowest rank that noticed.
+        /// The lowest rank that received wrong data.
         rank: usize,
     },
     /// Communication failed.
@@ -75,24 +78,26 @@ pub enum Error {
     Comm(#[from] rankwire::Error),
 }
 
-/// How long one operation took.
+/// The measured time of one operation.
 #[derive(Clone, Copy, Debug)]
 pub struct Measurement {
     microseconds: f64,
 }
 
 impl Measurement {
-    /// The time of one operation: half a round trip for a pingpong, one message for a stream.
+    /// Returns the time of one operation. For a pingpong that is half a round trip, and for a
+    /// stream it is one message.
     pub fn microseconds(&self) -> f64 {
         self.microseconds
     }
 }
 
-/// Times `operation`, then runs it once more and checks every byte. All ranks call this and get the
-/// same answer.
+/// Times `operation`, then runs it once more and checks every byte. All ranks must call this, and
+/// all get the same result.
 ///
-/// `bytes` is the message for the pingpongs, stream, bcast, reduce, the allreduces and copy, and one rank's block for
-/// scatter, gather, allgather, alltoallv and reduce_scatter.
+/// For the pingpongs, stream, bcast, reduce, the allreduces and copy, `bytes` is the size of the
+/// message. For scatter, gather, allgather, alltoallv and reduce_scatter, it is the size of one
+/// rank's block.
 pub async fn measure(
     comm: &mut Comm,
     operation: Operation,

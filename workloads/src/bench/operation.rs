@@ -7,15 +7,15 @@ use super::Error;
 /// The messages that a stream sends before it waits for an answer.
 pub(super) const WINDOW: usize = 16;
 
-/// What to time.
+/// An operation that [`measure`](super::measure) can time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Operation {
     /// A buffer goes from rank 0 to rank 1 and back.
     Pingpong,
-    /// The same with an rkyv value, which is serialised, validated and read in place.
+    /// A pingpong of an rkyv value, which is serialised, validated and read in place.
     PingpongValue,
-    /// The same with blocking calls, from one array of the caller's own into another.
+    /// A pingpong with blocking calls, which copy from one of the caller's arrays into another.
     PingpongSlice,
     /// Rank 0 sends 16 buffers to rank 1, which then answers with one byte.
     Stream,
@@ -31,7 +31,7 @@ pub enum Operation {
     Allgather,
     /// [`Comm::allreduce`](rankwire::Comm::allreduce): a sum of doubles.
     Allreduce,
-    /// The same with `f32`.
+    /// [`Comm::allreduce`](rankwire::Comm::allreduce): a sum of `f32` values.
     AllreduceF32,
     /// [`Comm::alltoallv`](rankwire::Comm::alltoallv).
     Alltoallv,
@@ -39,12 +39,13 @@ pub enum Operation {
     Reduce,
     /// [`Comm::reduce_scatter`](rankwire::Comm::reduce_scatter): a sum of doubles.
     ReduceScatter,
-    /// Each rank copies one array of its own into another. It is the yardstick for the others.
+    /// Each rank copies one of its arrays into another. This is the baseline for the other
+    /// operations.
     Copy,
 }
 
 impl Operation {
-    /// Every operation.
+    /// The list of all operations.
     pub const ALL: &[Self] = &[
         Self::Pingpong,
         Self::PingpongValue,
@@ -63,7 +64,7 @@ impl Operation {
         Self::Copy,
     ];
 
-    /// The name on the command line and in results.
+    /// Returns the operation's name, as used on the command line and in results.
     pub fn name(self) -> &'static str {
         match self {
             Self::Pingpong => "pingpong",

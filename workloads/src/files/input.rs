@@ -1,4 +1,4 @@
-//! Input files, of which a workload reads one version or fails.
+//! Opens input files, and detects when they change while they are read.
 
 use std::fs::{File, Metadata};
 use std::io::{self, Read};
@@ -14,14 +14,15 @@ use super::path::check_descriptor;
 /// How much of each end of a file must stay the same for its growth to count as appending.
 const END: u64 = 4 << 10;
 
-/// An open input. Reading it to its end fails if it has changed meanwhile, unless it only grew.
+/// An open input file. Reading it to its end fails if it has changed in the meantime, unless data
+/// was only appended.
 #[derive(Debug)]
 pub struct InputFile {
     file: File,
     version: Option<Version>,
 }
 
-/// The state of a regular file, by which other ranks know it again.
+/// The identity and state of a regular file, by which other ranks recognise it.
 ///
 /// It leaves out the device, whose number differs between the hosts that mount one file system.
 #[derive(Clone, Copy, Debug, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
@@ -42,7 +43,7 @@ impl InputFile {
         Self::new(File::open(path)?)
     }
 
-    /// Reads on from where `file` is. Fails for a folder.
+    /// Wraps `file`, which is read from its current offset. It fails if `file` is a folder.
     pub fn new(file: File) -> io::Result<Self> {
         let status = file.metadata()?;
         if status.is_dir() {
@@ -65,12 +66,13 @@ impl InputFile {
         input.check_unchanged().map(|()| input)
     }
 
-    /// `None` if it must be read to its end to tell its length, like a pipe.
+    /// Returns `None` for an input such as a pipe, whose length is known only at its end.
     pub(crate) fn version(&self) -> Option<Version> {
         self.version
     }
 
-    /// For reading at offsets. Call [`check_unchanged`](Self::check_unchanged) afterwards.
+    /// Returns the file, for reads at offsets. Call [`check_unchanged`](Self::check_unchanged)
+    /// afterwards.
     pub(crate) fn file(&self) -> &File {
         &self.file
     }
@@ -99,7 +101,8 @@ impl Read for InputFile {
 }
 
 impl Version {
-    /// The kernel's own files claim to be empty, or longer than they are, and have no version.
+    /// Files in `/proc` and `/sys` report a length of 0, or more than they hold, so they have no
+    /// version.
     fn of(file: &File, status: &Metadata) -> io::Result<Option<Self>> {
         let len = status.len();
         if !status.is_file() || len == 0 {

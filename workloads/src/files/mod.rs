@@ -1,8 +1,8 @@
 //! How the workloads read and write files.
 //!
-//! Three rules hold throughout. A path is judged by what it leads to, never by its spelling.
-//! Whoever opens an input again proves that it has the same version of the same file. An output
-//! takes the old file's place only when it is whole and on disk.
+//! Three rules hold throughout. A path is judged by the file that it resolves to, never by its
+//! spelling. A rank that opens an input again checks that it has the same version of the same file.
+//! An output replaces the old file only when it is complete and on disk.
 
 pub mod compression;
 pub mod input;

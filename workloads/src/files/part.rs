@@ -1,5 +1,5 @@
-//! An output that is a file for each rank. No old file goes until every new one is safe, since the
-//! old ones may be the inputs.
+//! Writes an output that has a file for each rank. No old file is replaced until every new file is
+//! safely stored, since the old files may be the inputs.
 
 use std::fs::{self, File};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, RandomState};
@@ -18,21 +18,24 @@ use super::per_rank::own_output;
 use super::writing;
 use crate::fault::{Fault, IoContext};
 
-/// This rank's file of an output whose path holds `{rank}`. Dropping it leaves the old file as it was.
+/// This rank's file of an output whose path contains `{rank}`. Dropping it leaves the old file
+/// unchanged.
 #[derive(Debug)]
 pub struct Part {
-    /// With this rank's number in it.
+    /// The path, with this rank's number in place of `{rank}`.
     pub path: PathBuf,
-    /// What its name asks for.
+    /// The format that the file's name asks for.
     pub format: OutputFormat,
-    /// Where to write.
+    /// The file to write to.
     pub output: OutputFile,
 }
 
 impl Part {
-    /// All ranks call this. A rank that fails must make the others fail, since they wait for it.
+    /// Creates this rank's file. All ranks must call this. The other ranks wait for a rank that
+    /// fails, so its caller must interrupt them, by revoking `comm` or ending the job.
     ///
-    /// It fails if two ranks' paths lead to one file, or if parts of a larger job are in the way.
+    /// It fails if the paths of two ranks lead to the same file, or if files from a job with more
+    /// ranks would be mistaken for parts of this output.
     pub async fn create(comm: &mut Comm, pattern: &Path) -> Result<Self, Fault> {
         let path = own_output(comm, pattern).await?.to(writing(pattern))?;
         let format = OutputFormat::of(&path).to(writing(&path))?;
@@ -46,7 +49,7 @@ impl Part {
         Ok(Self { path, format, output })
     }
 
-    /// Puts all parts in place. All ranks call this, after their last write.
+    /// Replaces the old files with the new ones. All ranks must call this after their last write.
     pub async fn commit(mut self, comm: &mut Comm) -> Result<(), Fault> {
         let action = writing(&self.path);
         // A new part may hold the lines of a file that another rank replaces.

@@ -1,4 +1,4 @@
-//! What a path leads to, however it is spelt.
+//! Finds the file that a path resolves to, however the path is spelt.
 
 use std::fs::{self, Metadata};
 use std::io;
@@ -11,22 +11,23 @@ use rustix::io::Errno;
 /// As many links as Linux follows in one path.
 const MOST_LINKS: usize = 40;
 
-/// Equal for all paths on this host that lead to one file, or would make the same one.
+/// The identity of a file on this host. It is equal for all paths that lead to the same file, or
+/// that would create the same file.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub enum FileId {
-    /// A file that exists.
+    /// The file exists.
     Present {
-        /// Its file system.
+        /// The device number of its file system.
         device: u64,
-        /// Its number there.
+        /// Its inode number.
         inode: u64,
     },
-    /// Where a file would be made, with no link in the path.
+    /// The file does not exist, and would be created at this path, which contains no link.
     Absent(PathBuf),
 }
 
 impl FileId {
-    /// What `path` leads to now.
+    /// Returns the identity of the file that `path` leads to now.
     pub fn of(path: &Path) -> Self {
         if let Ok(file) = fs::metadata(path) {
             return Self::from(&file);
@@ -45,8 +46,9 @@ impl From<&Metadata> for FileId {
     }
 }
 
-/// Whether every process that sees this file system gets the same from `path`, be it a file or an
-/// error. A pipe, a device, and whatever is reached through `/proc`, are for one process to open.
+/// Returns whether `path` gives the same file, or the same error, to every process that sees this
+/// file system. It does not for a pipe, a device or anything reached through `/proc`, so only one
+/// process may open those.
 pub fn is_shareable(path: &Path) -> bool {
     let is_stored = |file: Metadata| (file.is_file() || file.is_dir()) && !is_in_proc(path);
     fs::metadata(path).map_or(true, is_stored) && !depends_on_process(path)

@@ -14,28 +14,28 @@ use super::path::depends_on_process;
 use crate::agree;
 
 const PLACEHOLDER: &[u8] = b"{rank}";
-/// No job has more, so a higher number in a name is something else, such as a date.
+/// No job has more ranks than this, so a higher number in a name is something else, such as a date.
 const MOST_RANKS: usize = 1 << 16;
 
-/// Whether `path` holds `{rank}`, and so names a file of its own for each rank.
+/// Returns whether `path` contains `{rank}`, and so names a separate file for each rank.
 pub fn is_per_rank(path: &Path) -> bool {
     path.as_os_str().as_bytes().contains_str(PLACEHOLDER)
 }
 
-/// `path` with every `{rank}` replaced by the number `rank`.
+/// Returns `path` with every `{rank}` replaced by the number `rank`.
 pub fn for_rank(path: &Path, rank: usize) -> PathBuf {
     OsString::from_vec(path.as_os_str().as_bytes().replace(PLACEHOLDER, rank.to_string())).into()
 }
 
-/// This rank's file among the inputs like `pattern`. All ranks call this, and one of them fails if
-/// there are files that no rank would read.
+/// Returns this rank's input file for `pattern`. All ranks must call this. One of them gets an
+/// error if there are matching files that no rank would read.
 pub async fn own_input(comm: &mut Comm, pattern: &Path) -> Result<io::Result<PathBuf>> {
     let surplus = surplus(comm, pattern).await?;
     Ok(own_path(comm, pattern, surplus, "would not be read", "move the files"))
 }
 
-/// This rank's file among the outputs like `pattern`. All ranks call this, and one of them fails if
-/// older files would pass for parts of the result.
+/// Returns this rank's output file for `pattern`. All ranks must call this. One of them gets an
+/// error if older files would be mistaken for parts of the result.
 pub async fn own_output(comm: &mut Comm, pattern: &Path) -> Result<io::Result<PathBuf>> {
     let surplus = surplus(comm, pattern).await?;
     Ok(own_path(comm, pattern, surplus, "would pass for a part of the result", "remove the files"))
@@ -66,7 +66,8 @@ fn own_path(
     Ok(path)
 }
 
-/// The highest number beyond the last rank's that any host has a file for, on one rank of that host.
+/// Finds the highest-numbered file beyond the last rank's, on any host. Only one rank of that host
+/// gets the number.
 async fn surplus(comm: &mut Comm, pattern: &Path) -> Result<Option<usize>> {
     let mine = highest_number(pattern, comm.size());
     let highest = comm.allreduce_one(mine.unwrap_or(0), Max).await?;
@@ -81,7 +82,7 @@ async fn surplus(comm: &mut Comm, pattern: &Path) -> Result<Option<usize>> {
 fn highest_number(pattern: &Path, least: usize) -> Option<usize> {
     let first = pattern.ancestors().take_while(|path| is_per_rank(path)).last()?;
     let start = first.file_name()?.as_bytes().find(PLACEHOLDER)?;
-    // A folder that cannot be listed may still be asked for the next file.
+    // The file after the last rank's is always tried, since a folder may not allow listing.
     let mut numbers = BTreeSet::from([least]);
     for entry in fs::read_dir(Path::new(".").join(first.parent()?)).into_iter().flatten().flatten()
     {

@@ -1,4 +1,4 @@
-//! A binary array on a grid of ranks.
+//! Reduces a binary array on a grid of ranks.
 //!
 //! Each rank reduces one block. The ranks of a grid row share the same lines, so they combine their
 //! results for those on the row's communicator; those of a grid column do so for the places across

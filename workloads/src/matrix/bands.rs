@@ -1,4 +1,4 @@
-//! A matrix of which each rank has a band of rows in a file of its own.
+//! Reduces a matrix of which each rank has some consecutive rows, a band, in its own file.
 
 use rankwire::{Comm, op};
 use tracing::{Instrument, info_span};
@@ -22,7 +22,7 @@ pub(super) async fn reduce(
     };
     let band = agree::outcome(comm, band).await?.map_err(table::Error::from)?;
 
-    // Files that were split from one have their header in the first, or in each.
+    // When one file was split into these, the header is either in the first file or in all of them.
     let model = agree::lowest_rank(comm, band.col_names.is_some()).await?.unwrap_or(0);
     let columns =
         (comm.rank() == model).then(|| comm.value(&(band.columns, band.col_names.clone())));

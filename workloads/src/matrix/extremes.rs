@@ -1,10 +1,10 @@
-//! The results.
+//! The results of a matrix reduction.
 
 use std::fmt;
 
 use crate::table::{Number, Selection};
 
-/// The results that were wanted.
+/// The row maxima and column minima of a matrix, as selected by [`Wanted`](super::Wanted).
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Extremes {
     row_max: Option<Vec<Extreme>>,
@@ -14,42 +14,42 @@ pub struct Extremes {
 }
 
 impl Extremes {
-    /// The maximum of each row, if that was wanted.
+    /// Returns the maximum of each row, or `None` if the maxima were not requested.
     pub fn row_max(&self) -> Option<&[Extreme]> {
         self.row_max.as_deref()
     }
 
-    /// The minimum of each column, if that was wanted.
+    /// Returns the minimum of each column, or `None` if the minima were not requested.
     pub fn col_min(&self) -> Option<&[Extreme]> {
         self.col_min.as_deref()
     }
 
-    /// A name for each of [`row_max`](Self::row_max), if the input was given a column of
-    /// [labels](crate::table::Input::labels).
+    /// Returns the name of each row in [`row_max`](Self::row_max), if the input was given a column
+    /// of [labels](crate::table::Input::labels).
     pub fn row_names(&self) -> Option<&[String]> {
         self.row_names.as_deref()
     }
 
-    /// A name for each of [`col_min`](Self::col_min), if the table has a header.
+    /// Returns the name of each column in [`col_min`](Self::col_min), if the table has a header.
     pub fn col_names(&self) -> Option<&[String]> {
         self.col_names.as_deref()
     }
 }
 
-/// One maximum or minimum: a double, or a signed or unsigned 64-bit integer that is kept exact.
+/// One maximum or minimum. It is either a double or an exact 64-bit integer, signed or unsigned.
 ///
-/// It prints as it would be typed: `3`, `3.0`, `1e300`, `NaN`, `-inf`. Two are equal if they print
-/// alike.
+/// It is displayed as it would be typed: `3`, `3.0`, `1e300`, `NaN` or `-inf`. Two values are equal
+/// if they are displayed alike.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Extreme(Number);
 
 impl Extreme {
-    /// The exact value if this is an integer. A double gives `None` even if it is whole.
+    /// Returns the exact value of an integer. A double gives `None`, even if it is a whole number.
     pub fn as_integer(self) -> Option<i128> {
         self.0.as_integer()
     }
 
-    /// The nearest double.
+    /// Returns the double that is nearest to the value.
     pub fn to_f64(self) -> f64 {
         self.0.to_f64()
     }
@@ -90,7 +90,7 @@ impl RawExtremes {
     }
 
     pub fn publish(self) -> Extremes {
-        // Where all cells were skipped, nothing has replaced the start of the search.
+        // If all cells of a row or column were skipped, its extreme is still the initial value.
         let extreme = |number| match number {
             Number::LOWEST | Number::HIGHEST => Extreme(Number::NAN),
             _ => Extreme(number),

@@ -1,8 +1,10 @@
-//! The maximum of each row and the minimum of each column of a matrix, in one pass.
+//! This module finds the maximum of each row and the minimum of each column of a matrix, in one
+//! pass.
 //!
-//! Ranks read their shares a cache-sized piece at a time, so memory holds little but the results.
-//! Those are NumPy's: a NaN makes its row's maximum and its column's minimum NaN, unless
-//! [missing cells are skipped](Input::skip_missing). Integers stay exact, even among floats.
+//! Each rank reads its share in pieces that fit in the cache, so it needs little memory beyond the
+//! results. The results match NumPy's: a NaN makes the maximum of its row and the minimum of its
+//! column NaN, unless [missing cells are skipped](Input::skip_missing). Integers stay exact, even
+//! in a table that also has floats.
 //!
 //! ```
 //! use rankwire::Local;
@@ -40,15 +42,15 @@ use crate::fault::Fault;
 use crate::files::input::InputFile;
 use crate::table::{self, Body, Format, Input, Stream};
 
-/// Which results to compute.
+/// Selects the results to compute.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Wanted {
-    /// The maximum of each row.
+    /// Compute the maximum of each row.
     RowMax,
-    /// The minimum of each column.
+    /// Compute the minimum of each column.
     ColMin,
-    /// Both.
+    /// Compute both the row maxima and the column minima.
     Both,
 }
 
@@ -62,11 +64,11 @@ impl Wanted {
     }
 }
 
-/// Why the matrix could not be reduced.
+/// The error of a failed matrix reduction.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// The input cannot be read. All ranks get the same error: the first in the file.
+    /// The input cannot be read. All ranks get the same error, which is the first one in the file.
     #[error(transparent)]
     Input(#[from] table::Error),
     /// Communication failed.
@@ -74,10 +76,12 @@ pub enum Error {
     Comm(#[from] rankwire::Error),
 }
 
-/// Reduces a table. Rank 0 gets the result and the others `None`.
+/// Computes the `wanted` extremes of a table. Rank 0 gets the result, and the other ranks get
+/// `None`.
 ///
-/// Each rank reads its own share of an [`Input::file`]. With `{rank}` in the path, the ranks' files
-/// are bands of rows, one below the other. An [`Input::stream`] is dealt out by rank 0.
+/// Each rank reads its own share of an [`Input::file`]. If the path contains `{rank}`, each rank's
+/// file holds consecutive rows, and the files in rank order form the matrix. Rank 0 reads an
+/// [`Input::stream`] and distributes it to the other ranks.
 pub async fn of_table(
     comm: &mut Comm,
     mut input: Input,
@@ -91,8 +95,9 @@ pub async fn of_table(
     Ok(found.map(RawExtremes::publish))
 }
 
-/// Reduces a made-up matrix of 64-bit integers, of which each rank makes its own block:
-/// `A[i][j] = (i * columns + j) * 2654435761 mod 2^32`. Rank 0 gets the result.
+/// Computes the `wanted` extremes of a generated matrix of 64-bit integers, in which
+/// `A[i][j] = (i * columns + j) * 2654435761 mod 2^32`. Each rank generates its own block. Rank 0
+/// gets the result, and the other ranks get `None`.
 pub async fn of_generated(
     comm: &mut Comm,
     rows: u64,
@@ -125,15 +130,15 @@ async fn reduce(
     let (file, input) = reporter.agree(comm, opened.map_err(Fault::from)).await??;
     let found = reduce(comm, Bytes::Shared(file, version.len)).await;
     if !matches!(found, Err(Error::Comm(_))) {
-        // A file that has changed explains whatever else seemed to be wrong with it.
+        // If the file has changed, report that instead of the errors that the change caused.
         reporter.agree(comm, input.check_unchanged().map_err(Fault::from)).await??;
     }
     found
 }
 
-/// How a rank comes by its share of a file.
+/// How a rank gets its share of a file.
 enum Bytes {
-    /// It reads the file, which has this length.
+    /// The rank reads the file, which has this length.
     Shared(File, u64),
     /// Rank 0, which has the stream, sends it.
     Dealt(Option<Stream>),

@@ -1,4 +1,5 @@
-//! A matrix as text, where the work is the parsing and is shared by bytes.
+//! Reduces a matrix in text form. Parsing is most of the work, so the ranks share the file by
+//! bytes.
 //!
 //! A rank scans stretches of the file, which may begin and end within a row. Rank 0 gathers what
 //! they found in the file's order, joins the rows that were cut, and checks the widths. Column
@@ -177,10 +178,10 @@ impl Source for PieceSource {
 /// What one rank has found.
 struct Partial {
     wanted: Wanted,
-    /// Of the rows that ended in the current stretch.
+    /// The maxima of the rows that ended in the current stretch.
     row_max: Vec<Number>,
     labels: Vec<u8>,
-    /// Of the row that has not ended.
+    /// The maximum so far of the row that has not ended.
     open_row: Number,
     col_min: Vec<Number>,
 }

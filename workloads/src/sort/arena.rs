@@ -12,7 +12,7 @@ use crate::cores::Cores;
 use crate::host::reserve;
 
 const ENTRY: usize = size_of::<Entry>();
-/// What a byte of input can come to take: it may be a whole line.
+/// The most memory that one byte of input can need, since it may be a whole line.
 pub const WORST_GROWTH: usize = 1 + ENTRY;
 const SMALLEST_READ: usize = 512;
 
@@ -28,7 +28,7 @@ pub struct Arena {
     longest: usize,
 }
 
-/// What came of [`Arena::read`].
+/// The outcome of [`Arena::read`].
 #[derive(Debug, PartialEq, Eq)]
 pub enum ReadOutcome {
     Bytes(usize),

@@ -50,7 +50,8 @@ pub async fn deal(
     }
 }
 
-/// The streams end to end, so that many small ones cost no more rounds than a large one.
+/// Reads the streams as one sequence, so that many small streams cost no more rounds than a large
+/// one.
 struct Blocks {
     streams: Vec<(Origin, Stream)>,
     /// The size of a block, unless a line is longer.
@@ -62,7 +63,7 @@ struct Blocks {
     ends: LineEnds,
     /// The start of the line that the last block cut off.
     carried: Vec<u8>,
-    /// What has been read and not dealt.
+    /// The segments that have been read but not yet dealt out.
     segments: VecDeque<Segment>,
 }
 

@@ -16,19 +16,19 @@ use crate::cores::Cores;
 use crate::fault::{Fault, IoContext};
 use crate::host::{available_memory, first_core};
 
-/// The least that is worth a read from disk.
+/// Smaller reads from disk cost too much for what they bring.
 const SMALLEST_DISK_BLOCK: usize = 32 << 10;
-/// The least that is worth a message of its own.
+/// Smaller blocks cost too much to send as separate messages.
 pub const SMALLEST_BLOCK: usize = 4 << 10;
 /// A rank holds, for each peer: a block packed, one in flight, three queued and one merged.
 const BLOCKS_PER_PEER: usize = 6;
 
-/// What a caller allows.
+/// The memory limit that a caller has set.
 #[derive(Clone, Copy, Debug)]
 pub enum Memory {
-    /// For this rank.
+    /// A number of bytes for this rank.
     Bytes(u64),
-    /// Of what the host has available, for all its ranks together.
+    /// A percentage of the host's available memory, for all its ranks together.
     Percent(u8),
 }
 
@@ -40,7 +40,7 @@ impl Default for Memory {
 
 pub struct Budget {
     memory: usize,
-    /// The least that any rank has, which sizes whatever passes between ranks.
+    /// The smallest memory limit of any rank. It sets the size of the blocks that ranks exchange.
     least_memory: usize,
     least_threads: usize,
     ranks: usize,

@@ -14,15 +14,15 @@ use super::sources::Sources;
 use super::stats::{Meter, Phase};
 use crate::fault::{Fault, IoContext};
 
-/// The first line that is out of order. It displays as GNU sort reports it.
+/// The first line that is out of order. It is displayed in the form that GNU sort reports.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Disorder {
-    /// The name of its input.
+    /// The name of the input that contains the line.
     pub input: String,
-    /// Its number there, from 1. A row of CSV counts as one line.
+    /// The line's number in that input, counted from 1. A CSV row counts as one line.
     pub number: u64,
-    /// The line, without its end.
+    /// The line, without its terminator.
     pub line: Vec<u8>,
 }
 
@@ -38,7 +38,7 @@ impl fmt::Display for Disorder {
 struct Stretch {
     input: String,
     part: u64,
-    /// 1 if a header comes before them.
+    /// This is 1 if a header precedes the records, and otherwise 0.
     skipped: u64,
     count: u64,
     first: Vec<u8>,

@@ -5,26 +5,26 @@ use rankwire::Comm;
 use crate::agree::{self, Failure};
 use crate::fault::Fault;
 
-/// Why a sort failed.
+/// The error of a failed sort.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// A rank could not read, write or get memory. The text says what it tried, and on which path.
+    /// A rank could not read, write or allocate memory. The message names the action and the path.
     #[error("{message}")]
     #[non_exhaustive]
     Io {
-        /// The lowest rank to which it happened.
+        /// The lowest rank that failed.
         rank: usize,
         #[doc(hidden)]
         message: String,
     },
-    /// The ranks could not talk.
+    /// Communication failed.
     #[error("{0}")]
     Comm(#[from] rankwire::Error),
 }
 
-/// Replaces the errors of ranks that were merely interrupted by the error that interrupted them.
-/// A rank that has failed first frees the others, which may be waiting for it on `own`.
+/// Gives all ranks the original error, in place of the communication errors that it caused. A rank
+/// that has failed first revokes `own`, on which the other ranks may be waiting for it.
 pub async fn agree<T>(comm: &mut Comm, own: Comm, outcome: Result<T, Fault>) -> Result<T, Error> {
     if outcome.is_err() {
         own.revoke();

@@ -51,8 +51,8 @@ pub async fn exchange(
         return drain(&mut merger, &mut merged, decoder, sink, budget, meter);
     }
 
-    // Each rank hears how much it gets as records, and at most how much that is as lines. Nothing
-    // lies after the last rank's lines, so they need no measuring.
+    // Each rank learns the size of its share as records, and an upper bound on its size as lines.
+    // No share follows the last rank's, so its lines need not be measured.
     let sizes = shares.ranges.iter().enumerate().map(|(rank, ranges)| {
         let is_exact = sink.needs_sizes() && rank + 1 < ranks;
         let lines = is_exact.then(|| runs.decoded_len(ranges, encoder, budget)).transpose()?;

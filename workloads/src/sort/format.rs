@@ -1,4 +1,5 @@
-//! What the ranks settle before they read: how lines become records, and what stays on top.
+//! What the ranks agree on before they read: how lines become records, and which header comes
+//! first.
 
 use std::io::{self, Read};
 
@@ -15,13 +16,13 @@ use crate::table::text::excerpt;
 /// The longest line, so that a splitter always fits in a `Value`.
 pub const LONGEST_LINE: usize = 256 << 20;
 
-/// The same on all ranks.
+/// The format of the lines and records, which is the same on all ranks.
 pub struct Format {
     pub encoder: Encoder,
     fields: Fields,
-    /// For the start of an input.
+    /// The state of the search for line ends at the start of an input.
     pub ends: LineEnds,
-    /// Of the records.
+    /// The order of the records.
     pub order: Order,
     pub unique: bool,
     /// Whether the input has a header or is CSV. Only then is a byte-order mark no part of a line.
@@ -30,12 +31,13 @@ pub struct Format {
     pub header: Option<Vec<u8>>,
     /// What comes before the sorted lines.
     pub top: Vec<u8>,
-    /// What a last line gets if it has no end.
+    /// The terminator to add to a last line that has none.
     pub line_end: Vec<u8>,
 }
 
 impl Format {
-    /// For a table, this reads the first line of the first input that has one.
+    /// Agrees on the format. For a table, this reads the first line of the first input that has
+    /// one.
     pub async fn negotiate(
         comm: &mut Comm,
         mut options: Options,
@@ -72,9 +74,9 @@ impl Format {
         self.encoder.is_identity() && !self.is_table
     }
 
-    /// The length of what stands above the lines that are sorted, in the whole lines that begin an
-    /// input. A `continuation` of another input need not repeat the header, but must not have
-    /// another one.
+    /// Returns the length of the text above the lines to sort, given the whole lines that begin an
+    /// input. A `continuation` of another input may omit the header, but must not have a different
+    /// one.
     pub fn top_len(&self, text: &[u8], continuation: bool) -> io::Result<usize> {
         let has_mark = self.is_table && text.starts_with(BYTE_ORDER_MARK);
         let mark = if has_mark { BYTE_ORDER_MARK.len() } else { 0 };

@@ -15,7 +15,8 @@ const BLOCK: u32 = 1;
 /// How many blocks may be on their way to rank 0.
 const WINDOW: usize = 8;
 
-/// Rank 0's side, given each rank's bytes: asks for the blocks a few ahead, and writes them.
+/// Requests the other ranks' blocks a few ahead, and writes them. Rank 0 calls this with the size
+/// of each rank's share.
 pub async fn receive(
     comm: &Comm,
     sizes: Vec<u64>,
@@ -40,7 +41,7 @@ pub async fn receive(
     }
 }
 
-/// The other ranks' side.
+/// Sends each block of `spool` when rank 0 asks for it. Every other rank calls this.
 pub async fn send(
     comm: &Comm,
     spool: &Spool,

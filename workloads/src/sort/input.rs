@@ -1,11 +1,11 @@
-//! What a caller says about where the lines come from.
+//! The inputs of a sort.
 
 use std::fmt;
 use std::io::Read;
 use std::path::PathBuf;
 
-/// Lines to sort. A line is any bytes up to a newline, or up to the end of its input. An input that
-/// starts as gzip or zstd does is decompressed.
+/// A source of lines to sort. A line is any sequence of bytes up to a newline or the end of its
+/// input. An input that starts with a gzip or zstd signature is decompressed.
 pub struct Input(pub(super) Kind);
 
 pub(super) enum Kind {
@@ -15,23 +15,26 @@ pub(super) enum Kind {
 }
 
 impl Input {
-    /// A file that all ranks can open, of which each reads a part. If `path` holds `{rank}`, each
-    /// rank reads the whole of its own file instead.
+    /// Reads a file that all ranks can open. Each rank reads a part of it. If `path` contains
+    /// `{rank}`, each rank reads the whole of its own file instead.
     pub fn file(path: impl Into<PathBuf>) -> Self {
         Self(Kind::File(path.into()))
     }
 
-    /// Whatever rank 0's `reader` gives, dealt out as it is read. Other ranks' are not read.
+    /// Reads rank 0's `reader`, and distributes the lines to the ranks as they arrive. The readers
+    /// of the other ranks are not used.
     pub fn stream(reader: impl Read + Send + 'static) -> Self {
         Self::named_stream("the input", reader)
     }
 
-    /// A [`stream`](Self::stream) that errors call `name`. Streams are read one after another.
+    /// Reads a [`stream`](Self::stream) that error messages call `name`. Several streams are read
+    /// one after another.
     pub fn named_stream(name: impl Into<String>, reader: impl Read + Send + 'static) -> Self {
         Self(Kind::Stream { name: name.into(), reader: Box::new(reader) })
     }
 
-    /// Random printable lines of 100 bytes, the same on every run and for any number of ranks.
+    /// Generates random printable lines of 100 bytes. The lines are the same on every run and for
+    /// any number of ranks.
     pub fn generated(lines: u64) -> Self {
         Self(Kind::Generated(lines))
     }

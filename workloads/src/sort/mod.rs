@@ -1,9 +1,9 @@
-//! Sorts lines of bytes across ranks, as `LC_ALL=C sort` does on one machine.
+//! This module sorts lines of bytes across ranks, as `LC_ALL=C sort` does on one machine.
 //!
-//! Every rank reads a part of the input, encodes its [keys](key) if there are any, and sorts it, in
-//! runs on disk if it exceeds the rank's memory.
-//! The ranks then sample their runs to agree on splitters that give each an equal share of
-//! the bytes, and exchange the shares in rounds of `alltoallv`, merging and writing as they come.
+//! Every rank reads a part of the input, encodes its [keys](key) if there are any, and sorts it. A
+//! part that exceeds the rank's memory is sorted in runs on disk. The ranks then sample their runs
+//! to choose splitters that give each rank an equal share of the bytes. They exchange the shares in
+//! rounds of `alltoallv`, and merge and write the lines as they arrive.
 //!
 //! ```
 //! use rankwire_workloads::sort::{Input, Output, Sort};
@@ -74,7 +74,7 @@ use crate::agree;
 use crate::fault::Fault;
 use crate::notes::Notes;
 
-/// The settings of a sort. All ranks must agree on the order and on `header`.
+/// The settings of a sort. All ranks must use the same order and the same `header` setting.
 #[derive(Default)]
 #[must_use]
 pub struct Sort {
@@ -88,10 +88,10 @@ pub struct Sort {
 }
 
 impl Sort {
-    /// The least that [`memory`](Self::memory) can be.
+    /// The smallest value that [`memory`](Self::memory) accepts, in bytes.
     pub const MIN_MEMORY: u64 = 1 << 20;
 
-    /// An ascending sort that keeps every line.
+    /// Creates the settings for an ascending sort that keeps every line.
     pub fn new() -> Self {
         Self::default()
     }
@@ -131,51 +131,59 @@ impl Sort {
         self
     }
 
-    /// Keeps the first line on top, once. An input that begins with another line is an error,
-    /// unless it is a later rank's file of a path with `{rank}`. A key that names a column implies it.
+    /// Treats the first line as a header, which is written once at the top of the output. Every
+    /// input must begin with that line, or the sort fails. For a path with `{rank}`, the files of
+    /// the later ranks may omit it. A key that names a column implies this setting.
     pub fn header(self, header: bool) -> Self {
         Self { header, ..self }
     }
 
-    /// Bounds this rank's memory for lines; what does not fit goes to disk. By default the ranks
-    /// of a host share half of what the host, or their cgroup, has available.
+    /// Limits the memory that this rank uses for lines. Lines that do not fit are written to disk.
+    /// By default, the ranks of a host share half of the memory that is available to the host, or
+    /// to their cgroup.
     pub fn memory(self, bytes: u64) -> Self {
         Self { memory: Memory::Bytes(bytes), ..self }
     }
 
-    /// Instead of [`memory`](Self::memory), lets the ranks of a host share this much of what it has
-    /// available.
+    /// Lets the ranks of a host share this percentage of its available memory. This replaces the
+    /// limit set by [`memory`](Self::memory).
     pub fn memory_percent(self, percent: u8) -> Self {
         Self { memory: Memory::Percent(percent), ..self }
     }
 
-    /// How many threads this rank uses. By default the ranks of a host share its cores.
+    /// Sets the number of threads that this rank uses. By default, the ranks of a host share its
+    /// cores.
     pub fn threads(self, count: usize) -> Self {
         Self { threads: Some(count), ..self }
     }
 
-    /// Where this rank keeps what does not fit in memory: by default `$TMPDIR`, or `/var/tmp`.
-    /// Its files there have no names, so they vanish however the process ends.
+    /// Sets the folder for the data that does not fit in this rank's memory. The default is
+    /// `$TMPDIR`, or else `/var/tmp`. The temporary files have no names, so they are removed
+    /// however the process ends.
     pub fn temp_dir(self, folder: impl Into<PathBuf>) -> Self {
         Self { temp_dir: Some(folder.into()), ..self }
     }
 
-    /// Calls `observer` as this rank advances, up to some thousand times a second.
+    /// Calls `observer` with this rank's progress, up to a few thousand times a second.
     pub fn on_progress(self, observer: impl Fn(Progress) + Send + Sync + 'static) -> Self {
         Self { observer: Some(Box::new(observer)), ..self }
     }
 
-    /// Calls `observer` with this rank's [notes](crate): that a compressed file is replaced by
-    /// plain text, because its name asks for no compression.
+    /// Calls `observer` with each of this rank's [notes](crate#notes). The sort gives a note when
+    /// it replaces a compressed file with plain text, because the file's name does not ask for
+    /// compression.
     pub fn on_note(self, observer: impl Fn(&str) + Send + Sync + 'static) -> Self {
         Self { notes: Notes::new(observer), ..self }
     }
 
-    /// Sorts the lines of all `inputs` into `output`. Every rank calls this, with the same kinds of
-    /// input and output. Rank 0 gets every rank's figures, and the others `None`.
+    /// Sorts the lines of all `inputs` into `output`. Every rank must call this with the same kinds
+    /// of input and output. Rank 0 gets the statistics of all ranks, and the other ranks get
+    /// `None`.
     ///
-    /// If one rank cannot read or write, all return the same error, an output file stays as it
-    /// was, and `comm` can be used on.
+    /// # Errors
+    ///
+    /// If one rank cannot read or write, all ranks return the same error. An output file then keeps
+    /// its old contents, and `comm` remains usable.
     pub async fn run(
         self,
         comm: &mut Comm,
@@ -190,10 +198,11 @@ impl Sort {
         Ok(Some(all.collect::<Result<_, _>>()?))
     }
 
-    /// Checks that `input` is in order, like `sort -c`, in little memory. With `unique`, equal keys
-    /// are out of order too. Rank 0 gets the first line that is, and the others always `None`.
+    /// Checks that `input` is sorted, like `sort -c`, using little memory. With `unique`, equal
+    /// keys also count as out of order. Rank 0 gets the first line that is out of order, if there
+    /// is one. The other ranks always get `None`.
     ///
-    /// It is called and fails as [`run`](Self::run) does.
+    /// Every rank must call this, and errors are reported as in [`run`](Self::run).
     pub async fn check(mut self, comm: &mut Comm, input: Input) -> Result<Option<Disorder>, Error> {
         let mut own = self.own_comm(comm).await?;
         let outcome = async {

@@ -1,4 +1,4 @@
-//! What a caller says about where the sorted lines go.
+//! The output of a sort.
 
 use std::fmt;
 use std::io::Write;
@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use crate::Compression;
 
-/// Where the sorted lines go.
+/// The destination of the sorted lines.
 pub struct Output(pub(super) Kind);
 
 pub(super) enum Kind {
@@ -15,22 +15,22 @@ pub(super) enum Kind {
 }
 
 impl Output {
-    /// A file on rank 0's host, replaced whole once all is written. It may be one of the inputs.
-    /// A name that ends in `.gz` or `.zst` compresses it, and that of another packed format is an
-    /// error.
+    /// Writes a file on rank 0's host. The old file is replaced only once all lines are written, so
+    /// it may be one of the inputs. If the name ends in `.gz` or `.zst`, the output is compressed.
+    /// The extension of any other compression or archive format is an error.
     ///
-    /// If `path` holds `{rank}`, each rank writes its share to its own file instead, and the files
-    /// in the order of the ranks are the sorted whole.
+    /// If `path` contains `{rank}`, each rank writes its share to its own file instead. These
+    /// files, concatenated in rank order, are the sorted output.
     pub fn file(path: impl Into<PathBuf>) -> Self {
         Self(Kind::File(path.into()))
     }
 
-    /// Rank 0's `writer`. Other ranks' are not written.
+    /// Writes to rank 0's `writer`. The writers of the other ranks are not used.
     pub fn stream(writer: impl Write + Send + 'static) -> Self {
         Self(Kind::Stream(Box::new(writer), None))
     }
 
-    /// A [`stream`](Self::stream) for which each rank compresses its own share.
+    /// Writes a compressed [`stream`](Self::stream). Each rank compresses its own share.
     pub fn compressed_stream(
         writer: impl Write + Send + 'static,
         compression: Compression,

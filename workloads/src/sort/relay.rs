@@ -4,7 +4,7 @@
 //! each other. Here, as in Bruck's algorithm, a rank sends in hop k only to the one 2^k after it:
 //! all the lines whose remaining distance has that bit. Lines that meet on the way are merged.
 //!
-//! log p hops. In each, a rank sends about half of what it holds.
+//! With p ranks there are log p hops. In each hop, a rank sends about half of what it holds.
 
 use std::ops::Range;
 

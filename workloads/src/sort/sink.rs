@@ -1,8 +1,8 @@
-//! Where the sorted shares go.
+//! Writes the sorted shares to the output.
 //!
-//! A rank writes as it merges if it knows where its bytes belong. If only rank 0 can reach the
-//! output, or compression or dropped repeats leave the offsets open, the other ranks spool their
-//! shares meanwhile. Each rank compresses its own share, before it is spooled.
+//! A rank writes while it merges if it knows the offset of its share. The other ranks spool their
+//! shares if only rank 0 can reach the output, or if compression or dropped duplicates make the
+//! offsets unknown until the end. Each rank compresses its own share before spooling it.
 
 use std::fs::File;
 use std::io::{Seek, SeekFrom, Write};
@@ -37,18 +37,18 @@ pub struct Sink {
     is_size_unknown: bool,
     spool: Option<Spool>,
     note: Option<String>,
-    /// For errors: "write" and the name of the output.
+    /// The action that errors name: "write" and the name of the output.
     action: String,
-    /// Bytes as they are stored.
+    /// The number of bytes written, after compression.
     written: u64,
 }
 
 enum Route {
-    /// To this rank's own file.
+    /// This rank writes its own file.
     PerRank(Part),
-    /// To this rank's place in a file that all have open, on one host.
+    /// This rank writes at its offset in a file that all ranks have open, on one host.
     SharedFile(File),
-    /// Through rank 0, the only one with a writer.
+    /// This rank's share goes through rank 0, the only rank with a writer.
     Funnel(Option<Box<dyn Write + Send>>),
 }
 
@@ -212,7 +212,7 @@ fn create(path: &Path) -> Result<(OutputFile, Option<Compression>), Fault> {
     Ok((OutputFile::create(path).to(writing(path))?, format.compression))
 }
 
-/// Rank 0's choice holds for all, since only it can follow the output's links.
+/// Broadcasts rank 0's choice of compression, since only rank 0 can follow the output's links.
 async fn of_root(
     comm: &mut Comm,
     mine: Option<Compression>,

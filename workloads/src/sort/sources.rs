@@ -24,19 +24,19 @@ use crate::files::path::is_shareable;
 use crate::files::per_rank::{is_per_rank, own_input};
 use crate::files::reading;
 
-/// Takes some whole lines.
+/// A callback that consumes some whole lines.
 pub type Take<'a> = dyn FnMut(&mut dyn Read, &Origin, &mut Meter) -> Result<(), Fault> + Send + 'a;
 
 /// One rank's part of the inputs. Both lists are in the order of the inputs.
 #[derive(Default)]
 pub struct Sources {
     parts: Vec<(Origin, Part)>,
-    /// What rank 0 reads for all. The other ranks need only the origins.
+    /// The streams that rank 0 reads and deals out. The other ranks need only the origins.
     streams: Vec<(Origin, Stream)>,
 }
 
 enum Part {
-    /// The lines that stand for a range of an uncompressed file.
+    /// A byte range of an uncompressed file, whose ends will be moved to line boundaries.
     Range {
         path: PathBuf,
         range: Range<u64>,
@@ -89,7 +89,8 @@ impl Sources {
             }
         }
 
-        // Rank 0's versions hold for all, so that a growing file is still cut in one way.
+        // All ranks use the versions that rank 0 sees, so that they cut a growing file at the same
+        // places.
         let survey = || -> Result<_, Fault> {
             let versions = shared.iter().map(|(_, path)| version_of(path));
             Ok(comm.value(&versions.collect::<Result<Vec<_>, _>>()?)?)
@@ -105,7 +106,7 @@ impl Sources {
         Ok(sources)
     }
 
-    /// Lays the plain files end to end, and the compressed ones, and takes this rank's part of both.
+    /// Takes this rank's even share of all the plain files' bytes, and of all the compressed files.
     fn divide(
         &mut self,
         comm: &Comm,
@@ -159,8 +160,8 @@ impl Sources {
         sizes.sum::<Option<u64>>().filter(|_| self.streams.is_empty())
     }
 
-    /// Of the first input that this rank starts and that is not empty: its number, the action that
-    /// names it, and its first line.
+    /// Finds the first non-empty input whose start this rank reads. Returns its number, the action
+    /// that names it in errors, and its first line.
     pub fn first_line(&mut self, ends: LineEnds) -> Result<Option<(u64, String, Vec<u8>)>, Fault> {
         let (mut parts, mut streams) =
             (self.parts.iter_mut().peekable(), self.streams.iter_mut().peekable());
@@ -214,7 +215,8 @@ impl Sources {
                         origin.position.offset = range.start;
                         take(&mut Span { range, fill, cores }, &origin, meter)
                     });
-                    // A file that has changed explains a read that failed.
+                    // If the file has changed, report that instead of the read error that the
+                    // change caused.
                     input.check_unchanged().to(&action).and(taken)?;
                 }
                 Part::Whole(mut stream) => take(&mut stream.open().to(&action)?, &origin, meter)?,
@@ -234,8 +236,8 @@ impl Sources {
         Ok(())
     }
 
-    /// Of this rank's one range that ends within a file: the file's number, and what the range does
-    /// to the state of its quotes.
+    /// Finds this rank's one range that ends inside a file. Returns the file's number, and how the
+    /// range changes the quoting state.
     fn cut_range(&self, ends: LineEnds) -> Result<Option<(u64, Transitions)>, Fault> {
         for (origin, part) in &self.parts {
             if let Part::Range { path, range, version } = part
@@ -252,7 +254,7 @@ impl Sources {
 }
 
 impl Part {
-    /// With its end. It is empty unless this part begins an input.
+    /// Returns the first line with its terminator. It is empty unless this part begins an input.
     fn first_line(&mut self, ends: LineEnds) -> io::Result<Vec<u8>> {
         match self {
             Self::Range { path, range: Range { start: 0, .. }, version } => {
@@ -276,7 +278,8 @@ fn share(comm: &Comm, total: u64) -> Range<u64> {
     part.start as u64..part.end as u64
 }
 
-/// `None` for what one rank must open in its turn and read to its end, such as a pipe.
+/// Returns `None` for an input such as a pipe, which one rank must open in its turn and read to its
+/// end.
 fn version_of(path: &Path) -> Result<Option<Version>, Fault> {
     let version = match is_shareable(path) {
         true => InputFile::open(path).map(|input| input.version()),

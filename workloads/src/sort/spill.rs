@@ -28,7 +28,7 @@ pub struct Spill {
     runs: Vec<Range<u64>>,
     written: u64,
     encoder: Encoder,
-    /// Where each block of records starts, and how much those before it take as lines.
+    /// For each block of records, its offset and the decoded size of the records before it.
     marks: Vec<Mark>,
 }
 
@@ -119,7 +119,7 @@ impl Spill {
         SpillReader { spill: self, ranges, kept, step, merger }
     }
 
-    /// How much the records before `offset` take as lines. No reader may have passed them.
+    /// Returns the decoded size of the records before `offset`. No reader may have passed them.
     pub fn decoded_before(&self, offset: u64) -> Result<u64, Fault> {
         let mark = self.marks[self.marks.partition_point(|mark| mark.offset <= offset) - 1];
         let mut rest = vec![0; (offset - mark.offset) as usize];

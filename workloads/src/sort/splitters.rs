@@ -9,8 +9,8 @@
 //! A sample holds only the start of a long line, and as a splitter it stands for all lines that start
 //! so. Only if a cut must fall among those does the next round take longer samples.
 //!
-//! Balance is thus measured, not hoped for: a share exceeds the mean by at most 2% and one line.
-//! It takes a few rounds of a gather, a bcast and an allreduce.
+//! Because the balance is measured, a share exceeds the mean by at most 2% and one line. The search
+//! takes a few rounds of a gather, a bcast and an allreduce.
 
 use std::cmp::Ordering;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -45,9 +45,9 @@ pub struct Shares {
 
 #[derive(rkyv::Archive, rkyv::Serialize)]
 struct Sample {
-    /// No more of it than the reach.
+    /// The start of the line, up to the current length of a sample.
     line: Vec<u8>,
-    /// Of the whole line.
+    /// The length of the whole line.
     len: u64,
     rank: u64,
     offset: u64,

@@ -1,4 +1,5 @@
-//! Holds a rank's sorted share until it is known where it goes, or until its turn comes.
+//! Holds a rank's sorted share until its offset in the output is known, or until rank 0 asks for
+//! it.
 
 use std::fs::File;
 use std::io::Write;

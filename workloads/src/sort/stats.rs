@@ -1,31 +1,31 @@
-//! Where a rank's time goes, and how far it has come.
+//! The statistics and the progress of one rank's part in a sort.
 
 use std::fmt;
 use std::time::{Duration, Instant};
 
-/// A part of the work. Reading alternates with sorting and spilling, and exchanging with merging
-/// and writing.
+/// A phase of the sort. Reading alternates with sorting and spilling, and exchanging alternates
+/// with merging and writing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Phase {
-    /// Opening the files, reading the input and finding its lines.
+    /// The rank opens the files, reads the input and finds its lines.
     Read,
-    /// Sorting the lines in memory.
+    /// The rank sorts lines in memory.
     Sort,
-    /// Writing sorted runs to disk.
+    /// The rank writes sorted runs to disk.
     Spill,
-    /// Agreeing on the splitters.
+    /// The ranks choose the splitters.
     Split,
-    /// Packing and sending other ranks' shares, and receiving this rank's.
+    /// The rank packs and sends the other ranks' shares, and receives its own.
     Exchange,
-    /// Merging what was received.
+    /// The rank merges the lines that it has received.
     Merge,
-    /// Writing the output.
+    /// The rank writes the output.
     Write,
 }
 
 impl Phase {
-    /// Every phase, in order.
+    /// The list of all phases, in order.
     pub const ALL: &[Self] = &[
         Self::Read,
         Self::Sort,
@@ -43,7 +43,7 @@ impl fmt::Display for Phase {
     }
 }
 
-/// How far one rank is in a phase.
+/// The progress of one rank in one phase.
 #[derive(Clone, Copy, Debug)]
 pub struct Progress {
     phase: Phase,
@@ -52,59 +52,60 @@ pub struct Progress {
 }
 
 impl Progress {
-    /// The phase.
+    /// Returns the phase that the rank is in.
     pub fn phase(&self) -> Phase {
         self.phase
     }
 
-    /// The bytes that the rank has handled in it.
+    /// Returns the number of bytes that the rank has processed in this phase.
     pub fn done(&self) -> u64 {
         self.done
     }
 
-    /// The bytes that it will have handled, if that is known.
+    /// Returns the number of bytes that the rank will have processed when the phase ends, if that
+    /// is known.
     pub fn total(&self) -> Option<u64> {
         self.total
     }
 }
 
-/// What one rank did. Bytes count newlines and, where there are keys, their codes. A header is not
-/// counted.
+/// The statistics of one rank. Byte counts include newlines and, in a sort by keys, the encoded
+/// keys. A header is not counted.
 #[derive(Clone, Debug)]
 pub struct Stats(pub(super) Counters);
 
 impl Stats {
-    /// Lines of input that it read.
+    /// Returns the number of input lines that the rank read.
     pub fn lines_read(&self) -> u64 {
         self.0.lines_read
     }
 
-    /// Bytes of input that it read.
+    /// Returns the number of input bytes that the rank read.
     pub fn bytes_read(&self) -> u64 {
         self.0.bytes_read
     }
 
-    /// Lines in its share of the sorted whole, repeats included.
+    /// Returns the number of lines in the rank's share of the sorted data, including duplicates.
     pub fn lines(&self) -> u64 {
         self.0.lines
     }
 
-    /// Bytes in its share of the sorted whole, repeats included.
+    /// Returns the number of bytes in the rank's share of the sorted data, including duplicates.
     pub fn bytes(&self) -> u64 {
         self.0.bytes
     }
 
-    /// Bytes that it wrote to temporary files.
+    /// Returns the number of bytes that the rank wrote to temporary files.
     pub fn bytes_spilled(&self) -> u64 {
         self.0.bytes_spilled
     }
 
-    /// The time that passed while it computed or did file I/O in `phase`.
+    /// Returns the elapsed time that the rank spent on computation and file I/O in `phase`.
     pub fn work(&self, phase: Phase) -> Duration {
         self.0.work[phase as usize]
     }
 
-    /// The time that it waited for other ranks or for the network in `phase`.
+    /// Returns the time that the rank waited for other ranks or for the network in `phase`.
     pub fn wait(&self, phase: Phase) -> Duration {
         self.0.wait[phase as usize]
     }

@@ -11,7 +11,8 @@ use crate::host;
 pub struct TempDir(PathBuf);
 
 impl TempDir {
-    /// A folder that was asked for is tried at once, not after minutes of reading.
+    /// Tests a folder that the user named at once, so that a bad one does not fail after minutes of
+    /// reading.
     pub fn choose(asked: Option<PathBuf>) -> Result<Self, Fault> {
         if let Some(folder) = asked.map(Self) {
             return folder.create_file().map(|_| folder);
@@ -20,7 +21,7 @@ impl TempDir {
     }
 
     pub fn create_file(&self) -> Result<File, Fault> {
-        // tempfile's own errors tell of names that the user never chose.
+        // The errors of tempfile show a random file name, which would only confuse the user.
         let plain = |error: io::Error| match error.raw_os_error() {
             Some(_) => error,
             None => self.0.metadata().err().unwrap_or_else(|| error.kind().into()),

@@ -8,17 +8,17 @@ use memmap2::MmapMut;
 use super::Error;
 use crate::host;
 
-/// An array of cells. It derefs to `[i64]`.
+/// An array of stencil cells, which dereferences to `[i64]`.
 ///
-/// It lies on huge pages where Linux grants them: faulting in small ones takes longer than a hundred
-/// steps do.
+/// The array uses huge pages where Linux grants them, because the page faults of small pages take
+/// longer than a hundred steps.
 pub struct Cells {
     memory: MmapMut,
     len: usize,
 }
 
 impl Cells {
-    /// The array `A[i] = i`.
+    /// Creates the array `A[i] = i` of `len` cells, or fails with [`Error::TooLarge`].
     pub fn generated(len: usize) -> Result<Self, Error> {
         let _span = tracing::info_span!("generate", len).entered();
         let mut cells = Self::zeroed(len)?;
@@ -26,7 +26,7 @@ impl Cells {
         Ok(cells)
     }
 
-    /// A copy of `values`.
+    /// Creates a copy of `values`, or fails with [`Error::TooLarge`].
     pub fn copy_of(values: &[i64]) -> Result<Self, Error> {
         let mut cells = Self::zeroed(0)?;
         cells.extend(values)?;

@@ -1,4 +1,4 @@
-//! Dealing the array out from rank 0 and gathering it there again.
+//! Scatters the array from rank 0, and gathers it there again.
 //!
 //! Parts travel a slice at a time, so that the same few pooled buffers carry an array of any size
 //! and no rank holds its cells twice. Rank 0's own part stays where it is.
@@ -14,15 +14,17 @@ use crate::agree;
 /// Cells per message.
 const SLICE: usize = 64 << 10;
 
-/// Deals rank 0's `whole` array out evenly and gives each rank its part. Other ranks pass `None`.
+/// Divides rank 0's `whole` array evenly among the ranks, and returns this rank's part. The other
+/// ranks pass `None`.
 ///
-/// If they too have cells, as after [`Cells::read`] of a file for each rank, the array is dealt out
-/// already, and every rank keeps what it has.
+/// If another rank also passes cells, the array counts as distributed already, and every rank keeps
+/// its own cells. That is the case after [`Cells::read`] has read a file for each rank.
 pub async fn scatter(comm: &mut Comm, whole: Option<Cells>) -> Result<Cells, Error> {
     scatter_slices(comm, whole).instrument(info_span!("deal")).await
 }
 
-/// Joins the ranks' parts in rank order. Rank 0 gets the whole array and the others `None`.
+/// Concatenates the ranks' parts in rank order. Rank 0 gets the whole array, and the other ranks
+/// get `None`.
 pub async fn gather(comm: &mut Comm, part: Cells) -> Result<Option<Cells>, Error> {
     gather_slices(comm, part).instrument(info_span!("collect")).await
 }

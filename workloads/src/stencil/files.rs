@@ -15,11 +15,12 @@ use crate::table::{Body, Input, Number, Reporter, Selection, Stream};
 const BATCH: usize = 32 << 10;
 
 impl Cells {
-    /// Reads a table of one row or one column. Rank 0 gets it, to [`scatter`](super::scatter), and
-    /// the others `None`. With `{rank}` in the path, every rank gets its own part instead.
+    /// Reads a table of one row or one column. Rank 0 gets the cells, to pass to
+    /// [`scatter`](super::scatter), and the other ranks get `None`. If the path contains `{rank}`,
+    /// every rank gets the cells of its own file instead.
     ///
-    /// Every value must be a whole number that fits in an `i64`, though it may be stored as a float.
-    /// If one rank cannot read, all get the same error.
+    /// Every value must be a whole number that fits in an `i64`, though it may be stored as a
+    /// float. If one rank cannot read its input, all ranks get the same error.
     pub async fn read(comm: &mut Comm, mut input: Input) -> Result<Option<Self>, Error> {
         let reads = input.choose_own(comm).await?? || comm.rank() == 0;
         let reporter = input.reporter.clone();
@@ -35,7 +36,7 @@ impl Cells {
         Ok(reporter.agree(comm, cells).await??)
     }
 
-    /// Writes one value per line.
+    /// Writes the cells as text, one value per line.
     pub fn write_text(&self, mut output: impl Write) -> io::Result<()> {
         let _span = tracing::info_span!("write").entered();
         let mut text = Vec::new();
@@ -50,7 +51,7 @@ impl Cells {
         output.flush()
     }
 
-    /// Writes a one-dimensional `.npy` array of `int64`.
+    /// Writes the cells as a one-dimensional `.npy` array of `int64`.
     pub fn write_npy(&self, output: impl Write) -> io::Result<()> {
         let _span = tracing::info_span!("write").entered();
         let mut output = BufWriter::with_capacity(BATCH * size_of::<i64>(), output);
@@ -155,11 +156,12 @@ fn read_text(layout: &Layout, stream: Stream, reporter: &Reporter) -> Result<Cel
     collector.finish()
 }
 
-/// The cells so far, which arrive in the file's order.
+/// Collects the cells, which arrive in the file's order.
 struct Collector<'a> {
     cells: Cells,
     batch: Vec<i64>,
-    /// If several columns are chosen, and so from one row: which, and the row.
+    /// If several columns are selected, the table has one row. This holds the selection and that
+    /// row.
     row: Option<(&'a Selection, Vec<Option<i64>>)>,
 }
 

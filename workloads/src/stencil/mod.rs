@@ -1,4 +1,4 @@
-//! A three-point stencil on a ring of 64-bit integers: each step sets
+//! This module runs a three-point stencil on a ring of 64-bit integers. Each step sets
 //! `A[i] = A[i-1] + A[i] + A[i+1]` from the previous step's values.
 //!
 //! ```
@@ -31,32 +31,32 @@ use crate::{agree, table};
 /// The most steps taken between two exchanges, and so the deepest halo.
 const DEEPEST: usize = 120;
 
-/// What becomes of a sum that leaves 64 bits.
+/// Selects what happens when a sum overflows 64 bits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Overflow {
     /// All ranks get [`Error::Overflow`].
     Fail,
-    /// It wraps round.
+    /// The sum wraps around.
     Wrap,
 }
 
-/// Why the stencil failed.
+/// The error of a failed stencil.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// A sum left 64 bits.
+    /// A sum overflowed 64 bits.
     #[error("a sum leaves 64 bits at step {step}; take fewer steps, or pass --wrap")]
     #[non_exhaustive]
     Overflow {
-        /// The first step at which one did, counted from 1.
+        /// The first step in which a sum overflowed, counted from 1.
         step: u64,
     },
     /// The cells do not fit in memory.
     #[error("{cells} cells do not fit in a host's memory")]
     #[non_exhaustive]
     TooLarge {
-        /// How many were asked for.
+        /// The number of cells that were requested.
         cells: usize,
     },
     /// The input cannot be read.
@@ -67,10 +67,11 @@ pub enum Error {
     Comm(#[from] rankwire::Error),
 }
 
-/// Takes `steps` steps on the ring that the ranks' parts form in rank order. All ranks call this
-/// with the same `steps` and `overflow`.
+/// Advances the stencil by `steps` steps. The ranks' parts, in rank order, form the ring. All ranks
+/// must call this with the same `steps` and `overflow`.
 ///
-/// Parts may have any length, 0 included. After an error their values are unspecified.
+/// A part may have any length, including 0. After an error, the values in the parts are
+/// unspecified.
 pub async fn advance(
     comm: &mut Comm,
     part: &mut [i64],

@@ -1,4 +1,4 @@
-//! What is wrong with a table, and how all ranks come to hear of it.
+//! The errors and notes about a table, and how they reach all ranks.
 
 use std::fmt;
 
@@ -8,7 +8,8 @@ use crate::agree::{self, Failure};
 use crate::fault::Fault;
 use crate::notes::Notes;
 
-/// A table that cannot be read. It names the file, the place in it and the cause.
+/// The error for a table that cannot be read. Its message names the file, the place in it and the
+/// cause.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{message}")]
 pub struct Error {
@@ -17,7 +18,8 @@ pub struct Error {
 }
 
 impl Error {
-    /// The lowest rank that met it. With `{rank}` in the path, that is whose file it is in.
+    /// Returns the lowest rank that found the error. If the path contains `{rank}`, the error is in
+    /// that rank's file.
     pub fn rank(&self) -> usize {
         self.rank
     }
@@ -46,7 +48,7 @@ impl Fault {
     }
 }
 
-/// Says things about one table, under its name.
+/// Reports the notes and faults of one table, each with the table's name in front.
 #[derive(Clone)]
 pub(crate) struct Reporter {
     pub name: String,
@@ -62,7 +64,8 @@ impl Reporter {
         self.notes.give(notes.into_iter().map(|note| format!("{}: {note}", self.name)));
     }
 
-    /// Lets all ranks go on, or fails them all with the fault of the lowest rank that has one.
+    /// Returns `mine` if no rank has a fault. Otherwise all ranks get the fault of the lowest rank
+    /// that has one.
     pub async fn agree<T>(
         &self,
         comm: &mut Comm,

@@ -1,4 +1,4 @@
-//! Opening a table, and telling its format from its first bytes.
+//! Opens a table, and detects its format from its first bytes.
 
 use std::fmt;
 use std::io::{Cursor, Read};
@@ -19,7 +19,7 @@ use crate::notes::Notes;
 const FIRST_HEAD: u64 = 128 << 10;
 const LONGEST_HEAD: u64 = 64 << 20;
 
-/// Where a table comes from, and how to read it if it is text. It may be compressed with gzip or
+/// The source of a table, with the options for reading it. The data may be compressed with gzip or
 /// zstd.
 pub struct Input {
     pub(crate) reporter: Reporter,
@@ -35,14 +35,15 @@ enum Origin {
 pub(crate) type Stream = Box<dyn Read + Send>;
 
 impl Input {
-    /// A file that every rank which needs it can open. If `path` holds `{rank}`, each rank has its
-    /// own part of the table in its own file.
+    /// Reads the table from a file, which every rank that needs it must be able to open. If `path`
+    /// contains `{rank}`, each rank reads its own part of the table from its own file.
     pub fn file(path: impl Into<PathBuf>) -> Self {
         let path = path.into();
         Self::new(path.display().to_string(), Origin::File(path))
     }
 
-    /// Whatever rank 0's `reader` gives. Other ranks' are not read. Errors call it `name`.
+    /// Reads the table from rank 0's `reader`. The readers of the other ranks are not used. Error
+    /// messages call the input `name`.
     pub fn stream(name: impl Into<String>, reader: impl Read + Send + 'static) -> Self {
         Self::new(name.into(), Origin::Stream(Box::new(reader)))
     }
@@ -51,15 +52,16 @@ impl Input {
         Self { reporter: Reporter::new(name), origin, options: Options::default() }
     }
 
-    /// Calls `observer` with this rank's [notes](crate): that a row was taken for a header, or that
-    /// empty cells around the data were skipped.
+    /// Calls `observer` with each of this rank's [notes](crate#notes). A note says, for example,
+    /// that a row was taken as the header, or that empty cells around the data were skipped.
     #[must_use]
     pub fn on_note(mut self, observer: impl Fn(&str) + Send + Sync + 'static) -> Self {
         self.reporter.notes = Notes::new(observer);
         self
     }
 
-    /// If the path holds `{rank}`, turns to this rank's own file and says so. All ranks call this.
+    /// If the path contains `{rank}`, switches to this rank's own file and returns true. All ranks
+    /// must call this.
     pub(crate) async fn choose_own(
         &mut self,
         comm: &mut Comm,
@@ -82,7 +84,7 @@ impl Input {
         }
     }
 
-    /// Reads as far as the first number.
+    /// Detects the format, and returns it with a stream that starts at the first number.
     pub(crate) fn open(self) -> Result<(Format, Stream), Fault> {
         let (mut stream, mut version) = match self.origin {
             Origin::Stream(stream) => (decompressed(stream)?, None),
@@ -131,7 +133,7 @@ impl fmt::Debug for Input {
 #[derive(Debug, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
 pub(crate) struct Format {
     pub body: Body,
-    /// Which file it is, if other ranks can open it too and read it at any offset.
+    /// The file's version, if other ranks can also open it and read it at any offset.
     pub version: Option<Version>,
 }
 
@@ -143,8 +145,8 @@ pub(crate) enum Body {
 
 /// Opens a table that is to be sent elsewhere as an [`Input::stream`].
 ///
-/// A stream shows that it is too short only at its end. This refuses a folder, or a `.npy` file
-/// whose length is not what its header claims, before anything is sent.
+/// The reader of a stream learns that it is too short only at its end. So this function refuses a
+/// folder, or a `.npy` file whose length does not match its header, before anything is sent.
 pub fn open(path: &Path) -> Result<impl Read + Send + use<>, Error> {
     let checked = || -> Result<_, Fault> {
         let mut file = InputFile::open(path)?;

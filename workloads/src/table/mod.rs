@@ -1,11 +1,13 @@
-//! Tables of numbers, as `.npy` files or as text, for the [stencil](crate::stencil) and
-//! [matrix](crate::matrix) workloads.
+//! This module reads tables of numbers, from `.npy` files or text, for the
+//! [stencil](crate::stencil) and [matrix](crate::matrix) workloads.
 //!
-//! The format is told from the contents. Text may be separated by commas, semicolons, tabs or
-//! spaces, and may have titles, a header row, remarks, any line ends, a byte-order mark, quoted
-//! numbers, decimal commas and blank lines. Anything else is refused with its line, column and
-//! cause, and so is what can be read in two ways. Errors name the command's flags, for each of which
-//! [`Input`] has a method of the same name.
+//! The format is detected from the contents. In text, cells may be separated by commas, semicolons,
+//! tabs or spaces. Text may also have titles, a header row, remarks (comments that start with `#`),
+//! any line endings, a byte-order mark, quoted numbers, decimal commas and blank lines.
+//!
+//! Any other text, and text that can be read in two ways, gives an error with its line, column and
+//! cause. Errors name the flags of the `rankwire` command. [`Input`] has a method of the same name
+//! for each flag.
 
 mod error;
 pub(crate) mod input;

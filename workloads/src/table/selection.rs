@@ -6,7 +6,7 @@ use super::Options;
 use super::text::excerpt;
 use crate::fault::Fault;
 
-/// Is said where a name has bytes that cannot be shown or matched.
+/// The advice for a name with bytes that cannot be shown or matched.
 pub(super) const NOT_UTF8: &str = "the text is not UTF-8, so some letters of names are lost; convert \
                                    it with iconv, or save it as UTF-8";
 
@@ -61,7 +61,7 @@ impl Selection {
         mask
     }
 
-    /// Takes the chosen ones out of a value for each column of the table.
+    /// Returns the values of the selected columns, given a value for each column of the table.
     pub fn pick<T: Clone>(&self, all: &[T]) -> Vec<T> {
         self.chosen.iter().map(|&column| all[column].clone()).collect()
     }

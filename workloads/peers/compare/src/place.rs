@@ -1,4 +1,4 @@
-//! Where ranks run, and how each side is started there.
+//! The places where ranks run, and how Rankwire and Open MPI start a job in each.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -109,11 +109,11 @@ impl Place {
     }
 }
 
-/// A place that is ready for jobs. Dropping it takes its lab down.
+/// The hosts of a place, ready to run jobs. Dropping the layout shuts down its lab, if it has one.
 pub struct JobLayout {
     place: Place,
     rankwire: PathBuf,
-    /// What tells each side where the hosts are.
+    /// The arguments that name the hosts to each launcher.
     rankwire_args: Vec<OsString>,
     mpirun_args: Vec<OsString>,
     /// The hosts that do not see this machine's files.

@@ -96,7 +96,7 @@ impl Encoder {
         Ok(chunks)
     }
 
-    /// Of the chunks that were given so far.
+    /// Returns the checksum of the chunks that have been returned so far.
     pub fn checksum(&self) -> Checksum {
         self.checksum
     }
@@ -154,21 +154,23 @@ fn zstd_frame(text: &[u8]) -> io::Result<Vec<u8>> {
     compressor.compress(text)
 }
 
-/// Writes a whole file, compressed or not. It is complete only after [`finish`](Self::finish).
+/// A writer that optionally compresses a whole file. The file is complete only after
+/// [`finish`](Self::finish).
 pub struct Compressed<W> {
     output: W,
     encoder: Option<Encoder>,
 }
 
 impl<W: Write> Compressed<W> {
-    /// Writes the header. Without a `compression`, bytes pass straight through.
+    /// Creates the writer and writes the format's header. Without a `compression`, bytes pass
+    /// through unchanged.
     pub fn new(mut output: W, compression: Option<Compression>) -> io::Result<Self> {
         let encoder = compression.map(Encoder::new);
         output.write_all(encoder.as_ref().map_or(&[], Encoder::header))?;
         Ok(Self { output, encoder })
     }
 
-    /// Writes what is held back, and the trailer.
+    /// Writes the buffered data and the format's trailer.
     pub fn finish(mut self) -> io::Result<()> {
         self.flush()?;
         if let Some(encoder) = self.encoder {

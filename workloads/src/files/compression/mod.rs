@@ -1,6 +1,8 @@
-//! gzip and zstd, which an input's first bytes show and an output's name asks for.
+//! Reads and writes gzip and zstd. An input's format is detected from its first bytes, and an
+//! output's format from its name.
 //!
-//! Other packed formats are known here only to be refused, lest they be taken for text.
+//! Other compression and archive formats are recognised only to refuse them, so that they are not
+//! read as text.
 
 mod decode;
 mod encode;
@@ -28,9 +30,9 @@ use super::path::follow_links;
 )]
 #[non_exhaustive]
 pub enum Compression {
-    /// One gzip member, at level 5.
+    /// The output is one gzip member, compressed at level 5.
     Gzip,
-    /// Zstandard frames with checksums, at level 3.
+    /// The output is a sequence of Zstandard frames with checksums, compressed at level 3.
     Zstd,
 }
 
@@ -47,7 +49,8 @@ impl fmt::Display for Compression {
 struct Unsupported {
     name: &'static str,
     extensions: &'static [&'static str],
-    /// Must hold for no text, so each test has a control character or at least ten bytes.
+    /// Tests for the signature. It must match no text, so each signature has a control character or
+    /// at least ten bytes.
     starts: fn(&[u8]) -> bool,
     /// A common command that writes its contents to standard output.
     unpack: Option<&'static str>,
@@ -140,18 +143,19 @@ const UNSUPPORTED: &[Unsupported] = &[
     },
 ];
 
-/// What an output's name asks for.
+/// The format that an output's file name asks for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct OutputFormat {
-    /// From the last extension.
+    /// The compression that the last extension names.
     pub compression: Option<Compression>,
-    /// Whether the name ends in `.npy`, but for that extension.
+    /// Whether the name ends in `.npy`, ignoring an extension for compression.
     pub npy: bool,
 }
 
 impl OutputFormat {
-    /// Goes by the name in `path` or, if that asks for nothing, by the name that it links to.
-    /// Fails for the name of a packed format that cannot be written.
+    /// Returns the format that the name in `path` asks for. If that name asks for none, the name of
+    /// its link's target decides. It fails for the name of a compression or archive format that
+    /// cannot be written.
     pub fn of(path: &Path) -> io::Result<Self> {
         match Self::of_name(path)? {
             plain if plain == Self::default() => Self::of_name(&follow_links(path)?),
@@ -179,7 +183,7 @@ impl OutputFormat {
     }
 }
 
-/// Case does not matter, but for `.Z`: `.z` is as likely to be a coordinate.
+/// Ignores case, except in `.Z`, because `.z` is as likely to name a coordinate.
 fn ends_in(path: &Path, extensions: &[&str]) -> bool {
     path.extension().and_then(|extension| extension.to_str()).is_some_and(|extension| {
         extensions.contains(&extension) || extensions.contains(&&*extension.to_ascii_lowercase())

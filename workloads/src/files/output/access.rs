@@ -9,7 +9,7 @@ use std::path::Path;
 
 use xattr::{FileExt, XAttrs};
 
-/// These vouch for the old contents, and writing to a file drops them too.
+/// These attributes certify the old contents. Writing to the old file would drop them too.
 const OF_CONTENTS: [&str; 3] = ["security.capability", "security.ima", "security.evm"];
 
 /// Extended attributes by name. An ACL is one of them.
@@ -27,7 +27,7 @@ pub fn inherit(new: &File, path: &Path, old: &Metadata) -> io::Result<()> {
 
     let wanted = attributes(xattr::list_deref(path), |name| xattr::get_deref(path, name))?;
     let present = attributes(new.list_xattr(), |name| new.get_xattr(name))?;
-    // A new file is born with its folder's default ACL.
+    // A new file inherits its folder's default ACL, which the old file may not have.
     for name in present.keys().filter(|name| !wanted.contains_key(*name)) {
         new.remove_xattr(name)?;
     }

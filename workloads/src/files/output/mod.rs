@@ -25,17 +25,18 @@ use super::compression::Compression;
 use super::path::{FileId, check_descriptor, folder_of, follow_links, is_descriptor};
 use crate::host;
 
-/// A file that takes the place of the old one on [`commit`](Self::commit), and not before.
+/// An output file that replaces the old file only on [`commit`](Self::commit).
 ///
-/// Until then it is a pending output with no name, so an error, a drop or a kill leaves the old file as it
-/// was and nothing beside it. Where a pending output needs a name, as on NFS, it is a hidden `.rankwire-*`
-/// file, which only a signal can leave behind.
+/// Until then the output is pending, in a file that has no name. An error, a drop or a kill
+/// therefore leaves the old file unchanged and no other file behind. Where a pending output needs a
+/// name, as on NFS, it is a hidden `.rankwire-*` file, which only a signal can leave behind.
 ///
-/// Symbolic links are followed. The old file's owner, group, permissions, attributes and other
-/// names all stay, and so does whoever has it open for writing: where a rename would lose one of
-/// them, or is not allowed, the finished pending output is copied into the old file. A device or a pipe is
-/// written directly, and an open descriptor such as `/dev/stdout` is appended to. Writes are not
-/// buffered, and errors do not name the path.
+/// Symbolic links are followed. The old file's owner, group, permissions, attributes and hard links
+/// are preserved, and a process that has it open for writing keeps writing to it. If a rename would
+/// lose any of these, or is not allowed, the finished output is copied into the old file instead.
+///
+/// A device or a pipe is written directly, and an open descriptor such as `/dev/stdout` is appended
+/// to. Writes are not buffered, and errors do not name the path.
 #[derive(Debug)]
 pub struct OutputFile {
     file: File,
@@ -47,7 +48,7 @@ pub struct OutputFile {
 struct Replacement {
     /// An absolute path that is not a link.
     target: PathBuf,
-    /// The old file, when the pending output was begun.
+    /// The old file's metadata when the output was created.
     old: Option<Box<Metadata>>,
     pending: PendingOutput,
     /// Whether the pending output is known to be on disk.
@@ -57,7 +58,8 @@ struct Replacement {
 impl OutputFile {
     /// Starts a replacement for `path`, which need not exist.
     ///
-    /// Fails if `path` is a folder or read-only, or is new in a folder that is missing or read-only.
+    /// It fails if `path` is a folder or is read-only, or if it does not exist and its folder is
+    /// missing or read-only.
     pub fn create(path: &Path) -> io::Result<Self> {
         check_descriptor(path, Mode::WUSR)?;
         let target = follow_links(path)?;
@@ -71,8 +73,9 @@ impl OutputFile {
             }
             Some(_) => {
                 rustix::fs::access(&target, Access::WRITE_OK)?;
-                // It stays private until it gets the old file's access. If the folder takes no new
-                // file, as around one that is mounted into a container, it is copied from elsewhere.
+                // The pending output stays private until it gets the old file's access. If the
+                // folder allows no new file, as when only the file is mounted into a container, the
+                // output is written elsewhere and copied.
                 create_pending(folder_of(&target), 0o600).or_else(|error| {
                     PendingOutput::create(&host::temp_dir(), 0o600).map_err(|_| error)
                 })?
@@ -86,23 +89,24 @@ impl OutputFile {
         Ok(Self { file, replacement: Some(Replacement { target, old, pending, is_synced: false }) })
     }
 
-    /// Writes straight to `file`. The commit only confirms the writes.
+    /// Creates an output that writes directly to `file`. Its commit only confirms the writes.
     pub fn direct(file: File) -> Self {
         Self { file, replacement: None }
     }
 
-    /// Whether the commit to a `path` would discard what is there, rather than add to a stream.
+    /// Returns whether a commit to `path` would discard existing data. Appending to a stream
+    /// discards none.
     pub fn would_discard(path: &Path) -> bool {
         fs::metadata(path).is_ok_and(|old| old.is_file() && old.len() > 0)
             && follow_links(path).is_ok_and(|target| !is_descriptor(&target))
     }
 
-    /// The file being written.
+    /// Returns the file that is being written.
     pub fn file(&self) -> &File {
         &self.file
     }
 
-    /// A note, if the old file is compressed and `compression` would change that.
+    /// Returns a note for the user if the old file is compressed and `compression` is `None`.
     pub fn note_on(&self, compression: Option<Compression>) -> Option<String> {
         let (target, mut head) = (self.target().filter(|_| compression.is_none())?, Vec::new());
         File::open(target).ok()?.take(4).read_to_end(&mut head).ok()?;
@@ -142,7 +146,8 @@ impl OutputFile {
         )))
     }
 
-    /// What other ranks need to write their parts at offsets; `None` if it is written directly.
+    /// Returns a handle with which other ranks can write their parts at offsets, or `None` if the
+    /// output is written directly.
     ///
     /// It is for ranks of this host only: a network file system may mix up several hosts' writes.
     pub(crate) fn shared_handle(&self) -> io::Result<Option<SharedHandle>> {
@@ -159,7 +164,8 @@ impl OutputFile {
         Ok(())
     }
 
-    /// Makes the pending output safe under a hidden name. From here on, nothing deletes what was written.
+    /// Stores the pending output under a hidden name. From here on, nothing deletes what was
+    /// written.
     pub(crate) fn stage(&mut self) -> io::Result<()> {
         confirm_writes(&self.file)?;
         if self.replaces() {
@@ -176,8 +182,9 @@ impl OutputFile {
         Ok(())
     }
 
-    /// Puts the file in place. If there is an old one, the new one is on disk first. An error after
-    /// that names the pending output, which is then kept.
+    /// Moves the output to its path. If an old file exists, the new data is on disk before that
+    /// file is replaced. If a later step fails, the pending output is kept, and the error gives its
+    /// path.
     pub fn commit(mut self) -> io::Result<()> {
         confirm_writes(&self.file)?;
         if let Some(Replacement { target, pending, .. }) = &self.replacement
@@ -209,8 +216,8 @@ impl Write for OutputFile {
 /// Moves `pending`, which has the name `staged`, to `target`.
 fn replace(mut pending: &File, staged: &mut PathBuf, target: &Path) -> io::Result<()> {
     let Some(old) = existing(target)? else { return fs::rename(staged, target) };
-    // Only the rename can tell that the old file is a mount point. A pending output in another folder must
-    // stay private, since the old file may rely on its own folder to keep people out.
+    // Only the rename can tell that the old file is a mount point. A pending output in another
+    // folder must stay private, since the old file may rely on its own folder to keep people out.
     if old.nlink() == 1
         && staged.parent() == target.parent()
         && !writers::are_present(target)
@@ -220,8 +227,9 @@ fn replace(mut pending: &File, staged: &mut PathBuf, target: &Path) -> io::Resul
         return Ok(());
     }
     let mut old = OpenOptions::new().write(true).open(target)?;
-    // A copy that is killed leaves a short file, never new lines among old ones, and nobody to say
-    // where the whole is. So the pending output comes out of hiding, unless that makes its name too long.
+    // A kill during the copy leaves a short file, never new lines among old ones, and no message
+    // that says where the full result is. So the pending output gets a visible name first, unless
+    // that name would be too long.
     let names = [target, staged].map(|path| path.file_name().unwrap_or_default());
     let visible = staged.with_file_name(OsString::from_iter(names));
     if fs::rename(&staged, &visible).is_ok() {
@@ -231,7 +239,7 @@ fn replace(mut pending: &File, staged: &mut PathBuf, target: &Path) -> io::Resul
     pending.rewind()?;
     io::copy(&mut pending, &mut old)?;
     old.sync_all()?;
-    // The result is in place, so a pending output that lingers is no reason to fail.
+    // The result is in place, so a failure to remove its copy is not an error.
     let _ = fs::remove_file(staged);
     Ok(())
 }

@@ -13,17 +13,18 @@ use crate::files::path::FileId;
 /// How the names of unfinished files begin.
 pub const HIDDEN: &str = ".rankwire-";
 
-/// Where a pending output is. The tempfile crate's nameless files cannot be given a name later.
+/// The location of an output that is not yet committed. The tempfile crate's nameless files do not
+/// serve, because they cannot be given a name later.
 #[derive(Debug)]
 pub struct PendingOutput {
     folder: PathBuf,
-    /// Without one, the file vanishes however the process ends.
+    /// The file's name, if it has one. A nameless file is removed however the process ends.
     name: Option<TempPath>,
 }
 
 impl PendingOutput {
-    /// Makes a file in `folder`. It is nameless unless the file system has no such files, as NFS
-    /// has not, or there is no `/proc` through which to name it later.
+    /// Creates a file in `folder`. The file is nameless, unless the file system does not support
+    /// that (NFS does not), or there is no `/proc` through which to name it later.
     pub fn create(folder: &Path, mode: u32) -> io::Result<(File, Self)> {
         let open = |path: &Path, how| {
             let flags = how | OFlags::RDWR | OFlags::CLOEXEC;

@@ -1,4 +1,4 @@
-//! Lines to records, and back.
+//! Encodes lines as records, and decodes them again.
 //!
 //! A record is the code of each key, a NUL, the line's position if ties keep the input's order, and
 //! the line. So the line itself settles the remaining ties, and is kept only once. With no keys, a
@@ -10,17 +10,18 @@ use super::quotes::{check_quotes, padded_quote, too_wide};
 use super::search::find_near;
 use super::{Error, Fields, Key, LineEnds, Modifiers, Options, decimal, float, misread, version};
 
-/// Where a line is in the input. Any numbers serve that rise from line to line, so ranks need not
-/// count each other's lines.
+/// The position of a line in the input. Any numbers that increase from line to line will do, so
+/// ranks need not count each other's lines.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Position {
-    /// Which file, or which part of one.
+    /// The number of the file, or of the part of a file, that contains the line.
     pub part: u64,
-    /// The offset of the line's first byte in it.
+    /// The offset of the line's first byte in that part.
     pub offset: u64,
 }
 
-/// Turns lines into records and back. It holds scratch space, so each thread takes a clone.
+/// An encoder turns lines into records and back. It holds scratch space, so each thread needs its
+/// own clone.
 #[derive(Clone, Debug)]
 pub struct Encoder {
     keys: Vec<Key>,
@@ -34,12 +35,13 @@ pub struct Encoder {
     /// The keys that read a whole cell of CSV as a number.
     number_keys: Vec<Key>,
     named_cells: Option<usize>,
-    /// The first that a row of CSV has had.
+    /// The first error found in a CSV row.
     fault: Option<Error>,
 }
 
 impl Encoder {
-    /// Fails as [`Options::check`] does, and for names of columns before [`Options::fit`].
+    /// Creates an encoder for `options`. It fails if [`Options::check`] does, or if a key names a
+    /// column and [`Options::fit`] has not been called.
     pub fn new(options: &Options) -> Result<Self, Error> {
         let keys = options.effective_keys()?;
         let has_positions = !keys.is_empty() && (options.stable || options.unique);
@@ -68,25 +70,26 @@ impl Encoder {
         })
     }
 
-    /// Whether records are to be sorted with the greatest first. That is how `-r` reverses whole
-    /// lines without a second, inverted copy of each.
+    /// Returns whether the records must be sorted in descending order. This lets `-r` reverse whole
+    /// lines without storing a second, inverted copy of each.
     pub fn is_descending(&self) -> bool {
         self.is_descending
     }
 
-    /// Whether each line is its own record, so that nothing needs encoding.
+    /// Returns whether each line is its own record, so that nothing needs encoding.
     pub fn is_identity(&self) -> bool {
         self.keys.is_empty() && !self.lines_hold_newlines()
     }
 
-    /// Whether lines that differ can count as equal.
+    /// Returns whether two different lines can compare as equal.
     pub fn has_keys(&self) -> bool {
         !self.keys.is_empty()
     }
 
-    /// Fails if a row of CSV that has been encoded has a stray quote, more cells than the header that names a key, or a cell that was read as a
-    /// number and is not plainly one, as `1,5` and `$20` are not. In other text that is GNU sort's
-    /// order, and no fault.
+    /// Checks the CSV rows that have been encoded so far. It fails if a row has a stray quote, or
+    /// has more cells than the header in which a key is named. It also fails if a cell that was
+    /// read as a number is not a plain number, such as `1,5` or `$20`. In text other than CSV, such
+    /// a field is no error, and is ordered as GNU sort orders it.
     pub fn check_rows(&self) -> Result<(), Error> {
         self.fault.clone().map_or(Ok(()), Err)
     }
@@ -95,10 +98,11 @@ impl Encoder {
         self.ends.terminator != b'\n' || self.ends.has_quotes()
     }
 
-    /// Appends a record and a newline for each whole line of `text`, which begins at `start`, and
-    /// says how many bytes those lines took.
+    /// Appends a record and a newline for each complete line of `text`, which begins at position
+    /// `start`. Returns the number of bytes that those lines take in `text`.
     ///
-    /// The rest is the start of a line. At the end of the input, give it to [`encode`](Self::encode).
+    /// The remaining bytes are an incomplete line. At the end of the input, pass them to
+    /// [`encode`](Self::encode).
     pub fn encode_lines(&mut self, text: &[u8], start: Position, records: &mut Vec<u8>) -> usize {
         let (mut at, mut ends) = (0, self.ends.at_line(start.offset));
         while let Some(len) = ends.first(&text[at..]) {
@@ -110,7 +114,8 @@ impl Encoder {
         at
     }
 
-    /// Appends the record of one line. Neither has its terminator.
+    /// Appends the record of one line. The line must not include its terminator, and the record
+    /// gets none.
     pub fn encode(&mut self, line: &[u8], position: Position, record: &mut Vec<u8>) {
         if !self.keys.is_empty() {
             let split = self.splitter.split(line);
@@ -153,8 +158,8 @@ impl Encoder {
         }
     }
 
-    /// The start of `record` that is the same for all lines with equal keys. `-u` keeps the first
-    /// of the records that agree in it, and `-c` compares it under `-s` or `-u`.
+    /// Returns the prefix of `record` that all lines with equal keys share. `-u` keeps the first of
+    /// the records with the same prefix, and `-c` compares this prefix under `-s` or `-u`.
     #[inline]
     pub fn keys_of<'a>(&self, record: &'a [u8]) -> &'a [u8] {
         match self.keys.is_empty() {
@@ -167,7 +172,7 @@ impl Encoder {
     ///
     /// # Panics
     ///
-    /// It may if `record` was not made with the same options.
+    /// This may panic if `record` was encoded with different options.
     #[inline]
     pub fn decode(&self, record: &[u8], lines: &mut Vec<u8>) {
         let record = self.line_of(record);
@@ -178,14 +183,14 @@ impl Encoder {
         lines.push(self.ends.terminator);
     }
 
-    /// How many bytes [`decode`](Self::decode) would append.
+    /// Returns the number of bytes that [`decode`](Self::decode) would append.
     #[inline]
     pub(crate) fn decoded_len(&self, record: &[u8]) -> u64 {
         let line = self.line_of(record);
         1 + if self.lines_hold_newlines() { code::restored_len(line) } else { line.len() } as u64
     }
 
-    /// How many bytes [`decode_lines`](Self::decode_lines) would append.
+    /// Returns the number of bytes that [`decode_lines`](Self::decode_lines) would append.
     pub(crate) fn decoded_lines_len(&self, records: &[u8]) -> u64 {
         let mut start = 0;
         let ends = memchr::memchr_iter(b'\n', records);
@@ -193,7 +198,7 @@ impl Encoder {
             .sum()
     }
 
-    /// With its newlines still escaped.
+    /// Returns the line of `record`, with its newlines still escaped.
     #[inline]
     fn line_of<'a>(&self, mut record: &'a [u8]) -> &'a [u8] {
         if !self.keys.is_empty() {
@@ -205,7 +210,7 @@ impl Encoder {
         record
     }
 
-    /// [Decodes](Self::decode) each of `records`, which all end in a newline.
+    /// [Decodes](Self::decode) each record in `records`. Every record must end in a newline.
     pub fn decode_lines(&self, records: &[u8], lines: &mut Vec<u8>) {
         let mut start = 0;
         for end in memchr::memchr_iter(b'\n', records) {
@@ -215,7 +220,7 @@ impl Encoder {
     }
 }
 
-/// Applies `d`, `i` and `f`. With both of the first two, `d` alone holds.
+/// Applies the modifiers `d`, `i` and `f`. If both `d` and `i` are set, only `d` applies.
 #[inline]
 fn filter<'a>(text: &'a [u8], modifiers: Modifiers, filtered: &'a mut Vec<u8>) -> &'a [u8] {
     filtered.clear();
@@ -247,7 +252,7 @@ fn encode_key(text: &[u8], modifiers: Modifiers, out: &mut Vec<u8>) {
     }
 }
 
-/// January is 1, and whatever is no month 0.
+/// Returns 1 for January, and 0 for text that is not a month.
 fn month(text: &[u8]) -> u64 {
     const MONTHS: &[u8] = b"JANFEBMARAPRMAYJUNJULAUGSEPOCTNOVDEC";
     let Some(start) = skip_blanks(text).first_chunk::<3>() else { return 0 };

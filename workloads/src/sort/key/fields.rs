@@ -5,23 +5,23 @@ use memchr::memchr;
 use super::options::{Bound, Error, Key};
 use super::search::find_all;
 
-/// How a line is cut into fields.
+/// Selects how a line is split into fields.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Fields {
     /// A field is a run of blanks and the run of other characters after it.
     #[default]
     Blanks,
-    /// `-t`: this byte lies between fields, and belongs to none.
+    /// `-t`: this byte separates the fields, and is part of none of them.
     Separated(u8),
-    /// Cells of CSV with this separator. A cell that starts with a quote may hold separators, line
-    /// ends and doubled quotes. Keys see what a cell holds, without its quotes or a CR at the end
-    /// of the row.
+    /// The fields are CSV cells with this separator. A cell that starts with a quote may contain
+    /// separators, line endings and doubled quotes. A key is a cell's contents, without its quotes
+    /// and without a CR at the end of the row.
     Csv(u8),
 }
 
 impl Fields {
-    /// Reads the argument of `-t`: one byte, or `\0` or `\t` for NUL or a tab.
+    /// Parses the argument of `-t`, which is a single byte, `\0` for NUL, or `\t` for a tab.
     pub fn parse_separator(text: &[u8]) -> Result<u8, Error> {
         match text {
             [byte] => Ok(*byte),

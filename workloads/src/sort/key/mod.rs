@@ -1,8 +1,9 @@
-//! Sort keys, as GNU sort defines them, encoded so that plain byte order is their order.
+//! This module encodes sort keys, as GNU sort defines them, so that they can be compared as plain
+//! bytes.
 //!
-//! An [`Encoder`] turns each line once into a *record*. A record is itself a line, with no newline
-//! in it, and records compare byte by byte as their lines do under `LC_ALL=C sort` with the same
-//! [`Options`]. So whatever sorts, spills or merges lines does the same for records.
+//! An [`Encoder`] turns each line into a *record*, once. A record is itself a line, with no newline
+//! inside it. Records compare byte by byte as their lines compare under `LC_ALL=C sort` with the
+//! same [`Options`]. Code that sorts, spills or merges lines therefore works on records unchanged.
 //!
 //! ```
 //! use rankwire_workloads::sort::key::{Encoder, Fields, Options, Position};
@@ -23,9 +24,9 @@
 //! # Ok::<(), rankwire_workloads::sort::key::Error>(())
 //! ```
 //!
-//! The order is that of GNU sort 9.1 on x86-64. It differs in two places where that depends on the
-//! machine: under `-g` all NaNs of one sign are equal, and under `-n` and `-h` the byte 0x80 ends a
-//! number like any other that is not a digit.
+//! The order is that of GNU sort 9.1 on x86-64, except in two cases where GNU sort's order depends
+//! on the machine. Under `-g`, all NaNs of the same sign are equal. Under `-n` and `-h`, the byte
+//! 0x80 ends a number like any other byte that is not a digit.
 
 mod code;
 mod decimal;

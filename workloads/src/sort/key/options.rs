@@ -4,66 +4,72 @@ use std::str::FromStr;
 
 use super::Fields;
 
-/// All that decides the order of lines.
+/// The options that determine the order of lines.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Options {
-    /// `-k`, most significant first. With none, the whole line is the key.
+    /// The keys (`-k`), with the most significant first. If there are none, the whole line is the
+    /// key.
     pub keys: Vec<Key>,
-    /// The options that stand outside any key. A key with no modifier of its own takes them all.
-    /// `reverse` also turns the comparison of whole lines that settles ties between all keys.
+    /// The global modifiers. A key that has no modifier of its own inherits all of them. `reverse`
+    /// also reverses the comparison of whole lines that breaks a tie between all keys.
     pub modifiers: Modifiers,
-    /// `-t`, or cells of CSV.
+    /// How lines are split into fields: at blanks, at a separator (`-t`), or as CSV.
     pub fields: Fields,
-    /// CSV with no `-t`: a first row that is one cell may show that semicolons or tabs separate the cells.
+    /// Whether the separator of CSV may be detected, as it is without `-t`. If the first row is a
+    /// single cell, it may show that semicolons or tabs separate the cells.
     pub finds_separator: bool,
-    /// How many cells the header of CSV has, once [`fit`](Self::fit) has found a key's column in it.
+    /// The number of cells in the CSV header. [`fit`](Self::fit) sets it when it finds a key's
+    /// column there.
     pub named_cells: Option<usize>,
     /// `-s`: lines with equal keys keep the order of the input.
     pub stable: bool,
-    /// `-u`: only the first of the lines with equal keys is wanted, so it has to come first.
+    /// `-u`: only the first of the lines with equal keys is kept, so that line must sort first.
     pub unique: bool,
-    /// `-z`: lines end with NUL, and a newline is a blank.
+    /// `-z`: lines end with NUL, and a newline counts as a blank.
     pub zero_terminated: bool,
 }
 
-/// How a key is compared. It parses from GNU sort's letters, such as `nr`.
+/// The modifiers that determine how a key is compared. They parse from GNU sort's letters, such as
+/// `nr`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Modifiers {
-    /// `b`: blanks at the start of a field are not counted.
+    /// `b`: blanks at the start of a field are ignored.
     pub ignore_leading_blanks: bool,
-    /// `d`: only letters, digits and blanks count.
+    /// `d`: only letters, digits and blanks are compared.
     pub dictionary_order: bool,
-    /// `f`: lower case counts as upper case.
+    /// `f`: lower-case letters are compared as upper-case ones.
     pub ignore_case: bool,
-    /// `g`: as a floating-point number, such as `1e-3`, `0x1f` or `inf`.
+    /// `g`: the key is compared as a floating-point number, such as `1e-3`, `0x1f` or `inf`.
     pub general_numeric: bool,
-    /// `h`: as a size, such as `2K` or `1.5G`.
+    /// `h`: the key is compared as a size, such as `2K` or `1.5G`.
     pub human_numeric: bool,
-    /// `i`: only printable ASCII counts.
+    /// `i`: only printable ASCII characters are compared.
     pub ignore_nonprinting: bool,
-    /// `M`: as a month, by its first three letters.
+    /// `M`: the key is compared as a month, by its first three letters.
     pub month: bool,
-    /// `n`: as a decimal number of any length.
+    /// `n`: the key is compared as a decimal number of any length.
     pub numeric: bool,
-    /// `r`: the greatest first.
+    /// `r`: the greatest key comes first.
     pub reverse: bool,
-    /// `V`: with runs of digits as numbers, as in versions.
+    /// `V`: runs of digits are compared as numbers, as in version strings.
     pub version: bool,
 }
 
-/// A part of a line. It parses from `FIELD[.CHARACTER][MODIFIERS][,FIELD[.CHARACTER][MODIFIERS]]`,
-/// in which fields and characters count from 1, or from a column's `NAME[:MODIFIERS]`. A name that
-/// starts like a number is written `name:2024`.
+/// A sort key, which is the part of a line that is compared.
+///
+/// It parses from `FIELD[.CHARACTER][MODIFIERS][,FIELD[.CHARACTER][MODIFIERS]]`, where fields and
+/// characters count from 1, or from a column's `NAME[:MODIFIERS]`. A name that starts like a number
+/// must be written with a prefix, as in `name:2024`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Key {
-    /// A name, until [`Options::fit`] has set the bounds by it.
+    /// The column's name, until [`Options::fit`] has turned it into bounds.
     pub(super) column: Option<String>,
     /// How a key by numbers was written, since a header may have a column of that name.
     pub(super) written: String,
     pub(super) start: Bound,
     /// `None` is the end of the line.
     pub(super) end: Option<Bound>,
-    /// Without `b`, which each bound has for itself.
+    /// The modifiers other than `b`, which is stored in each bound.
     pub(super) modifiers: Modifiers,
 }
 
@@ -76,14 +82,14 @@ pub(super) struct Bound {
     pub skips_blanks: bool,
 }
 
-/// A key or an option that is not valid. It says what is wrong and how to write it.
+/// The error for an invalid key or option. Its message says what is wrong and how to write it.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct Error(pub(super) String);
 
 impl Options {
-    /// Fails if a key would get modifiers that exclude each other, such as `n` and `M`, or if CSV
-    /// has a separator that it cannot have.
+    /// Validates the options. It fails if a key would get modifiers that exclude each other, such
+    /// as `n` and `M`, or if the separator of CSV is a quote, a newline or a carriage return.
     pub fn check(&self) -> Result<(), Error> {
         self.effective_keys().map(drop)
     }

@@ -10,14 +10,13 @@ use crate::table::column_called;
 use crate::table::text::excerpt;
 
 impl Options {
-    /// Whether a key is a column's name, and so the first line is a header.
+    /// Returns whether any key names a column, which implies that the first line is a header.
     pub fn names_columns(&self) -> bool {
         self.keys.iter().any(|key| key.column.is_some())
     }
 
-    /// Gives numbers to the columns that keys name, by the first `row` of a table. Fails if a key
-    /// has no column or may mean two, or if the row shows that the table is not what the options
-    /// say.
+    /// Resolves the column names in the keys to field numbers, using the first `row` of a table. It
+    /// fails if a key matches no column or is ambiguous, or if the row contradicts the options.
     pub fn fit(&mut self, row: &[u8], is_header: bool) -> Result<(), Error> {
         if row.starts_with(b"\xff\xfe") || row.starts_with(b"\xfe\xff") {
             let advice = "it is UTF-16. Pipe it in from `iconv -f UTF-16 -t UTF-8 FILE`";

@@ -44,7 +44,7 @@ pub(crate) enum Kind {
 }
 
 impl Array {
-    /// An array in C order that no file holds.
+    /// Describes a generated array in C order, which has no file.
     pub fn new(element: Element, lines: u64, width: u64) -> Self {
         Self {
             element,
@@ -76,7 +76,8 @@ impl Array {
         Ok(Self { selection: selection.transpose()?, skip_missing: options.skip_missing, ..self })
     }
 
-    /// Reads the header, if `head` is the start of a `.npy` file, and holds it to the file's `len`.
+    /// If `head` is the start of a `.npy` file, parses its header and checks it against the file's
+    /// `len`.
     pub(super) fn detect(head: &[u8], len: Option<u64>) -> Result<Option<Self>, Fault> {
         if !head.starts_with(MAGIC) {
             return Ok(None);
@@ -86,7 +87,7 @@ impl Array {
         Ok(Some(array))
     }
 
-    /// A vector is one row.
+    /// Parses the header. A vector counts as one row.
     fn parse(head: &[u8]) -> Result<Self, Fault> {
         let Header { element, fortran_order, shape, end } = Header::parse(head)?;
         let (rows, columns) = match shape[..] {

@@ -1,4 +1,4 @@
-//! First rows that can be read in two ways. Each error names the flags for both.
+//! Refuses first rows that can be read in two ways. Each error names the flags for both readings.
 
 use super::cell::all_digits;
 use super::heading::are_names;
@@ -29,7 +29,7 @@ pub(super) fn about_first_row(sample: &Sample, at: usize) -> Result<(), Fault> {
     Err(sample.fault(row.start, column, cause))
 }
 
-/// Whether the numbers of a row count as those of a header do, and the rows below do not go on.
+/// Whether a row's numbers form a sequence, as in a header, that the rows below do not continue.
 pub(super) fn is_counting(sample: &Sample, at: usize) -> bool {
     counts_evenly(sample, at) || has_the_only_years(sample, at)
 }
@@ -67,7 +67,7 @@ fn counts_evenly(sample: &Sample, at: usize) -> bool {
     !goes_on && !is_edge_list
 }
 
-/// Whether a row could be counting, so that the row after it has to be seen.
+/// Whether a row could be such a sequence, so that the next row is needed to decide.
 pub(super) fn may_be_counting(sample: &Sample, row: &Row) -> bool {
     integers(row).is_some_and(|numbers| counts(sample, &numbers)) || may_name_years(sample, row)
 }

@@ -108,8 +108,8 @@ fn row_of_names(sample: &Sample) -> Option<usize> {
     (block..last).filter(could_be).find(is_full).or(Some(last))
 }
 
-/// It takes a word above numbers to make a header, and a single number to rule one out. So a
-/// damaged first row of data is refused rather than skipped.
+/// A header needs a word above numbers, and a single number rules it out. A damaged first row of
+/// data is therefore refused rather than skipped.
 pub(super) fn are_names(sample: &Sample, row: &Row) -> bool {
     let shift = usize::from(row.cells.len() + 1 == sample.width);
     let mut words = (0..row.cells.len()).filter(|&column| row.cells[column].kind == Kind::Word);

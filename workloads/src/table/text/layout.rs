@@ -26,7 +26,7 @@ pub(crate) struct Layout {
     pub(super) first_line: u64,
     /// The line that names the columns, and all their names.
     pub(super) header: Option<(u64, Vec<String>)>,
-    /// There is one whenever the dialect has whole rows.
+    /// The selected columns. This is `Some` whenever the dialect has whole rows.
     pub selection: Option<Selection>,
     pub(super) skip_missing: bool,
     pub(super) totals: Totals,
@@ -40,8 +40,8 @@ pub(crate) struct Layout {
 }
 
 impl Layout {
-    /// Reads the layout off `head`, the start of a file. Gives `None` if that is not enough, which
-    /// cannot happen if it is the `whole` file.
+    /// Detects the layout from `head`, the start of a file. Returns `None` if more text is needed,
+    /// which cannot happen if `head` is the `whole` file.
     pub fn detect(head: &[u8], whole: bool, options: &Options) -> Result<Option<Self>, Fault> {
         if head.contains(&0) {
             return Err("it is neither text nor .npy; export it as CSV".into());

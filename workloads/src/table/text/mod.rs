@@ -1,8 +1,8 @@
-//! Tables of numbers as text.
+//! Reads tables of numbers from text.
 //!
-//! The first lines settle the [`Layout`]. What follows can be cut into pieces between two rows
-//! or cells and scanned in any order, on any rank; a [`Tally`] then puts the scans back in order, which
-//! gives faults their line numbers and holds all rows to one width.
+//! The first lines determine the [`Layout`]. The rest can be cut into pieces between rows or cells,
+//! and the pieces can be scanned in any order and on any rank. A [`Tally`] then puts the scans back
+//! in order. It gives faults their line numbers, and checks that all rows have the same width.
 
 mod cell;
 mod dialect;

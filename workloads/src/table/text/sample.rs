@@ -14,13 +14,13 @@ const ENOUGH_CELLS: usize = 1000;
 pub(super) struct Sample<'a> {
     pub text: &'a [u8],
     pub dialect: Dialect,
-    /// Those that are neither blank nor remarks.
+    /// The rows that are neither blank nor remarks.
     pub rows: Vec<Row<'a>>,
-    /// Whether more of the file would add nothing to it.
+    /// Whether reading more of the file would add nothing to the sample.
     pub is_full: bool,
     /// How many cells the rows of numbers commonly have.
     pub width: usize,
-    /// For each of those, whether it is a number at least as often as it is text.
+    /// For each column, whether it holds a number at least as often as text.
     numeric: Vec<bool>,
     /// Where the first line of bare separators starts.
     pub empty_row: Option<usize>,
@@ -215,7 +215,7 @@ impl<'a> Entry<'a> {
 pub(super) fn separator(text: &[u8], point: Option<u8>, remarks: bool) -> u8 {
     const LINES: usize = 32;
     const START_OF_LINE: usize = 256;
-    // The last of equals wins.
+    // If several separators tie, the last one wins.
     const SEPARATORS: [u8; 4] = *b" ,\t;";
     let mut votes =
         SEPARATORS.map(|separator| (Dialect { separator, remarks, whole_rows: false }, (0, 0)));

@@ -1,4 +1,4 @@
-//! What a scan of a stretch of text found, beside the numbers.
+//! The result of scanning a stretch of text, apart from its numbers.
 
 pub(super) const UNCLOSED_QUOTE: &str = "the cell's opening quote is never closed";
 
@@ -6,25 +6,25 @@ pub(super) const UNCLOSED_QUOTE: &str = "the cell's opening quote is never close
 #[derive(Debug, Default, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
 pub(crate) struct Scan {
     pub(super) lines: u64,
-    /// The first row that ended. Later ones were held to its width.
+    /// The first row that ended. Later rows were checked against its width.
     pub(super) first_row: Option<Row>,
     /// How many rows ended.
     pub(super) rows: u64,
     pub(super) blank_lines: Gaps,
-    /// Lines of bare separators.
+    /// The lines that hold only separators.
     pub(super) empty_rows: Gaps,
     /// The cell that settled the decimal mark, and the mark.
     pub(super) point: Option<(Place, u8)>,
     /// The first cell before that one whose comma could also group thousands.
     pub(super) doubt: Option<Place>,
-    /// What stopped the scan.
+    /// The error that stopped the scan.
     pub(super) error: Option<ScanError>,
 }
 
 #[derive(Clone, Copy, Debug, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
 pub(super) struct Row {
     pub line: u64,
-    /// Its cells, without and with the empty ones at its end.
+    /// The row's number of cells, without and with the empty ones at its end.
     pub filled: u64,
     pub cells: u64,
 }
@@ -49,7 +49,8 @@ pub(super) enum ScanError {
     CutShort(Place),
 }
 
-/// Lines without values. They mean nothing below the data, but among it they may be missing rows.
+/// Lines without values. They are harmless below the data, but between rows they may be missing
+/// rows.
 #[derive(Clone, Copy, Debug, Default, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
 pub(super) struct Gaps {
     pub first_line: Option<u64>,
@@ -84,7 +85,7 @@ impl Gaps {
         self.trailing += 1;
     }
 
-    /// A row has followed.
+    /// Records that a row has followed the gaps so far.
     pub fn close(&mut self) {
         self.inner += std::mem::take(&mut self.trailing);
     }

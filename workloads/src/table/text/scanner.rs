@@ -8,7 +8,7 @@ use super::records::Plan;
 use super::scan::{Place, Row, Scan, ScanError, UNCLOSED_QUOTE};
 use super::{Dialect, Layout, is_line_end};
 
-/// What takes the numbers of a scan. Columns are those of the file, whichever are chosen.
+/// A consumer of a scan's numbers. Columns are numbered as in the file, whichever are selected.
 pub(crate) trait Rows {
     type Cell: Cell;
 
@@ -20,7 +20,7 @@ pub(crate) trait Rows {
 
 pub(crate) struct Scanner {
     reader: Reader,
-    /// For rows that may hold more than numbers.
+    /// How to treat each cell, if rows may hold more than numbers.
     plan: Option<Plan>,
     /// The numbers so far in the current row, and the empty cells after them.
     numbers: usize,
@@ -31,7 +31,7 @@ pub(crate) struct Scanner {
     irregular: Option<u64>,
 }
 
-/// What both kinds of scan need to read a cell and to say what they found.
+/// The state that both kinds of scan need to read a cell and to record their result.
 pub(super) struct Reader {
     pub dialect: Dialect,
     pub marks: Marks,

@@ -1,5 +1,5 @@
-//! Putting scans back in order: line numbers, one width and one decimal mark for all rows, and the
-//! first fault.
+//! Puts scans back in order. It assigns line numbers, checks that all rows have the same width and
+//! decimal mark, and finds the first fault.
 
 use super::cell::{Cell, NOT_A_NUMBER};
 use super::scan::{Gaps, Place, Row, Scan, ScanError};
@@ -16,7 +16,7 @@ pub(crate) struct Tally<'a> {
     blank_lines: Gaps,
     empty_rows: Gaps,
     point: Option<u8>,
-    /// The fault that stands unless a cell shows that commas mark decimals.
+    /// The fault to report, unless some cell shows that commas mark decimals.
     doubt: Option<Fault>,
     notes: Vec<String>,
     remedy: &'static str,
@@ -27,9 +27,9 @@ pub(crate) struct Tally<'a> {
 pub(crate) struct Shape {
     /// Rows of empty cells below the data may have been reported, but do not count.
     pub rows: usize,
-    /// All of the file's, whichever are chosen.
+    /// The number of columns in the file, whichever are selected.
     pub columns: usize,
-    /// On what was skipped.
+    /// The notes on what was skipped.
     pub notes: Vec<String>,
 }
 
