@@ -1,4 +1,4 @@
-use std::io::Cursor;
+use std::io::{self, Cursor, Read};
 
 use rankwire::{Local, Transport};
 use rankwire_workloads::matrix::{self, Error, Extremes, Wanted};
@@ -165,4 +165,22 @@ fn a_file_per_rank_is_a_band_of_rows() {
     );
     let error = bands(["1,9", "3,4\n5,x"]).unwrap_err();
     assert_eq!(error, "band1: line 2, column 2: `x` is not a number");
+}
+
+#[test]
+fn a_stream_that_fails_in_any_round_gives_every_rank_the_error() {
+    struct Broken;
+    impl Read for Broken {
+        fn read(&mut self, _: &mut [u8]) -> io::Result<usize> {
+            Err(io::Error::other("the disk is gone"))
+        }
+    }
+    // With pieces of 256 KiB, three ranks meet the error in the first round and in the second.
+    for rows in [50_000, 200_000] {
+        let errors = Local::new(3).run(async |mut world| {
+            let input = Input::stream("in", Cursor::new("1,2,3\n".repeat(rows)).chain(Broken));
+            Ok(outcome(matrix::of_table(&mut world, input, Wanted::Both).await))
+        });
+        assert_eq!(errors.unwrap(), vec![Err("in: the disk is gone".to_owned()); 3]);
+    }
 }
