@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rankwire_runtime::Launcher;
+use rankwire_runtime::bootstrap::Plan;
 use rankwire_runtime::control::Notice;
+use rankwire_runtime::settings::{Environment, process_environment};
 
 use crate::executor::Executor;
 use crate::life::{self, Failure, complain};
@@ -34,8 +36,27 @@ const LONG_WAIT: Duration = Duration::from_secs(5);
 /// If it is called inside a tokio runtime. Use [`Job::join`](crate::Job::join) there.
 #[must_use = "return it from main"]
 pub fn run(body: impl AsyncFnOnce(Comm) -> Result<(), BoxError>) -> ExitCode {
-    let claimed =
-        Config::from_env().and_then(|mut config| Ok((config.0.claim_launcher()?, config)));
+    run_in(&process_environment, body)
+}
+
+impl Job {
+    /// Like [`run`], but looks up the `RANKWIRE_` variables in `environment`. It serves the
+    /// `rankwire` command, whose flags override them, and is not part of the stable API.
+    #[doc(hidden)]
+    pub fn run_in(
+        environment: Environment,
+        body: impl AsyncFnOnce(Comm) -> Result<(), BoxError>,
+    ) -> ExitCode {
+        run_in(environment, body)
+    }
+}
+
+fn run_in(
+    environment: Environment,
+    body: impl AsyncFnOnce(Comm) -> Result<(), BoxError>,
+) -> ExitCode {
+    let claimed = Plan::from_environment(environment)
+        .and_then(|mut plan| Ok((plan.claim_launcher()?, Config(plan))));
     let (launcher, mut config) = match claimed {
         Ok(claimed) => claimed,
         Err(error) => return report(None, None, &Failure::Error(error.into()), None),

@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 
 use ring::digest::{Context, SHA256};
 
-use crate::protocol::Member;
+use crate::protocol::BundleEntry;
 
 /// Starts every key.
 pub const PREFIX: &str = "rankwire-shipped-";
@@ -14,7 +14,7 @@ pub const PREFIX: &str = "rankwire-shipped-";
 pub struct Digest(Context);
 
 impl Digest {
-    pub fn new(files: &[Member]) -> Self {
+    pub fn new(files: &[BundleEntry]) -> Self {
         let mut context = Context::new(&SHA256);
         context.update(&files.len().to_le_bytes());
         for file in files {

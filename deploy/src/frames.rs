@@ -69,9 +69,9 @@ impl<R: AsyncRead + Unpin, T: DeserializeOwned> Reader<R, T> {
     }
 
     /// Counts a beat, and says whether nothing has come for as long as `patience`.
-    pub fn out_of_patience(&mut self, patience: Option<Duration>) -> bool {
+    pub fn has_timed_out(&mut self, timeout: Option<Duration>) -> bool {
         self.silent += BEAT;
-        patience.is_some_and(|patience| self.silent >= patience.max(4 * BEAT))
+        timeout.is_some_and(|timeout| self.silent >= timeout.max(4 * BEAT))
     }
 }
 

@@ -7,6 +7,7 @@ mod frames;
 mod job;
 mod launch;
 mod notes;
+mod parsed;
 mod process;
 mod profile;
 mod protocol;
@@ -37,9 +38,7 @@ fn main() -> ExitCode {
     // These two are not among the commands, so that no help, hint or completion offers them.
     let status = match std::env::args_os().nth(1) {
         Some(word) if word == "agent" => agent::Args::parse_from(std::env::args_os().skip(1)).run(),
-        Some(word) if word == commands::RANK_WORD => commands::check_is_rank()
-            .map_err(Into::into)
-            .and_then(|()| commands::Command::parse_from(std::env::args_os().skip(1)).run()),
+        Some(word) if word == protocol::RANK_WORD => commands::run_rank(std::env::args_os().nth(2)),
         _ => commands::Command::parse().run(),
     };
     status.unwrap_or_else(|error| {

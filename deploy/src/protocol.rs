@@ -15,6 +15,10 @@ use serde::{Deserialize, Serialize};
 /// Starts each line that a host prints before frames begin. All other lines are login noise.
 pub const MARK: &str = "@rankwire ";
 
+/// The first argument of a built-in command's rank. With it, a rank whose wrapper has removed its
+/// variables fails, and does not launch the job again.
+pub const RANK_WORD: &str = "rank";
+
 /// The longest frame: a rank's longest record, and room for a head.
 pub const MAX_FRAME: usize = 65 << 20;
 
@@ -29,7 +33,7 @@ pub const WINDOW: usize = 4 << 20;
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub enum Down {
     /// Asks for [`Up::Clock`]. After `patience_ms` with no frame, the agent ends its ranks.
-    Beat { sent_ns: i64, patience_ms: Option<u64> },
+    Beat { sent_ns: i64, timeout_ms: Option<u64> },
     /// Asks whether the host has these files. Answered by [`Up::Stored`] or [`Up::Want`].
     Offer(Bundle),
     /// The body is the next bytes of the wanted bundle.
@@ -110,7 +114,7 @@ pub enum Up {
         stack: Result<String, String>,
     },
     /// The agent has heard nothing for too long, and ends its ranks.
-    OutOfPatience,
+    TimedOut,
     Facts(Facts),
     /// For each target, the address that answered best.
     Reach(Vec<Option<Route>>),
@@ -145,18 +149,18 @@ pub enum Exit {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Bundle {
     pub key: String,
-    pub files: Vec<Member>,
+    pub files: Vec<BundleEntry>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Member {
+pub struct BundleEntry {
     /// A path within the bundle. That of an empty folder ends with a slash.
     pub name: OsString,
     pub size: u64,
     pub executable: bool,
 }
 
-impl Member {
+impl BundleEntry {
     pub fn folder(name: &std::path::Path) -> Self {
         Self { name: name.join("").into(), size: 0, executable: false }
     }
@@ -188,15 +192,20 @@ pub struct Plan {
     pub lent_result: Option<i32>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Program {
-    /// The agent's own binary, as a built-in workload.
-    #[default]
-    Agent,
+    /// The agent's own binary, as a built-in command. The agent passes `request` to each rank unread.
+    Builtin { request: String },
     /// The one file of a bundle.
     Shipped { key: String, name: OsString },
     /// A path on the host, or a name to look up there.
     Installed(OsString),
+}
+
+impl Default for Program {
+    fn default() -> Self {
+        Self::Builtin { request: String::new() }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

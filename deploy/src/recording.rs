@@ -1,6 +1,6 @@
 //! What the launcher keeps of a running job, if it is asked to: its trace and its profile.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 
 use rankwire_runtime::trace::record::{self, Batch};
 
@@ -24,7 +24,7 @@ pub struct Recording {
 }
 
 impl Recording {
-    pub fn for_job(settings: &Settings, program: Option<&OsString>) -> anyhow::Result<Self> {
+    pub fn for_job(settings: &Settings, program: &OsStr) -> anyhow::Result<Self> {
         let host_of = settings.host_of_each_rank();
         let names = Vec::from_iter(host_of.iter().map(|&it| settings.hosts[it].host.name.clone()));
         let trace = Trace::for_job(settings, program, &names)?;

@@ -123,27 +123,27 @@ impl Arriving {
                 file.set_modified(SystemTime::UNIX_EPOCH + SEALED)?;
             }
             self.open = None;
-            let Some(member) = self.bundle.files.get(self.created) else { return Ok(true) };
-            let path = self.folder.path().join(&member.name);
+            let Some(entry) = self.bundle.files.get(self.created) else { return Ok(true) };
+            let path = self.folder.path().join(&entry.name);
             self.created += 1;
-            if member.is_folder() {
+            if entry.is_folder() {
                 fs::create_dir_all(path)?;
                 continue;
             }
             fs::create_dir_all(path.parent().unwrap_or(&path))?;
-            let mode = if member.executable { 0o500 } else { 0o400 };
+            let mode = if entry.executable { 0o500 } else { 0o400 };
             let file = File::options().write(true).create_new(true).mode(mode).open(path)?;
-            self.open = Some((file, member.size));
+            self.open = Some((file, entry.size));
         }
     }
 }
 
 fn is_intact(folder: &Path, bundle: &Bundle) -> bool {
     folder.is_dir()
-        && bundle.files.iter().all(|member| {
-            fs::metadata(folder.join(&member.name)).is_ok_and(|about| {
-                member.is_folder()
-                    || about.len() == member.size && about.mtime() == SEALED.as_secs() as i64
+        && bundle.files.iter().all(|entry| {
+            fs::metadata(folder.join(&entry.name)).is_ok_and(|about| {
+                entry.is_folder()
+                    || about.len() == entry.size && about.mtime() == SEALED.as_secs() as i64
             })
         })
 }
@@ -151,11 +151,11 @@ fn is_intact(folder: &Path, bundle: &Bundle) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::protocol::Member;
+    use crate::protocol::BundleEntry;
 
     fn bundle(contents: &[u8]) -> Bundle {
-        let member = |name: &str, size| Member { name: name.into(), size, executable: false };
-        let files = vec![member("a", 2), member("empty", 0), member("sub/b", 3)];
+        let entry = |name: &str, size| BundleEntry { name: name.into(), size, executable: false };
+        let files = vec![entry("a", 2), entry("empty", 0), entry("sub/b", 3)];
         let mut digest = Digest::new(&files);
         digest.write_all(contents).unwrap();
         Bundle { key: digest.key(), files }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use rustix::process::Pid;
 
-use super::family::Descendant;
+use super::subreaper::Descendant;
 
 /// After this long the user is told who is waited for.
 const QUIET: Duration = Duration::from_secs(2);

@@ -5,13 +5,13 @@
 //! process behind that sees its input end and clears up.
 
 mod cache;
-mod family;
 mod linger;
 mod oom;
 mod pinning;
 mod relay;
 mod stack;
 mod start;
+mod subreaper;
 mod survey;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
@@ -24,12 +24,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use cache::Cache;
-use family::{Descendant, Ending, Family};
 use linger::{Finding, Linger};
 use oom::OomKills;
 use relay::Relay;
 use rustix::process::{Pid, Signal};
 use start::{Started, Starter};
+use subreaper::{Descendant, Ending, Subreaper};
 use survey::Survey;
 use tokio::net::unix::pipe;
 use tokio::signal::unix::{SignalKind, signal};
@@ -74,7 +74,7 @@ async fn serve(cache: Cache) -> anyhow::Result<()> {
     let mut beats = frames::beats();
     let mut agent = Agent {
         relay: Relay::new(up.clone()),
-        family: Family::adopt_orphans().context("cannot watch over the ranks' children")?,
+        subreaper: Subreaper::adopt_orphans().context("cannot watch over the ranks' children")?,
         up,
         cache,
         starter: None,
@@ -82,7 +82,7 @@ async fn serve(cache: Cache) -> anyhow::Result<()> {
         running: HashMap::new(),
         pids: HashMap::new(),
         grace: Duration::ZERO,
-        patience: None,
+        timeout: None,
         paused: false,
         oom_kills: OomKills::new(),
         linger: None,
@@ -93,7 +93,7 @@ async fn serve(cache: Cache) -> anyhow::Result<()> {
     loop {
         agent.watch_leftovers();
         agent.watch_grace();
-        let cleared = agent.ending.as_mut().is_some_and(|ending| ending.advance(&agent.family));
+        let cleared = agent.ending.as_mut().is_some_and(|ending| ending.advance(&agent.subreaper));
         if cleared {
             agent.reap();
             agent.running.clear();
@@ -120,8 +120,8 @@ async fn serve(cache: Cache) -> anyhow::Result<()> {
                 agent.up.send(Up::Alive);
                 agent.oom_kills.look();
                 let least = if agent.paused { LONGEST_PAUSE } else { Duration::ZERO };
-                if connected && down.out_of_patience(agent.patience.map(|usual| usual.max(least))) {
-                    agent.up.send(Up::OutOfPatience);
+                if connected && down.has_timed_out(agent.timeout.map(|usual| usual.max(least))) {
+                    agent.up.send(Up::TimedOut);
                     connected = false;
                 }
             }
@@ -138,12 +138,12 @@ async fn serve(cache: Cache) -> anyhow::Result<()> {
         }
     }
     agent.up.send(Up::Done);
-    let patience = agent.patience.unwrap_or(Duration::MAX);
+    let timeout = agent.timeout.unwrap_or(Duration::MAX);
     drop(agent);
     // The last output may take long on a slow link, but the launcher's beats still come.
     tokio::select! {
         _ = writer => {}
-        () = async { while let Ok(Ok(_)) = tokio::time::timeout(patience, down.next()).await {} } => {}
+        () = async { while let Ok(Ok(_)) = tokio::time::timeout(timeout, down.next()).await {} } => {}
     }
     Ok(())
 }
@@ -151,7 +151,7 @@ async fn serve(cache: Cache) -> anyhow::Result<()> {
 struct Agent {
     up: Sender<Up>,
     cache: Cache,
-    family: Family,
+    subreaper: Subreaper,
     relay: Relay,
     starter: Option<Starter>,
     survey: Option<Survey>,
@@ -160,7 +160,7 @@ struct Agent {
     /// The process that was started for each rank.
     pids: HashMap<usize, u32>,
     grace: Duration,
-    patience: Option<Duration>,
+    timeout: Option<Duration>,
     paused: bool,
     oom_kills: OomKills,
     linger: Option<Linger>,
@@ -176,8 +176,8 @@ impl Agent {
 
     fn try_obey(&mut self, head: Down, body: Vec<u8>) -> anyhow::Result<()> {
         match head {
-            Down::Beat { sent_ns, patience_ms } => {
-                self.patience = patience_ms.map(Duration::from_millis);
+            Down::Beat { sent_ns, timeout_ms } => {
+                self.timeout = timeout_ms.map(Duration::from_millis);
                 self.up.send(Up::Clock { sent_ns, host_ns: frames::clock_ns() });
             }
             Down::Offer(bundle) => {
@@ -208,7 +208,7 @@ impl Agent {
             Down::Written { stream, bytes } => self.relay.written(stream, bytes),
             Down::Pause(paused) => {
                 self.paused = paused;
-                self.family.signal(if paused { Signal::STOP } else { Signal::CONT });
+                self.subreaper.signal_all(if paused { Signal::STOP } else { Signal::CONT });
             }
             Down::Signal { signal, ranks } => {
                 let signal = Signal::from_named_raw(signal).context("there is no such signal")?;
@@ -249,7 +249,7 @@ impl Agent {
     }
 
     fn descendants(&self) -> HashSet<u32> {
-        self.family.descendants().iter().map(|process| process.pid.as_raw_pid() as u32).collect()
+        self.subreaper.descendants().iter().map(|process| process.pid.as_raw_pid() as u32).collect()
     }
 
     /// Signals one process of each rank: the program that has joined, or else the one that was started.
@@ -271,7 +271,7 @@ impl Agent {
             return;
         };
         // The number of a group that has ended may be a stranger's by now.
-        for Descendant { pid, .. } in self.family.descendants() {
+        for Descendant { pid, .. } in self.subreaper.descendants() {
             if rustix::process::getpgid(Some(pid)) == Ok(group) {
                 let _ = rustix::process::kill_process(pid, Signal::KILL);
             }
@@ -299,7 +299,7 @@ impl Agent {
     }
 
     fn reap(&mut self) {
-        while let Some((pid, exit)) = self.family.reap() {
+        while let Some((pid, exit)) = self.subreaper.reap() {
             if let Some(report) = self.running.remove(&pid) {
                 let _ = report.send(self.oom_kills.explain(exit));
             }
@@ -322,8 +322,8 @@ impl Agent {
 
     fn watch_leftovers(&mut self) {
         let Some(linger) = &mut self.linger else { return };
-        if !self.family.is_empty() {
-            match linger.advance(Instant::now(), || self.family.descendants()) {
+        if !self.subreaper.is_childless() {
+            match linger.advance(Instant::now(), || self.subreaper.descendants()) {
                 None => return,
                 Some(Finding::Waiting(note)) => return self.up.send(Up::Note(note)),
                 Some(Finding::Idle(note)) => self.up.send(Up::Note(note)),

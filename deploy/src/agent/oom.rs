@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use procfs_core::{FromRead, VmStat};
 use rustix::process::Signal;
 
 use crate::protocol::Exit;
@@ -11,13 +12,12 @@ const DYING: Duration = Duration::from_secs(20);
 
 /// The kernel counts its kills, for the host and for all cgroups, and does not say whom they hit.
 pub struct OomKills {
-    count: u64,
+    count: i64,
     latest: Option<Instant>,
 }
 
-fn count() -> Option<u64> {
-    let counters = std::fs::read_to_string("/proc/vmstat").ok()?;
-    counters.lines().find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok())
+fn count() -> Option<i64> {
+    VmStat::from_file("/proc/vmstat").ok()?.0.get("oom_kill").copied()
 }
 
 impl OomKills {

@@ -50,7 +50,12 @@ impl Relay {
 
     /// Starts relaying for a rank, and gives the place to report its exit.
     pub fn add(&mut self, started: Started) -> io::Result<oneshot::Sender<Exit>> {
-        let Started { rank, control, input, outputs, .. } = started;
+        let Started { rank, control, request, input, outputs, .. } = started;
+        if let Some((request, pipe)) = request {
+            let mut pipe = pipe::Sender::from_owned_fd(pipe)?;
+            // The write fails only if the rank has ended, and its exit is reported anyway.
+            self.writers.spawn(async move { drop(pipe.write_all(request.as_bytes()).await) });
+        }
         if rank == 0 {
             // Bulk data goes through these. A refusal only costs speed.
             let bulk = outputs.iter().filter(|it| matches!(it.0, Stream::Out | Stream::Result));

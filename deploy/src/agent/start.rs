@@ -7,6 +7,7 @@ use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::Arc;
 
 use anyhow::Context;
 use rankwire_runtime::control;
@@ -16,7 +17,7 @@ use rustix::thread::CpuSet;
 
 use super::cache::Cache;
 use super::pinning;
-use crate::job::{CHANNELS, IDENTITY, RESTARTS};
+use crate::job::{CHANNELS, IDENTITY, REQUEST, RESTARTS};
 use crate::process;
 use crate::protocol::{Plan, Program, Stream};
 
@@ -28,6 +29,8 @@ pub struct Started {
     pub rank: usize,
     pub pid: u32,
     pub control: UnixStream,
+    /// A built-in command's request, and the pipe from which the rank reads it.
+    pub request: Option<(Arc<str>, OwnedFd)>,
     pub input: Option<OwnedFd>,
     pub outputs: Vec<(Stream, OwnedFd)>,
 }
@@ -35,6 +38,7 @@ pub struct Started {
 pub struct Starter {
     plan: Plan,
     program: OsString,
+    request: Option<Arc<str>>,
     workdir: Option<PathBuf>,
     extras: Option<PathBuf>,
     cpus: Vec<CpuSet>,
@@ -53,7 +57,7 @@ impl Starter {
             None => process_environment(name),
         };
         let settings = Settings::from_environment(&variable)?;
-        if variable(NETWORK_THREADS).is_none() && settings.ports == (0..=0) {
+        if variable(NETWORK_THREADS).is_none() && settings.port_range().is_none() {
             let cores = std::thread::available_parallelism().map_or(1, usize::from);
             let threads = network_threads(&plan, cores);
             plan.env
@@ -72,9 +76,15 @@ impl Starter {
         let cpus = plan.pin.map(|pin| pinning::cpu_sets(pin, plan.ranks.len())).transpose();
         Ok(Self {
             program: match &plan.program {
-                Program::Agent => std::env::current_exe().context("cannot find rankwire")?.into(),
+                Program::Builtin { .. } => {
+                    std::env::current_exe().context("cannot find rankwire")?.into()
+                }
                 Program::Shipped { key, name } => cache.folder(key).join(name).into(),
                 Program::Installed(name) => name.clone(),
+            },
+            request: match &plan.program {
+                Program::Builtin { request } => Some(request.as_str().into()),
+                _ => None,
             },
             workdir,
             extras: plan.extras.as_ref().map(|key| cache.folder(key)),
@@ -116,6 +126,7 @@ impl Starter {
         let lent = lend(&mut command, theirs.into())?;
         command.env(control::DESCRIPTOR, lent);
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let request = self.connect_request(&mut command).map_err(cannot)?;
         let (mut input, mut outputs) = (None, Vec::new());
         if rank == 0 {
             input = self.connect_data(&mut command, &mut outputs).map_err(cannot)?;
@@ -125,7 +136,16 @@ impl Starter {
         let pid = child.id();
         outputs.extend(child.stdout.map(|pipe| (Stream::Out, pipe.into())));
         outputs.extend(child.stderr.map(|pipe| (Stream::Err, pipe.into())));
-        Ok(Started { rank, pid, control, input, outputs })
+        Ok(Started { rank, pid, control, request, input, outputs })
+    }
+
+    /// A request may name thousands of files, which is more than a variable can hold, so it takes a pipe.
+    fn connect_request(&self, command: &mut Command) -> io::Result<Option<(Arc<str>, OwnedFd)>> {
+        let Some(request) = self.request.clone() else { return Ok(None) };
+        let (reader, writer) = io::pipe()?;
+        let name = lend(command, reader.into())?;
+        command.env(REQUEST, name);
+        Ok(Some((request, writer.into())))
     }
 
     /// Connects rank 0 to the job's data, and gives the pipe to feed it through, if there is one.
@@ -140,7 +160,7 @@ impl Starter {
             Some(lent) => (lent, None),
             None => io::pipe().map(|(reader, writer)| (reader.into(), Some(writer.into())))?,
         };
-        if self.plan.program != Program::Agent {
+        if self.request.is_none() {
             command.stdin(input);
             return Ok(feed);
         }

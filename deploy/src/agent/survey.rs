@@ -170,10 +170,10 @@ impl Prober {
                 }
                 tokio::time::sleep(Duration::from_micros(100)).await;
             }
-            let (mut answered, patience) =
+            let (mut answered, timeout) =
                 (0, 5 * ROUND + Duration::from_micros(2 * route.round_trip_us));
             while answered < probes
-                && let Some(answer) = self.answer_before(Instant::now() + patience).await
+                && let Some(answer) = self.answer_before(Instant::now() + timeout).await
             {
                 answered += usize::from(answer.host == host && answer.asked >= start);
             }

@@ -4,10 +4,13 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use rankwire::Algorithm;
+use rankwire::{Algorithm, BoxError, Comm};
+use rankwire_runtime::settings::parse_size;
 use rankwire_workloads::bench::{self, Operation};
+use serde::{Deserialize, Serialize};
 
-use super::builtin::{self, Rank, Setup};
+use super::builtin::{self, Builtin, Rank, Setup};
+use crate::parsed::Parsed;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -17,35 +20,42 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// What to time
-    #[arg(value_name = "OP", value_parser = operations())]
-    operation: Operation,
-    /// Sizes such as 8, 64KiB or 4MiB: the message, or one rank's block of a scatter, gather,
-    /// allgather, alltoallv or reduce_scatter
-    #[arg(value_name = "BYTES", required = true, value_parser = super::size::parse)]
-    sizes: Vec<u64>,
-    /// Force an algorithm
-    #[arg(long, value_name = "NAME", default_value = "auto", value_parser = algorithms())]
-    algorithm: Algorithm,
-    /// Print one JSON object per size, with op, ranks, bytes and us
-    #[arg(long)]
-    json: bool,
+    #[command(flatten)]
+    options: Options,
     #[command(flatten)]
     job: crate::job::Flags,
 }
 
-fn operations() -> impl TypedValueParser<Value = Operation> {
-    PossibleValuesParser::new(Operation::ALL.iter().map(|operation| operation.name()))
-        .try_map(|name| name.parse::<Operation>())
+#[derive(clap::Args, Serialize, Deserialize)]
+#[group(skip)]
+pub struct Options {
+    /// What to time
+    #[arg(value_name = "OP", value_parser = operations())]
+    operation: Parsed<Operation>,
+    /// Sizes such as 8, 64KiB or 4MiB: the message, or one rank's block of a scatter, gather,
+    /// allgather, alltoallv or reduce_scatter
+    #[arg(value_name = "BYTES", required = true, value_parser = parse_size)]
+    sizes: Vec<u64>,
+    /// Force an algorithm
+    #[arg(long, value_name = "NAME", default_value = "auto", value_parser = algorithms())]
+    algorithm: Parsed<Algorithm>,
+    /// Print one JSON object per size, with op, ranks, bytes and us
+    #[arg(long)]
+    json: bool,
 }
 
-fn algorithms() -> impl TypedValueParser<Value = Algorithm> {
-    PossibleValuesParser::new(Algorithm::names()).try_map(|name| name.parse::<Algorithm>())
+fn operations() -> impl TypedValueParser<Value = Parsed<Operation>> {
+    PossibleValuesParser::new(Operation::ALL.iter().map(|operation| operation.name()))
+        .try_map(|name| name.parse::<Parsed<Operation>>())
+}
+
+fn algorithms() -> impl TypedValueParser<Value = Parsed<Algorithm>> {
+    PossibleValuesParser::new(Algorithm::names()).try_map(|name| name.parse::<Parsed<Algorithm>>())
 }
 
 impl Args {
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        let (operation, algorithm) = (self.operation, self.algorithm);
+        let (operation, algorithm) = (self.options.operation.value, self.options.algorithm.value);
         let collective = operation.name().trim_end_matches("-f32");
         if !algorithm.applies_to(collective) {
             let applies =
@@ -56,24 +66,28 @@ impl Args {
             ))
             .into());
         }
-        builtin::run(
-            &self.job,
-            [],
-            |_| Ok(Setup::new(())),
-            async |mut world, mut rank: Rank<()>| {
-                world.set_algorithm(algorithm);
-                for &bytes in &self.sizes {
-                    let bytes = usize::try_from(bytes)?;
-                    let us = bench::measure(&mut world, operation, bytes).await?.microseconds();
-                    rank.output.write_all(self.line(world.size(), bytes, us).as_bytes())?;
-                }
-                Ok(rank.output.flush()?)
-            },
-        )
+        builtin::run(&self.options, &self.job, [], |_| Ok(Setup::new(())))
     }
+}
 
+impl Builtin for Options {
+    const NAME: &str = "bench";
+    type Routes = ();
+
+    async fn work(&self, mut world: Comm, mut rank: Rank<()>) -> Result<(), BoxError> {
+        world.set_algorithm(self.algorithm.value);
+        for &bytes in &self.sizes {
+            let bytes = usize::try_from(bytes)?;
+            let us = bench::measure(&mut world, self.operation.value, bytes).await?.microseconds();
+            rank.output.write_all(self.line(world.size(), bytes, us).as_bytes())?;
+        }
+        Ok(rank.output.flush()?)
+    }
+}
+
+impl Options {
     fn line(&self, ranks: usize, bytes: usize, us: f64) -> String {
-        let op = self.operation;
+        let op = self.operation.value;
         if self.json {
             return format!(r#"{{"op":"{op}","ranks":{ranks},"bytes":{bytes},"us":{us:.3}}}"#)
                 + "\n";

@@ -3,9 +3,11 @@
 use std::io::{self, BufWriter, Write};
 use std::process::ExitCode;
 
+use rankwire::{BoxError, Comm};
 use rankwire_workloads::matrix::{self, Extreme, Extremes, Wanted};
+use serde::{Deserialize, Serialize};
 
-use super::builtin::{self, Rank};
+use super::builtin::{self, Builtin, Rank};
 use super::table::{self, Route};
 
 const EXAMPLES: &str = "\
@@ -17,6 +19,15 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
+    #[command(flatten)]
+    options: Options,
+    #[command(flatten)]
+    job: crate::job::Flags,
+}
+
+#[derive(clap::Args, Serialize, Deserialize)]
+#[group(skip)]
+pub struct Options {
     /// What to compute
     #[arg(value_name = "RESULT")]
     result: Results,
@@ -34,11 +45,9 @@ pub struct Args {
     /// Print one JSON object with the arrays row_max and col_min, and with --names row_names and col_names
     #[arg(long)]
     json: bool,
-    #[command(flatten)]
-    job: crate::job::Flags,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
+#[derive(Clone, Copy, clap::ValueEnum, Serialize, Deserialize)]
 enum Results {
     /// The maximum of each row
     RowMax,
@@ -57,38 +66,41 @@ fn shape(text: &str) -> Result<[u64; 2], &'static str> {
 
 impl Args {
     pub fn run(self) -> anyhow::Result<ExitCode> {
+        let table = &self.options.table;
+        builtin::run(&self.options, &self.job, &table.file, |layout| table.setup(layout))
+    }
+}
+
+impl Builtin for Options {
+    const NAME: &str = "matrix";
+    type Routes = Route;
+
+    async fn work(&self, mut world: Comm, rank: Rank<Route>) -> Result<(), BoxError> {
         let wanted = match self.result {
             Results::RowMax => Wanted::RowMax,
             Results::ColMin => Wanted::ColMin,
             Results::Both => Wanted::Both,
         };
-        builtin::run(
-            &self.job,
-            &self.table.file,
-            |layout| self.table.setup(layout),
-            async |mut world, rank: Rank<Route>| {
-                let mut input = self.table.input(rank.request, rank.layout, rank.input);
-                if let Some(column) = &self.labels {
-                    input = input.labels(column);
-                }
-                let extremes = match self.generate {
-                    Some([n, m]) => matrix::of_generated(&mut world, n, m, wanted).await,
-                    None => matrix::of_table(&mut world, input, wanted).await,
-                };
-                if let Err(matrix::Error::Input(error)) = extremes {
-                    return Err(table::blame(&mut world, error).await);
-                }
-                let Some(extremes) = extremes? else { return Ok(()) };
-                let _span = tracing::info_span!("write").entered();
-                let mut output = BufWriter::with_capacity(64 << 10, rank.output);
-                let named = self.names || self.labels.is_some() || !self.table.columns.is_empty();
-                match self.json {
-                    true => write_json(&lists(&extremes, named), &mut output)?,
-                    false => write_text(&lists(&extremes, named), &mut output)?,
-                }
-                Ok(output.flush()?)
-            },
-        )
+        let mut input = self.table.input(rank.routes, rank.layout, rank.input);
+        if let Some(column) = &self.labels {
+            input = input.labels(column);
+        }
+        let extremes = match self.generate {
+            Some([n, m]) => matrix::of_generated(&mut world, n, m, wanted).await,
+            None => matrix::of_table(&mut world, input, wanted).await,
+        };
+        if let Err(matrix::Error::Input(error)) = extremes {
+            return Err(table::blame(&mut world, error).await);
+        }
+        let Some(extremes) = extremes? else { return Ok(()) };
+        let _span = tracing::info_span!("write").entered();
+        let mut output = BufWriter::with_capacity(64 << 10, rank.output);
+        let named = self.names || self.labels.is_some() || !self.table.columns.is_empty();
+        match self.json {
+            true => write_json(&lists(&extremes, named), &mut output)?,
+            false => write_text(&lists(&extremes, named), &mut output)?,
+        }
+        Ok(output.flush()?)
     }
 }
 

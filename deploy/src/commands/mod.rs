@@ -9,16 +9,16 @@ mod dry_run;
 mod matrix;
 mod paths;
 mod run;
-mod size;
 mod sort;
 mod stencil;
 mod table;
 
-pub use builtin::{RANK_WORD, check_is_rank};
-
+use std::ffi::OsString;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
+use self::builtin::{Builtin, run_launched};
+use crate::Usage;
 use crate::supervisor::Verdict;
 
 const EXAMPLES: &str = "\
@@ -29,7 +29,7 @@ Examples:
 
 /// Runs message-passing jobs on this machine or over SSH.
 #[derive(clap::Parser)]
-#[command(name = "rankwire", version, after_help = EXAMPLES)]
+#[command(name = "rankwire", version, max_term_width = 100, after_help = EXAMPLES)]
 pub enum Command {
     /// Run a program as the ranks of one job
     Run(run::Args),
@@ -59,6 +59,21 @@ impl Command {
             Self::Bench(args) => args.run(),
             Self::Completions(args) => args.run(),
         }
+    }
+}
+
+/// Runs this process as a rank that the launcher has started for the built-in command `name`.
+pub fn run_rank(name: Option<OsString>) -> anyhow::Result<ExitCode> {
+    match name.unwrap_or_default().to_str() {
+        Some(sort::Options::NAME) => run_launched::<sort::Options>(),
+        Some(stencil::Options::NAME) => run_launched::<stencil::Options>(),
+        Some(matrix::Options::NAME) => run_launched::<matrix::Options>(),
+        Some(bench::Options::NAME) => run_launched::<bench::Options>(),
+        Some(check::Trial::NAME) => run_launched::<check::Trial>(),
+        _ => Err(Usage(
+            "`rankwire rank` is only for the launcher's use; see `rankwire --help`".into(),
+        )
+        .into()),
     }
 }
 

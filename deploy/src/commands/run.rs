@@ -7,7 +7,7 @@ use std::process::ExitCode;
 
 use crate::Usage;
 use crate::job::{self, Flags};
-use crate::launch::{self, Launch};
+use crate::launch::{self, Executable, Launch};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -55,13 +55,12 @@ impl Args {
         let named = command.iter().chain([&program]).flat_map(|word| paths_in(word));
         let launch = Launch {
             files: named.chain(ship.iter().cloned()).collect(),
-            program: Some(program),
-            args: command,
+            executable: Executable::User { program, args: command },
             ship,
             no_ship,
             needs_workdir: true,
             input: no_stdin.then(|| Box::new(std::io::empty()) as _),
-            ..Launch::default()
+            output: None,
         };
         launch::run(&settings, launch).map(ExitCode::from)
     }

@@ -10,14 +10,14 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use rankwire::{BoxError, Comm};
+use rankwire_runtime::settings::parse_size;
 use rankwire_workloads::Compression;
-use rankwire_workloads::sort::key::Options;
 use rankwire_workloads::sort::{Error, Input, Output, Sort};
 use rustix::fs::{FileType, MemfdFlags, fstat, memfd_create};
 use serde::{Deserialize, Serialize};
 
 use self::feed::Feed;
-use super::builtin::{self, JobLayout, Rank, Setup};
+use super::builtin::{self, Builtin, JobLayout, Rank, Setup};
 use super::paths::{is_standard, pending_output};
 use crate::Usage;
 use crate::launch::PendingOutput;
@@ -37,9 +37,19 @@ Examples:
     ranks.num_args(0..=1).default_missing_value("").value_parser(order::ranks)
 }))]
 pub struct Args {
+    #[command(flatten)]
+    options: Options,
+    #[command(flatten)]
+    job: crate::job::Flags,
+}
+
+#[derive(clap::Args, Serialize, Deserialize)]
+#[group(skip)]
+pub struct Options {
     /// Files to sort, plain, gzip or zstd; none, or `-`, is standard input. With {rank} in its path, each rank reads
     /// its own file on its own host
     #[arg(value_name = "FILE")]
+    #[serde(with = "super::paths::list")]
     files: Vec<PathBuf>,
 
     /// Sort this many random lines of 100 bytes instead of files
@@ -49,6 +59,7 @@ pub struct Args {
     /// Write to this file, which is replaced once the result is whole. A name that ends in .gz or
     /// .zst compresses it. With {rank} in its path, each rank writes its share on its own host
     #[arg(short, long, value_name = "OUT")]
+    #[serde(with = "super::paths::optional")]
     output: Option<PathBuf>,
 
     /// Write nothing; name the first line that is out of order, and then exit with status 1
@@ -77,6 +88,7 @@ pub struct Args {
 
     /// Folder on each host for what does not fit in memory [default: $TMPDIR, or /var/tmp]
     #[arg(short = 'T', long, value_name = "DIR", value_hint = clap::ValueHint::DirPath)]
+    #[serde(with = "super::paths::optional")]
     temporary_directory: Option<PathBuf>,
 
     /// Threads for each rank [default: the ranks of a host share its cores]
@@ -94,49 +106,55 @@ pub struct Args {
 
     #[command(flatten)]
     order: order::Flags,
-
-    #[command(flatten)]
-    job: crate::job::Flags,
 }
 
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum, Serialize, Deserialize)]
 enum Check {
     DiagnoseFirst,
     #[value(alias = "silent")]
     Quiet,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 enum BufferSize {
     Bytes(u64),
     Percent(u8),
 }
 
-/// What the ranks cannot tell from the arguments.
+/// How the inputs reach the ranks, and how the output leaves them.
 #[derive(Serialize, Deserialize)]
-struct Request {
-    /// For each input, a letter: [`OPENED`], [`FED`] or [`DIRECT`]. There may be many thousands.
-    routes: String,
+pub struct Routes {
+    /// The route of each file, in the user's order.
+    inputs: Vec<Route>,
+    /// Whether the ranks open the output themselves.
     output_opened: bool,
-    /// Of an output that the ranks do not open.
+    /// The compression of an output that the ranks do not open.
     compression: Option<Compression>,
-    /// The sorted lines may end up on the terminal, where a bar would garble them.
+    /// Whether the sorted lines may reach the terminal, where a progress bar would garble them.
     output_shows: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+enum Route {
+    /// The ranks open the file themselves.
+    Opened,
+    /// The file is part of the [`Feed`] that rank 0 reads.
+    Fed,
+    /// The file is standard input, and rank 0 is sent nothing else.
+    Direct,
 }
 
 /// The exit status of a check that could not be made.
 const CHECK_FAILED: u8 = 2;
 
-/// The ranks open it.
-const OPENED: char = 'o';
-/// It is a part of the [`Feed`] that rank 0 reads.
-const FED: char = 'f';
-/// It is standard input, and all that rank 0 reads.
-const DIRECT: char = 'd';
-
 impl Args {
-    /// Runs the sort as a job.
-    pub fn run(mut self) -> anyhow::Result<ExitCode> {
+    pub fn run(self) -> anyhow::Result<ExitCode> {
+        self.options.run(&self.job)
+    }
+}
+
+impl Options {
+    fn run(mut self, job: &crate::job::Flags) -> anyhow::Result<ExitCode> {
         let has_no_input = self.files.is_empty() && self.generate.is_none();
         if has_no_input {
             self.files.push("-".into());
@@ -146,24 +164,21 @@ impl Args {
         if self.check.is_some() && self.files.len() > 1 {
             return Err(Usage("a check takes one input; check each in turn".into()).into());
         }
-        let (order, mut finding) = (self.order.options()?, None);
-        let status = builtin::run(
-            &self.job,
-            self.files.iter().chain(&self.output),
-            |layout| {
-                if has_no_input {
-                    order::check_ranks_are_no_file(self.job.ranks)?;
-                }
-                if self.check.is_none() {
-                    return self.set_up(layout);
-                }
-                // Disorder is the result of a job that has succeeded, so it comes back as its output.
-                let file = File::from(memfd_create("disorder", MemfdFlags::CLOEXEC)?);
-                let output = PendingOutput::direct(finding.insert(file).try_clone()?);
-                Ok(self.set_up(layout)?.output(output))
-            },
-            async |world, rank| self.sort(order, world, rank).await,
-        );
+        // The launcher refuses a bad order once, before any rank starts.
+        self.order.options()?;
+        let mut finding = None;
+        let status = builtin::run(&self, job, self.files.iter().chain(&self.output), |layout| {
+            if has_no_input {
+                order::check_ranks_are_no_file(job.ranks)?;
+            }
+            if self.check.is_none() {
+                return self.set_up(layout);
+            }
+            // Disorder is the result of a job that has succeeded, so it comes back as its output.
+            let file = File::from(memfd_create("disorder", MemfdFlags::CLOEXEC)?);
+            let output = PendingOutput::direct(finding.insert(file).try_clone()?);
+            Ok(self.set_up(layout)?.output(output))
+        });
         let Some(finding) = finding else { return status };
         // As with GNU sort, status 1 means only that the input is out of order.
         Ok(status.and_then(|status| self.report_disorder(finding, status)).unwrap_or_else(
@@ -189,15 +204,20 @@ impl Args {
         Ok(ExitCode::FAILURE)
     }
 
-    fn set_up(&self, layout: &JobLayout) -> anyhow::Result<Setup<Request>> {
-        let route = |path: &PathBuf| if layout.ranks_open(path) { OPENED } else { FED };
-        let mut routes: String = self.files.iter().map(route).collect();
-        let taking = |route| self.files.iter().zip(routes.chars()).filter(move |it| it.1 == route);
-        let opened = taking(OPENED).map(|(path, _)| path).chain(&self.temporary_directory);
+    fn set_up(&self, layout: &JobLayout) -> anyhow::Result<Setup<Routes>> {
+        let route =
+            |path: &PathBuf| if layout.ranks_open(path) { Route::Opened } else { Route::Fed };
+        let mut routes: Vec<_> = self.files.iter().map(route).collect();
+        let taking = |route| self.files.iter().zip(&routes).filter(move |it| *it.1 == route);
+        let opened = taking(Route::Opened).map(|(path, _)| path).chain(&self.temporary_directory);
         let mut setup = opened.fold(Setup::new(()), Setup::opens);
-        let fed: Vec<_> = taking(FED).map(|(path, _)| path.clone()).collect();
+        let fed: Vec<_> = taking(Route::Fed).map(|(path, _)| path.clone()).collect();
         if matches!(&fed[..], [only] if is_standard(only)) {
-            (setup, routes) = (setup.standard_input(), routes.replace(FED, &DIRECT.to_string()));
+            setup = setup.standard_input();
+            routes
+                .iter_mut()
+                .filter(|route| **route == Route::Fed)
+                .for_each(|route| *route = Route::Direct);
         } else {
             setup = setup.input(Feed::new(fed.into())?);
         }
@@ -216,18 +236,23 @@ impl Args {
         let to_file =
             fstat(io::stdout()).is_ok_and(|out| FileType::from_raw_mode(out.st_mode).is_file());
         let output_shows = self.output.is_none() && !to_file;
-        Ok(setup.map(|()| Request { routes, output_opened, compression, output_shows }))
+        Ok(setup.map(|()| Routes { inputs: routes, output_opened, compression, output_shows }))
     }
 
     /// The inputs in the user's order, given what rank 0 is sent.
-    fn inputs(&self, routes: &str, layout: JobLayout, sent: Box<dyn Read + Send>) -> Vec<Input> {
-        let mut streams: Box<dyn Iterator<Item = Box<dyn Read + Send>>> = match routes.contains(FED)
-        {
-            true => Box::new(feed::inputs(sent).map(|fed| Box::new(fed) as _)),
-            false => Box::new(std::iter::once(sent)),
-        };
-        let files = self.files.iter().zip(routes.chars()).map(|(path, route)| {
-            if route == OPENED {
+    fn inputs(
+        &self,
+        routes: &[Route],
+        layout: JobLayout,
+        sent: Box<dyn Read + Send>,
+    ) -> Vec<Input> {
+        let mut streams: Box<dyn Iterator<Item = Box<dyn Read + Send>>> =
+            match routes.contains(&Route::Fed) {
+                true => Box::new(feed::inputs(sent).map(|fed| Box::new(fed) as _)),
+                false => Box::new(std::iter::once(sent)),
+            };
+        let files = self.files.iter().zip(routes).map(|(path, &route)| {
+            if route == Route::Opened {
                 return Input::file(layout.locate(path));
             }
             let name =
@@ -236,17 +261,20 @@ impl Args {
         });
         files.chain(self.generate.map(Input::generated)).collect()
     }
+}
 
-    async fn sort(
-        &self,
-        order: Options,
-        mut world: Comm,
-        rank: Rank<Request>,
-    ) -> Result<(), BoxError> {
-        let Rank { request, layout, input, mut output, progress, .. } = rank;
-        let mut inputs = self.inputs(&request.routes, layout, input);
+impl Builtin for Options {
+    const NAME: &str = "sort";
+    type Routes = Routes;
 
-        let mut sort = Sort::new().order(order).header(self.order.header).on_note(crate::complain);
+    async fn work(&self, mut world: Comm, rank: Rank<Routes>) -> Result<(), BoxError> {
+        let Rank { routes, layout, input, mut output, progress, .. } = rank;
+        let mut inputs = self.inputs(&routes.inputs, layout, input);
+
+        let mut sort = Sort::new()
+            .order(self.order.options()?)
+            .header(self.order.header)
+            .on_note(crate::complain);
         match self.memory.map(BufferSize::Bytes).or(self.buffer_size) {
             Some(BufferSize::Bytes(bytes)) => sort = sort.memory(bytes),
             Some(BufferSize::Percent(percent)) => sort = sort.memory_percent(percent),
@@ -259,11 +287,8 @@ impl Args {
             sort = sort.temp_dir(layout.locate(folder));
         }
         if !progress.is_hidden() {
-            sort = sort.on_progress(report::progress_bar(
-                progress,
-                world.size(),
-                request.output_shows,
-            ));
+            sort =
+                sort.on_progress(report::progress_bar(progress, world.size(), routes.output_shows));
         }
 
         let outcome = if self.check.is_some() {
@@ -273,8 +298,8 @@ impl Args {
             }
             checked.map(|_| None)
         } else {
-            let output = match (&self.output, request.compression) {
-                (Some(path), _) if request.output_opened => Output::file(layout.locate(path)),
+            let output = match (&self.output, routes.compression) {
+                (Some(path), _) if routes.output_opened => Output::file(layout.locate(path)),
                 (_, Some(compression)) => Output::compressed_stream(output, compression),
                 (_, None) => Output::stream(output),
             };
@@ -297,7 +322,7 @@ impl Args {
 }
 
 fn parse_memory(text: &str) -> Result<u64, &'static str> {
-    let bytes = super::size::parse(text)?;
+    let bytes = parse_size(text)?;
     if bytes >= Sort::MIN_MEMORY { Ok(bytes) } else { Err("a rank needs at least 1M") }
 }
 
@@ -308,6 +333,6 @@ fn parse_buffer_size(text: &str) -> Result<BufferSize, &'static str> {
         return percent.map(BufferSize::Percent).ok_or("a percentage is a whole number up to 100");
     }
     let unit = if text.ends_with(|last: char| last.is_ascii_digit()) { "K" } else { "" };
-    let bytes = super::size::parse(&format!("{text}{unit}"))?;
+    let bytes = parse_size(&format!("{text}{unit}"))?;
     Ok(BufferSize::Bytes(bytes.max(Sort::MIN_MEMORY)))
 }

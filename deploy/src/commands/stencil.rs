@@ -8,8 +8,9 @@ use std::time::Instant;
 use rankwire::{BoxError, Comm};
 use rankwire_workloads::internal::{Compressed, OutputFormat, Part, is_per_rank};
 use rankwire_workloads::stencil::{self, Cells, Overflow};
+use serde::{Deserialize, Serialize};
 
-use super::builtin::{self, JobLayout, Rank, Setup};
+use super::builtin::{self, Builtin, JobLayout, Rank, Setup};
 use super::paths::{cannot_write, is_standard, pending_output};
 use super::table::{self, Route};
 
@@ -21,6 +22,15 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
+    #[command(flatten)]
+    options: Options,
+    #[command(flatten)]
+    job: crate::job::Flags,
+}
+
+#[derive(clap::Args, Serialize, Deserialize)]
+#[group(skip)]
+pub struct Options {
     #[command(flatten)]
     table: table::Flags,
     /// Start from A[i] = i on N cells instead of reading a file
@@ -36,30 +46,32 @@ pub struct Args {
     /// Write the result here: one value per line, or .npy if so named; compressed if the name ends
     /// in .gz or .zst; with {rank}, each rank's part
     #[arg(short, long, value_name = "OUT")]
+    #[serde(with = "super::paths::optional")]
     output: Option<PathBuf>,
-    #[command(flatten)]
-    job: crate::job::Flags,
 }
 
 /// The way that the cells come, and the format in which rank 0 sends the result.
-type Request = (Route, OutputFormat);
+type Routes = (Route, OutputFormat);
 
 impl Args {
     pub fn run(self) -> anyhow::Result<ExitCode> {
+        self.options.run(&self.job)
+    }
+}
+
+impl Options {
+    fn run(&self, job: &crate::job::Flags) -> anyhow::Result<ExitCode> {
         if self.output.as_deref().is_some_and(is_standard) {
             let advice =
                 "standard output is for the time; to see the cells there too, use -o /dev/stdout";
             return Err(crate::Usage(advice.into()).into());
         }
-        builtin::run(
-            &self.job,
-            self.table.file.iter().chain(&self.output),
-            |layout| self.setup(layout),
-            async |world, rank| self.rank(world, rank).await,
-        )
+        builtin::run(self, job, self.table.file.iter().chain(&self.output), |layout| {
+            self.setup(layout)
+        })
     }
 
-    fn setup(&self, layout: &JobLayout) -> anyhow::Result<Setup<Request>> {
+    fn setup(&self, layout: &JobLayout) -> anyhow::Result<Setup<Routes>> {
         // The output comes first, so that if it is the input too, any change after this is noticed.
         let pending = self.output.as_deref().filter(|path| !is_per_rank(path));
         let pending = pending.map(pending_output).transpose()?;
@@ -71,9 +83,14 @@ impl Args {
         };
         Ok(setup.map(|route| (route, format)))
     }
+}
 
-    async fn rank(&self, mut world: Comm, rank: Rank<Request>) -> Result<(), BoxError> {
-        let Rank { request: (route, format), layout, input, output, summary, .. } = rank;
+impl Builtin for Options {
+    const NAME: &str = "stencil";
+    type Routes = Routes;
+
+    async fn work(&self, mut world: Comm, rank: Rank<Routes>) -> Result<(), BoxError> {
+        let Rank { routes: (route, format), layout, input, output, summary, .. } = rank;
         let mut own_file = None;
         if let Some(pattern) = self.output.as_deref().filter(|path| is_per_rank(path)) {
             let file = own_file.insert(Part::create(&mut world, &layout.locate(pattern)).await?);

@@ -11,11 +11,12 @@ use serde::{Deserialize, Serialize};
 use super::builtin::{JobLayout, Setup};
 use super::paths::is_standard;
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Serialize, Deserialize)]
 #[group(skip)]
 pub struct Flags {
     /// A .npy or text file, plain, gzip or zstd; - for standard input; with {rank}, each rank's own part
     #[arg(required_unless_present = "generate", conflicts_with = "generate")]
+    #[serde(with = "super::paths::optional")]
     pub file: Option<PathBuf>,
     /// Read only these columns: names, numbers from 1, or ranges such as 2-5 and 2-
     #[arg(long, value_name = "LIST", value_delimiter = ',', conflicts_with = "generate")]
@@ -43,7 +44,7 @@ pub struct Flags {
     no_remarks: bool,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
+#[derive(Clone, Copy, clap::ValueEnum, Serialize, Deserialize)]
 enum TotalRows {
     /// Leave it out
     Skip,

@@ -7,13 +7,15 @@ use std::fmt;
 use std::num::{NonZeroU16, NonZeroU32};
 use std::path::PathBuf;
 
+use rankwire_runtime::settings::{Ports, Seconds, Threads, Transport};
 use serde::Deserialize;
 use serde::de;
 use toml::Spanned;
 
-use super::flags::{Bind, Place, Ports, Seconds, Threads, Transport};
+use super::flags::{Bind, Place};
 use super::hosts::{self, Host, HostList, Options};
 use super::signals::Signals;
+use crate::parsed::Parsed;
 
 const VERSION: u32 = 1;
 
@@ -65,7 +67,7 @@ pub struct Ssh {
 pub struct Network {
     pub interfaces: Vec<String>,
     pub ports: Option<Ports>,
-    pub transport: Option<Transport>,
+    pub transport: Option<Parsed<Transport>>,
     pub threads: Option<Threads>,
 }
 

@@ -2,9 +2,11 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
-use std::time::Duration;
 
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{ValueEnum, ValueHint};
+use rankwire_runtime::bootstrap::MOST_RANKS;
+use rankwire_runtime::settings::{Ports, Seconds, TRANSPORTS, Threads, Transport};
 use serde::Deserialize;
 
 use super::signals::Signals;
@@ -60,7 +62,7 @@ pub struct Flags {
     pub bind: Option<Bind>,
 
     /// How ranks reach each other [default: auto]
-    #[arg(long, help_heading = "Network")]
+    #[arg(long, value_parser = transports(), help_heading = "Network")]
     pub transport: Option<Transport>,
     /// Use only these interfaces or subnets, such as eth1 or 10.1.0.0/16
     #[arg(long, value_name = "LIST", value_delimiter = ',', help_heading = "Network")]
@@ -120,14 +122,11 @@ pub struct Flags {
     pub respawn: bool,
 }
 
-/// The most ranks in a job.
-pub const MAX_RANKS: usize = 1 << 16;
-
 pub fn parse_ranks(text: &str) -> Result<u32, String> {
     match text.parse() {
-        Ok(ranks @ 1..) if ranks as usize <= MAX_RANKS => Ok(ranks),
+        Ok(ranks @ 1..) if ranks as usize <= MOST_RANKS => Ok(ranks),
         _ if text == "p" => Err("mpirun's -np is -n here".into()),
-        _ => Err(format!("-n is the number of ranks, from 1 to {MAX_RANKS}")),
+        _ => Err(format!("-n is the number of ranks, from 1 to {MOST_RANKS}")),
     }
 }
 
@@ -155,91 +154,7 @@ pub enum Bind {
     Numa,
 }
 
-/// How ranks reach each other.
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize, ValueEnum)]
-#[serde(rename_all = "lowercase")]
-pub enum Transport {
-    /// Shared memory within a host, QUIC between hosts
-    Auto,
-    /// QUIC everywhere
-    Quic,
-}
-
-/// A range of UDP ports, both ends included.
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
-#[serde(try_from = "String")]
-pub struct Ports(pub u16, pub u16);
-
-impl std::str::FromStr for Ports {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let (first, last) = text.split_once('-').unwrap_or((text, text));
-        match (first.trim().parse(), last.trim().parse()) {
-            (Ok(first), Ok(last)) if 0 < first && first <= last => Ok(Self(first, last)),
-            _ => Err(format!("`{text}` is not a range of ports such as 47000-47100")),
-        }
-    }
-}
-
-impl TryFrom<String> for Ports {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        text.parse()
-    }
-}
-
-/// A number of network threads.
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
-#[serde(try_from = "i64")]
-pub struct Threads(pub usize);
-
-impl TryFrom<i64> for Threads {
-    type Error = String;
-
-    fn try_from(count: i64) -> Result<Self, String> {
-        let most = rankwire_runtime::settings::MOST_NETWORK_THREADS;
-        let threads = usize::try_from(count).ok().filter(|&count| count <= most);
-        threads.map(Self).ok_or_else(|| format!("{count} is not between 0 and {most} threads"))
-    }
-}
-
-impl std::str::FromStr for Threads {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        text.parse::<i64>().map_err(|_| "expected a whole number")?.try_into()
-    }
-}
-
-/// A timeout, where zero means none.
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
-#[serde(try_from = "f64")]
-pub struct Seconds(pub Duration);
-
-impl Seconds {
-    pub fn limit(self) -> Option<Duration> {
-        Some(self.0).filter(|time| !time.is_zero())
-    }
-}
-
-impl TryFrom<f64> for Seconds {
-    type Error = String;
-
-    fn try_from(seconds: f64) -> Result<Self, String> {
-        if (0.0..=1e9).contains(&seconds) {
-            Ok(Self(Duration::from_secs_f64(seconds)))
-        } else {
-            Err(format!("{seconds} is not between 0 and a billion seconds"))
-        }
-    }
-}
-
-impl std::str::FromStr for Seconds {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        text.parse::<f64>().map_err(|_| format!("`{text}` is not a number of seconds"))?.try_into()
-    }
+fn transports() -> impl TypedValueParser<Value = Transport> {
+    PossibleValuesParser::new(TRANSPORTS.map(|(name, _)| name))
+        .try_map(|name| name.parse::<Transport>())
 }

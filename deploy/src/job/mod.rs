@@ -13,15 +13,16 @@ use std::time::Duration;
 use anyhow::Context;
 use config::Config;
 pub use config::{Ssh, Tracing};
-pub use flags::{Bind, Flags, Ports, parse_ranks};
-use flags::{MAX_RANKS, Seconds};
+pub use flags::{Bind, Flags, parse_ranks};
 pub use hosts::Host;
 pub use rankwire_runtime::bootstrap::host_name;
-use rankwire_runtime::bootstrap::refuse_cleared_environment;
-use rankwire_runtime::settings::process_environment;
+use rankwire_runtime::bootstrap::{MOST_RANKS, refuse_cleared_environment};
+pub use rankwire_runtime::settings::Ports;
+use rankwire_runtime::settings::{Seconds, process_environment};
 use rustix::process::Signal;
-use variables::Tuning;
-pub use variables::{CHANNELS, Env, IDENTITY, REQUEST, RESTARTS, is_srun_task, refuse_mpirun};
+pub use variables::{
+    CHANNELS, Env, IDENTITY, REQUEST, RESTARTS, is_srun_task, lookup, refuse_mpirun,
+};
 
 use crate::Usage;
 use crate::notes::Notes;
@@ -104,8 +105,7 @@ impl Flags {
         }
         warnings.lines().for_each(|warning| crate::complain(&warning));
         let env = variables::merge(self, &config).map_err(Usage)?;
-        let Tuning { network, ports, network_threads, peer_timeout, join_timeout, wait_timeout } =
-            Tuning::read(&env).map_err(Usage)?;
+        let of_ranks = variables::rank_settings(&env).map_err(Usage)?;
         if let Some(command) = &self.ssh {
             config.ssh.command = words("--ssh", command)?;
         }
@@ -129,18 +129,18 @@ impl Flags {
             bind: self.bind.or(config.bind).unwrap_or_default(),
             ssh: config.ssh,
             shared_fs: self.shared_fs || config.shared_fs,
-            network,
-            ports,
-            network_threads,
+            ports: of_ranks.port_range(),
+            network: of_ranks.network,
+            network_threads: of_ranks.network_threads,
             tag_output: self.tag_output,
             output_dir: self.output_dir.clone(),
             tracing,
             profile: self.profile || config.profile,
             keep_going: self.keep_going,
             respawn: self.respawn || config.respawn,
-            peer_timeout,
-            wait_timeout,
-            join_timeout,
+            peer_timeout: of_ranks.peer_timeout,
+            wait_timeout: of_ranks.wait_timeout,
+            join_timeout: Seconds(of_ranks.join_timeout).limit(),
             stall_timeout: self.stall_timeout.or(config.stall_timeout).and_then(Seconds::limit),
             timeout: self.timeout.or(config.timeout).and_then(Seconds::limit),
             grace: self.grace.or(config.grace).map_or(GRACE, |grace| grace.0),
@@ -221,8 +221,8 @@ impl Flags {
         });
         let slots = hosts.iter().map(|host| host.slots as usize).sum();
         let size = self.ranks.map_or(slots, |ranks| ranks as usize);
-        if size > MAX_RANKS {
-            return Err(format!("the hosts have {size} slots, but a job has {MAX_RANKS} at most"));
+        if size > MOST_RANKS {
+            return Err(format!("the hosts have {size} slots, but a job has {MOST_RANKS} at most"));
         }
         let ranks =
             placement::place(&hosts, size, self.place.or(config.place).unwrap_or_default())?;

@@ -4,27 +4,25 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
-use std::time::Duration;
 
-use rankwire_runtime::settings::{NETWORK_THREADS, Settings, process_environment};
+use rankwire_runtime::settings::{
+    self, Ports, Seconds, Settings, Threads, Transport, process_environment,
+};
 use rankwire_runtime::{bootstrap, control, trace};
 
 use super::config::Config;
-use super::flags::{Flags, Ports, Seconds, Threads, Transport};
+use super::flags::Flags;
 use crate::Usage;
 
 /// Variables and their values.
 pub type Env = BTreeMap<OsString, OsString>;
 
-/// Carries what the ranks of a built-in workload cannot tell from its arguments.
+/// Names the descriptor from which each rank of a built-in command reads its request.
 pub const REQUEST: &str = "RANKWIRE_REQUEST";
 /// Lists the descriptors of a built-in workload's input, result and receipt, for its rank 0.
 pub const CHANNELS: &str = "RANKWIRE_CHANNELS";
 /// How often the job has been started again.
 pub const RESTARTS: &str = "RANKWIRE_RESTARTS";
-const NETWORK: &str = "RANKWIRE_NETWORK";
-const PORTS: &str = "RANKWIRE_PORTS";
-const JOIN_TIMEOUT: &str = "RANKWIRE_JOIN_TIMEOUT";
 
 /// Variables that say which rank of which job a process is. A new job does not inherit them.
 pub const IDENTITY: [&str; 16] = [
@@ -91,16 +89,7 @@ pub fn merge(flags: &Flags, config: &Config) -> Result<Env, String> {
     let mut env: Env =
         std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(travels)).collect();
     env.extend(config.env.iter().map(|(name, value)| ((&name.0).into(), (&value.0).into())));
-    let (network, timeouts) =
-        (&config.network, [config.peer_timeout, config.join_timeout, config.wait_timeout]);
-    tune(
-        &mut env,
-        network.transport,
-        &network.interfaces,
-        network.ports,
-        network.threads,
-        timeouts,
-    );
+    env.extend(Overrides::of_config(config).variables());
     for setting in &flags.env {
         let mut parts = setting.as_bytes().splitn(2, |&b| b == b'=').map(OsStr::from_bytes);
         let name = parts.next().filter(|name| !name.is_empty()).ok_or("-x needs a name")?;
@@ -108,69 +97,90 @@ pub fn merge(flags: &Flags, config: &Config) -> Result<Env, String> {
         let value = value.ok_or_else(|| format!("-x: {} is not set here", name.display()))?;
         env.insert(name.to_owned(), value);
     }
-    let timeouts = [flags.peer_timeout, flags.join_timeout, flags.wait_timeout];
-    tune(&mut env, flags.transport, &flags.network, flags.ports, flags.network_threads, timeouts);
+    env.extend(Overrides::of_flags(flags).variables());
     Ok(env)
 }
 
-fn tune(
-    env: &mut Env,
+/// The ranks' settings that a config file or the flags give. A user's program can only receive them
+/// as variables, so that is the form in which all sources are merged.
+struct Overrides<'a> {
     transport: Option<Transport>,
-    network: &[String],
+    network: &'a [String],
     ports: Option<Ports>,
-    threads: Option<Threads>,
-    [peer_timeout, join_timeout, wait_timeout]: [Option<Seconds>; 3],
-) {
-    let transport = transport.map(|link| if link == Transport::Quic { "quic" } else { "auto" });
-    let seconds = |time: Seconds| time.0.as_secs_f64().to_string();
-    let values = [
-        ("RANKWIRE_TRANSPORT", transport.map(str::to_owned)),
-        (NETWORK, (!network.is_empty()).then(|| network.join(","))),
-        (PORTS, ports.map(|Ports(first, last)| format!("{first}-{last}"))),
-        (NETWORK_THREADS, threads.map(|Threads(count)| count.to_string())),
-        ("RANKWIRE_PEER_TIMEOUT", peer_timeout.map(seconds)),
-        (JOIN_TIMEOUT, join_timeout.map(seconds)),
-        ("RANKWIRE_WAIT_TIMEOUT", wait_timeout.map(seconds)),
-    ];
-    env.extend(values.into_iter().filter_map(|(name, value)| Some((name.into(), value?.into()))));
+    network_threads: Option<Threads>,
+    peer_timeout: Option<Seconds>,
+    join_timeout: Option<Seconds>,
+    wait_timeout: Option<Seconds>,
 }
 
-/// The ranks' settings that the launcher acts on too.
-pub struct Tuning {
-    pub network: Vec<String>,
-    pub ports: Option<Ports>,
-    pub network_threads: usize,
-    pub peer_timeout: Option<Duration>,
-    pub join_timeout: Option<Duration>,
-    pub wait_timeout: Option<Duration>,
-}
-
-impl Tuning {
-    /// Reads all of `env` as a rank would, so that a bad value is refused once and not by each rank.
-    pub fn read(env: &Env) -> Result<Self, String> {
-        let is_ours = |name: &&str| name.starts_with("RANKWIRE_") && !IDENTITY.contains(name);
-        let unread: Vec<_> = env.keys().filter_map(|name| name.to_str()).filter(is_ours).collect();
-        let unread = RefCell::new(unread);
-        let value = |name: &str| {
-            unread.borrow_mut().retain(|other| *other != name);
-            let value = env.get(OsStr::new(name)).filter(|value| !value.is_empty());
-            value.map(|value| value.to_string_lossy().into_owned())
-        };
-        let Settings { network, network_threads, peer_timeout, join_timeout, wait_timeout, .. } =
-            Settings::from_environment(&value).map_err(|error| error.to_string())?;
-        let ports = value(PORTS).map(|text| text.parse()).transpose();
-        for name in unread.take() {
-            crate::complain(&format!("{name} is no setting of Rankwire's; is it misspelt?"));
+impl<'a> Overrides<'a> {
+    fn of_config(config: &'a Config) -> Self {
+        Self {
+            transport: config.network.transport.as_ref().map(|transport| transport.value),
+            network: &config.network.interfaces,
+            ports: config.network.ports,
+            network_threads: config.network.threads,
+            peer_timeout: config.peer_timeout,
+            join_timeout: config.join_timeout,
+            wait_timeout: config.wait_timeout,
         }
-        // A rank that waits in a debugger has not joined yet either.
-        let is_debugged = peer_timeout.is_none() && value(JOIN_TIMEOUT).is_none();
-        Ok(Self {
-            network,
-            network_threads,
-            ports: ports.map_err(|error| format!("{PORTS}: {error}"))?,
-            peer_timeout,
-            wait_timeout,
-            join_timeout: Seconds(join_timeout).limit().filter(|_| !is_debugged),
-        })
     }
+
+    fn of_flags(flags: &'a Flags) -> Self {
+        Self {
+            transport: flags.transport,
+            network: &flags.network,
+            ports: flags.ports,
+            network_threads: flags.network_threads,
+            peer_timeout: flags.peer_timeout,
+            join_timeout: flags.join_timeout,
+            wait_timeout: flags.wait_timeout,
+        }
+    }
+
+    fn variables(self) -> impl Iterator<Item = (OsString, OsString)> {
+        fn variable(name: &str, value: Option<impl ToString>) -> Option<(OsString, OsString)> {
+            Some((name.into(), value?.to_string().into()))
+        }
+        let network = (!self.network.is_empty()).then(|| self.network.join(","));
+        let variables = [
+            variable(settings::TRANSPORT, self.transport),
+            variable(settings::NETWORK, network),
+            variable(settings::PORTS, self.ports),
+            variable(settings::NETWORK_THREADS, self.network_threads),
+            variable(settings::PEER_TIMEOUT, self.peer_timeout),
+            variable(settings::JOIN_TIMEOUT, self.join_timeout),
+            variable(settings::WAIT_TIMEOUT, self.wait_timeout),
+        ];
+        variables.into_iter().flatten()
+    }
+}
+
+/// Looks up a variable as a rank would see it whose environment is this process's with `env` added.
+pub fn lookup(env: &Env, name: &str) -> Option<String> {
+    match env.get(OsStr::new(name)) {
+        Some(value) => (!value.is_empty()).then(|| value.to_string_lossy().into_owned()),
+        None => process_environment(name),
+    }
+}
+
+/// Reads `env` as a rank would, so that the launcher refuses a bad value once, before any rank
+/// starts. It warns of each `RANKWIRE_` variable that no setting reads.
+pub fn rank_settings(env: &Env) -> Result<Settings, String> {
+    let is_ours = |name: &&str| name.starts_with("RANKWIRE_") && !IDENTITY.contains(name);
+    let unread: Vec<_> = env.keys().filter_map(|name| name.to_str()).filter(is_ours).collect();
+    let unread = RefCell::new(unread);
+    let value = |name: &str| {
+        unread.borrow_mut().retain(|other| *other != name);
+        lookup(env, name)
+    };
+    let mut settings = Settings::from_environment(&value).map_err(|error| error.to_string())?;
+    for name in unread.take() {
+        crate::complain(&format!("{name} is no setting of Rankwire's; is it misspelt?"));
+    }
+    // A peer timeout of 0 is meant for debuggers, and a rank may wait in one before it joins.
+    if settings.peer_timeout.is_none() && value(settings::JOIN_TIMEOUT).is_none() {
+        settings.join_timeout = std::time::Duration::ZERO;
+    }
+    Ok(settings)
 }

@@ -4,7 +4,7 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::link::Link;
+use super::connection::Connection;
 use super::login::{Logins, Refusal};
 use super::ship::Shipment;
 use crate::frames::{Clock, Sender};
@@ -48,12 +48,16 @@ impl Connector {
         Ok(Self { logins, join_timeout: *join_timeout, peer_timeout: *peer_timeout })
     }
 
-    pub async fn connect(&self, placed: &Placed, lent: Vec<OwnedFd>) -> Result<Link, Refusal> {
+    pub async fn connect(
+        &self,
+        placed: &Placed,
+        lent: Vec<OwnedFd>,
+    ) -> Result<Connection, Refusal> {
         let login = match placed.local {
             true => self.logins.local(lent).await?,
             false => self.logins.remote(&placed.host).await?,
         };
-        Ok(Link::new(login, placed.local, self.join_timeout))
+        Ok(Connection::new(login, placed.local, self.join_timeout))
     }
 }
 
@@ -73,24 +77,30 @@ pub async fn attend(
             }
         };
         let login = login.map_err(|refusal| refusal.message)?;
-        let mut link = Link::new(login, placed.local, connector.join_timeout);
+        let mut connection = Connection::new(login, placed.local, connector.join_timeout);
         for shipment in freight.program.iter().filter(|_| !placed.local).chain(&freight.extras) {
-            shipment.deliver(&mut link).await?;
+            shipment.deliver(&mut connection).await?;
         }
-        link.down.send(Down::Prepare(Box::new(plan)));
-        link.answer().await?;
+        connection.down.send(Down::Prepare(Box::new(plan)));
+        connection.answer().await?;
         // TCP doubles its pause with each retransmission, so ssh can be silent for twice as long as an outage.
-        link.set_patience(connector.peer_timeout.map(|timeout| timeout.saturating_mul(2)));
-        link.clock.into_iter().for_each(|clock| tell(News::Clock(clock)));
-        tell(News::Ready(link.down.clone()));
+        connection.set_timeout(connector.peer_timeout.map(|timeout| timeout.saturating_mul(2)));
+        connection.clock.into_iter().for_each(|clock| tell(News::Clock(clock)));
+        tell(News::Ready(connection.down.clone()));
         loop {
-            match link.next().await.inspect_err(|_| tell(News::Unnoticed(link.unnoticed)))? {
+            match connection
+                .next()
+                .await
+                .inspect_err(|_| tell(News::Unnoticed(connection.unnoticed)))?
+            {
                 (Up::Done, _) => break,
-                (Up::Clock { .. }, _) => link.clock.into_iter().for_each(|c| tell(News::Clock(c))),
+                (Up::Clock { .. }, _) => {
+                    connection.clock.into_iter().for_each(|c| tell(News::Clock(c)))
+                }
                 (head, body) => tell(News::Frame(head, body)),
             }
         }
-        link.close().await;
+        connection.close().await;
         Ok(())
     };
     let closed = attended.await;

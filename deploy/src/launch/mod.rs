@@ -6,12 +6,13 @@
 
 mod attempt;
 mod clock;
+mod connection;
 mod host;
 mod input;
 mod lines;
-mod link;
 mod login;
 mod logs;
+mod lost_host;
 mod output;
 mod replay;
 mod restarts;
@@ -21,17 +22,17 @@ mod ship;
 mod signals;
 mod ssh;
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io::{self, Read};
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Context;
 use attempt::{Input, Template};
+pub use connection::Connection;
 pub use host::Connector;
 use host::{Freight, News};
 pub use input::standard_input;
-pub use link::Link;
 pub use login::Refusal;
 use output::Output;
 pub use output::duplicate;
@@ -45,16 +46,21 @@ use tokio::sync::mpsc;
 
 use crate::job::{Bind, Placed, Settings};
 use crate::process::block_on;
-use crate::protocol::{Pin, Plan, Program};
+use crate::protocol::{Pin, Plan, Program, RANK_WORD};
 use crate::recording::Recording;
 use crate::supervisor::Verdict;
 
-/// What the ranks run, and what rank 0 reads and writes.
-#[derive(Default)]
+/// What the ranks run.
+pub enum Executable {
+    /// The user's program.
+    User { program: OsString, args: Vec<OsString> },
+    /// This program, as the built-in command `name`. Each rank is sent the serialized `request`.
+    Builtin { name: &'static str, request: String },
+}
+
+/// What a job runs, and what its rank 0 reads and writes.
 pub struct Launch {
-    /// The user's program, or `None` for this one as a built-in workload.
-    pub program: Option<OsString>,
-    pub args: Vec<OsString>,
+    pub executable: Executable,
     /// The files that a workload reads and writes, or that a program's command line may name.
     pub files: Vec<PathBuf>,
     /// Extra files and folders for every host.
@@ -95,7 +101,10 @@ type Events = mpsc::UnboundedSender<Event>;
 
 /// Runs a job to its end and gives its exit status. What went wrong in it has been printed.
 pub fn run(settings: &Settings, launch: Launch) -> anyhow::Result<u8> {
-    let program = launch.program.as_ref().or(launch.args.first());
+    let program = match &launch.executable {
+        Executable::User { program, .. } => program,
+        Executable::Builtin { name, .. } => OsStr::new(name),
+    };
     let mut recording = Recording::for_job(settings, program)?;
     let status = block_on(start(settings, launch, &mut recording))??;
     if recording.is_on() { block_on(flush(settings, recording, status))? } else { Ok(status) }
@@ -138,7 +147,7 @@ async fn start(
 
     plans.iter_mut().for_each(|plan| plan.env.extend(recording.variables()));
 
-    let is_workload = launch.program.is_none();
+    let is_workload = matches!(launch.executable, Executable::Builtin { .. });
     let input = match launch.input {
         None => Input::standard(settings, is_workload).context("cannot read standard input")?,
         source => Input::Once(source),
@@ -170,7 +179,10 @@ async fn start(
 
 fn freight(settings: &Settings, launch: &Launch) -> anyhow::Result<Freight> {
     let ships = !launch.no_ship && settings.hosts.iter().any(|placed| !placed.local);
-    let program = launch.program.as_deref().filter(|_| ships).and_then(ship::locate);
+    let program = match &launch.executable {
+        Executable::User { program, .. } if ships => ship::locate(program),
+        _ => None,
+    };
     let program = program.filter(|program| !ship::is_system(program));
     Ok(Freight {
         program: program.map(|program| Shipment::pack(&[program])).transpose()?,
@@ -190,16 +202,18 @@ fn plan(
         None if placed.local => None,
         None => Some(working_directory().context("cannot name the working directory")?),
     };
-    let program = match (&launch.program, &freight.program) {
-        (None, _) => Program::Agent,
-        (Some(_), Some(Shipment { bundle, .. })) if !placed.local => {
+    let program = match (&launch.executable, &freight.program) {
+        (Executable::Builtin { request, .. }, _) => Program::Builtin { request: request.clone() },
+        (_, Some(Shipment { bundle, .. })) if !placed.local => {
             Program::Shipped { key: bundle.key.clone(), name: bundle.files[0].name.clone() }
         }
         // A path was typed from the launcher's folder, wherever the ranks are to run.
-        (Some(name), _) if placed.local && workdir.is_some() && !launch.no_ship => {
+        (Executable::User { program: name, .. }, _)
+            if placed.local && workdir.is_some() && !launch.no_ship =>
+        {
             Program::Installed(ship::locate(name).map_or_else(|| name.clone(), OsString::from))
         }
-        (Some(name), _) => Program::Installed(name.clone()),
+        (Executable::User { program: name, .. }, _) => Program::Installed(name.clone()),
     };
     Ok(Plan {
         host: placed.host.name.clone(),
@@ -207,7 +221,10 @@ fn plan(
         ranks: placed.ranks.clone(),
         wrapper: settings.wrapper.clone(),
         program,
-        args: launch.args.clone(),
+        args: match &launch.executable {
+            Executable::User { args, .. } => args.clone(),
+            Executable::Builtin { name, .. } => vec![RANK_WORD.into(), (*name).into()],
+        },
         env: settings.env.clone().into_iter().collect(),
         workdir: workdir.map(OsString::from),
         extras: freight.extras.as_ref().map(|extras| extras.bundle.key.clone()),

@@ -73,11 +73,11 @@ impl Output {
         };
         let printer = |file: File| {
             let printer = Printer {
-                patience: match (settings.size, file.is_terminal()) {
+                timeout: match (settings.size, file.is_terminal()) {
                     (1, _) => Some(Duration::ZERO),
                     (_, terminal) => terminal.then_some(PROMPT),
                 },
-                lines: Lines::new(Patient(file), settings.tag_output, settings.size),
+                lines: Lines::new(BlockingWriter(file), settings.tag_output, settings.size),
                 logs: logs.clone(),
                 unended: BTreeSet::new(),
                 has_warned: has_warned.clone(),
@@ -129,9 +129,9 @@ impl Output {
 }
 
 struct Printer {
-    lines: Lines<Patient>,
+    lines: Lines<BlockingWriter>,
     /// How long rank 0's unfinished line is held, if not until it ends.
-    patience: Option<Duration>,
+    timeout: Option<Duration>,
     /// A rank's two streams may have a printer each, and the lock keeps a long line whole.
     logs: Arc<[(PathBuf, Mutex<Lines<File>>)]>,
     unended: BTreeSet<Source>,
@@ -165,8 +165,7 @@ impl Printer {
             }
             self.lines.take_cut().inspect(|cause| self.warn_of_cut(cause));
             let holding = first.iter().any(|&source| self.lines.holds(source));
-            due =
-                self.patience.filter(|_| holding).map(|wait| due.unwrap_or(Instant::now() + wait));
+            due = self.timeout.filter(|_| holding).map(|wait| due.unwrap_or(Instant::now() + wait));
         }
         self.end(|_| true);
         self.lines.take_cut().inspect(|cause| self.warn_of_cut(cause));
@@ -253,9 +252,9 @@ pub fn stdout_is_closed() -> bool {
 }
 
 /// Waits for room even when another process has made the shared descriptor non-blocking.
-struct Patient(File);
+struct BlockingWriter(File);
 
-impl Write for Patient {
+impl Write for BlockingWriter {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         loop {
             match self.0.write(bytes) {

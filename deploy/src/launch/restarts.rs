@@ -6,6 +6,7 @@ use tokio::sync::mpsc::UnboundedReceiver;
 
 use super::attempt::Template;
 use super::clock::Clock;
+use super::lost_host::HOST_PAUSE;
 use super::output::Output;
 use super::session::{Outcome, Session};
 use super::{Event, Events};
@@ -15,8 +16,6 @@ use crate::supervisor::Verdict;
 /// The pause before a restart doubles with each failure that comes soon after a start, between these.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
-/// A host that is out of reach needs this long beyond the grace to end its ranks, or some of it to come back.
-pub const HOST_PAUSE: Duration = Duration::from_secs(2);
 /// How long an interrupted launcher waits for a reader to take its last output.
 const LAST_OUTPUT: Duration = Duration::from_millis(200);
 
@@ -48,7 +47,7 @@ impl<'a> Job<'a> {
         let (mut pause, mut backoff) = (Duration::ZERO, Duration::ZERO);
         loop {
             let start = Instant::now() + pause;
-            let Outcome { status, may_restart, lacks_host, unnoticed, is_hurried } =
+            let Outcome { status, may_restart, lost_host, is_hurried } =
                 match self.template.start(self.restarts, pause, &self.events) {
                     Ok(attempt) => Session::new(&mut self, attempt).run(&mut queue).await,
                     Err(error) => {
@@ -64,9 +63,8 @@ impl<'a> Job<'a> {
             }
             backoff = if start.elapsed() < LONGEST_PAUSE { 2 * backoff } else { Duration::ZERO };
             backoff =
-                backoff.clamp(if lacks_host { HOST_PAUSE } else { SHORTEST_PAUSE }, LONGEST_PAUSE);
-            // Two starts must never write the same files at once.
-            pause = if lacks_host { unnoticed + backoff + settings.grace } else { backoff };
+                backoff.clamp(lost_host.map_or(SHORTEST_PAUSE, |_| HOST_PAUSE), LONGEST_PAUSE);
+            pause = lost_host.map_or(backoff, |host| host.wait(settings.grace, backoff));
             self.restarts += 1;
             self.recording.restart();
             self.output.end(&Vec::from_iter(0..settings.size));
@@ -90,10 +88,10 @@ impl<'a> Job<'a> {
         drop(self.output);
         let limit = self.template.settings.timeout;
         let left = limit.map_or(Duration::MAX, |limit| limit.saturating_sub(self.clock.run_time()));
-        let mut patience = if is_hurried { LAST_OUTPUT } else { left.max(LAST_OUTPUT) };
+        let mut timeout = if is_hurried { LAST_OUTPUT } else { left.max(LAST_OUTPUT) };
         let mut warnings = Vec::new();
         while threads > 0 {
-            let Ok(Some(event)) = tokio::time::timeout(patience, queue.recv()).await else {
+            let Ok(Some(event)) = tokio::time::timeout(timeout, queue.recv()).await else {
                 // Standard error may be what nobody reads, so the status alone tells that output is missing.
                 return if status == 0 { Verdict::TIMED_OUT } else { status };
             };
@@ -106,7 +104,7 @@ impl<'a> Job<'a> {
                     crate::complain(&message);
                 }
                 Event::Interrupt(signal) => {
-                    (status, patience) = (128 + signal.as_raw() as u8, LAST_OUTPUT)
+                    (status, timeout) = (128 + signal.as_raw() as u8, LAST_OUTPUT)
                 }
                 _ => {}
             }

@@ -9,7 +9,8 @@ use tokio::sync::mpsc;
 
 use super::attempt::{Attempt, Lent};
 use super::host::News;
-use super::restarts::{HOST_PAUSE, Job};
+use super::lost_host::{HOST_PAUSE, LostHost};
+use super::restarts::Job;
 use super::{Event, input, login_line, output};
 use crate::frames::Sender;
 use crate::job::{GRACE, Placed, Settings};
@@ -42,10 +43,8 @@ pub struct Outcome {
     pub status: u8,
     /// Whether it has failed, in a way that another start may not.
     pub may_restart: bool,
-    /// Whether a host was lost or could not be reached.
-    pub lacks_host: bool,
-    /// For how long after its loss a host may not have known of it.
-    pub unnoticed: Duration,
+    /// Of the hosts that were lost or could not be reached, the one that may notice last.
+    pub lost_host: Option<LostHost>,
     /// Whether the launcher has been told to end.
     pub is_hurried: bool,
 }
@@ -146,7 +145,8 @@ impl<'a, 'b> Session<'a, 'b> {
         let is_hurried = self.hurried_at.is_some();
         let may_restart = status != 0 && has_run && !self.is_final && !is_hurried;
         let unnoticed = self.unnoticed.into_iter().max().unwrap_or_default();
-        Outcome { status, may_restart, lacks_host: self.lacks_host, unnoticed, is_hurried }
+        let lost_host = self.lacks_host.then_some(LostHost { unnoticed });
+        Outcome { status, may_restart, lost_host, is_hurried }
     }
 
     fn is_over(&self) -> bool {
@@ -307,7 +307,7 @@ impl<'a, 'b> Session<'a, 'b> {
                 self.fail(Verdict::failure(status, format!("{name}: {message}")))
             }
             Up::Note(note) => self.job.output.say(&format!("{name}: {note}")),
-            Up::OutOfPatience => self.on_given_up(host),
+            Up::TimedOut => self.on_given_up(host),
             _ => {}
         }
     }
@@ -341,9 +341,9 @@ impl<'a, 'b> Session<'a, 'b> {
         self.job.output.end(ranks);
         let unfinished =
             Vec::from_iter(ranks.iter().copied().filter(|&rank| !self.output_ended[rank]));
-        let (now, ending) = (self.job.clock.now(), HOST_PAUSE + self.settings.grace);
+        let (now, lost) = (self.job.clock.now(), LostHost { unnoticed: self.unnoticed[host] });
         self.supervisor.host_lost(now, ranks, &unfinished, &why);
-        self.supervisor.may_run_until(ranks, now + self.unnoticed[host] + ending);
+        self.supervisor.may_run_until(ranks, now + lost.wait(self.settings.grace, Duration::ZERO));
     }
 
     fn start_when_ready(&mut self) {

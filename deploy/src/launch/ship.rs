@@ -10,9 +10,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 
-use super::link::Link;
+use super::connection::Connection;
 use crate::digest::Digest;
-use crate::protocol::{Bundle, CHUNK, Down, Member, Up, WINDOW};
+use crate::protocol::{Bundle, BundleEntry, CHUNK, Down, Up, WINDOW};
 
 /// The most files in a bundle, which keeps its list within one frame.
 const MAX_FILES: usize = 50_000;
@@ -58,35 +58,35 @@ impl Shipment {
             let mut names = names.collect::<Result<Vec<_>, _>>().with_context(blame)?;
             names.sort();
             if names.is_empty() {
-                return self.list(source, Member::folder(name));
+                return self.list(source, BundleEntry::folder(name));
             }
             return names.iter().try_for_each(|n| self.add(&source.join(n), &name.join(n)));
         }
         ensure!(about.is_file(), "{}: it is not a file or a folder", blame());
         let executable = about.mode() & 0o111 != 0;
-        self.list(source, Member { name: name.into(), size: about.len(), executable })
+        self.list(source, BundleEntry { name: name.into(), size: about.len(), executable })
     }
 
-    fn list(&mut self, source: &Path, member: Member) -> anyhow::Result<()> {
+    fn list(&mut self, source: &Path, entry: BundleEntry) -> anyhow::Result<()> {
         ensure!(
             self.sources.len() < MAX_FILES,
             "cannot ship over {MAX_FILES} files; use an archive"
         );
-        self.bundle.files.push(member);
+        self.bundle.files.push(entry);
         self.sources.push(source.to_owned());
         Ok(())
     }
 
     pub fn size(&self) -> u64 {
-        self.bundle.files.iter().map(|member| member.size).sum()
+        self.bundle.files.iter().map(|entry| entry.size).sum()
     }
 
     /// The files' bytes, one file after another.
     pub fn chunks(&self) -> impl Iterator<Item = anyhow::Result<Vec<u8>>> {
-        self.sources.iter().zip(&self.bundle.files).flat_map(|(source, member)| {
+        self.sources.iter().zip(&self.bundle.files).flat_map(|(source, entry)| {
             let mut file = File::open(source);
-            (0..member.size).step_by(CHUNK).map(move |at| {
-                let mut chunk = vec![0; (member.size - at).min(CHUNK as u64) as usize];
+            (0..entry.size).step_by(CHUNK).map(move |at| {
+                let mut chunk = vec![0; (entry.size - at).min(CHUNK as u64) as usize];
                 let read = match &mut file {
                     Ok(file) => file.read_exact(&mut chunk),
                     Err(error) => Err(error.kind().into()),
@@ -97,11 +97,11 @@ impl Shipment {
     }
 
     /// Sends the bundle, unless the host has it.
-    pub async fn deliver(&self, link: &mut Link) -> Result<(), String> {
-        link.down.send(Down::Offer(self.bundle.clone()));
+    pub async fn deliver(&self, connection: &mut Connection) -> Result<(), String> {
+        connection.down.send(Down::Offer(self.bundle.clone()));
         let (mut chunks, mut in_flight) = (self.chunks(), 0);
         loop {
-            match link.answer().await? {
+            match connection.answer().await? {
                 Up::Stored => return Ok(()),
                 Up::Taken { bytes } => in_flight -= bytes.min(in_flight),
                 _ => {}
@@ -111,7 +111,7 @@ impl Shipment {
             {
                 let chunk = chunk.map_err(|error| format!("{error:#}"))?;
                 in_flight += chunk.len();
-                link.down.send_with(Down::Store, &chunk);
+                connection.down.send_with(Down::Store, &chunk);
             }
         }
     }

@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use rankwire_runtime::control::Waits;
 use rankwire_runtime::stall::{self, Holdup, some_ranks, stack_command};
 
+use super::joining::Joining;
 use super::rank::Rank;
-use super::roster::Roster;
 
 /// How long ranks have to answer.
 const ANSWER: Duration = Duration::from_secs(1);
@@ -90,11 +90,11 @@ impl Inquiry {
         matches!(self.occasion, Occasion::Timeout { .. })
     }
 
-    pub fn advance(&mut self, now: Instant, ranks: &[Rank], roster: &Roster) -> Step {
+    pub fn advance(&mut self, now: Instant, ranks: &[Rank], joining: &Joining) -> Step {
         let owes = |(index, rank): (usize, &Rank)| {
             rank.is_in_job()
                 && rank.is_running()
-                && !roster.holds(index)
+                && !joining.holds(index)
                 && self.answers[index].is_none()
         };
         let is_complete = match self.stacks.is_empty() {
@@ -131,7 +131,7 @@ impl Inquiry {
         // So short a silence proves nothing.
         let is_urgent = matches!(self.occasion, Occasion::Signal { is_typed: false });
         let has_waited =
-            roster.waited(now) >= NOTABLE || self.answers.iter().flatten().any(is_long);
+            joining.waited(now) >= NOTABLE || self.answers.iter().flatten().any(is_long);
         let gets_on = (is_complete || is_urgent) && !has_waited;
         let title = match (self.occasion, holdup) {
             (Occasion::Request, _) => "what the ranks are doing".into(),
@@ -145,7 +145,7 @@ impl Inquiry {
             let has_stack = ranks[rank].is_running() || self.stacks.contains_key(&rank);
             has_stack.then(|| self.stack_lines(rank, &ranks[rank], waits.pid))
         };
-        Step::Done(Some(report(&title, &self.answers, ranks, roster, stack)))
+        Step::Done(Some(report(&title, &self.answers, ranks, joining, stack)))
     }
 
     /// The ranks that run their own code while others wait for them.
@@ -172,7 +172,7 @@ pub fn report(
     title: &str,
     waits: &[Option<Waits>],
     ranks: &[Rank],
-    roster: &Roster,
+    joining: &Joining,
     stack: impl Fn(usize, &Waits) -> Option<String>,
 ) -> String {
     let mut text = format!("{title}:{}", stall::report(waits, stack));
@@ -180,7 +180,7 @@ pub fn report(
     for (index, rank) in ranks.iter().enumerate().filter(|(index, _)| waits[*index].is_none()) {
         let why = match rank {
             _ if !rank.is_running() => "gone",
-            _ if roster.holds(index) => "waiting for the others to join",
+            _ if joining.holds(index) => "waiting for the others to join",
             Rank { joined: false, .. } => "not joined yet",
             Rank { finished: true, .. } => "finished, but still running",
             Rank { left: true, .. } => "left the job",

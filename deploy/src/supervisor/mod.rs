@@ -5,8 +5,8 @@
 mod complaints;
 mod generations;
 mod inquiry;
+mod joining;
 mod rank;
-mod roster;
 #[cfg(test)]
 mod tests;
 mod watch;
@@ -16,12 +16,12 @@ use std::time::{Duration, Instant};
 use complaints::Complaints;
 use generations::Generations;
 use inquiry::{Inquiry, Occasion};
+use joining::Joining;
 use rank::Rank;
 pub use rank::{describe, signal_name};
 use rankwire_runtime::control::{Notice, Order, Speaker, VERSION};
 use rankwire_runtime::list_ranks;
 use rankwire_runtime::stall::Stalls;
-use roster::Roster;
 use rustix::process::Signal;
 
 use crate::protocol::Exit;
@@ -84,7 +84,7 @@ pub struct Policy {
 pub struct Supervisor {
     policy: Policy,
     ranks: Vec<Rank>,
-    roster: Roster,
+    joining: Joining,
     /// `None` unless the ranks are members.
     generations: Option<Generations>,
     complaints: Complaints,
@@ -107,7 +107,7 @@ impl Supervisor {
     pub fn new(hosts: Vec<(String, Option<String>)>, policy: Policy) -> Self {
         Self {
             policy,
-            roster: Roster::new(hosts.len()),
+            joining: Joining::new(hosts.len()),
             generations: None,
             complaints: Complaints::default(),
             stalls: Stalls::new(hosts.len()),
@@ -144,7 +144,9 @@ impl Supervisor {
         self.complaints.heard_from(rank);
         match notice {
             Notice::Hello { speaker: Speaker { version: VERSION, .. }, info, pid, is_member } => {
-                if self.ranks[rank].is_in_job() && self.roster.formed() && !self.roster.holds(rank)
+                if self.ranks[rank].is_in_job()
+                    && self.joining.formed()
+                    && !self.joining.holds(rank)
                 {
                     self.ranks[rank].has_vanished = true;
                     self.trouble(now, rank);
@@ -160,7 +162,7 @@ impl Supervisor {
                 match (self.abandoned.clone(), next.filter(|_| is_member)) {
                     (Some(reason), _) => self.order(Some(rank), Order::Abandon { reason }),
                     (None, Some(generations)) => generations.stand(now, rank, info, false),
-                    (None, None) => self.roster.add(now, rank, info),
+                    (None, None) => self.joining.add(now, rank, info),
                 }
             }
             Notice::Hello { speaker, .. } => {
@@ -284,7 +286,7 @@ impl Supervisor {
     }
 
     fn form(&mut self, now: Instant) {
-        match self.roster.settle(now, &self.ranks, self.policy.join_timeout) {
+        match self.joining.settle(now, &self.ranks, self.policy.join_timeout) {
             Some(Ok(roster)) => {
                 let are_members = self.ranks.iter().all(|rank| rank.is_member);
                 self.generations = are_members.then(|| Generations::new(self.ranks.len()));
@@ -314,7 +316,7 @@ impl Supervisor {
     fn give_up(&mut self, now: Instant, rank: usize, cause: String) {
         if self.ranks[rank].exit.is_none() {
             let others =
-                (0..self.ranks.len()).filter(|&other| other != rank && self.roster.formed());
+                (0..self.ranks.len()).filter(|&other| other != rank && self.joining.formed());
             let order = Order::Gone { rank, cause: cause.clone(), exited: false };
             self.actions
                 .extend(others.map(|to| Action::Order { to: Some(to), order: order.clone() }));
@@ -386,7 +388,7 @@ impl Supervisor {
 
     /// Tells every rank, if there is a job for them to be in.
     fn announce(&mut self, order: Order) {
-        if self.roster.formed() {
+        if self.joining.formed() {
             self.order(None, order);
         }
     }

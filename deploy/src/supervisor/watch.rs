@@ -8,7 +8,7 @@ use rankwire_runtime::stall::some_ranks;
 use rustix::process::Signal;
 
 use super::inquiry::{self, Inquiry, Occasion, Step};
-use super::{Action, Rank, Roster, Supervisor, Verdict, signal_name};
+use super::{Action, Joining, Rank, Supervisor, Verdict, signal_name};
 
 impl Supervisor {
     /// The launcher was sent a signal that ends the job. The ranks get it too if they may expect it.
@@ -85,7 +85,7 @@ impl Supervisor {
             (self.inquiry, self.stop) = (None, None);
             return self.fail(self.conclude());
         }
-        match inquiry.advance(now, &self.ranks, &self.roster) {
+        match inquiry.advance(now, &self.ranks, &self.joining) {
             Step::Wait => {}
             Step::TakeStacks(of) => {
                 self.actions
@@ -106,20 +106,20 @@ impl Supervisor {
     }
 
     fn watch_join(&mut self, now: Instant) {
-        let waited = self.roster.waited(now);
-        let what = |time: Duration, roster: &Roster| {
+        let waited = self.joining.waited(now);
+        let what = |time: Duration, joining: &Joining| {
             format!(
                 "ranks have waited {} s for {} to join",
                 time.as_secs_f64(),
-                roster.missing(&self.ranks)
+                joining.missing(&self.ranks)
             )
         };
         if let Some(limit) = self.policy.wait_timeout.filter(|&limit| waited >= limit) {
-            let message = format!("ended by --wait-timeout: {}", what(limit, &self.roster));
+            let message = format!("ended by --wait-timeout: {}", what(limit, &self.joining));
             self.fail(Verdict::failure(1, message));
-        } else if self.roster.warn(now) {
+        } else if self.joining.warn(now) {
             self.actions
-                .push(Action::Say(what(Duration::from_secs(waited.as_secs()), &self.roster)));
+                .push(Action::Say(what(Duration::from_secs(waited.as_secs()), &self.joining)));
         }
     }
 
@@ -139,7 +139,7 @@ impl Supervisor {
         let is_fatal = self.policy.stall_timeout.is_some_and(|limit| waited >= limit);
         if is_fatal || self.stalls.warn(now) {
             let (title, waits) = (self.stalls.title(now), self.stalls.all_waits(now));
-            let text = inquiry::report(&title, &waits, &self.ranks, &self.roster, |_, _| None);
+            let text = inquiry::report(&title, &waits, &self.ranks, &self.joining, |_, _| None);
             match is_fatal {
                 true => self.fail(Verdict::failure(1, format!("ended by --stall-timeout: {text}"))),
                 false => self.actions.push(Action::Say(text)),

@@ -2,7 +2,7 @@
 
 mod file;
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
 use anyhow::Context;
@@ -43,7 +43,7 @@ impl Trace {
     /// `None` unless the settings or the standard variables ask for a trace. `hosts` has each rank's.
     pub fn for_job(
         settings: &Settings,
-        program: Option<&OsString>,
+        program: &OsStr,
         hosts: &[String],
     ) -> anyhow::Result<Option<Self>> {
         // A job started inside a trace, as by a CI system, becomes part of it.
@@ -73,8 +73,7 @@ impl Trace {
 
         let ranks = hosts.iter().map(|host| Rank { host_name: host.clone(), ..Rank::default() });
         // The arguments are left out, since they may hold secrets.
-        let program =
-            program.and_then(|program| Path::new(program).file_name()).unwrap_or_default();
+        let program = Path::new(program).file_name().unwrap_or_default();
         let attributes = [
             ("program".into(), Value::Text(program.to_string_lossy().into_owned())),
             ("rankwire_version".into(), Value::Text(env!("CARGO_PKG_VERSION").into())),

@@ -101,11 +101,11 @@ fn a_program_of_another_release_is_refused_with_both_named() {
 }
 
 #[test]
-fn a_rank_refuses_the_card_of_another_release() {
+fn a_rank_refuses_the_peer_info_of_another_release() {
     let program = program(async |mut world| Ok(world.barrier().await?));
-    let card = r#"{"version":99,"release":"7.0.0"}"#;
+    let info = r#"{"version":99,"release":"7.0.0"}"#;
     let version = rankwire_runtime::control::VERSION;
-    let hello = format!(r#"{{"record":"hello","version":{version},"card":{card}}}"#);
+    let hello = format!(r#"{{"record":"hello","version":{version},"card":{info}}}"#);
     let script =
         r#"[ $RANKWIRE_RANK = 0 ] && exec "$@"; echo "$0" >&${RANKWIRE_CONTROL%:*}; sleep 300"#;
     let ended =

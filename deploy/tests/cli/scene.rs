@@ -42,7 +42,8 @@ impl Scene {
     pub fn rankwire(&self, words: &str) -> Command {
         let mut command = Command::new(RANKWIRE);
         command.args(shlex::split(words).unwrap()).current_dir(&self.0).stdin(Stdio::null());
-        command.env("HOME", self.0.path());
+        // The help is wrapped to COLUMNS, which would cut its examples.
+        command.env("HOME", self.0.path()).env_remove("COLUMNS");
         command
     }
 

@@ -153,8 +153,31 @@ fn the_values_of_variables_stay_off_the_ranks_command_lines() {
     scene.rankwire(&format!("sort {flags} /dev/null")).finish().expect(0);
     let seen = scene.read("seen");
     let (line, values) = seen.split_once(" / ").unwrap();
-    assert!(!line.contains("secret"), "{line}");
+    assert!(line.ends_with("rankwire rank sort"), "{line}");
     assert_eq!(values, "secret1 secret2 secret3\n");
+}
+
+#[test]
+fn paths_that_are_not_utf_8_reach_the_ranks() {
+    let script = r#"set -e; x=$'\xff'; mkdir "tmp$x"; printf '2\n1\n' >"in$x"
+        "$0" sort -n 2 "in$x" -T "tmp$x" -o "sorted$x"
+        "$0" stencil -n 2 "sorted$x" -o "part$x{rank}" >time
+        cat "sorted$x" "part$x"[01]
+        "$0" matrix -n 2 col-min "in$x""#;
+    assert_eq!(Scene::new().bash(script).finish().expect(0).out, "1\n2\n5\n4\n1\n");
+}
+
+#[test]
+fn with_no_launcher_a_flag_overrides_its_variable_and_x_sets_any_other() {
+    let scene = Scene::new();
+    let sort = |flags: &str| {
+        let mut sort = scene.rankwire(&format!("sort {flags} /dev/null"));
+        let variables = [("RANKWIRE_RANK", "0"), ("RANKWIRE_SIZE", "1"), ("RANKWIRE_PORTS", "9-1")];
+        sort.envs(variables).env_remove("RUST_LOG").finish()
+    };
+    sort("").expect(1).says("RANKWIRE_PORTS");
+    assert_eq!(sort("--ports 1024-65535").expect(0).err, "");
+    assert!(sort("--ports 1024-65535 -x RUST_LOG=debug").expect(0).err.contains("DEBUG"));
 }
 
 #[test]

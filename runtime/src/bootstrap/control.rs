@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 pub use crate::wire::{Busy, Calls, Wait, Waits};
 
 /// The version of this protocol. Any change to a record needs a new one.
-pub const VERSION: u32 = 5;
+pub const VERSION: u32 = 6;
 
 /// Which release sent a [`Notice::Hello`] or its peer info. These two fields never change, so that any two
 /// releases can refuse each other by name.
@@ -52,7 +52,6 @@ pub enum Order {
         /// Random text, new for each job, from which its keys are made.
         secret: String,
         /// Every rank's info, in rank order.
-        #[serde(rename = "cards")]
         infos: Vec<serde_json::Value>,
     },
     /// The answer to [`Notice::Hello`] when the job cannot form.
@@ -109,6 +108,7 @@ pub enum Notice {
         #[serde(flatten)]
         speaker: Speaker,
         /// How to reach the rank. The launcher passes it on unread.
+        // Release 0.1 needs this name to read the record, and so to refuse this rank by its version.
         #[serde(rename = "card")]
         info: serde_json::Value,
         /// Its process, which may be a descendant of the one that the launcher has started.

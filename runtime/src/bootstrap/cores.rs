@@ -25,13 +25,13 @@ pub(crate) struct CoreShare {
     home: Option<(usize, usize)>,
 }
 
-fn members(set: &CpuSet) -> impl Iterator<Item = usize> {
+fn cores_in(set: &CpuSet) -> impl Iterator<Item = usize> {
     (0..CpuSet::MAX_CPU).filter(|&core| set.is_set(core))
 }
 
 impl Cores {
     pub(crate) fn of_this_thread() -> Self {
-        let first = members(&sched_getaffinity(None).unwrap_or_default()).next().unwrap_or(0);
+        let first = cores_in(&sched_getaffinity(None).unwrap_or_default()).next().unwrap_or(0);
         Self { first, count: std::thread::available_parallelism().map_or(1, usize::from) }
     }
 }
@@ -51,7 +51,7 @@ impl CoreShare {
     pub(crate) fn go_home(&self) {
         let Some((nth, cores)) = self.home else { return };
         let Ok(allowed) = sched_getaffinity(None) else { return };
-        let core = members(&allowed).nth(nth).filter(|_| allowed.count() as usize == cores);
+        let core = cores_in(&allowed).nth(nth).filter(|_| allowed.count() as usize == cores);
         if let Some(core) = core.filter(|&core| core != sched_getcpu()) {
             let mut only = CpuSet::new();
             only.set(core);

@@ -24,7 +24,7 @@ pub(crate) use keys::{Keys, Tls};
 pub use launcher::Launcher;
 pub use network::{LOOPBACK, host_name, offered};
 pub(crate) use network::{bind_udp, survey};
-pub use plan::{Plan, Way};
+pub use plan::{MOST_RANKS, Plan, Way};
 pub use rendezvous::{Caller, Door, Rendezvous, Session, Trouble};
 pub(crate) use roster::PeerInfo;
 pub use roster::{Roster, list_ranks, runs};

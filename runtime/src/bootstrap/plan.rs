@@ -9,7 +9,7 @@ use crate::error::{self, Result};
 use crate::settings::{MOST_NETWORK_THREADS, Settings};
 
 /// The most ranks that a job can have.
-const MOST_RANKS: usize = 1 << 16;
+pub const MOST_RANKS: usize = 1 << 16;
 
 /// Everything that a rank needs to join.
 #[derive(Clone, Debug)]

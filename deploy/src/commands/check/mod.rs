@@ -9,12 +9,13 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use rate::Trial;
 use report::{Findings, Outcome};
 use tokio::sync::{Barrier, watch};
 use tokio::task::JoinSet;
 
 use crate::job::{Placed, Ports, Settings};
-use crate::launch::{self, Connector, Link};
+use crate::launch::{self, Connection, Connector};
 use crate::process;
 use crate::protocol::{Down, Plan, Target, Up};
 
@@ -61,9 +62,6 @@ struct Check {
 
 impl Args {
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        if let Some(ended) = rate::run_as_rank() {
-            return ended;
-        }
         let settings = self.job.cluster()?;
         if self.job.dry_run {
             return super::dry_run::print(&settings);
@@ -110,20 +108,24 @@ impl Check {
     async fn examine(self: Arc<Self>, host: usize) -> (usize, Outcome) {
         let mut outcome = Outcome::default();
         let placed = &self.settings.hosts[host];
-        let mut link = match self.connector.connect(placed, Vec::new()).await {
-            Ok(link) => Some(link),
+        let mut connection = match self.connector.connect(placed, Vec::new()).await {
+            Ok(connection) => Some(connection),
             Err(refusal) => {
                 outcome.refusal = Some(refusal);
                 None
             }
         };
-        if let Some(link) = &mut link {
-            link.down.send(Down::Prepare(Box::new(self.plan(placed))));
-            outcome.unprepared = link.answer().await.err();
+        if let Some(connection) = &mut connection {
+            connection.down.send(Down::Prepare(Box::new(self.plan(placed))));
+            outcome.unprepared = connection.answer().await.err();
             let token = self.targets.borrow()[host].token;
             let ports = self.settings.ports.map(|Ports(first, last)| (first, last));
-            link.down.send(Down::Survey { token, network: self.settings.network.clone(), ports });
-            match link.answer().await {
+            connection.down.send(Down::Survey {
+                token,
+                network: self.settings.network.clone(),
+                ports,
+            });
+            match connection.answer().await {
                 Ok(Up::Facts(facts)) => {
                     let addresses =
                         facts.interfaces.iter().map(|i| SocketAddr::new(i.address, facts.port));
@@ -134,24 +136,24 @@ impl Check {
                 other => outcome.fault = other.err(),
             }
         }
-        self.wait_for_all(link.as_mut()).await;
-        if let (Some(link), Some(_)) = (&mut link, &outcome.facts) {
-            link.down.send(Down::Probe(self.targets.borrow().clone()));
-            match link.answer().await {
+        self.wait_for_all(connection.as_mut()).await;
+        if let (Some(connection), Some(_)) = (&mut connection, &outcome.facts) {
+            connection.down.send(Down::Probe(self.targets.borrow().clone()));
+            match connection.answer().await {
                 Ok(Up::Reach(routes)) => outcome.routes = routes,
                 other => outcome.fault = other.err(),
             }
         }
-        self.wait_for_all(link.as_mut()).await;
-        outcome.clock = link.and_then(|link| link.clock);
+        self.wait_for_all(connection.as_mut()).await;
+        outcome.clock = connection.and_then(|connection| connection.clock);
         (host, outcome)
     }
 
     /// Keeps the link's beat going meanwhile.
-    async fn wait_for_all(&self, link: Option<&mut Link>) {
+    async fn wait_for_all(&self, connection: Option<&mut Connection>) {
         let beat = async {
-            if let Some(link) = link {
-                while link.next().await.is_ok() {}
+            if let Some(connection) = connection {
+                while connection.next().await.is_ok() {}
             }
             std::future::pending().await
         };

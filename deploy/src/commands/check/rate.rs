@@ -1,11 +1,11 @@
 //! How fast each host sends and receives. A small job measures it, so it is what a job would get.
 
-use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use rankwire::{BoxError, Buffer, Comm};
+use serde::{Deserialize, Serialize};
 
-use crate::commands::builtin::{self, Rank};
+use crate::commands::builtin::{self, Builtin, Rank};
 use crate::job::{Bind, Flags};
 
 const MESSAGE: usize = 64 << 10;
@@ -21,17 +21,26 @@ pub fn measure(job: &Flags, longest_round_trip: Duration) -> anyhow::Result<Opti
     (settings.wrapper, settings.bind, settings.tracing) =
         (Vec::new(), Bind::None, Default::default());
     (settings.output_dir, settings.stall_timeout, settings.tag_output) = (None, None, false);
-    let output = builtin::capture(job, settings, STREAM.max(longest_round_trip * ROUND_TRIPS))?;
+    let trial = Trial { stream_time: STREAM.max(longest_round_trip * ROUND_TRIPS) };
+    let output = builtin::capture(&trial, settings)?;
     Ok(output.map(|output| serde_json::from_slice(&output)).transpose()?)
 }
 
-/// Runs this process as a rank of that job, if it is one.
-pub fn run_as_rank() -> Option<anyhow::Result<ExitCode>> {
-    builtin::run_if_launched(async |mut world, rank: Rank<Duration>| {
+/// The trial job, in which each host streams to its two neighbours in turn.
+#[derive(Serialize, Deserialize)]
+pub struct Trial {
+    stream_time: Duration,
+}
+
+impl Builtin for Trial {
+    const NAME: &str = "check";
+    type Routes = ();
+
+    async fn work(&self, mut world: Comm, rank: Rank<()>) -> Result<(), BoxError> {
         let (own, size) = (world.rank(), world.size());
         let (next, previous) = ((own + 1) % size, (own + size - 1) % size);
-        let from_previous = stream(&mut world, next, previous, rank.request).await?;
-        let from_next = stream(&mut world, previous, next, rank.request).await?;
+        let from_previous = stream(&mut world, next, previous, self.stream_time).await?;
+        let from_next = stream(&mut world, previous, next, self.stream_time).await?;
         if let Some(received) = world.gather(0, [from_previous, from_next]).await? {
             // A slow host slows one stream of each neighbour, but both of its own.
             let rate = |host: usize| {
@@ -42,7 +51,7 @@ pub fn run_as_rank() -> Option<anyhow::Result<ExitCode>> {
             serde_json::to_writer(rank.output, &Vec::from_iter((0..size).map(rate)))?;
         }
         Ok(())
-    })
+    }
 }
 
 /// Sends to one rank while it receives from another, and gives the rate at which it has received.

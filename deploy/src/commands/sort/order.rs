@@ -6,17 +6,19 @@ use std::path::Path;
 
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use rankwire_workloads::sort::key::{Fields, Key, Modifiers, Options};
+use serde::{Deserialize, Serialize};
 
 use crate::Usage;
+use crate::parsed::Parsed;
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Serialize, Deserialize)]
 #[command(next_help_heading = "Order")]
 #[group(id = "order-flags")]
 pub struct Flags {
     /// Sort by this key, such as 2,2 or 3,3nr, or by a column, such as price:nr; give it again for
     /// each further key
     #[arg(short, long = "key", value_name = "KEY")]
-    keys: Vec<Key>,
+    keys: Vec<Parsed<Key>>,
     /// The byte between fields; '\t' is a tab [default: blanks, or with --csv a comma, semicolon or tab]
     #[arg(short = 't', long, value_name = "BYTE", allow_hyphen_values = true)]
     #[arg(value_parser = OsStringValueParser::new().try_map(separator))]
@@ -71,7 +73,7 @@ pub struct Flags {
     zero_terminated: bool,
 }
 
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum, Serialize, Deserialize)]
 enum Kind {
     Numeric,
     GeneralNumeric,
@@ -85,7 +87,7 @@ impl Flags {
         let is = |kind| self.sort == Some(kind);
         let options = Options {
             named_cells: None,
-            keys: self.keys.clone(),
+            keys: self.keys.iter().map(|key| key.value.clone()).collect(),
             modifiers: Modifiers {
                 ignore_leading_blanks: self.ignore_leading_blanks,
                 dictionary_order: self.dictionary_order,

@@ -8,7 +8,7 @@ use rankwire_workloads::sort::{Phase, Progress, Stats};
 use crate::commands::columns::{Align, columns, row};
 
 /// A sort that takes less shows no bar.
-const PATIENCE: Duration = Duration::from_millis(200);
+const DELAY: Duration = Duration::from_millis(200);
 
 /// Shows rank 0's progress as the job's: the ranks have equal parts and move in step.
 /// With `output_shows`, the bar makes way before the first line is written.
@@ -26,7 +26,7 @@ pub fn progress_bar(
         if output_shows && matches!(phase, Phase::Exchange | Phase::Write) {
             bar.finish_and_clear();
         }
-        if bar.is_finished() || bar.elapsed() < PATIENCE {
+        if bar.is_finished() || bar.elapsed() < DELAY {
             return;
         }
         if bar.message() != phase.to_string() {

@@ -25,14 +25,14 @@ impl Rendezvous {
         request: Request,
         tls: Tls,
         name: &str,
-        patience: Duration,
+        time_limit: Duration,
     ) -> Result<Reply, Failure> {
         let mut client = quinn::ClientConfig::new(tls.client);
         client.transport_config(transport());
         let listener = if self.listens.is_some() { "the first node" } else { "rank 0" };
         let mut trouble = format!(
             "{listener} did not answer within {} s; is it running, and is UDP blocked?",
-            patience.as_secs_f64()
+            time_limit.as_secs_f64()
         );
         let mut attempt = ATTEMPT;
         let visits = async {
@@ -42,7 +42,7 @@ impl Rendezvous {
                     Err(cause) => {
                         trouble = format!(
                             "{listener}'s name did not resolve within {} s: {cause}",
-                            patience.as_secs_f64()
+                            time_limit.as_secs_f64()
                         )
                     }
                     Ok(addresses) => {
@@ -54,7 +54,7 @@ impl Rendezvous {
                         while let Some(called) = calls.join_next().await {
                             let reply = match called {
                                 Ok(Ok(Ok(connection))) => listen(connection, &request, |missing| {
-                                    trouble = late(missing, patience)
+                                    trouble = late(missing, time_limit)
                                 })
                                 .await
                                 .ok(),
@@ -71,7 +71,7 @@ impl Rendezvous {
                 tokio::time::sleep_until(next).await;
             }
         };
-        let reply = timeout(patience, visits).await;
+        let reply = timeout(time_limit, visits).await;
         Ok(reply.unwrap_or(Reply::Refused(trouble)))
     }
 }

@@ -91,9 +91,9 @@ pub(super) async fn host(
     news.send_replace(verdict.encode()?);
     // Each guest takes its info along when it leaves with the answer.
     // Those that have it are already counting this rank's silence.
-    let patience = settings.peer_timeout.map_or(IDLE, |timeout| IDLE.min(timeout / 2));
+    let time_limit = settings.peer_timeout.map_or(IDLE, |timeout| IDLE.min(timeout / 2));
     while changes.borrow_and_update().infos.len() > 1
-        && timeout(patience, changes.changed()).await.is_ok()
+        && timeout(time_limit, changes.changed()).await.is_ok()
     {}
     Ok(verdict)
 }

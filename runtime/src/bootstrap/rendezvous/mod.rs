@@ -226,8 +226,8 @@ fn bind(address: &str, port: u16) -> Result<socket2::Socket, Failure> {
         .map_err(|cause| format!("cannot listen on UDP port {port}: {cause}").into())
 }
 
-fn late(missing: &str, patience: Duration) -> String {
-    format!("{missing} did not join within {} s", patience.as_secs_f64())
+fn late(missing: &str, time_limit: Duration) -> String {
+    format!("{missing} did not join within {} s", time_limit.as_secs_f64())
 }
 
 fn transport() -> Arc<quinn::TransportConfig> {

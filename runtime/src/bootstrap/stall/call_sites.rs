@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
 
-use super::groups::some_ranks;
+use super::summary::some_ranks;
 use crate::bootstrap::control::Waits;
 
 /// At least this many of the latest runs are kept to compare others with.

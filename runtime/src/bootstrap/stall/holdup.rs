@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
-use super::groups::{runs, some_ranks};
+use super::summary::{runs, some_ranks};
 use crate::bootstrap::control::Waits;
 
 /// Ranks wait for others that run their own code. It displays as the title of a report.

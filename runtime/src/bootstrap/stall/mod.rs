@@ -2,16 +2,16 @@
 //! told the time.
 
 mod call_sites;
-mod groups;
 mod holdup;
 mod report;
+mod summary;
 
 use std::time::{Duration, Instant};
 
 pub use call_sites::CallSites;
-pub use groups::some_ranks;
 pub use holdup::{Holdup, stack_command};
 pub use report::{oldest_wait, report};
+pub use summary::some_ranks;
 
 use crate::bootstrap::control::Waits;
 

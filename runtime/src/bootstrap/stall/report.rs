@@ -5,8 +5,8 @@ use std::fmt::Write;
 use std::time::Duration;
 
 use super::call_sites;
-use super::groups::{group_by, range, some_ranks};
 use super::holdup::Holdup;
+use super::summary::{group_by, range, some_ranks};
 use crate::bootstrap::control::{Wait, Waits};
 
 /// A rank that has run its own code for less than this is merely between two operations.
@@ -38,14 +38,14 @@ pub fn report(ranks: &[Option<Waits>], stack: impl Fn(usize, &Waits) -> Option<S
     });
 
     let mut text = String::new();
-    for (index, group) in busy.iter().enumerate().take(BUSY) {
-        let (first, waits) = group[0];
+    for (index, entry) in busy.iter().enumerate().take(BUSY) {
+        let (first, waits) = entry[0];
         let stack = (index == 0 || is_awaited(first)).then(|| stack(first, waits)).flatten();
-        text += &busy_entry(group, stack);
+        text += &busy_entry(entry, stack);
     }
     text += &rest(busy.iter().skip(BUSY).flatten().map(|it| it.0), "busy elsewhere");
     let waiting = group_waits(&others);
-    text.extend(waiting.iter().take(WAITING).map(|group| waiting_entry(group)));
+    text.extend(waiting.iter().take(WAITING).map(|entry| waiting_entry(entry)));
     text +=
         &rest(waiting.iter().skip(WAITING).flatten().map(|it| it.0.0), "waiting in other calls");
     let moving = others.iter().filter(|(_, waits)| waits.waits.is_empty());
@@ -80,23 +80,23 @@ fn rest(ranks: impl Iterator<Item = usize>, what: &str) -> String {
     if ranks.is_empty() { String::new() } else { format!("\n  {}: {what}", some_ranks(ranks)) }
 }
 
-fn busy_entry(group: &[Rank], stack: Option<String>) -> String {
+fn busy_entry(entry: &[Rank], stack: Option<String>) -> String {
     let seconds =
-        range(group.iter().map(|(_, waits)| waits.worked().as_secs())).unwrap_or_default();
+        range(entry.iter().map(|(_, waits)| waits.worked().as_secs())).unwrap_or_default();
     let seconds = if seconds == "0" { "under 1" } else { &seconds };
-    let uses = match range(group.iter().filter_map(|(_, waits)| cpu(waits))).as_deref() {
+    let uses = match range(entry.iter().filter_map(|(_, waits)| cpu(waits))).as_deref() {
         Some("0") => ", using no CPU".into(),
         Some(percent) => format!(", using {percent}% of a core"),
         None => String::new(),
     };
-    let (first, waits) = group[0];
-    let mut text = if group.len() == 1 {
+    let (first, waits) = entry[0];
+    let mut text = if entry.len() == 1 {
         let Waits { host, pid, .. } = waits;
         format!("\n  rank {first} ({host}, pid {pid}): busy in its own code for {seconds} s{uses}")
     } else {
         let process = |(rank, it): &Rank| format!("rank {rank} ({}, pid {})", it.host, it.pid);
-        let processes = Vec::from_iter(group.iter().take(DETAILS).map(process)).join(", ");
-        let ranks = some_ranks(group.iter().map(|it| it.0));
+        let processes = Vec::from_iter(entry.iter().take(DETAILS).map(process)).join(", ");
+        let ranks = some_ranks(entry.iter().map(|it| it.0));
         format!(
             "\n  {ranks}: busy in their own code for {seconds} s{uses}\n    among them {processes}; of the first:"
         )
@@ -117,24 +117,24 @@ fn busy_entry(group: &[Rank], stack: Option<String>) -> String {
 /// Ranks with the same story share an entry. So do all at one line, if they have many stories.
 fn group_waits<'a>(ranks: &[Rank<'a>]) -> Vec<Vec<(Rank<'a>, &'a Wait)>> {
     let waits = ranks.iter().flat_map(|&rank| rank.1.waits.iter().map(move |wait| (rank, wait)));
-    let mut groups = Vec::new();
+    let mut entries = Vec::new();
     for at_one_line in group_by(waits, |&(_, wait)| &wait.site) {
         let stories = group_by(at_one_line.iter().copied(), |&(_, wait)| {
             (&wait.call, BTreeSet::from_iter(&wait.peers), &wait.near_miss, &wait.silence)
         });
-        groups.extend(if stories.len() > STORIES { vec![at_one_line] } else { stories });
+        entries.extend(if stories.len() > STORIES { vec![at_one_line] } else { stories });
     }
-    groups.sort_by_key(|group| group[0].0.0);
-    groups
+    entries.sort_by_key(|entry| entry[0].0.0);
+    entries
 }
 
-fn waiting_entry(group: &[(Rank, &Wait)]) -> String {
-    let ((_, first), Wait { call, site, .. }) = group[0];
-    let ranks = BTreeSet::from_iter(group.iter().map(|((rank, _), _)| *rank));
-    let peers = Vec::from_iter(group.iter().flat_map(|(_, wait)| wait.peers.iter().copied()));
-    let is_one_call = group.iter().all(|(_, wait)| wait.call == *call);
+fn waiting_entry(entry: &[(Rank, &Wait)]) -> String {
+    let ((_, first), Wait { call, site, .. }) = entry[0];
+    let ranks = BTreeSet::from_iter(entry.iter().map(|((rank, _), _)| *rank));
+    let peers = Vec::from_iter(entry.iter().flat_map(|(_, wait)| wait.peers.iter().copied()));
+    let is_one_call = entry.iter().all(|(_, wait)| wait.call == *call);
     let call = if is_one_call { call.clone() } else { format!("calls like {call}") };
-    let seconds = group.iter().map(|((_, waits), _)| waits.waited().as_secs());
+    let seconds = entry.iter().map(|((_, waits), _)| waits.waited().as_secs());
     let time = range(seconds).filter(|time| time != "0").map(|time| format!("{time} s"));
     let process =
         (ranks.len() == 1 && first.pid != 0).then(|| format!("{}, pid {}", first.host, first.pid));
@@ -142,7 +142,7 @@ fn waiting_entry(group: &[(Rank, &Wait)]) -> String {
     if time.is_some() || process.is_some() {
         let _ = write!(text, " ({})", Vec::from_iter(time.into_iter().chain(process)).join("; "));
     }
-    let notes = group.iter().flat_map(|(_, wait)| wait.near_miss.iter().chain(&wait.silence));
+    let notes = entry.iter().flat_map(|(_, wait)| wait.near_miss.iter().chain(&wait.silence));
     for same in group_by(notes, |&note| note).iter().take(DETAILS) {
         let _ = write!(text, "\n    note: {}", same[0]);
     }

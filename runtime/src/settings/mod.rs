@@ -1,48 +1,30 @@
 //! What can be chosen about a rank, and the variables that choose it.
 
-use std::fmt;
+mod values;
+
 use std::ops::RangeInclusive;
-use std::str::FromStr;
 use std::time::Duration;
 
-use crate::error::{self, Error, Result};
+pub use values::{
+    MOST_NETWORK_THREADS, Ports, Seconds, TRANSPORTS, Threads, Transport, parse_size,
+};
 
+use crate::error::{self, Result};
+
+/// The variable for [`Settings::transport`].
+pub const TRANSPORT: &str = "RANKWIRE_TRANSPORT";
+/// The variable for [`Settings::network`].
+pub const NETWORK: &str = "RANKWIRE_NETWORK";
+/// The variable for [`Settings::ports`].
+pub const PORTS: &str = "RANKWIRE_PORTS";
 /// The variable for [`Settings::network_threads`].
 pub const NETWORK_THREADS: &str = "RANKWIRE_NETWORK_THREADS";
-/// The most that it can be.
-pub const MOST_NETWORK_THREADS: usize = 64;
-
-/// Which links join the ranks.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Transport {
-    /// Shared memory within a host, QUIC between hosts.
-    #[default]
-    Auto,
-    /// QUIC everywhere.
-    Quic,
-}
-
-impl FromStr for Transport {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self> {
-        match name {
-            "auto" => Ok(Self::Auto),
-            "quic" => Ok(Self::Quic),
-            _ => Err(error::invalid("the transports are auto and quic")),
-        }
-    }
-}
-
-impl fmt::Display for Transport {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Auto => "auto",
-            Self::Quic => "quic",
-        })
-    }
-}
+/// The variable for [`Settings::peer_timeout`].
+pub const PEER_TIMEOUT: &str = "RANKWIRE_PEER_TIMEOUT";
+/// The variable for [`Settings::join_timeout`].
+pub const JOIN_TIMEOUT: &str = "RANKWIRE_JOIN_TIMEOUT";
+/// The variable for [`Settings::wait_timeout`].
+pub const WAIT_TIMEOUT: &str = "RANKWIRE_WAIT_TIMEOUT";
 
 /// The bounds on what one rank holds. `Config::limits` and `Local::limits` change them.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -179,19 +161,21 @@ pub(crate) fn variable<T>(
 }
 
 impl Settings {
+    /// Returns the range of UDP ports, or `None` if the kernel may choose any port.
+    pub fn port_range(&self) -> Option<Ports> {
+        (*self.ports.end() != 0).then(|| Ports(*self.ports.start(), *self.ports.end()))
+    }
+
     /// The defaults, changed by the `RANKWIRE_` variables.
     ///
     /// # Errors
     /// Names a variable that cannot be read.
     pub fn from_environment(environment: Environment) -> Result<Self> {
-        let seconds = |name| {
-            variable(environment, name, "seconds", |text| {
-                Duration::try_from_secs_f64(text.parse().ok()?).ok()
-            })
-        };
+        let seconds =
+            |name| variable(environment, name, "seconds", |text| text.parse::<Seconds>().ok());
         let size = |name| {
             variable(environment, name, "a size such as 64MiB", |text| {
-                parse_size::Config::new().with_binary().parse_size(text).ok()?.try_into().ok()
+                parse_size(text).ok()?.try_into().ok()
             })
         };
         let count = |name| {
@@ -199,35 +183,26 @@ impl Settings {
                 text.parse().ok().filter(|&count| count > 0)
             })
         };
-        let ports =
-            variable(environment, "RANKWIRE_PORTS", "a range such as 47000-47100", |text| {
-                let (first, last) = text.split_once('-').unwrap_or((text, text));
-                Some(first.parse().ok()?..=last.parse().ok()?).filter(|ports| !ports.is_empty())
-            })?;
+        let transport = variable(environment, TRANSPORT, "auto or quic", |text| text.parse().ok())?;
+        let ports = variable(environment, PORTS, "a range of ports such as 47000-47100", |text| {
+            text.parse().ok()
+        })?;
+        let threads = variable(environment, NETWORK_THREADS, "a number from 0 to 64", |text| {
+            text.parse().ok()
+        })?;
         let default = Self::default();
         Ok(Self {
-            transport: variable(environment, "RANKWIRE_TRANSPORT", "auto or quic", |text| {
-                text.parse().ok()
-            })?
-            .unwrap_or_default(),
-            peer_timeout: seconds("RANKWIRE_PEER_TIMEOUT")?
-                .or(default.peer_timeout)
-                .filter(|timeout| !timeout.is_zero()),
-            join_timeout: seconds("RANKWIRE_JOIN_TIMEOUT")?.unwrap_or(default.join_timeout),
-            wait_timeout: seconds("RANKWIRE_WAIT_TIMEOUT")?.filter(|timeout| !timeout.is_zero()),
-            network: environment("RANKWIRE_NETWORK")
+            transport: transport.unwrap_or(default.transport),
+            peer_timeout: seconds(PEER_TIMEOUT)?.map_or(default.peer_timeout, Seconds::limit),
+            join_timeout: seconds(JOIN_TIMEOUT)?.map_or(default.join_timeout, |Seconds(time)| time),
+            wait_timeout: seconds(WAIT_TIMEOUT)?.map_or(default.wait_timeout, Seconds::limit),
+            network: environment(NETWORK)
                 .iter()
                 .flat_map(|list| list.split(','))
                 .map(|entry| entry.trim().to_owned())
                 .collect(),
-            ports: ports.unwrap_or(default.ports),
-            network_threads: variable(
-                environment,
-                NETWORK_THREADS,
-                "a number from 0 to 64",
-                |text| text.parse().ok().filter(|&count| count <= MOST_NETWORK_THREADS),
-            )?
-            .unwrap_or(default.network_threads),
+            ports: ports.map_or(default.ports, |Ports(first, last)| first..=last),
+            network_threads: threads.map_or(default.network_threads, |Threads(count)| count),
             spin: default.spin,
             on_stall: default.on_stall,
             is_profiled: default.is_profiled,

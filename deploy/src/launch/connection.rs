@@ -15,10 +15,10 @@ use crate::protocol::{Down, Up};
 /// How long an ssh that has closed its output has to exit.
 const EXIT: Duration = Duration::from_millis(200);
 
-pub struct Link {
+pub struct Connection {
     pub down: Sender<Down>,
     /// For how long either end may be silent.
-    patience: Option<Duration>,
+    timeout: Option<Duration>,
     /// From the quickest beat so far.
     pub clock: Option<Clock>,
     /// After a failure, for how much longer the agent may take the launcher to be there.
@@ -31,13 +31,13 @@ pub struct Link {
     local: bool,
 }
 
-impl Link {
-    pub fn new(login: Login, local: bool, patience: Option<Duration>) -> Self {
+impl Connection {
+    pub fn new(login: Login, local: bool, timeout: Option<Duration>) -> Self {
         let Login { child, stdin, stdout, stderr } = login;
         let (down, up) = (Sender::spawn(stdin).0, Reader::new(stdout));
         Self {
             down,
-            patience,
+            timeout,
             clock: None,
             unnoticed: Duration::ZERO,
             up,
@@ -49,26 +49,26 @@ impl Link {
     }
 
     /// The agent hears of it before any later frame, so no rank starts under the old limit.
-    pub fn set_patience(&mut self, patience: Option<Duration>) {
-        self.patience = patience;
+    pub fn set_timeout(&mut self, timeout: Option<Duration>) {
+        self.timeout = timeout;
         self.beat();
     }
 
     fn beat(&self) {
-        let patience_ms = self.patience.filter(|_| !self.local).map(|time| time.as_millis() as u64);
-        self.down.send(Down::Beat { sent_ns: frames::clock_ns(), patience_ms });
+        let timeout_ms = self.timeout.filter(|_| !self.local).map(|time| time.as_millis() as u64);
+        self.down.send(Down::Beat { sent_ns: frames::clock_ns(), timeout_ms });
     }
 
     /// The next frame, or why the host is out of reach. Beats go out only while this is awaited.
     /// A reading of the clock is passed on only if it is the best so far.
     pub async fn next(&mut self) -> Result<(Up, Vec<u8>), String> {
-        let patience = self.patience.filter(|_| !self.local);
+        let timeout = self.timeout.filter(|_| !self.local);
         loop {
             let frame = tokio::select! {
                 frame = self.up.next() => frame,
                 _ = self.beats.tick() => {
-                    if self.up.out_of_patience(patience) {
-                        let seconds = patience.unwrap_or_default().as_secs_f64();
+                    if self.up.has_timed_out(timeout) {
+                        let seconds = timeout.unwrap_or_default().as_secs_f64();
                         return Err(format!("no answer for {seconds} s"));
                     }
                     self.beat();
@@ -93,7 +93,7 @@ impl Link {
                     let exit = tokio::time::timeout(EXIT, self.child.wait()).await;
                     let status = exit.ok().and_then(|status| status.ok()?.code());
                     if status.is_none_or(|status| status == 255) {
-                        self.unnoticed = patience.unwrap_or_default();
+                        self.unnoticed = timeout.unwrap_or_default();
                     }
                     return Err(why);
                 }

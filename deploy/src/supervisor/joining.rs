@@ -12,7 +12,7 @@ use super::rank::Rank;
 const LONG_WAIT: Duration = Duration::from_secs(10);
 
 /// A script may run several programs in turn, so after one roster the next can be collected.
-pub struct Roster {
+pub struct Joining {
     infos: Vec<Option<Value>>,
     /// When the first of the present infos came.
     since: Option<Instant>,
@@ -20,7 +20,7 @@ pub struct Roster {
     has_warned: bool,
 }
 
-impl Roster {
+impl Joining {
     pub fn new(size: usize) -> Self {
         Self { infos: vec![None; size], since: None, formed: false, has_warned: false }
     }

@@ -5,6 +5,8 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 use std::{fs, io};
 
+use procfs_core::FromRead;
+use procfs_core::process::{Io, Stat};
 use rustix::process::{self, Pid, Signal, WaitId, WaitIdOptions, WaitOptions};
 
 use super::linger::Activity;
@@ -16,7 +18,7 @@ const LAST_WORDS: Duration = Duration::from_millis(200);
 const GIVE_UP: Duration = Duration::from_secs(10);
 
 /// Proof that orphans become this process's children. With no child it has no descendant.
-pub struct Family(());
+pub struct Subreaper(());
 
 pub struct Descendant {
     pub pid: Pid,
@@ -26,7 +28,7 @@ pub struct Descendant {
     pub activity: Activity,
 }
 
-impl Family {
+impl Subreaper {
     pub fn adopt_orphans() -> io::Result<Self> {
         process::set_child_subreaper(Some(process::getpid()))?;
         Ok(Self(()))
@@ -39,13 +41,13 @@ impl Family {
         Some((pid.as_raw_pid() as u32, status.terminating_signal().map_or(code, Exit::Signal)))
     }
 
-    pub fn is_empty(&self) -> bool {
+    pub fn is_childless(&self) -> bool {
         let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
         process::waitid(WaitId::All, peek).is_err()
     }
 
     /// Signals every descendant, parents first.
-    pub fn signal(&self, signal: Signal) {
+    pub fn signal_all(&self, signal: Signal) {
         for descendant in self.descendants() {
             // It may have ended since it was listed.
             let _ = process::kill_process(descendant.pid, signal);
@@ -71,27 +73,22 @@ impl Family {
     }
 }
 
-/// A process and its parent, from `PID (NAME) STATE PARENT ...`, where the name is any bytes.
+/// Returns a process's parent and the process, or `None` if the entry is not a running process.
 fn read_stat(entry: &fs::DirEntry) -> Option<(Pid, Descendant)> {
     let pid = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?;
-    let stat = fs::read(entry.path().join("stat")).ok()?;
-    let stat = String::from_utf8_lossy(&stat);
-    let (name, fields) = stat.split_once('(')?.1.rsplit_once(')')?;
-    let fields: Vec<_> = fields.split_whitespace().collect();
-    // Its own time and that of the children which it has collected, as user and as system.
-    let ticks: u64 = fields.get(11..15)?.iter().filter_map(|ticks| ticks.parse::<u64>().ok()).sum();
+    let stat = Stat::from_file(entry.path().join("stat")).ok()?;
+    let ticks = (stat.utime + stat.stime).saturating_add_signed(stat.cutime + stat.cstime);
     let cpu = Duration::from_millis(ticks * 1000 / rustix::param::clock_ticks_per_second());
-    let (state, activity) = (fields[0].chars().next()?, Activity { cpu, bytes: 0 });
+    let activity = Activity { cpu, bytes: 0 };
     Some((
-        Pid::from_raw(fields[1].parse().ok()?)?,
-        Descendant { pid, name: name.into(), state, activity },
+        Pid::from_raw(stat.ppid)?,
+        Descendant { pid, name: stat.comm, state: stat.state, activity },
     ))
 }
 
 fn bytes_moved(pid: Pid) -> Option<u64> {
-    let counters = fs::read_to_string(format!("/proc/{}/io", pid.as_raw_pid())).ok()?;
-    let counts = counters.lines().filter_map(|line| line.get(1..)?.strip_prefix("char: "));
-    counts.map(|count| count.parse::<u64>().ok()).sum()
+    let counters = Io::from_file(format!("/proc/{}/io", pid.as_raw_pid())).ok()?;
+    Some(counters.rchar + counters.wchar)
 }
 
 /// The steps by which the family is ended: a signal that can be caught, and then SIGKILL.
@@ -118,17 +115,17 @@ impl Ending {
     }
 
     /// Sends the signals that are due, and says whether there is nothing more to wait for.
-    pub fn advance(&mut self, family: &Family) -> bool {
-        if family.is_empty() {
+    pub fn advance(&mut self, subreaper: &Subreaper) -> bool {
+        if subreaper.is_childless() {
             return true;
         }
         let Some(since) = Instant::now().checked_duration_since(self.at) else { return false };
         if let Some(signal) = self.signal.take() {
-            family.signal(signal);
+            subreaper.signal_all(signal);
             // A stopped process would not see the signal.
-            family.signal(Signal::CONT);
+            subreaper.signal_all(Signal::CONT);
         } else if self.is_overrun || self.grace.is_zero() {
-            family.signal(Signal::KILL);
+            subreaper.signal_all(Signal::KILL);
         }
         since >= self.grace + GIVE_UP
     }
