@@ -1,4 +1,4 @@
-//! What a rank must know to join a job.
+//! The configuration with which a rank joins a job.
 
 use std::ops::RangeInclusive;
 use std::time::Duration;
@@ -8,17 +8,18 @@ use rankwire_runtime::settings::{Settings, process_environment};
 
 use crate::{Limits, Result, Transport};
 
-/// How a rank joins a job. Its `Debug` form leaves the secret out.
+/// The configuration with which a rank joins a job. Its `Debug` output leaves out the secret.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Config(pub(crate) Plan);
 
 impl Config {
-    /// Rank `rank` of `size`, with the default settings whatever the environment says.
+    /// Configures rank `rank` of a job of `size` ranks. It has the default settings, and ignores
+    /// the environment.
     ///
-    /// `rendezvous` is a `HOST:PORT` where rank 0 listens for UDP until all have joined. `secret`
-    /// is at least 16 random bytes that all ranks share; whoever has it can join. White space around a
-    /// text does not count.
+    /// `rendezvous` is the `HOST:PORT` at which rank 0 listens for UDP until all ranks have joined.
+    /// `secret` is at least 16 random bytes that all ranks share. Anyone who has the secret can
+    /// join the job. If the secret is text, white space around it is ignored.
     pub fn new(
         rank: usize,
         size: usize,
@@ -33,10 +34,12 @@ impl Config {
         Self(Plan { rank, size, way, settings: Settings::default() })
     }
 
-    /// Member `number` of a service whose members may [change](crate::Member), with the default settings.
+    /// Configures member `number` of a service whose members may [change](crate::Member). It has
+    /// the default settings.
     ///
-    /// `addresses` has a `HOST:PORT` for each member by its number, where that member listens for UDP for as
-    /// long as it runs. A name may resolve late, and to another address each time. `secret` is as for [`new`](Self::new).
+    /// `addresses` lists a `HOST:PORT` for each member, in the order of their numbers. Each member
+    /// listens for UDP at its address for as long as it runs. A host name need not resolve yet, and
+    /// may resolve to a different address each time. `secret` is as for [`new`](Self::new).
     pub fn member(
         number: usize,
         addresses: impl IntoIterator<Item = impl ToString>,
@@ -49,26 +52,27 @@ impl Config {
         Self(Plan { rank: number, size, way, settings: Settings::default() })
     }
 
-    /// What `rankwire run`, Slurm's `srun` or the `RANKWIRE_` variables say. With none of them it
-    /// is a job of one.
+    /// Reads the configuration from the environment that `rankwire run` or Slurm's `srun` has set,
+    /// or from the `RANKWIRE_` variables. If there is none, the process is a job of one rank.
     ///
     /// # Errors
-    /// If the variables are set only in part, or cannot be read.
+    /// Fails if only some of the required variables are set, or if a value is not valid.
     pub fn from_env() -> Result<Self> {
         Plan::from_environment(&process_environment).map(Self)
     }
 
-    /// This rank's place in the job, or its number as a [`Member`](crate::Member).
+    /// Returns this process's rank in the job, or its number as a [`Member`](crate::Member).
     pub fn rank(&self) -> usize {
         self.0.rank
     }
 
-    /// The number of ranks in the job.
+    /// Returns the number of ranks in the job.
     pub fn size(&self) -> usize {
         self.0.size
     }
 
-    /// Names the job. Ranks with different names never mix, even with one secret and address.
+    /// Sets the job's name. Ranks with different job names never join each other, even if they
+    /// share a secret and a rendezvous address.
     pub fn job_name(mut self, name: impl Into<String>) -> Self {
         if let Way::Rendezvous(rendezvous) = &mut self.0.way {
             rendezvous.job = name.into();
@@ -76,65 +80,69 @@ impl Config {
         self
     }
 
-    /// Names the definitions of the program's message types, for a job of different executables.
+    /// Sets a name for the program's message types, for a job that runs different executables.
     ///
-    /// Between two executables only numbers and their standard containers pass, since a struct of one
-    /// name may have other fields in each. Ranks that give the same name here vouch that their types
-    /// are alike. Change the name whenever a message type changes.
+    /// By default only numbers and standard containers of numbers may pass between two executables,
+    /// because a struct with the same name may have different fields in each. Ranks that set the
+    /// same schema name promise that their types are defined alike. Change the name whenever a
+    /// message type changes.
     pub fn schema(mut self, name: impl Into<String>) -> Self {
         self.0.settings.schema = Some(name.into());
         self
     }
 
-    /// Chooses the links.
+    /// Sets how messages travel between ranks. The default is [`Transport::Auto`].
     pub fn transport(mut self, transport: Transport) -> Self {
         self.0.settings.transport = transport;
         self
     }
 
-    /// How long to wait at the rendezvous for the other ranks: 60 s by default, and for ever if
-    /// zero. Under `rankwire run` the launcher keeps this time.
+    /// Sets how long to wait at the rendezvous for the other ranks. The default is 60 s, and zero
+    /// means no limit. Under `rankwire run`, the launcher's `--join-timeout` applies instead.
     pub fn join_timeout(mut self, timeout: Duration) -> Self {
         self.0.settings.join_timeout = timeout;
         self
     }
 
-    /// How long a peer may be silent before it is lost: 10 s by default, and for ever if zero.
-    /// A peer that only computes is not silent.
+    /// Sets how long a peer may be silent before it counts as lost. The default is 10 s, and zero
+    /// means no limit. A peer that is only computing does not count as silent.
     pub fn peer_timeout(mut self, timeout: Duration) -> Self {
         self.0.settings.peer_timeout = (!timeout.is_zero()).then_some(timeout);
         self
     }
 
-    /// Offers peers only the addresses on these interfaces or in these CIDRs, such as `"eth1"` or
-    /// `"10.0.0.0/8"`. By default all are offered, and a peer uses the first that answers.
+    /// Restricts the addresses that this rank offers its peers to these interfaces or subnets, such
+    /// as `"eth1"` or `"10.0.0.0/8"`. By default the rank offers all of its addresses, and a peer
+    /// uses the first that answers.
     pub fn network(mut self, network: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.0.settings.network = network.into_iter().map(Into::into).collect();
         self
     }
 
-    /// Takes this rank's UDP port, and those of its network threads, from a range, for a firewall.
+    /// Restricts the UDP ports of this rank and its network threads to a range, such as one that a
+    /// firewall allows. By default the kernel chooses any free port.
     pub fn ports(mut self, ports: RangeInclusive<u16>) -> Self {
         self.0.settings.ports = ports;
         self
     }
 
-    /// Gives the rank so many more threads, each with a UDP port of its own, which share the work of
-    /// long messages between hosts. The default is none. Two ranks use as many as both have.
+    /// Gives the rank `count` extra threads, up to 64, which share the work of large messages
+    /// between hosts. Each has its own UDP port. The default is 0. A pair of ranks uses the smaller
+    /// of their two counts.
     pub fn network_threads(mut self, count: usize) -> Self {
         self.0.settings.network_threads = count;
         self
     }
 
-    /// How long a thread that awaits a request polls the links itself before it sleeps. Some tens
-    /// of microseconds give the lowest latency. The default is zero, which leaves all the work to
-    /// the rank's own threads and never holds up a service's.
+    /// Sets how long a thread that awaits a request polls for messages itself before it sleeps. A
+    /// few tens of microseconds give the lowest latency. The default is zero, which leaves all the
+    /// work to the rank's own threads and so never delays a service's threads.
     pub fn spin(mut self, spin: Duration) -> Self {
         self.0.settings.spin = spin;
         self
     }
 
-    /// Changes some of the bounds on memory: `.limits(|limits| limits.budget = 1 << 30)`.
+    /// Changes some of the [`Limits`], as in `.limits(|limits| limits.budget = 1 << 30)`.
     pub fn limits(mut self, change: impl FnOnce(&mut Limits)) -> Self {
         change(&mut self.0.settings.limits);
         self

@@ -7,9 +7,9 @@ use crate::{Comm, Config, Error, Result};
 
 /// One rank's membership of a job. It owns the rank's sockets and its two threads.
 ///
-/// Dropping it without [`finish`](Self::finish) leaves at once: what is unsent may be lost, and to
-/// the other ranks this one is lost. After a communicator has failed, the drop first waits up to
-/// half a second for them to hear why.
+/// Dropping a `Job` without calling [`finish`](Self::finish) leaves the job at once. Messages that
+/// are not yet sent may be lost, and the other ranks see this rank as lost. If a communicator has
+/// failed, the drop first waits up to half a second for the other ranks to learn the cause.
 ///
 /// ```no_run
 /// use rankwire::{Config, Job, op::Sum};
@@ -24,33 +24,40 @@ use crate::{Comm, Config, Error, Result};
 pub struct Job(pub(crate) Endpoint);
 
 impl Job {
-    /// Waits until all ranks have joined, in any order, and gives the communicator of them all.
-    /// It works on any executor, and a process can be in many jobs. Dropping it gives up.
+    /// Waits until all ranks have joined, in any order, and returns the job and the communicator of
+    /// all ranks.
+    ///
+    /// It works on any executor, and a process can be in several jobs at once. Dropping the future
+    /// abandons the join.
     ///
     /// # Errors
-    /// If the config is not valid, rank 0 refuses this rank, or the time is up; the error then
-    /// lists who is missing.
+    /// Fails if the config is not valid, if rank 0 refuses this rank, or if the join timeout
+    /// passes. After a timeout, the error lists the missing ranks.
     #[doc(alias = "MPI_Init")]
     pub async fn join(config: Config) -> Result<(Self, Comm)> {
         let (endpoint, world) = join(config.0).await?;
         Ok((Self(endpoint), Comm::new(world)))
     }
 
-    /// Stops this rank's actors, lets the sends and collectives that were started end, and waits
-    /// until every rank has finished or is lost. Receives that still wait fail. Dropping it leaves at
-    /// once.
+    /// Leaves the job in an orderly way.
+    ///
+    /// It stops this rank's actors, lets the sends and collectives that have started complete, and
+    /// waits until every rank has finished or is lost. Receives that are still waiting fail.
+    /// Dropping the future leaves the job at once.
     ///
     /// # Errors
-    /// If ranks ever disagreed about a collective, the job was aborted, or this rank was left out.
-    /// If a message to this rank was [never received](Comm::discard_unreceived), or a tell was
-    /// [never handled](crate::actor::Mailbox::discard_unhandled). Also if a request that nobody
-    /// awaited had a bad argument or passed a limit. Lost peers are no error here.
+    /// Fails if the ranks ever disagreed about a collective, if the job was aborted, or if the
+    /// other ranks went on without this one. It also fails if a message to this rank was [never
+    /// received](Comm::discard_unreceived), if a tell was [never
+    /// handled](crate::actor::Mailbox::discard_unhandled), or if a request that nobody awaited had
+    /// a bad argument or exceeded a limit. A lost peer is not an error here.
     #[doc(alias = "MPI_Finalize")]
     pub async fn finish(self) -> Result<()> {
         self.part().await
     }
 
-    /// A [`join`](Self::join) that blocks the thread, for a program with no executor.
+    /// Joins as [`join`](Self::join) does, but blocks the thread. It is for programs with no
+    /// executor.
     ///
     /// ```
     /// use rankwire::{Config, Job, op::Sum};
@@ -64,16 +71,16 @@ impl Job {
     /// ```
     ///
     /// # Errors
-    /// As for [`join`](Self::join).
+    /// Fails in the same cases as [`join`](Self::join).
     pub fn blocking_join(config: Config) -> Result<(Self, Comm)> {
         let joined = futures_lite::future::block_on(Self::join(config));
         joined.inspect(|(job, _)| job.0.adopt_thread())
     }
 
-    /// A [`finish`](Self::finish) that blocks the thread.
+    /// Finishes as [`finish`](Self::finish) does, but blocks the thread.
     ///
     /// # Errors
-    /// As for [`finish`](Self::finish).
+    /// Fails in the same cases as [`finish`](Self::finish).
     pub fn blocking_finish(self) -> Result<()> {
         self.0.block_on(self.part())
     }

@@ -1,4 +1,4 @@
-//! The `main` of a rank's process.
+//! Runs a process as one rank, from joining the job to the exit status.
 
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -14,26 +14,29 @@ use crate::life::{self, Failure, complain};
 use crate::trace::Tracing;
 use crate::{BoxError, Comm, Config, Error, Job};
 
-/// After this long, a rank says that it still waits for blocking work.
+/// After this long, a rank reports that it is still waiting for blocking tasks.
 const LONG_WAIT: Duration = Duration::from_secs(5);
 
-/// Runs `body` as one rank of the job that started this process, and gives the exit status.
+/// Runs `body` as one rank of the job that started this process, and returns the exit status.
 ///
-/// The job is that of `rankwire run`, of Slurm's `srun`, or of the `RANKWIRE_` variables; started
-/// alone, the process is a job of one. `body` gets the communicator of all ranks and runs in a
-/// tokio runtime, so timers, I/O and `tokio::spawn` work. When it returns `Ok`, the rank
-/// [finishes](crate::Job::finish), and then waits for tokio's blocking work, such as the last write
-/// to a file. It does not wait for a read of standard input.
+/// The job is the one that `rankwire run`, Slurm's `srun` or the `RANKWIRE_` variables describe. A
+/// process that is started alone is a job of one rank. `body` gets the communicator of all ranks.
+/// It runs in a tokio runtime, so timers, I/O and `tokio::spawn` work. When it returns `Ok`, the
+/// rank [finishes](crate::Job::finish), and then waits for tokio's blocking tasks, such as the last
+/// write to a file. It does not wait for a read of standard input.
 ///
-/// An error gives status 1, a panic 101, and an [abort](Comm::abort) its own. The launcher prints
-/// the job's first error; without one, each rank prints its own, and the first rank says who
-/// waits for whom if the whole job stalls. If the program has no
-/// subscriber, one is installed when the job is traced or `RUST_LOG` is set, and in the second case
-/// it logs to standard error. A program with its own installs that before this call, and adds
-/// [`trace_layer`](crate::trace_layer).
+/// The exit status is 1 after an error, 101 after a panic, and the given status after an
+/// [abort](Comm::abort). The launcher prints the job's first error. If there is no launcher, each
+/// rank prints its own error, and the first rank reports who waits for whom if the whole job
+/// stalls.
+///
+/// If the program has no `tracing` subscriber, this function installs one when the job is traced or
+/// `RUST_LOG` is set. With `RUST_LOG`, that subscriber logs to standard error. A program with its
+/// own subscriber must install it before this call, and add [`trace_layer`](crate::trace_layer) to
+/// it.
 ///
 /// # Panics
-/// If it is called inside a tokio runtime. Use [`Job::join`](crate::Job::join) there.
+/// Panics if it is called inside a tokio runtime. Use [`Job::join`](crate::Job::join) there.
 #[must_use = "return it from main"]
 pub fn run(body: impl AsyncFnOnce(Comm) -> Result<(), BoxError>) -> ExitCode {
     run_in(&process_environment, body)
@@ -97,7 +100,7 @@ fn report(
     failure: &Failure,
     advice: Option<&str>,
 ) -> ExitCode {
-    // The panic hook has printed a panic's own words already.
+    // The panic hook has already printed the panic's message.
     let is_panic = matches!(failure, Failure::Panic(_));
     let message = if is_panic { "panicked".to_owned() } else { failure.message() };
     let message = advice.iter().fold(message, |message, advice| format!("{message}. {advice}"));

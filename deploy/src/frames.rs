@@ -1,4 +1,4 @@
-//! Frames over a pipe, and the beat by which each end knows that the other is there.
+//! Sends frames over a pipe, with a heartbeat by which each end knows that the other is alive.
 
 use std::io;
 use std::marker::PhantomData;
@@ -13,11 +13,11 @@ use tokio::time::{Interval, MissedTickBehavior};
 
 use crate::protocol::{self, CHUNK};
 
-/// The time between beats.
+/// The time between heartbeats.
 pub const BEAT: Duration = Duration::from_millis(200);
 
-/// Ticks for each beat. Silence is counted in these ticks rather than by the clock, so that a
-/// process which was itself suspended does not blame the other end.
+/// Returns a timer that ticks once per heartbeat. Silence is counted in ticks and not by the clock,
+/// so that a process which was itself suspended does not blame the other end.
 pub fn beats() -> Interval {
     let mut beats = tokio::time::interval(BEAT);
     beats.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -29,7 +29,7 @@ pub fn clock_ns() -> i64 {
     SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_nanos() as i64)
 }
 
-/// A host's clock against the launcher's.
+/// The offset of a host's clock from the launcher's.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Clock {
     /// How far ahead the host is. It is right to within half of the round trip.
@@ -68,7 +68,8 @@ impl<R: AsyncRead + Unpin, T: DeserializeOwned> Reader<R, T> {
         }
     }
 
-    /// Counts a beat, and says whether nothing has come for as long as `patience`.
+    /// Counts one heartbeat interval, and returns whether nothing has arrived for as long as
+    /// `timeout`.
     pub fn has_timed_out(&mut self, timeout: Option<Duration>) -> bool {
         self.silent += BEAT;
         timeout.is_some_and(|timeout| self.silent >= timeout.max(4 * BEAT))

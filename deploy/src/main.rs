@@ -24,18 +24,19 @@ use std::process::ExitCode;
 use clap::Parser;
 use rankwire_runtime::error::name_limit;
 
-/// An error in what the user asked for, rather than in doing it. The exit status is 2.
+/// A usage error: the command line or a config is wrong. The exit status is 2.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct Usage(pub String);
 
-/// Prints an error. With standard error closed, the exit status is all that can be said.
+/// Prints an error. If standard error is closed, only the exit status reports it.
 fn complain(text: &str) {
     let _ = writeln!(std::io::stderr(), "rankwire: {}", name_limit(text));
 }
 
 fn main() -> ExitCode {
-    // These two are not among the commands, so that no help, hint or completion offers them.
+    // These two internal commands are not in `Command`, so that no help, hint or completion offers
+    // them.
     let status = match std::env::args_os().nth(1) {
         Some(word) if word == "agent" => agent::Args::parse_from(std::env::args_os().skip(1)).run(),
         Some(word) if word == protocol::RANK_WORD => commands::run_rank(std::env::args_os().nth(2)),

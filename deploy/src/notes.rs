@@ -1,4 +1,5 @@
-//! Remarks about hosts, each said once however many hosts it is true of.
+//! Collects remarks about hosts. Each remark is printed once, with all the hosts that it applies
+//! to.
 
 #[derive(Default)]
 pub struct Notes<'a>(Vec<(String, Vec<&'a str>)>);

@@ -1,5 +1,5 @@
-//! How this process starts children: the thread that does it, and what they inherit beyond what
-//! `std` can set.
+//! Starts child processes with the settings that `std` does not offer, and runs the thread that
+//! starts them.
 #![allow(unsafe_code)]
 
 use std::io;
@@ -25,7 +25,7 @@ pub fn detach(command: &mut Command) {
     unsafe { command.pre_exec(|| Ok(process::setsid().map(drop)?)) };
 }
 
-/// Has the child sent `signal` if this thread ends first.
+/// Makes the kernel send `signal` to the child if this thread ends first.
 pub fn tether(command: &mut Command, signal: Signal) {
     let parent = process::getpid();
     let hook = move || {
@@ -36,8 +36,8 @@ pub fn tether(command: &mut Command, signal: Signal) {
     unsafe { command.pre_exec(hook) };
 }
 
-/// Lets the debugger that this process may start attach to the child, where Yama would allow that
-/// only to the child's ancestors.
+/// Lets a debugger that this process starts attach to the child. Yama would otherwise allow only
+/// the child's ancestors to attach.
 pub fn allow_debugger(command: &mut Command) {
     let tracer = process::PTracer::ProcessID(process::getpid());
     // SAFETY: the hook only makes a system call; it neither allocates nor locks. Without Yama it fails.
@@ -73,8 +73,8 @@ pub fn adopt(number: RawFd) -> io::Result<OwnedFd> {
     Ok(unsafe { OwnedFd::from_raw_fd(number) })
 }
 
-/// Raises the limit on open files as far as is allowed, but not so far that a child which closes
-/// every possible descriptor crawls.
+/// Raises the limit on open files as far as is allowed, but to at most 65,536. A higher limit would
+/// slow down a child that closes every possible descriptor.
 fn allow_many_files() {
     let mut limit = process::getrlimit(Resource::Nofile);
     let wanted = limit.maximum.unwrap_or(u64::MAX).min(1 << 16);

@@ -1,8 +1,8 @@
-//! What the launcher and the agent on each host say to each other.
+//! The protocol between the launcher and the agent on each host.
 //!
 //! A frame is two little-endian `u32` lengths, a head in JSON, and a body of raw bytes. Both ends
-//! are the same version of this program, so the protocol is no promise. This file depends only on
-//! serde, so that a fuzz target can include it.
+//! run the same version of this program, so the protocol may change in any release. This file
+//! depends only on serde, so that a fuzz target can include it.
 
 use std::ffi::OsString;
 use std::io;
@@ -32,7 +32,8 @@ pub const WINDOW: usize = 4 << 20;
 /// A frame from the launcher to an agent.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub enum Down {
-    /// Asks for [`Up::Clock`]. After `patience_ms` with no frame, the agent ends its ranks.
+    /// A heartbeat, which asks for [`Up::Clock`]. After `timeout_ms` with no frame, the agent ends
+    /// its ranks.
     Beat { sent_ns: i64, timeout_ms: Option<u64> },
     /// Asks whether the host has these files. Answered by [`Up::Stored`] or [`Up::Want`].
     Offer(Bundle),
@@ -42,7 +43,8 @@ pub enum Down {
     Prepare(Box<Plan>),
     /// Starts the ranks.
     Start,
-    /// Starts one rank again, with this in `RANKWIRE_RESTARTS`. What its last process has left running is ended.
+    /// Starts one rank again, with `restarts` in `RANKWIRE_RESTARTS`. Any process that the rank's
+    /// previous run left behind is ended.
     Respawn { rank: usize, restarts: u32 },
     /// Ends one rank by SIGKILL, with the process that has joined for it.
     Kill { rank: usize, pid: Option<u32> },
@@ -113,7 +115,7 @@ pub enum Up {
         rank: usize,
         stack: Result<String, String>,
     },
-    /// The agent has heard nothing for too long, and ends its ranks.
+    /// The agent has heard nothing from the launcher for too long, and ends its ranks.
     TimedOut,
     Facts(Facts),
     /// For each target, the address that answered best.
@@ -128,7 +130,7 @@ pub enum Stream {
     Err,
     /// The result of a built-in workload, from its rank 0.
     Result,
-    /// That rank's word that the result is whole.
+    /// That rank's confirmation that the result is complete.
     Receipt,
 }
 
@@ -141,7 +143,7 @@ impl Stream {
 pub enum Exit {
     Status(u8),
     Signal(i32),
-    /// By SIGKILL from the kernel, which had no memory left for it.
+    /// The kernel's out-of-memory killer ended it with SIGKILL.
     OutOfMemory,
 }
 
@@ -187,7 +189,8 @@ pub struct Plan {
     pub pin: Option<Pin>,
     /// The time from the signal that ends the job to SIGKILL.
     pub grace: Duration,
-    /// Descriptors that a local agent inherited, for rank 0 to use with no copy in between.
+    /// Descriptors that a local agent inherited from the launcher. Rank 0 uses them directly, which
+    /// saves a copy.
     pub lent_input: Option<i32>,
     pub lent_result: Option<i32>,
 }

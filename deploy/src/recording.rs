@@ -1,4 +1,4 @@
-//! What the launcher keeps of a running job, if it is asked to: its trace and its profile.
+//! Records a running job's trace and profile, if the user asked for them.
 
 use std::ffi::{OsStr, OsString};
 
@@ -11,7 +11,7 @@ use crate::profile::Profile;
 use crate::protocol::Exit;
 use crate::trace::Trace;
 
-/// Only [`Self::finish`] waits for anything.
+/// Only [`Self::finish`] blocks.
 pub struct Recording {
     trace: Option<Trace>,
     /// A trace needs it too, for its verdict.
@@ -42,14 +42,14 @@ impl Recording {
         self.profile.is_some()
     }
 
-    /// What asks a rank for its records.
+    /// Returns the variables that ask a rank to send its records.
     pub fn variables(&self) -> impl Iterator<Item = (OsString, OsString)> {
         let profile = self.prints_profile.then(|| (record::PROFILE.into(), "1".into()));
         self.trace.iter().map(Trace::variable).chain(profile)
     }
 
-    /// Takes a better reading of a host's clock. An offset within the reading's error proves
-    /// nothing, and clocks that are kept in step are closer than that.
+    /// Records a better measurement of a host's clock. An offset within the measurement's error
+    /// counts as 0, because synchronised clocks are closer than that error.
     pub fn clock(&mut self, host: usize, Clock { offset_ns, round_trip_ns }: Clock) {
         if let Some(offset) = &mut self.offsets[host] {
             *offset = if offset_ns.abs() > round_trip_ns / 2 { offset_ns } else { 0 };
@@ -76,7 +76,8 @@ impl Recording {
         self.profile.iter_mut().for_each(Profile::formed);
     }
 
-    /// The job is to start again. The ranks of a lost host end here, since their exit was never heard of.
+    /// Prepares for a restart. The ranks of a lost host are recorded as ending now, since their
+    /// exits were never reported.
     pub fn restart(&mut self) {
         if let Some(profile) = &mut self.profile {
             (0..self.host_of.len()).for_each(|rank| profile.exited(rank));
@@ -89,7 +90,7 @@ impl Recording {
         self.trace.iter_mut().for_each(|trace| trace.failed(reason));
     }
 
-    /// Reports, however the job has ended.
+    /// Prints the profile and finishes the trace, however the job has ended.
     pub fn finish(self, status: u8) {
         let Some(mut profile) = self.profile else { return };
         let verdict = profile.verdict();

@@ -1,4 +1,5 @@
-//! The config and the hostfile that each release saved under `samples` keep their meaning.
+//! Tests that the config and the hostfile which each release saved under `samples` keep their
+//! meaning.
 
 use clap::Parser;
 

@@ -1,8 +1,8 @@
-//! Keeps a standard input or output that the caller has closed from passing for an empty one.
+//! Keeps a closed standard input or output from being mistaken for an empty one.
 //!
-//! Before `main`, Rust's runtime opens `/dev/null` in the place of a closed stream, after which
-//! nothing can tell the difference. This runs earlier still, and opens it the wrong way round, so
-//! that reading or writing fails as it should.
+//! Before `main`, Rust's runtime opens `/dev/null` in place of a closed stream, and after that
+//! nothing can tell the difference. This module runs earlier. It opens `/dev/null` write-only for
+//! input and read-only for output, so that reading or writing fails as it should.
 #![allow(unsafe_code)]
 
 use std::io;

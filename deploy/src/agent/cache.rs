@@ -18,7 +18,8 @@ use crate::protocol::Bundle;
 /// What no job has used for this long is removed.
 const KEEP: Duration = Duration::from_secs(30 * 24 * 3600);
 
-/// The modification time of every cached file. Another shows that something wrote to it.
+/// Every cached file gets this modification time. Any other time shows that something has written
+/// to the file.
 const SEALED: Duration = Duration::from_secs(1_000_000_000);
 
 pub struct Cache {
@@ -94,7 +95,8 @@ impl Cache {
         move |error| anyhow!("cannot store files in {root}: {error}. Choose a folder with --cache")
     }
 
-    /// Touches only what this program has made for this user, since the user chooses the root.
+    /// Removes old bundles. The user chooses the root, so only folders that this program made for
+    /// this user are touched.
     pub fn prune(&self) {
         for entry in fs::read_dir(&self.root).into_iter().flatten().flatten() {
             let ours = entry.file_name().to_str().is_some_and(|name| name.starts_with(PREFIX));

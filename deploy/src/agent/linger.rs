@@ -1,7 +1,8 @@
-//! The time that a job's leftover processes get to end by themselves.
+//! Decides how long to wait for the processes that a job's ranks have left running.
 //!
 //! A rank may end while a child, as in `> >(sort | gzip > out)`, still works on its output. Another
-//! child may be a server that never ends. They are told apart by whether they do anything.
+//! child may be a server that never ends. The two are told apart by whether they use CPU time or do
+//! I/O.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -12,11 +13,11 @@ use super::subreaper::Descendant;
 
 /// After this long the user is told who is waited for.
 const QUIET: Duration = Duration::from_secs(2);
-/// They are given up once they have done next to nothing for this long.
+/// The wait ends once the processes have been almost idle for this long.
 const IDLE: Duration = Duration::from_secs(10);
 /// Using a twentieth of a core for that time is work, and so is moving this many bytes.
 const WORK: Activity = Activity { cpu: Duration::from_millis(500), bytes: 1 << 20 };
-/// They are given up after this long, whatever they do.
+/// The wait ends after this long, even if the processes are still working.
 const LONGEST: Duration = Duration::from_secs(60 * 60);
 const LOOK: Duration = Duration::from_millis(250);
 
@@ -30,9 +31,9 @@ pub struct Activity {
 
 #[derive(Debug, PartialEq)]
 pub enum Finding {
-    /// To be told; the wait goes on.
+    /// The user is told this, and the wait goes on.
     Waiting(String),
-    /// The wait is over, and these do nothing.
+    /// The wait is over, because the processes are idle.
     Idle(String),
     /// The wait is over, and work will be lost.
     Unfinished(String),
@@ -43,7 +44,7 @@ pub struct Linger {
     looked: Instant,
     has_told: bool,
     seen: HashMap<Pid, Activity>,
-    /// When they last proved to be at work, and what they have done since.
+    /// When the processes were last seen working, and what they have done since.
     worked: (Instant, Activity),
 }
 

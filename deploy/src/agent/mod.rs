@@ -1,8 +1,8 @@
-//! The agent: the one process on each host that starts its ranks, relays what they say, and sees
-//! that none outlives the job. It makes no decision about the job.
+//! The agent is the one process on each host that starts the host's ranks, relays their output, and
+//! makes sure that none outlives the job. It makes no decisions about the job.
 //!
-//! The launcher's own machine has one too. That way even a launcher killed by SIGKILL leaves a
-//! process behind that sees its input end and clears up.
+//! The launcher's own machine has an agent too. So even if the launcher is killed by SIGKILL, a
+//! process remains that sees its input close and cleans up.
 
 mod cache;
 mod linger;
@@ -38,7 +38,8 @@ use tokio::sync::oneshot;
 use crate::frames::{self, Reader, Sender};
 use crate::protocol::{Down, Exit, MARK, Up};
 
-/// A suspended launcher is as silent as a cut link, so it gets long, but not for ever.
+/// The timeout while the job is suspended. A suspended launcher is as silent as a broken
+/// connection, so the limit is long but finite.
 const LONGEST_PAUSE: Duration = Duration::from_secs(24 * 60 * 60);
 /// How long an agent that has lost its launcher still tries to pass on what the ranks said.
 const LAST_WORDS: Duration = Duration::from_millis(500);
@@ -53,7 +54,8 @@ pub struct Args {
 impl Args {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         writeln!(io::stdout(), "\n{MARK}agent {}", env!("CARGO_PKG_VERSION"))?;
-        // By this name a rank whose wrapper has cleared its variables finds out that it is one.
+        // A rank whose wrapper has cleared its variables finds this name among its ancestors, and
+        // so knows that it was launched.
         rustix::thread::set_name(rankwire_runtime::bootstrap::AGENT_NAME)?;
         crate::process::block_on(serve(Cache::new(from_home(&self.cache))))??;
         Ok(ExitCode::SUCCESS)
@@ -99,7 +101,8 @@ async fn serve(cache: Cache) -> anyhow::Result<()> {
             agent.running.clear();
             agent.relay.drain();
             if !connected {
-                // The launcher may still read: it was only stopped, or a scheduler has signalled all.
+                // The launcher may still be reading, if it was only stopped or if a scheduler has
+                // signalled every process.
                 let last_words = async {
                     agent.relay.finished().await;
                     drop(agent);
@@ -128,7 +131,8 @@ async fn serve(cache: Cache) -> anyhow::Result<()> {
             _ = children.recv() => agent.reap(),
             _ = terminate.recv() => connected = false,
             _ = hangup.recv() => connected = false,
-            // Ranks start one to a turn of the loop, so that hundreds of them do not hold up the beats.
+            // One rank starts per turn of the loop, so that hundreds of them do not delay the
+            // heartbeats.
             () = tokio::task::yield_now(), if starting => agent.start(Starter::start_next),
             () = poll, if agent.linger.is_some() || agent.ending.is_some() && !cleared => {}
             () = agent.relay.finished(), if cleared => break,
@@ -140,7 +144,7 @@ async fn serve(cache: Cache) -> anyhow::Result<()> {
     agent.up.send(Up::Done);
     let timeout = agent.timeout.unwrap_or(Duration::MAX);
     drop(agent);
-    // The last output may take long on a slow link, but the launcher's beats still come.
+    // The last output may take long on a slow network, but the launcher's heartbeats still arrive.
     tokio::select! {
         _ = writer => {}
         () = async { while let Ok(Ok(_)) = tokio::time::timeout(timeout, down.next()).await {} } => {}
@@ -188,7 +192,7 @@ impl Agent {
                 self.up.send(if whole { Up::Stored } else { Up::Taken { bytes: body.len() } });
             }
             Down::Prepare(plan) => {
-                // What this job uses has just been touched.
+                // This job's bundles have just been touched, so they are not pruned.
                 self.cache.prune();
                 self.grace = plan.grace;
                 self.starter = Some(Starter::new(*plan, &self.cache)?);
@@ -270,7 +274,8 @@ impl Agent {
         let Some(group) = self.pids.get(&rank).and_then(|&pid| Pid::from_raw(pid as i32)) else {
             return;
         };
-        // The number of a group that has ended may be a stranger's by now.
+        // The id of a process group that has ended may have been reused, so only descendants are
+        // killed.
         for Descendant { pid, .. } in self.subreaper.descendants() {
             if rustix::process::getpgid(Some(pid)) == Ok(group) {
                 let _ = rustix::process::kill_process(pid, Signal::KILL);
@@ -306,7 +311,8 @@ impl Agent {
         }
     }
 
-    /// A rank that is killed may have been saving its state.
+    /// Tells the user when the grace period runs out, since a rank that is killed may have been
+    /// saving its state.
     fn watch_grace(&mut self) {
         let Some(grace) = self.ending.as_mut().and_then(Ending::take_overrun) else { return };
         let running = self.pids.iter().filter(|(_, pid)| self.running.contains_key(pid));

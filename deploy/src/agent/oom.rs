@@ -10,7 +10,8 @@ use crate::protocol::Exit;
 /// A large process can take this long to go after it was killed.
 const DYING: Duration = Duration::from_secs(20);
 
-/// The kernel counts its kills, for the host and for all cgroups, and does not say whom they hit.
+/// Watches the kernel's count of OOM kills. The count covers the host and all cgroups, and does not
+/// say which process was killed.
 pub struct OomKills {
     count: i64,
     latest: Option<Instant>,
@@ -25,14 +26,15 @@ impl OomKills {
         Self { count: count().unwrap_or(0), latest: None }
     }
 
-    /// To be called now and then, so that a kill long ago is not blamed.
+    /// Call this regularly, so that an old kill is not blamed for a new exit.
     pub fn look(&mut self) {
         if let Some(count) = count().filter(|&count| count != self.count) {
             (self.count, self.latest) = (count, Some(Instant::now()));
         }
     }
 
-    /// A shell around the rank gives SIGKILL as a status.
+    /// Turns a death by SIGKILL into `OutOfMemory` if an OOM kill was recent. A shell around the
+    /// rank reports SIGKILL as status 137.
     pub fn explain(&mut self, exit: Exit) -> Exit {
         let kill = Signal::KILL.as_raw();
         if ![Exit::Signal(kill), Exit::Status(128 + kill as u8)].contains(&exit) {

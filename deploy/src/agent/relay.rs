@@ -57,7 +57,8 @@ impl Relay {
             self.writers.spawn(async move { drop(pipe.write_all(request.as_bytes()).await) });
         }
         if rank == 0 {
-            // Bulk data goes through these. A refusal only costs speed.
+            // Bulk data goes through these pipes. If the kernel refuses to enlarge them, only speed
+            // is lost.
             let bulk = outputs.iter().filter(|it| matches!(it.0, Stream::Out | Stream::Result));
             for pipe in input.iter().chain(bulk.map(|(_, pipe)| pipe)) {
                 let _ = rustix::pipe::fcntl_setpipe_size(pipe, CHUNK);
@@ -126,7 +127,7 @@ impl Relay {
         self.room[stream as usize].add_permits(bytes.min(WINDOW));
     }
 
-    /// Ends each stream once its pipe is empty, even if some stranger still holds the other end.
+    /// Ends each stream once its pipe is empty, even if another process still holds the other end.
     pub fn drain(&self) {
         self.draining.values().for_each(|draining| _ = draining.send_replace(true));
     }
@@ -165,7 +166,8 @@ async fn relay_output(
     send(&[]);
 }
 
-/// Passes on a rank's records, and then its exit: what it said last explains how it ended.
+/// Relays a rank's records, and then its exit. The order matters, because the last record explains
+/// the exit.
 async fn relay_notices(
     rank: usize,
     mut socket: OwnedReadHalf,

@@ -6,12 +6,13 @@ use std::{fmt, io};
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
 
-/// A report shows so many threads, and so many frames of each.
+/// A report shows at most this many threads, and `FRAMES` frames of each.
 const THREADS: usize = 3;
 const FRAMES: usize = 12;
 const LONGEST_OUTPUT: u64 = 16 << 20;
 
-/// Nothing of the user's or from the network is loaded, and no value of the program's is shown.
+/// With these, gdb loads no scripts and nothing from the network, and shows none of the program's
+/// values.
 const SETTINGS: [&str; 6] = [
     "set auto-load off",
     "set debuginfod enabled off",

@@ -21,7 +21,8 @@ use crate::job::{CHANNELS, IDENTITY, REQUEST, RESTARTS};
 use crate::process;
 use crate::protocol::{Plan, Program, Stream};
 
-/// More network threads than this would outrun the one that copies for them.
+/// The default number of network threads is at most this. The one thread that copies data for them
+/// could not keep more busy.
 const MOST_SPARE_CORES: usize = 8;
 
 /// A rank's process, and the agent's ends of its descriptors.
@@ -205,15 +206,16 @@ impl Starter {
     }
 }
 
-/// How many network threads a host's ranks get on its cores that are left over. A single one would only take
-/// over its rank's work.
+/// Returns how many network threads each of a host's ranks gets on the spare cores. It is never 1,
+/// because a single thread would only take over its rank's work.
 fn network_threads(plan: &Plan, cores: usize) -> Option<usize> {
     let spare = cores.checked_div(plan.ranks.len())?.saturating_sub(1);
     let has_other_hosts = plan.size > plan.ranks.len();
     (has_other_hosts && plan.pin.is_none() && spare >= 2).then_some(spare.min(MOST_SPARE_CORES))
 }
 
-/// Lets the rank inherit `descriptor`, and gives the words by which it finds and checks it.
+/// Lets the rank inherit `descriptor`, and returns the `FD:INODE` by which the rank finds and
+/// checks it.
 fn lend(command: &mut Command, descriptor: OwnedFd) -> io::Result<String> {
     let words = format!("{}:{}", descriptor.as_raw_fd(), rustix::fs::fstat(&descriptor)?.st_ino);
     process::lend(command, descriptor);

@@ -1,5 +1,5 @@
-//! Every process that descends from the agent, even one that has left its session or lost its
-//! parent, and how they are ended.
+//! Tracks and ends every descendant of the agent, even one that has left its session or lost its
+//! parent.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -12,18 +12,20 @@ use rustix::process::{self, Pid, Signal, WaitId, WaitIdOptions, WaitOptions};
 use super::linger::Activity;
 use crate::protocol::Exit;
 
-/// How long what a failed job's ranks left behind, such as a `tee`, has to end by itself.
+/// How long the processes that a failed job's ranks left behind, such as a `tee`, have to end by
+/// themselves.
 const LAST_WORDS: Duration = Duration::from_millis(200);
 /// How long to wait for a process that even SIGKILL does not end, such as one on a dead mount.
 const GIVE_UP: Duration = Duration::from_secs(10);
 
-/// Proof that orphans become this process's children. With no child it has no descendant.
+/// Proof that this process is a child subreaper, so that orphaned descendants become its children.
+/// If it has no child, it therefore has no descendant.
 pub struct Subreaper(());
 
 pub struct Descendant {
     pub pid: Pid,
     pub name: String,
-    /// The kernel's letter for it.
+    /// The state letter from `/proc/PID/stat`.
     pub state: char,
     pub activity: Activity,
 }
@@ -54,7 +56,7 @@ impl Subreaper {
         }
     }
 
-    /// Parents come first.
+    /// Lists all descendants, parents first.
     pub fn descendants(&self) -> Vec<Descendant> {
         let mut children = HashMap::<Pid, Vec<Descendant>>::new();
         for entry in fs::read_dir("/proc").into_iter().flatten().flatten() {
@@ -91,7 +93,7 @@ fn bytes_moved(pid: Pid) -> Option<u64> {
     Some(counters.rchar + counters.wchar)
 }
 
-/// The steps by which the family is ended: a signal that can be caught, and then SIGKILL.
+/// The steps by which all descendants are ended: a signal that can be caught, and then SIGKILL.
 pub struct Ending {
     signal: Option<Signal>,
     at: Instant,
@@ -107,7 +109,7 @@ impl Ending {
         Self { signal: Some(signal), at: Instant::now() + delay, grace, is_overrun: false }
     }
 
-    /// Gives the grace, once, when it has run out.
+    /// Returns the grace period once, when it has run out.
     pub fn take_overrun(&mut self) -> Option<Duration> {
         let is_over =
             self.signal.is_none() && self.at.elapsed() >= self.grace && !self.grace.is_zero();

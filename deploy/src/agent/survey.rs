@@ -21,14 +21,16 @@ const ROUND: Duration = Duration::from_millis(50);
 /// Several rounds are timed, because the first one waits for address resolution.
 const MIN_ROUNDS: usize = 4;
 const MAX_ROUNDS: usize = 40;
-/// The loss is measured to so many of the next hosts, in rounds of a millisecond with a few probes each.
+/// Loss is measured to this many of the following hosts, in rounds of a millisecond with a few
+/// probes each.
 const LOSS_TARGETS: usize = 2;
 const LOSS_ROUNDS: usize = 250;
 const LOSS_PROBES: usize = 2;
 /// Those probes are short, so that they do not overflow a slow link themselves.
 const SHORT: usize = size_of::<Probe>();
 
-/// The words of a probe. The token is the addressee's, so another host at that address is silent.
+/// The fields of a probe. The token is the addressee's, so a different host at the same address
+/// does not answer.
 type Probe = [u64; 5];
 const ASK: u64 = 1;
 const ANSWER: u64 = 2;
@@ -183,7 +185,7 @@ impl Prober {
     }
 }
 
-/// An address with no route fails here, and is then one that did not answer.
+/// Sends a probe. An address with no route fails here, and then counts as one that did not answer.
 async fn send(socket: &UdpSocket, probe: Probe, len: usize, to: SocketAddr) {
     let mut datagram = probe.map(u64::to_le_bytes).concat();
     datagram.resize(len, 0);

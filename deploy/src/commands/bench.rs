@@ -29,17 +29,19 @@ pub struct Args {
 #[derive(clap::Args, Serialize, Deserialize)]
 #[group(skip)]
 pub struct Options {
-    /// What to time
+    /// This operation is timed
     #[arg(value_name = "OP", value_parser = operations())]
     operation: Parsed<Operation>,
-    /// Sizes such as 8, 64KiB or 4MiB: the message, or one rank's block of a scatter, gather,
-    /// allgather, alltoallv or reduce_scatter
+    /// The operation is timed at each of these sizes, such as 8, 64KiB or 4MiB
+    ///
+    /// Units are powers of 1024. A size is that of the message. For scatter, gather, allgather,
+    /// alltoallv and reduce_scatter, it is that of one rank's block.
     #[arg(value_name = "BYTES", required = true, value_parser = parse_size)]
     sizes: Vec<u64>,
-    /// Force an algorithm
+    /// Use this algorithm for the collective; auto lets Rankwire choose
     #[arg(long, value_name = "NAME", default_value = "auto", value_parser = algorithms())]
     algorithm: Parsed<Algorithm>,
-    /// Print one JSON object per size, with op, ranks, bytes and us
+    /// Print one JSON object per size, with the keys op, ranks, bytes and us (microseconds)
     #[arg(long)]
     json: bool,
 }

@@ -1,4 +1,4 @@
-//! Lines up rows of text.
+//! Aligns rows of text in columns.
 
 #[derive(Clone, Copy)]
 pub enum Align {

@@ -14,7 +14,7 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// The shell that will read it
+    /// The script is written for this shell
     shell: Shell,
 }
 

@@ -28,32 +28,38 @@ pub struct Args {
 #[derive(clap::Args, Serialize, Deserialize)]
 #[group(skip)]
 pub struct Options {
-    /// What to compute
+    /// This chooses which results are computed
     #[arg(value_name = "RESULT")]
     result: Results,
     #[command(flatten)]
     table: table::Flags,
-    /// Name the rows by this column, which is then not read as numbers
+    /// Name each row by its cell in this column
+    ///
+    /// The column is not read as numbers unless --columns lists it.
     #[arg(long, value_name = "COLUMN", conflicts_with = "generate")]
     labels: Option<String>,
-    /// Print each result after its name and a tab, as --columns and --labels do too
+    /// Print each result after its name and a tab
+    ///
+    /// --columns and --labels also turn this on.
     #[arg(long, conflicts_with = "generate")]
     names: bool,
-    /// Make up a matrix of N rows and M columns instead of reading one
+    /// Generate a matrix of N rows and M columns, instead of reading a file
     #[arg(long, value_name = "NxM", value_parser = shape)]
     generate: Option<[u64; 2]>,
-    /// Print one JSON object with the arrays row_max and col_min, and with --names row_names and col_names
+    /// Print one JSON object with the arrays row_max and col_min
+    ///
+    /// With --names, the object also has the arrays row_names and col_names.
     #[arg(long)]
     json: bool,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum, Serialize, Deserialize)]
 enum Results {
-    /// The maximum of each row
+    /// Find the maximum of each row
     RowMax,
-    /// The minimum of each column
+    /// Find the minimum of each column
     ColMin,
-    /// Both, in one pass
+    /// Find both in one pass
     Both,
 }
 
@@ -106,7 +112,7 @@ impl Builtin for Options {
 
 /// One of the results that were wanted.
 struct List<'a> {
-    /// Of what it is which extreme: `row` and `max`, or `col` and `min`.
+    /// The axis and the extreme are `row` and `max`, or `col` and `min`.
     axis: &'static str,
     extreme: &'static str,
     values: &'a [Extreme],
@@ -132,7 +138,7 @@ fn write_text(lists: &[List], output: &mut impl Write) -> io::Result<()> {
         }
         for (at, value) in values.iter().enumerate() {
             if let Some(names) = names {
-                // A name must not add a line or a field, nor steer the terminal.
+                // A name must not add a line or a field, or send control codes to the terminal.
                 write!(output, "{}\t", names[at].replace(char::is_control, " "))?;
             }
             writeln!(output, "{value}")?;

@@ -27,28 +27,34 @@ Examples:
   rankwire sort words.txt -o sorted.txt
   rankwire check --hosts 'node[01-08]'";
 
-/// Runs message-passing jobs on this machine or over SSH.
+/// Rankwire runs message-passing jobs on this machine or on other hosts over SSH.
 #[derive(clap::Parser)]
 #[command(name = "rankwire", version, max_term_width = 100, after_help = EXAMPLES)]
 pub enum Command {
     /// Run a program as the ranks of one job
     Run(run::Args),
     /// Test that the hosts can run a job and reach each other
+    ///
+    /// The check logs in to each host, sends UDP between every pair, and measures loss, round-trip
+    /// time and rate. It prints a remedy for each fault, and exits with status 1 if there is one.
     Check(check::Args),
-    /// Sort lines or rows of CSV, whole or by keys, as `LC_ALL=C sort` does
+    /// Sort lines or CSV rows, whole or by keys, as `LC_ALL=C sort` does
     Sort(sort::Args),
-    /// Take steps of a three-point stencil on a ring of integers
+    /// Run a three-point stencil on a ring of 64-bit integers
+    ///
+    /// Each step sets A[i] = A[i-1] + A[i] + A[i+1]. The command prints the time in seconds from
+    /// the start of the scatter to the end of the gather.
     Stencil(stencil::Args),
     /// Find the maximum of each row or the minimum of each column of a matrix
     Matrix(matrix::Args),
-    /// Time a message-passing operation
+    /// Measure how long a message-passing operation takes, in microseconds
     Bench(bench::Args),
-    /// Print a script that makes a shell complete these commands
+    /// Print a script that lets a shell complete rankwire's commands and flags
     Completions(completions::Args),
 }
 
 impl Command {
-    /// Does it, and gives the exit status.
+    /// Runs the command, and returns its exit status.
     pub fn run(self) -> anyhow::Result<ExitCode> {
         match self {
             Self::Run(args) => args.run(),
@@ -77,7 +83,7 @@ pub fn run_rank(name: Option<OsString>) -> anyhow::Result<ExitCode> {
     }
 }
 
-/// Prints a command's result. A reader that has left ends the command quietly.
+/// Prints a command's result. If the reader has closed the pipe, the command ends quietly.
 fn print(text: impl AsRef<[u8]>) -> anyhow::Result<ExitCode> {
     crate::stdio::check_output()?;
     match io::stdout().write_all(text.as_ref()) {

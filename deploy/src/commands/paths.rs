@@ -1,4 +1,4 @@
-//! The paths that a user gives a workload, on the machine that they belong to.
+//! Helpers for the paths that a user gives a built-in command.
 
 use std::io;
 use std::path::Path;
@@ -21,7 +21,8 @@ pub fn named(path: &Path, error: io::Error) -> io::Error {
     io::Error::new(error.kind(), format!("{}: {error}", path.display()))
 }
 
-/// Starts an output that the ranks do not open, and tells the format in which they must send it.
+/// Creates an output that the ranks do not open themselves, and returns the format in which they
+/// must send it.
 pub fn pending_output(path: &Path) -> anyhow::Result<(PendingOutput, OutputFormat)> {
     let format = OutputFormat::of(path).with_context(|| cannot_write(path))?;
     let output = PendingOutput::file(path)?;

@@ -18,17 +18,19 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// The program and its arguments
+    /// Every rank runs this program with the arguments that follow it
     #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
     #[arg(value_hint = clap::ValueHint::CommandWithArguments)]
     command: Vec<OsString>,
-    /// Copy a file or folder into $RANKWIRE_SHIPPED on every host
+    /// Copy this file or folder into $RANKWIRE_SHIPPED on every host; the flag may be repeated
     #[arg(long, value_name = "PATH")]
     ship: Vec<PathBuf>,
-    /// Run the hosts' own copy of the program
+    /// Run the copy of the program that each host already has, instead of sending it there
     #[arg(long)]
     no_ship: bool,
-    /// Leave standard input unread, as in a `while read` loop
+    /// Do not read standard input, which otherwise goes to rank 0
+    ///
+    /// Use this in a `while read` loop, where the launcher could consume the loop's input.
     #[arg(long)]
     no_stdin: bool,
     #[command(flatten)]
@@ -66,7 +68,8 @@ impl Args {
     }
 }
 
-/// The paths that a program's argument may be: all of it, or the value in `--flag=value`.
+/// Returns the paths that a program's argument may name: the whole argument, and the value in
+/// `--flag=value`.
 fn paths_in(word: &OsStr) -> impl Iterator<Item = PathBuf> {
     let value = word.as_bytes().splitn(2, |&byte| byte == b'=').nth(1);
     value.map(OsStr::from_bytes).into_iter().chain([word]).map(PathBuf::from)

@@ -32,7 +32,7 @@ Examples:
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES, disable_help_flag = true, args_override_self = true)]
-// A bare -n must reach its parser, which knows what GNU sort means by it.
+// A bare -n must reach its parser, which explains what GNU sort users should type instead.
 #[command(mut_arg("ranks", |ranks| {
     ranks.num_args(0..=1).default_missing_value("").value_parser(order::ranks)
 }))]
@@ -46,61 +46,78 @@ pub struct Args {
 #[derive(clap::Args, Serialize, Deserialize)]
 #[group(skip)]
 pub struct Options {
-    /// Files to sort, plain, gzip or zstd; none, or `-`, is standard input. With {rank} in its path, each rank reads
-    /// its own file on its own host
+    /// These files are sorted together; each may be plain, gzip or zstd [default: standard input]
+    ///
+    /// The name `-` means standard input. If a path contains {rank}, each rank reads its own file
+    /// on its own host.
     #[arg(value_name = "FILE")]
     #[serde(with = "super::paths::list")]
     files: Vec<PathBuf>,
 
-    /// Sort this many random lines of 100 bytes instead of files
+    /// Sort this many random lines of 100 bytes each, instead of reading files
     #[arg(long, value_name = "LINES", conflicts_with = "files")]
     generate: Option<u64>,
 
-    /// Write to this file, which is replaced once the result is whole. A name that ends in .gz or
-    /// .zst compresses it. With {rank} in its path, each rank writes its share on its own host
+    /// Write the result to this file [default: standard output]
+    ///
+    /// The file is replaced only when the result is complete, so it may be one of the inputs. A
+    /// name that ends in .gz or .zst compresses the result. If the path contains {rank}, each rank
+    /// writes its share on its own host.
     #[arg(short, long, value_name = "OUT")]
     #[serde(with = "super::paths::optional")]
     output: Option<PathBuf>,
 
-    /// Write nothing; name the first line that is out of order, and then exit with status 1
+    /// Check that one input is sorted, instead of sorting it
+    ///
+    /// If it is not sorted, the command names the first line that is out of order and exits with
+    /// status 1. --check=quiet leaves the line out. If the check cannot be made, the status is 2.
     #[arg(short, long, value_name = "REPORT", num_args = 0..=1, require_equals = true)]
     #[arg(default_missing_value = "diagnose-first", conflicts_with_all = ["output", "stats"])]
     check: Option<Check>,
 
-    /// Check without naming the line
+    /// Check as --check does, but do not name the line that is out of order
     #[arg(short = 'C', conflicts_with_all = ["check", "output", "stats"])]
     check_quietly: bool,
 
-    /// Merge sorted inputs; this sorts them, which gives the same lines
+    /// Merge inputs that are already sorted
+    ///
+    /// The command sorts them in full, which gives the same lines and takes as long as a sort.
     #[arg(short, long)]
     merge: bool,
 
-    /// Memory for each rank, such as 512M or 4G; the rest goes to disk [default: the ranks of a
-    /// host share half of what is available]
+    /// Let each rank use this much memory, such as 512M or 4G, and spill the rest to disk
+    ///
+    /// Units are powers of 1024, and the minimum is 1M. By default the ranks of a host share half
+    /// of its available memory.
     #[arg(long, value_name = "SIZE", value_parser = parse_memory)]
     memory: Option<u64>,
 
-    /// --memory as GNU sort writes it: a bare number counts KiB, and 30% is the part of a host's
-    /// available memory that its ranks share
+    /// Set the memory as GNU sort does, instead of with --memory
+    ///
+    /// A number without a unit counts KiB. A percentage, such as 30%, is the part of a host's
+    /// available memory that its ranks share.
     #[arg(short = 'S', long, value_name = "SIZE", value_parser = parse_buffer_size)]
     #[arg(conflicts_with = "memory")]
     buffer_size: Option<BufferSize>,
 
-    /// Folder on each host for what does not fit in memory [default: $TMPDIR, or /var/tmp]
+    /// Spill what does not fit in memory to this folder on each host [default: $TMPDIR, or
+    /// /var/tmp]
     #[arg(short = 'T', long, value_name = "DIR", value_hint = clap::ValueHint::DirPath)]
     #[serde(with = "super::paths::optional")]
     temporary_directory: Option<PathBuf>,
 
-    /// Threads for each rank [default: the ranks of a host share its cores]
+    /// Give each rank this many threads, from 1 to 1024
+    ///
+    /// By default the ranks of a host share its cores.
     #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u16).range(1..=1024))]
     #[arg(visible_alias = "parallel")]
     threads: Option<u16>,
 
-    /// Show each rank's lines, bytes and time per phase on standard error
+    /// Print each rank's lines, bytes and seconds per phase on standard error
     #[arg(long)]
     stats: bool,
 
-    /// Print help
+    /// Print this help; -h is a sort order here, as in GNU sort
     #[arg(long, action = clap::ArgAction::Help)]
     help: Option<bool>,
 
@@ -174,7 +191,8 @@ impl Options {
             if self.check.is_none() {
                 return self.set_up(layout);
             }
-            // Disorder is the result of a job that has succeeded, so it comes back as its output.
+            // Unsorted input is a normal result of a successful job, so it comes back as the job's
+            // output.
             let file = File::from(memfd_create("disorder", MemfdFlags::CLOEXEC)?);
             let output = PendingOutput::direct(finding.insert(file).try_clone()?);
             Ok(self.set_up(layout)?.output(output))
@@ -239,7 +257,8 @@ impl Options {
         Ok(setup.map(|()| Routes { inputs: routes, output_opened, compression, output_shows }))
     }
 
-    /// The inputs in the user's order, given what rank 0 is sent.
+    /// Returns the inputs in the user's order. `sent` is the stream that rank 0 gets from the
+    /// launcher.
     fn inputs(
         &self,
         routes: &[Route],
@@ -326,7 +345,7 @@ fn parse_memory(text: &str) -> Result<u64, &'static str> {
     if bytes >= Sort::MIN_MEMORY { Ok(bytes) } else { Err("a rank needs at least 1M") }
 }
 
-/// Like GNU sort, this raises a size that is too small.
+/// Like GNU sort, this raises a size that is too small to the minimum.
 fn parse_buffer_size(text: &str) -> Result<BufferSize, &'static str> {
     if let Some(percent) = text.strip_suffix('%') {
         let percent = percent.parse().ok().filter(|&percent| percent <= 100);

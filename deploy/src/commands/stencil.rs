@@ -33,24 +33,29 @@ pub struct Args {
 pub struct Options {
     #[command(flatten)]
     table: table::Flags,
-    /// Start from A[i] = i on N cells instead of reading a file
+    /// Start from A[i] = i on N cells, instead of reading a file
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
     #[allow(rustdoc::broken_intra_doc_links, reason = "this is help text")]
     generate: Option<u64>,
-    /// How many steps to take
+    /// Take this many steps
     #[arg(long, value_name = "K", default_value_t = 1)]
     steps: u64,
-    /// Let sums wrap round at 64 bits instead of failing
+    /// Let sums wrap around at 64 bits
+    ///
+    /// Without this flag, a sum that does not fit in a signed 64-bit integer is an error.
     #[arg(long)]
     wrap: bool,
-    /// Write the result here: one value per line, or .npy if so named; compressed if the name ends
-    /// in .gz or .zst; with {rank}, each rank's part
+    /// Write the resulting cells to this file; without it, only the time is printed
+    ///
+    /// The file has one value per line, or is a NumPy array if its name ends in .npy. A further .gz
+    /// or .zst compresses it. If the path contains {rank}, each rank writes its own part on its own
+    /// host.
     #[arg(short, long, value_name = "OUT")]
     #[serde(with = "super::paths::optional")]
     output: Option<PathBuf>,
 }
 
-/// The way that the cells come, and the format in which rank 0 sends the result.
+/// The route of the input, and the format in which rank 0 sends the result.
 type Routes = (Route, OutputFormat);
 
 impl Args {
@@ -72,7 +77,8 @@ impl Options {
     }
 
     fn setup(&self, layout: &JobLayout) -> anyhow::Result<Setup<Routes>> {
-        // The output comes first, so that if it is the input too, any change after this is noticed.
+        // The output is opened first, so that if it is also the input, any later change to it is
+        // noticed.
         let pending = self.output.as_deref().filter(|path| !is_per_rank(path));
         let pending = pending.map(pending_output).transpose()?;
         let setup = self.table.setup(layout)?;

@@ -14,45 +14,51 @@ use super::paths::is_standard;
 #[derive(clap::Args, Serialize, Deserialize)]
 #[group(skip)]
 pub struct Flags {
-    /// A .npy or text file, plain, gzip or zstd; - for standard input; with {rank}, each rank's own part
+    /// The numbers are read from this text or .npy file, which may be plain, gzip or zstd
+    ///
+    /// The name `-` means standard input. If the path contains {rank}, each rank reads its own part
+    /// on its own host.
     #[arg(required_unless_present = "generate", conflicts_with = "generate")]
     #[serde(with = "super::paths::optional")]
     pub file: Option<PathBuf>,
-    /// Read only these columns: names, numbers from 1, or ranges such as 2-5 and 2-
+    /// Read only these columns [default: all]
+    ///
+    /// The list is separated by commas. It may hold names, numbers counted from 1, and ranges such
+    /// as 2-5 or 2-.
     #[arg(long, value_name = "LIST", value_delimiter = ',', conflicts_with = "generate")]
     pub columns: Vec<String>,
-    /// Leave out cells that are empty, NaN or marked as missing, instead of refusing them
+    /// Skip cells that are empty, NaN or marked as missing; by default they are an error
     #[arg(long, conflicts_with = "generate")]
     skip_missing: bool,
-    /// The first row names the columns, even if it looks like numbers
+    /// Read the first row as column names, even if it looks like numbers
     #[arg(long, conflicts_with = "generate")]
     header: bool,
-    /// The first row is data, even if it looks like column numbers or years
+    /// Read the first row as data, even if it looks like column numbers or years
     #[arg(long, conflicts_with_all = ["generate", "header"])]
     no_header: bool,
-    /// Commas mark decimals: 1,500 is one and a half
+    /// Read commas as decimal marks, so that 1,500 is one and a half
     #[arg(long, conflicts_with = "generate")]
     decimal_comma: bool,
-    /// Commas separate cells or group thousands, and never mark decimals
+    /// Read commas as separators of cells or of thousands, and never as decimal marks
     #[arg(long, conflicts_with_all = ["generate", "decimal_comma"])]
     decimal_point: bool,
-    /// What to do with a row that is labelled Total or Sum, instead of refusing it
+    /// Skip or keep a row that is labelled Total or Sum; by default it is an error
     #[arg(long, value_name = "WHAT", conflicts_with = "generate")]
     totals: Option<TotalRows>,
-    /// Read # as text, not as the start of a remark
+    /// Read # as ordinary text, and not as the start of a comment
     #[arg(long, conflicts_with = "generate")]
     no_remarks: bool,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum, Serialize, Deserialize)]
 enum TotalRows {
-    /// Leave it out
+    /// Leave the row out
     Skip,
-    /// Read it as data
+    /// Read the row as data
     Keep,
 }
 
-/// The way that the table takes.
+/// How the table reaches the ranks.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Route {
     /// Ranks open the one file themselves.
@@ -80,7 +86,7 @@ impl Flags {
         })
     }
 
-    /// The table as a rank sees it, given what the launcher feeds it.
+    /// Returns the table as a rank sees it. `fed` is the stream that the launcher sends.
     pub fn input(&self, route: Route, layout: JobLayout, fed: impl Read + Send + 'static) -> Input {
         let input = match (self.file.as_ref().filter(|path| !is_standard(path)), route) {
             (None, _) => Input::stream("standard input", fed),
@@ -105,7 +111,8 @@ impl Flags {
     }
 }
 
-/// Holds back every rank but the one at fault, so that the report names it and its host.
+/// Makes every rank but the one at fault wait, so that the launcher's report names that rank and
+/// its host.
 pub async fn blame(world: &mut Comm, error: table::Error) -> BoxError {
     if error.rank() != world.rank()
         && let Err(ended) = world.barrier().await

@@ -89,14 +89,14 @@ pub fn parse(file: &str, text: &str, limit: usize) -> Result<(Config, Option<Vec
     let at = |offset, error: &str| format!("{file}:{}: {}", line_of(offset) + 1, error.trim_end());
     let locate = |error: toml::de::Error| {
         let offset = error.span().map_or(0, |span| span.start);
-        // Pasted text brings spaces and quotes that look like the right ones.
+        // Pasted text may hold non-ASCII spaces and quotes that look like the ASCII ones.
         let line = text.lines().nth(line_of(offset)).unwrap_or_default();
         let odd = line.chars().take_while(|&c| c != '#').find(|c| !c.is_ascii());
         let hint = odd.map(|odd| format!("; the line holds {odd:?}, which is not ASCII"));
         at(offset, error.message()) + &hint.unwrap_or_default()
     };
 
-    // A newer file's keys are not typos, so its version is looked at first.
+    // The version is checked first, so that a newer file's keys are not reported as typos.
     let Versioned { version } = toml::from_str(text).map_err(locate)?;
     if let Some(version) = version.filter(|version| *version.get_ref() != VERSION) {
         let error = format!("this rankwire reads version {VERSION}, not {version}; upgrade it");

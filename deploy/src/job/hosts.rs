@@ -18,14 +18,14 @@ pub struct Host {
     pub options: Options,
 }
 
-/// What may be said of a host beside its name and slots.
+/// A host's options other than its name and slots.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Options {
     pub user: Option<String>,
     pub port: Option<u16>,
     /// The most ranks that it takes, even when the job is oversubscribed.
     pub max_slots: Option<u32>,
-    /// About words of its line that mean something only to MPI.
+    /// Warnings about words on the host's line that only MPI uses.
     pub warnings: BTreeSet<&'static str>,
 }
 
@@ -76,12 +76,13 @@ impl HostList {
         Ok(())
     }
 
-    /// The hosts, of which there must be one.
+    /// Returns the hosts. It fails if there are none.
     pub fn finish(self) -> Result<Vec<Host>, String> {
         if self.hosts.is_empty() { Err("no host is named".into()) } else { Ok(self.hosts) }
     }
 
-    /// The names that `rack[1-2]n[01,05-08]` stands for, counted before any is made.
+    /// Expands a pattern such as `rack[1-2]n[01,05-08]`. The names are counted against the limit
+    /// before any is built.
     fn expand(&self, pattern: &str) -> Result<Vec<String>, String> {
         let bare = pattern.strip_prefix('[').and_then(|p| p.strip_suffix(']')).unwrap_or(pattern);
         let too_many =
@@ -148,8 +149,8 @@ pub fn parse_file(file: &str, text: &str, limit: usize) -> Result<Vec<Host>, Str
     list.finish().map_err(|error| format!("{file}: {error}"))
 }
 
-/// Leaves out `#` and `//` to the line's end, and `/*` to `*/`. `open` is the line on which such a
-/// comment began, while it lasts.
+/// Removes `#` and `//` comments up to the line's end, and `/* */` comments. While one of the
+/// latter is open, `open` holds the line on which it began.
 fn without_comments(mut line: &str, number: usize, open: &mut Option<usize>) -> String {
     let mut kept = String::new();
     loop {
@@ -169,7 +170,7 @@ fn without_comments(mut line: &str, number: usize, open: &mut Option<usize>) -> 
     }
 }
 
-/// Parts `node1:4:ifhn=x`, as MPICH allows, into the host with its slots and the words after them.
+/// Splits MPICH's `node1:4:ifhn=x` into the host with its slots, and the words after them.
 fn split_attached(entry: &str) -> (&str, Option<&str>) {
     let colon = entry.split_once('=').and_then(|(before, _)| before.rfind(':'));
     colon.map_or((entry, None), |at| (&entry[..at], Some(&entry[at + 1..])))
@@ -241,7 +242,7 @@ fn split_outside_brackets(text: &str, at: impl Fn(char) -> bool) -> impl Iterato
     text.split(split).filter(|word| !word.is_empty())
 }
 
-/// Parts `host:2`. The colons of an IPv6 address are its own.
+/// Splits `host:2` into the host and its slots. The colons of an IPv6 address are not separators.
 fn split_slots(entry: &str) -> (&str, Option<&str>) {
     match entry.rsplit_once(':') {
         Some((host, slots)) if !is_ipv6(entry) && !slots.contains(']') => (host, Some(slots)),

@@ -1,4 +1,4 @@
-//! What the user asked for: the flags, the config file and the environment, merged and checked.
+//! A job's settings: the flags, the config file and the environment, merged and checked.
 
 mod config;
 mod flags;
@@ -30,7 +30,7 @@ use crate::notes::Notes;
 /// The time between SIGTERM and SIGKILL, unless the user gives another.
 pub const GRACE: Duration = Duration::from_secs(1);
 
-/// Everything about a job but its program. A timeout of `None` never passes.
+/// Everything about a job except its program. A timeout of `None` means no limit.
 #[derive(Debug)]
 pub struct Settings {
     /// How many ranks there are.
@@ -47,7 +47,7 @@ pub struct Settings {
     /// Interfaces and subnets. Empty means all.
     pub network: Vec<String>,
     pub ports: Option<Ports>,
-    /// As many as the user has asked for.
+    /// The number that the user asked for, or 0. An agent may choose more if the user gave none.
     pub network_threads: usize,
     pub tag_output: bool,
     pub output_dir: Option<PathBuf>,
@@ -157,11 +157,12 @@ impl Flags {
         Ok(settings)
     }
 
-    /// What these flags mean to a rank that some other launcher started: its variables, where its
+    /// Returns what these flags mean to a rank that a scheduler started: its variables, where its
     /// trace goes, and whether the hosts share their files.
     pub fn for_rank(&self) -> Result<(Env, Tracing, bool), Usage> {
         let (config, _hosts) = self.read().map_err(Usage)?;
-        // A config file serves other ways of launching too.
+        // Only the flag is refused. The config key is ignored, since the same file may also be used
+        // with the launcher.
         if self.profile {
             return Err(Usage("--profile needs rankwire as the launcher".into()));
         }
@@ -252,7 +253,7 @@ impl Settings {
         self.shared_fs || self.hosts.iter().all(|placed| placed.local)
     }
 
-    /// Refuses a trace file that would replace one of a command's own `files`.
+    /// Refuses a trace file that would replace one of the command's own `files`.
     pub fn keep_trace_off<'a>(
         &self,
         files: impl IntoIterator<Item = &'a PathBuf>,
@@ -279,8 +280,8 @@ fn words(flag: &str, command: &str) -> Result<Vec<String>, Usage> {
     words.ok_or_else(|| Usage(format!("{flag}: `{command}` is empty or has an open quote")))
 }
 
-/// Reads UTF-8, or UTF-16 with a byte-order mark. Other bytes can only matter in a name, whose
-/// check refuses them.
+/// Reads UTF-8, or UTF-16 with a byte-order mark. Invalid bytes are replaced. They can matter only
+/// in a name, and the check of names refuses them there.
 fn read_text(path: &Path) -> Result<String, String> {
     use std::io::Read;
     const LIMIT: u64 = 4 << 20;

@@ -5,7 +5,8 @@ use serde::Deserialize;
 
 use crate::supervisor::signal_name;
 
-/// The others cannot be caught, report faults, or belong to job control.
+/// The signals that can be forwarded. The others cannot be caught, report faults, or belong to job
+/// control.
 const ALLOWED: [Signal; 11] = [
     Signal::USR1,
     Signal::USR2,

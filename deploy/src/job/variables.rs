@@ -44,14 +44,14 @@ pub const IDENTITY: [&str; 16] = [
     CHANNELS,
 ];
 
-/// Whether something else has started this process as a rank. A half-set environment counts, so
-/// that joining reports it.
+/// Returns whether a scheduler has started this process as a rank. An incomplete set of variables
+/// counts, so that the join reports what is missing.
 pub fn is_rank() -> bool {
     let names = ["RANKWIRE_RANK", "RANKWIRE_SIZE", "RANKWIRE_RENDEZVOUS"];
     is_srun_task() || names.into_iter().any(|name| process_environment(name).is_some())
 }
 
-/// Whether this process is in a rank of another `rankwire`.
+/// Returns whether this process runs inside a rank that another `rankwire` has launched.
 pub fn is_launched() -> bool {
     process_environment(control::DESCRIPTOR).is_some()
 }
@@ -80,7 +80,8 @@ pub fn refuse_mpirun(advice: &str) -> Result<(), Usage> {
     })
 }
 
-/// Later sources win: the launcher's own variables, the config file, then the flags.
+/// Returns the variables for the ranks. The config file overrides the launcher's own environment,
+/// and the flags override both.
 pub fn merge(flags: &Flags, config: &Config) -> Result<Env, String> {
     let travels = |name: &str| {
         name.starts_with("RANKWIRE_") && !IDENTITY.contains(&name)

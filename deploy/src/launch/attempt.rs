@@ -1,4 +1,4 @@
-//! One start of a job on its hosts. `--max-restarts` allows several.
+//! One attempt to run a job on its hosts. `--max-restarts` allows several.
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
@@ -19,9 +19,10 @@ pub type Reader = Box<dyn Read + Send>;
 
 /// Where rank 0's input comes from.
 pub enum Input {
-    /// Rank 0 is on this machine, and reads the launcher's own. A file is read from this offset.
+    /// Rank 0 is on this machine, and reads the launcher's standard input directly. If that is a
+    /// file, each attempt reads it from this offset.
     Lent(File, Option<u64>),
-    /// Only the first start gets it.
+    /// Only the first attempt gets this input.
     Once(Option<Reader>),
     Replayed(Replay),
 }
@@ -46,7 +47,7 @@ impl Input {
     }
 }
 
-/// What every start of a job is made from.
+/// What every attempt of a job is made from.
 pub struct Template<'a> {
     pub settings: &'a Settings,
     pub connector: Arc<Connector>,
@@ -57,7 +58,7 @@ pub struct Template<'a> {
     pub lends_stdout: bool,
 }
 
-/// Dropping it cuts the links to its hosts.
+/// A running attempt. Dropping it closes the connections to its hosts.
 pub struct Attempt {
     hosts: JoinSet<()>,
     /// What is to be fed to rank 0.
@@ -72,7 +73,7 @@ pub struct Lent {
 }
 
 impl Template<'_> {
-    /// Begins to log in to the hosts after a `pause`. Their news carries the number of `restarts`.
+    /// Begins to log in to the hosts after a `pause`. Their events carry the number of `restarts`.
     pub fn start(
         &mut self,
         restarts: u32,
@@ -100,7 +101,7 @@ impl Template<'_> {
         Ok(attempt)
     }
 
-    /// The same for one host.
+    /// Begins to log in to one host after a `pause`.
     pub fn attend(
         &self,
         attempt: &mut Attempt,

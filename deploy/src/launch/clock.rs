@@ -1,8 +1,9 @@
-//! The launcher's time, which knows when the launcher itself did not run.
+//! The launcher's clock, which leaves out the time during which the launcher itself was not
+//! running.
 
 use std::time::{Duration, Instant};
 
-/// The event loop turns several times in this long, unless it is stopped.
+/// The event loop runs several times within this time, unless the process is stopped.
 const GAP: Duration = Duration::from_secs(1);
 
 pub struct Clock {
@@ -12,7 +13,7 @@ pub struct Clock {
     suspended: Duration,
     /// For how long the launcher alone has been stopped or starved, in all.
     absent: Duration,
-    /// When it last came back from that, and after how long.
+    /// When the launcher's latest absence ended, and how long it lasted.
     last_absence: Option<(Instant, Duration)>,
 }
 
@@ -31,12 +32,13 @@ impl Clock {
         }
     }
 
-    /// The job has been suspended since the last turn.
+    /// Records that the job has been suspended since the last turn.
     pub fn resume(&mut self) {
         self.suspended += std::mem::replace(&mut self.last_turn, Instant::now()).elapsed();
     }
 
-    /// The supervisor's time. It stands still while no rank could have been heard.
+    /// Returns the time for the supervisor. It does not advance while the launcher could not have
+    /// heard from any rank.
     pub fn now(&self) -> Instant {
         self.last_turn - self.suspended - self.absent
     }

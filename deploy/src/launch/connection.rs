@@ -19,15 +19,15 @@ pub struct Connection {
     pub down: Sender<Down>,
     /// For how long either end may be silent.
     timeout: Option<Duration>,
-    /// From the quickest beat so far.
+    /// The clock offset from the heartbeat with the shortest round trip so far.
     pub clock: Option<Clock>,
-    /// After a failure, for how much longer the agent may take the launcher to be there.
+    /// After a failure, how much longer the agent may believe that the launcher is there.
     pub unnoticed: Duration,
     up: Reader<BufReader<ChildStdout>, Up>,
     child: Child,
     stderr: Stderr,
     beats: Interval,
-    /// A closed pipe is all the sign that is needed on one machine.
+    /// On the launcher's machine a closed pipe shows every failure, so no timeout applies.
     local: bool,
 }
 
@@ -48,7 +48,8 @@ impl Connection {
         }
     }
 
-    /// The agent hears of it before any later frame, so no rank starts under the old limit.
+    /// Sets the timeout. The agent gets it before any later frame, so no rank starts under the old
+    /// one.
     pub fn set_timeout(&mut self, timeout: Option<Duration>) {
         self.timeout = timeout;
         self.beat();
@@ -59,8 +60,8 @@ impl Connection {
         self.down.send(Down::Beat { sent_ns: frames::clock_ns(), timeout_ms });
     }
 
-    /// The next frame, or why the host is out of reach. Beats go out only while this is awaited.
-    /// A reading of the clock is passed on only if it is the best so far.
+    /// Returns the next frame, or the reason why the host is out of reach. Heartbeats are sent only
+    /// while this is awaited. A clock reading is returned only if it is the best so far.
     pub async fn next(&mut self) -> Result<(Up, Vec<u8>), String> {
         let timeout = self.timeout.filter(|_| !self.local);
         loop {
@@ -89,7 +90,8 @@ impl Connection {
                 Ok(frame) => return Ok(frame),
                 Err(error) if error.kind() == ErrorKind::UnexpectedEof => {
                     let why = ssh::last_words(&self.stderr.text().await).to_owned();
-                    // Any status but ssh's own is the agent's, whose ranks have ended with it.
+                    // ssh's own failure is status 255. Any other status is the agent's, whose ranks
+                    // have ended with it.
                     let exit = tokio::time::timeout(EXIT, self.child.wait()).await;
                     let status = exit.ok().and_then(|status| status.ok()?.code());
                     if status.is_none_or(|status| status == 255) {
@@ -102,7 +104,7 @@ impl Connection {
         }
     }
 
-    /// The answer to a request, with a fault as an error.
+    /// Returns the answer to a request. A fault is returned as an error.
     pub async fn answer(&mut self) -> Result<Up, String> {
         loop {
             match self.next().await.map_err(|why| format!("lost contact: {why}"))?.0 {
@@ -113,7 +115,8 @@ impl Connection {
         }
     }
 
-    /// Collects a local agent that has said that it is done. An ssh is not worth waiting for.
+    /// Waits for a local agent to exit after it has said that it is done. An ssh process is not
+    /// waited for.
     pub async fn close(mut self) {
         if self.local {
             let _ = self.child.wait().await;

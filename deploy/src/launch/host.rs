@@ -1,4 +1,5 @@
-//! One host through a job: login, shipping, and then its frames until it is done.
+//! The task that serves one host during a job. It logs in, ships files, and then relays frames
+//! until the agent is done.
 
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
@@ -13,15 +14,16 @@ use crate::protocol::{Down, Plan, Up};
 
 /// What a host's task tells the event loop.
 pub enum News {
-    /// The host's name does not resolve yet. This is its refusal if it never does.
+    /// The host's name does not resolve yet. The text is the error to report if it never does.
     Late(String),
     /// The host waits for [`Down::Start`].
     Ready(Sender<Down>),
     Frame(Up, Vec<u8>),
     Clock(Clock),
-    /// The link has broken, and the agent may not find that out for so long.
+    /// The connection has broken, and the agent may take this long to notice.
     Unnoticed(Duration),
-    /// The last news: the agent has finished, or why it is out of reach or never got ready.
+    /// The last event. The agent has finished, or the text says why it is out of reach or never got
+    /// ready.
     Closed(Result<(), String>),
 }
 
@@ -31,7 +33,7 @@ pub struct Freight {
     pub extras: Option<Shipment>,
 }
 
-/// Makes links to a job's hosts.
+/// Opens connections to a job's hosts.
 pub struct Connector {
     logins: Logins,
     join_timeout: Option<Duration>,

@@ -33,7 +33,8 @@ pub fn feed(
                     in_flight += len;
                 }
                 Err(error) if error.kind() == ErrorKind::Interrupted => {}
-                // No end of input is sent, lest rank 0 take a part for the whole.
+                // The end of input is not sent, or rank 0 would take the partial input for the
+                // whole.
                 Err(error) => {
                     return drop(
                         events.send(Event::Fault(format!("cannot read the input: {error}"))),
@@ -45,7 +46,7 @@ pub fn feed(
     Ok(acknowledge)
 }
 
-/// Whether standard input is the terminal, and some other job has it.
+/// Returns whether standard input is a terminal and this process is not in its foreground group.
 pub fn in_background() -> bool {
     rustix::termios::tcgetpgrp(io::stdin()).is_ok_and(|group| group != rustix::process::getpgrp())
 }

@@ -16,7 +16,8 @@ const IN_MEMORY: usize = 4 << 20;
 /// One stream of one rank.
 pub type Source = (usize, Stream);
 
-/// Adds no byte but tags, and a newline where one source would otherwise continue another's line.
+/// Merges output, adding only tags, and a newline where one source would otherwise continue
+/// another's line.
 pub struct Lines<W> {
     out: W,
     tagged: bool,
@@ -25,7 +26,7 @@ pub struct Lines<W> {
     /// How much of one line is held in memory.
     share: usize,
     open: Option<Open>,
-    /// Why a line has been cut, until that is taken.
+    /// Why a line was cut, until `take_cut` returns it.
     cut: Option<Overflow>,
 }
 
@@ -60,13 +61,14 @@ impl fmt::Display for Overflow {
 }
 
 impl<W: Write> Lines<W> {
-    /// For a job of so many `ranks`.
+    /// Creates a merger for a job of `ranks` ranks.
     pub fn new(out: W, tagged: bool, ranks: usize) -> Self {
         let share = (IN_MEMORY / ranks).max(4 << 10);
         Self { out, tagged, held: HashMap::new(), share, open: None, cut: None }
     }
 
-    /// Writes the lines that `bytes` completes, and holds the rest. No bytes mean the end.
+    /// Writes the lines that `bytes` completes, and holds the rest. An empty `bytes` ends the
+    /// source.
     pub fn push(&mut self, source: Source, bytes: &[u8]) -> io::Result<()> {
         let whole = memchr::memrchr(b'\n', bytes).map_or(0, |at| at + 1);
         let (lines, rest) = bytes.split_at(whole);
@@ -124,7 +126,7 @@ impl<W: Write> Lines<W> {
         self.write_after_held(source, &[])
     }
 
-    /// Writes the launcher's own words, on lines of their own.
+    /// Writes a message from the launcher, on lines of its own.
     pub fn say(&mut self, text: &str) -> io::Result<()> {
         let start = if self.close_line() { "\n" } else { "" };
         self.out.write_all(format!("{start}{}\n", text.trim_end()).as_bytes())

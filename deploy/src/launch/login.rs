@@ -15,7 +15,8 @@ use crate::job::{Host, Ssh};
 use crate::process;
 use crate::protocol::{CHUNK, MARK};
 
-/// Logins under way at once. More would only queue for this machine's cores or a jump host.
+/// The most logins in progress at once. More would only queue for this machine's cores or for a
+/// jump host.
 const AT_ONCE: usize = 32;
 /// The pauses before a throttled login is tried again, in milliseconds.
 const RETRIES: [u64; 6] = [100, 300, 900, 2000, 2000, 2000];
@@ -83,8 +84,9 @@ impl Logins {
         }
     }
 
-    /// Like [`remote`](Self::remote), but waits for a name that does not resolve yet, since a scheduler may
-    /// publish it after it has started the host. `on_late` hears of that once.
+    /// Logs in as [`remote`](Self::remote) does, but waits for a name that does not resolve yet,
+    /// since a scheduler may publish it after starting the host. `on_late` is called once if that
+    /// happens.
     pub async fn remote_once_named(
         &self,
         host: &Host,
@@ -126,7 +128,8 @@ impl Logins {
                         && ssh::was_throttled(&stderr)
                         && let Some(pause) = retries.next()
                     {
-                        // Those that were turned away together must not come back together.
+                        // The jitter keeps logins that were refused together from retrying
+                        // together.
                         let pause = pause / 2 + fastrand::u64(..pause);
                         tokio::time::sleep(Duration::from_millis(pause)).await;
                         continue;
@@ -190,7 +193,8 @@ impl Logins {
 }
 
 impl Login {
-    /// An ssh is killed when dropped. A local agent never is, since it has clearing up to do.
+    /// An ssh process is killed when it is dropped. A local agent is not, because it must end its
+    /// ranks first.
     fn spawn(mut command: std::process::Command, is_ssh: bool) -> std::io::Result<Self> {
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         process::detach(&mut command);

@@ -11,8 +11,9 @@ use rankwire_workloads::internal::FileId;
 use super::duplicate;
 use crate::Usage;
 
-/// Starts an empty log for each rank, unless a log there is standard input or one of the user's
-/// `files`. The logs of an earlier job's further ranks are removed, with the same exception.
+/// Creates an empty log for each rank. It fails if a log would replace a standard stream or one of
+/// the user's `files`. It removes the logs that an earlier, larger job left for higher ranks,
+/// unless they are such files.
 pub fn open(dir: &Path, ranks: usize, files: &[PathBuf]) -> anyhow::Result<Vec<(PathBuf, File)>> {
     let paths: Vec<_> = (0..ranks).map(|rank| dir.join(name(rank))).collect();
     let mut taken: HashMap<_, _> =

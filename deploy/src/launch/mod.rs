@@ -1,7 +1,6 @@
-//! The launcher: gets an agent going on every host, and then carries out what the supervisor
-//! decides.
+//! The launcher starts an agent on every host, and then carries out what the supervisor decides.
 //!
-//! No rank starts until every host is ready, so a job that cannot start has no effects and its
+//! No rank starts until every host is ready. So a job that cannot start has no effects, and its
 //! error names every host that is at fault.
 
 mod attempt;
@@ -67,7 +66,7 @@ pub struct Launch {
     pub ship: Vec<PathBuf>,
     /// Whether each host has its own copy of the program.
     pub no_ship: bool,
-    /// Whether a host that lacks the working directory is at fault.
+    /// Whether it is an error if a host lacks the working directory.
     pub needs_workdir: bool,
     /// Stands in for the launcher's standard input.
     pub input: Option<Box<dyn Read + Send>>,
@@ -77,7 +76,7 @@ pub struct Launch {
 
 /// Something that the event loop must act on.
 enum Event {
-    /// News of the start that so many restarts came before.
+    /// An event from a host, in the attempt that followed `restarts` restarts.
     Host { restarts: u32, host: usize, news: News },
     /// A signal that ends the job.
     Interrupt(Signal),
@@ -239,8 +238,8 @@ fn plan(
     })
 }
 
-/// The shell's name for it if that is still true, since a mount may have another real path on
-/// other hosts.
+/// Returns the working directory as `$PWD` names it, if that is still correct. The resolved path of
+/// a mount may differ on other hosts.
 pub fn working_directory() -> io::Result<PathBuf> {
     let real = std::env::current_dir()?;
     let named = std::env::var_os("PWD").map(PathBuf::from).filter(|dir| dir.is_absolute());

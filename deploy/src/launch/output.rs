@@ -1,4 +1,4 @@
-//! Writes the ranks' output, on threads, so that a reader who pauses holds up nothing else.
+//! Writes the ranks' output on separate threads, so that a slow reader holds up nothing else.
 
 use std::collections::BTreeSet;
 use std::fs::File;
@@ -115,14 +115,15 @@ impl Output {
         let _ = queue.send(Piece::Bytes { source, bytes, host });
     }
 
-    /// Ends the streams of ranks whose host will not, so that their unfinished lines are written.
+    /// Ends the streams of ranks whose host can no longer do so, so that their unfinished lines are
+    /// written.
     pub fn end(&self, ranks: &[usize]) {
         for queue in [&self.stdout, &self.stderr] {
             let _ = queue.send(Piece::End(ranks.iter().copied().collect()));
         }
     }
 
-    /// Prints the launcher's own words, after what the ranks have said so far.
+    /// Prints a message from the launcher, after the ranks' output so far.
     pub fn say(&self, text: &str) {
         let _ = self.stderr.send(Piece::Words(format!("rankwire: {}", name_limit(text))));
     }
@@ -213,7 +214,8 @@ impl Printer {
     }
 }
 
-/// After an error the rest is still taken, so that the host can finish.
+/// Copies the result to `sink`. After an error it still acknowledges the rest, so that the host can
+/// finish.
 fn copy(queue: &mpsc::Receiver<Piece>, mut sink: impl Write, events: &Events) {
     let report = |error| drop(events.send(failure(&error)));
     let mut working = true;

@@ -1,4 +1,4 @@
-//! Standard input for a job that may be restarted: each start reads it from the same place.
+//! Standard input for a job that may be restarted. Each attempt reads it from the same position.
 
 use std::fs::File;
 use std::io::{self, Read, Seek, Write};
@@ -43,7 +43,8 @@ impl Read for Replay {
     fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
         let mut len = self.file.read_at(bytes, self.offset)?;
         if let Some(rest) = self.rest.as_ref().filter(|_| len == 0) {
-            // The reader of an earlier start may still wait here, and copy what it gets.
+            // The reader of an earlier attempt may still be blocked here, and will add what it
+            // reads to the copy.
             let mut rest = rest.lock().expect("nothing panics with this lock");
             len = self.file.read_at(bytes, self.offset)?;
             if len == 0 {

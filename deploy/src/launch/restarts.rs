@@ -1,4 +1,4 @@
-//! A job from its first start to its last output, through any restarts.
+//! Runs a job from its first attempt to its last output, through any restarts.
 
 use std::time::{Duration, Instant};
 
@@ -19,7 +19,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 /// How long an interrupted launcher waits for a reader to take its last output.
 const LAST_OUTPUT: Duration = Duration::from_millis(200);
 
-/// What lasts from one start to the next.
+/// The state that lasts from one attempt to the next.
 pub struct Job<'a> {
     pub template: Template<'a>,
     pub is_workload: bool,
@@ -92,7 +92,8 @@ impl<'a> Job<'a> {
         let mut warnings = Vec::new();
         while threads > 0 {
             let Ok(Some(event)) = tokio::time::timeout(timeout, queue.recv()).await else {
-                // Standard error may be what nobody reads, so the status alone tells that output is missing.
+                // Standard error may be the stream that nobody reads, so only the status reports
+                // the missing output.
                 return if status == 0 { Verdict::TIMED_OUT } else { status };
             };
             match event {

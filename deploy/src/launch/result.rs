@@ -1,8 +1,9 @@
-//! A workload's result on its way to the user.
+//! Delivers a built-in command's result to the user.
 //!
-//! Rank 0 writes it to a descriptor of its own, so no wrapper's text can enter it. Once every rank
-//! has succeeded, rank 0 writes a [`Receipt`] to another. An exit status proves nothing, since a
-//! wrapper may hide it or never run the rank, so nothing is committed without the receipt.
+//! Rank 0 writes the result to a descriptor of its own, so no wrapper's output can get into it.
+//! Once every rank has succeeded, rank 0 writes a [`Receipt`] to another descriptor. Nothing is
+//! committed without the receipt. An exit status is not enough, because a wrapper may hide it or
+//! never run the rank.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -16,10 +17,10 @@ use serde::{Deserialize, Serialize};
 
 use super::duplicate;
 
-/// Rank 0's word that the result is whole.
+/// Rank 0's confirmation that the result is complete.
 #[derive(Serialize, Deserialize)]
 pub struct Receipt {
-    /// How long the result is.
+    /// The length of the result.
     pub bytes: u64,
     /// For standard output, once the result is in its file.
     pub summary: String,
@@ -60,7 +61,7 @@ impl PendingOutput {
         Ok(ResultWriter { file, name: self.name.clone(), written: self.written.clone() })
     }
 
-    /// Commits the output, if all that the `receipt` speaks of has been written to it.
+    /// Commits the output, if as many bytes have been written to it as the `receipt` gives.
     pub fn commit(self, receipt: &Receipt) -> anyhow::Result<()> {
         let (written, whole) = (self.written.load(Ordering::Relaxed), receipt.bytes);
         let failed = format!("cannot write {}", self.name.as_deref().unwrap_or("the output"));
@@ -89,7 +90,7 @@ impl ResultWriter {
         Self { file: Arc::new(file), name: None, written: Arc::default() }
     }
 
-    /// Vouches for what this writer and its clones have written.
+    /// Returns a receipt for what this writer and its clones have written.
     pub fn receipt(&self, summary: String) -> io::Result<Receipt> {
         confirm_writes(&self.file).map_err(|error| self.named(error))?;
         Ok(Receipt { bytes: self.written.load(Ordering::Relaxed), summary })
@@ -115,7 +116,7 @@ impl Write for ResultWriter {
     }
 }
 
-/// What the launcher has of a result.
+/// The launcher's side of a result: the output and the receipt.
 pub struct Delivery {
     /// `None` if rank 0 was lent standard output, and writes there itself.
     pub output: Option<PendingOutput>,

@@ -1,4 +1,4 @@
-//! The launcher's event loop, for one start of a job.
+//! The launcher's event loop, for one attempt of a job.
 
 use std::io::IsTerminal;
 use std::time::{Duration, Instant};
@@ -20,11 +20,13 @@ use crate::supervisor::{Action, Policy, Supervisor, Verdict, signal_name};
 
 /// How often the supervisor is told the time.
 const TICK: Duration = Duration::from_millis(100);
-/// How long past the grace a launcher that was told to end waits for hosts, before it leaves them to clear up.
+/// How long after the grace period an interrupted launcher waits for its hosts, before it leaves
+/// them to clean up alone.
 const LEAVE: Duration = Duration::from_millis(800);
-/// How long the verdict waits for the ranks' last words, which it is to stand below.
+/// How long the verdict waits for the ranks' final output, so that it is printed below that output.
 const LAST_WORDS: Duration = Duration::from_millis(700);
-/// A signal that comes so soon after the first is the same one. `timeout` sends each twice.
+/// A signal that comes this soon after the first counts as the same one, because `timeout` sends
+/// each signal twice.
 const ECHO: Duration = Duration::from_millis(200);
 
 enum HostState {
@@ -33,15 +35,16 @@ enum HostState {
     Late(String),
     Up(Sender<Down>),
     Refused(String),
-    /// It was lost, and is logged in to again for these frames. The text is why the last login has failed.
+    /// The host was lost, and the launcher is logging in again to send these frames. The text says
+    /// why the last login failed.
     Returning(Vec<Down>, Option<String>),
     Closed,
 }
 
-/// How one start has ended. What went wrong has been printed.
+/// How one attempt has ended. Any error has already been printed.
 pub struct Outcome {
     pub status: u8,
-    /// Whether it has failed, in a way that another start may not.
+    /// Whether the attempt failed in a way that a restart might cure.
     pub may_restart: bool,
     /// Of the hosts that were lost or could not be reached, the one that may notice last.
     pub lost_host: Option<LostHost>,
@@ -62,7 +65,7 @@ pub struct Session<'a, 'b> {
     input_taken: Option<std::sync::mpsc::Sender<usize>>,
     started: bool,
     lacks_host: bool,
-    /// For each host, how long it may not know of its latest loss.
+    /// For each host, how long its agent may take to notice its latest loss.
     unnoticed: Vec<Duration>,
     /// Whether the job ends for a reason that a restart would not change.
     is_final: bool,
@@ -259,7 +262,8 @@ impl<'a, 'b> Session<'a, 'b> {
         template.attend(&mut self.attempt, host, (*restarts, pause), Lent::default(), events);
     }
 
-    /// Sends a frame to a rank's host. If that has been lost, `logs_in` says whether the frame is worth a new login.
+    /// Sends a frame to a rank's host. If the host has been lost, the frame is dropped unless
+    /// `logs_in` asks for a new login.
     fn send_for(&mut self, rank: usize, frame: Down, logs_in: bool) {
         let host = self.host_of[rank];
         match &mut self.hosts[host] {
@@ -354,7 +358,7 @@ impl<'a, 'b> Session<'a, 'b> {
         {
             return;
         }
-        // A late name is not worth waiting for when the job cannot start anyway.
+        // There is no point in waiting for a name to resolve when another host has already failed.
         if any(|host| matches!(host, HostState::Refused(_))) {
             let mut faults = Notes::default();
             for (state, placed) in self.hosts.iter().zip(&self.settings.hosts) {
@@ -432,7 +436,8 @@ impl<'a, 'b> Session<'a, 'b> {
         let told = self.told.get_or_insert_with(|| {
             let verdict = self.supervisor.verdict().cloned().expect("the job has ended");
             let Some(message) = &verdict.message else { return verdict };
-            // A rank that writes to the launcher's own pipe is the one to find it closed.
+            // A rank that writes directly to the launcher's standard output is the first to find it
+            // closed.
             let broken_pipe = std::io::Error::from(rustix::io::Errno::PIPE).to_string();
             if message.contains(&broken_pipe)
                 && self.job.template.lends_stdout

@@ -24,7 +24,7 @@ pub struct Shipment {
 }
 
 impl Shipment {
-    /// Lists and hashes files and folders. Each goes under its last name.
+    /// Lists and hashes files and folders. Each is stored under the last component of its path.
     pub fn pack(paths: &[PathBuf]) -> anyhow::Result<Self> {
         let bundle = Bundle { key: String::new(), files: Vec::new() };
         let mut shipment = Self { bundle, sources: Vec::new() };

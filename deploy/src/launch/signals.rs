@@ -7,7 +7,8 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::{Event, Events};
 
-/// These end the job, unless they are to be forwarded. Left alone, they would kill the launcher in silence.
+/// These signals end the job, unless they are forwarded. Without a handler they would kill the
+/// launcher with no message.
 const ENDING: [Signal; 7] = [
     Signal::INT,
     Signal::TERM,
@@ -39,8 +40,8 @@ pub fn listen(events: &Events, forwarded: &[Signal]) -> io::Result<()> {
     Ok(())
 }
 
-/// A bit for each signal that the launcher was started with ignored, as by `nohup` or a script's `&`. They
-/// must stay so.
+/// Returns a bit mask of the signals that were ignored when the launcher started, as under `nohup`
+/// or a script's `&`. They must stay ignored.
 fn ignored() -> u64 {
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
     let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));

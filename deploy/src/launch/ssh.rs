@@ -10,12 +10,13 @@ pub const REMOTE: &str = r#"exec sh -c 'read -r s && eval "$(printf %b "$s")"'"#
 /// The launcher's own options. ssh keeps the first value that it is given for an option, so these
 /// come after the user's.
 pub fn defaults(join_timeout: Duration) -> Vec<String> {
-    // A host that is down is worth naming sooner than a slow login is worth giving up.
+    // A host that is down should be reported sooner than a slow login is abandoned.
     let connect = (join_timeout.as_secs() / 4).clamp(5, 86_400);
     let options = [
         // Nobody could answer a prompt from eight logins at once.
         "BatchMode=yes",
-        // A shared connection is used if there is one, but none may depend on this job's.
+        // An existing shared connection is used, but no other ssh may come to depend on this job's
+        // connection.
         "ControlMaster=no",
         "RemoteCommand=none",
         &format!("ConnectTimeout={connect}"),
@@ -54,7 +55,8 @@ pub enum Stage {
     Run,
 }
 
-/// Whether a line is ssh's own word that the connection has closed, which gives no reason.
+/// Returns whether a line is ssh's own message that the connection has closed, which gives no
+/// reason.
 fn tells_of_closing(line: &str) -> bool {
     let signs = [
         "_exchange_identification",
@@ -75,9 +77,11 @@ fn reasons(stderr: &str) -> impl DoubleEndedIterator<Item = &str> {
     })
 }
 
-/// Whether sshd turned the login away only because too many were under way. From OpenSSH 9.5 on, ssh says no more
-/// than that the connection closed. A refusal ends so too, but gives a reason first, in words that each site
-/// chooses. Trying that again could lock the account.
+/// Returns whether sshd refused the login only because too many were in progress.
+///
+/// From OpenSSH 9.5 on, ssh then says only that the connection closed. A real refusal ends the same
+/// way, but first gives a reason in words that each site chooses. Retrying a real refusal could
+/// lock the account.
 pub fn was_throttled(stderr: &str) -> bool {
     stderr.contains("MaxStartups")
         || stderr.lines().any(tells_of_closing) && reasons(stderr).next().is_none()
@@ -134,7 +138,7 @@ pub fn explain(stage: Stage, login: &str, stderr: &str) -> String {
 /// The remedy for a host that cannot run the launcher's own binary.
 pub const INSTALL: &str = "install rankwire there and name it as `installed` under [ssh]";
 
-/// The last thing that was said, since banners and warnings come first.
+/// Returns the last line of `stderr`, since banners and warnings come before the error.
 pub fn last_words(stderr: &str) -> &str {
     let last = stderr.lines().map(str::trim).rfind(|line| !line.is_empty());
     last.unwrap_or("the connection closed").trim_end_matches('.')

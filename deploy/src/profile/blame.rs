@@ -1,8 +1,9 @@
-//! Follows each wait to its cause.
+//! Traces each wait to its cause.
 //!
-//! Whom a rank waited for directly says little: in a tree, everyone waits for a parent that is
-//! itself waiting. So within each window of time a wait is passed along the chain, and a rank keeps
-//! only the part that it did not spend waiting for others itself. What goes round a cycle is nobody's.
+//! The rank that was waited for directly is often not the cause. In a tree, every rank waits for a
+//! parent that is itself waiting. So within each window of time a wait is passed along the chain,
+//! and a rank is blamed only for the part that it did not spend waiting for others. Time that goes
+//! around a cycle is blamed on no rank.
 
 use std::collections::BTreeMap;
 
@@ -10,7 +11,8 @@ use rankwire_runtime::trace::account::Cause;
 
 use super::timeline::{Timeline, Window};
 
-/// A window is settled once all that could still be blamed on anyone is this share of its waits.
+/// A window is finished once the time that is not yet assigned has fallen to this share of its
+/// waits.
 const NEGLIGIBLE: f64 = 0.005;
 const LONGEST_CHAIN: usize = 2048;
 
@@ -25,9 +27,9 @@ pub struct Blame {
 /// One rank in one window.
 #[derive(Clone, Default)]
 struct Waiter {
-    /// Its waits for ranks. The place after the last rank's stands for any.
+    /// The rank's waits for other ranks. The index after the last rank means a wait for any rank.
     peers: Vec<(usize, f64)>,
-    /// Their sum.
+    /// The sum of those waits.
     waited: f64,
     /// Its waits for messages that were on their way, by sender.
     delays: Vec<(usize, f64)>,
@@ -66,7 +68,7 @@ fn waiters(window: &Window, size: usize) -> Vec<Waiter> {
 }
 
 impl Waiter {
-    /// Shares `time` among those that it waited for.
+    /// Divides `time` among the ranks that this one waited for.
     fn pass_on(&self, time: f64, level: f64, flows: &mut [Flow]) {
         for &(peer, waited) in &self.peers {
             let part = time * waited / self.waited;
@@ -99,7 +101,8 @@ impl Blame {
                     waiter.pass_on(flow.time - kept, level.min(waiter.waited), &mut next);
                     open += (flow.time - kept) * beyond(least) / level;
                 } else {
-                    // A wait for no one rank is shared by those that were at work meanwhile.
+                    // A wait for no particular rank is divided among the ranks that were working
+                    // meanwhile.
                     let all: f64 = living.iter().map(|&rank| beyond(waiters[rank].waited)).sum();
                     for &rank in living.iter().filter(|&&rank| waiters[rank].waited < level) {
                         let own = beyond(waiters[rank].waited);
@@ -115,7 +118,7 @@ impl Blame {
         }
     }
 
-    /// Blames a rank that was `late` by so much, but for the part that its own late messages explain.
+    /// Blames a rank for being `late`, except for the part that its own delayed messages explain.
     fn charge(&mut self, rank: usize, waiter: &Waiter, time: f64, late: f64) {
         let delayed: f64 = waiter.delays.iter().map(|(_, time)| time).sum();
         self.ranks[rank] += time;

@@ -1,7 +1,7 @@
-//! Tells of collectives that the ranks called from different lines.
+//! Reports collectives that the ranks called from different source lines.
 //!
-//! That is allowed. But two collectives of one type that the ranks call in opposite orders look just so, and
-//! give wrong results with no error.
+//! That is allowed. But it is also how two collectives of one type look when the ranks call them in
+//! opposite orders, which gives wrong results with no error.
 
 use std::collections::{BTreeMap, BTreeSet};
 

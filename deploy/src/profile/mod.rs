@@ -1,6 +1,7 @@
-//! Where each rank's time went, and which rank or link held the job back.
+//! Shows where each rank's time went, and which rank or network link held the job back.
 //!
-//! It is made of the ranks' accounts. `--profile` prints it, and a trace takes its verdict.
+//! The profile is built from the wait times that the ranks report. `--profile` prints it, and a
+//! trace includes its verdict.
 
 mod blame;
 mod lines;
@@ -67,7 +68,7 @@ impl Rank {
 }
 
 impl Profile {
-    /// `hosts` has each rank's.
+    /// `hosts` has the name of each rank's host.
     pub fn new(hosts: Vec<String>) -> Self {
         Self {
             timeline: Timeline::new(record::now(), hosts.len()),

@@ -10,7 +10,7 @@ use rankwire_runtime::{list_ranks, runs};
 
 use super::{Rank, Totals, duration, percent};
 
-/// In a larger job, ranks that waited alike share their rows.
+/// In a job of more ranks than this, ranks with similar waits share their rows.
 const UNGROUPED: usize = 16;
 /// The most call sites with a row of their own in one group.
 const SITES: usize = 8;

@@ -4,9 +4,10 @@ use std::collections::HashMap;
 
 use rankwire_runtime::trace::account::{Cause, Wait};
 
-/// In nanoseconds. Ranks tell their short waits only as sums, so narrower windows would be no more exact.
+/// The narrowest window, in nanoseconds. Ranks report short waits only as sums, so narrower windows
+/// would be no more exact.
 const NARROWEST: u64 = 20_000_000;
-/// Past either limit, each two windows become one.
+/// Beyond either limit, each pair of windows is merged into one.
 const MOST_WINDOWS: usize = 4096;
 const MOST_ENTRIES: usize = 1 << 17;
 

@@ -1,4 +1,4 @@
-//! Says what held a job back, if any one thing did.
+//! Names the rank, host or link that held a job back, if there is a single cause.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -25,7 +25,7 @@ pub struct Verdict {
 }
 
 enum Culprit {
-    /// With their hosts, as text.
+    /// The culprits with their hosts, as text.
     Ranks(Vec<usize>, String),
     /// Which messages were late, as text.
     Network(String),
@@ -96,7 +96,8 @@ fn stragglers(blame: &Blame, ranks: &[Rank]) -> Option<(Culprit, f64)> {
     (1..=ranks.len() / 2).contains(&worst.len()).then_some((Culprit::Ranks(worst, hosts), blamed))
 }
 
-/// A bad link delays the messages of all that talk over it, so the host to name is the one that they share.
+/// A bad link delays every message that crosses it, so the host to name is the one that the late
+/// messages have in common.
 fn network(blame: &Blame, ranks: &[Rank]) -> Option<(Culprit, f64)> {
     let mut sets = BTreeMap::<(u8, String), f64>::new();
     for (&(from, to), &time) in &blame.paths {

@@ -1,12 +1,12 @@
-//! Decides who must go when ranks give each other up.
+//! Decides which ranks to expel when ranks report each other as lost.
 //!
-//! A complaint shows only that two ranks cannot talk: a rank that is cut off blames everyone else.
-//! Ranks pass a loss on to those they still reach, and each of them complains too, so complaints
-//! are votes. Ranks are expelled until no two that remain are at odds:
+//! A complaint shows only that two ranks cannot talk, since a rank that is cut off blames all the
+//! others. Ranks pass a loss on to the peers that they still reach, and those complain too, so
+//! complaints act as votes. Ranks are expelled until no complaint is left among the rest.
 //!
-//! 1. an accused rank that does not answer the launcher either;
-//! 2. a rank that a strict majority accuses;
-//! 3. after a longer wait, a complainer that the majority has not backed.
+//! First goes an accused rank that does not answer the launcher either. Next goes a rank that a
+//! strict majority accuses. Last, after a longer wait, goes a complainer that the majority has not
+//! backed.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
@@ -20,16 +20,17 @@ const BACKING: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub struct Complaints {
-    /// What was said, by accused and then by complainer.
+    /// The cause that each complaint gave, by accused rank and then by complainer.
     said: BTreeMap<usize, BTreeMap<usize, String>>,
-    /// When the present hearing began.
+    /// When the current round of complaints began.
     since: Option<Instant>,
-    /// Who has spoken to the launcher during it.
+    /// The ranks that have sent the launcher anything during that round.
     awake: BTreeSet<usize>,
 }
 
 impl Complaints {
-    /// Notes a complaint, and says whether it begins a hearing. Each newly accused rank does.
+    /// Records a complaint, and returns whether it begins a new round. The first complaint about
+    /// each rank does.
     pub fn add(&mut self, now: Instant, from: usize, about: usize, cause: String) -> bool {
         let begins = !self.said.contains_key(&about);
         self.said.entry(about).or_default().insert(from, cause);
@@ -40,7 +41,7 @@ impl Complaints {
         begins
     }
 
-    /// Drops what was said of a rank and by it, since it has a new process.
+    /// Drops the complaints about a rank and by it, because it has a new process.
     pub fn forget(&mut self, rank: usize) {
         self.said.retain(|&about, causes| {
             causes.remove(&rank);

@@ -1,8 +1,8 @@
-//! The generations of a program that uses `Member`, and the ranks that `--respawn` starts again.
+//! Forms the generations of a program that uses `Member`, and restarts ranks for `--respawn`.
 //!
-//! The first generation is an ordinary roster. For each later one, every member is asked to stand again, and the
-//! generation forms when all have. It waits for a rank that is being started again, so that with `--respawn` the
-//! program never sees fewer ranks than it began with.
+//! The first generation is an ordinary roster. For each later one, the launcher asks every member
+//! to apply, and the generation forms when all have. It waits for a rank that is being restarted,
+//! so with `--respawn` the program never sees fewer ranks than it began with.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -13,24 +13,26 @@ use serde_json::Value;
 
 use super::{Action, GRACE, Supervisor};
 
-/// The others get this long to follow a member that leaves, so that a program's end forms no generations.
+/// After a member leaves, the others get this long to leave too, so that a program's normal end
+/// forms no new generation.
 const FOLLOWING: Duration = Duration::from_millis(500);
 /// The time from a rank's end to its next start.
 const PAUSE: Duration = Duration::from_millis(100);
-/// A rank that has been started again so often within this time is not started once more.
+/// A rank that has been restarted this many times within `RESPAWN_WINDOW` is not restarted again.
 const MOST_RESPAWNS: usize = 10;
 const RESPAWN_WINDOW: Duration = Duration::from_secs(60);
 
 pub(super) struct Generations {
     number: u64,
     places: Vec<Place>,
-    /// The infos for the next generation, each with whether its rank retires.
+    /// The peer info of each candidate for the next generation, and whether it is about to leave.
     candidates: BTreeMap<usize, (Value, bool)>,
-    /// When the members are to be asked to stand again.
+    /// When the members must be asked to apply for the next generation.
     due: Option<Instant>,
-    /// When they were.
+    /// When the members were asked.
     asked: Option<Instant>,
-    /// The wait for a lost host's ranks to end, which the join timeout leaves out.
+    /// The end of the wait for a lost host's ranks. That wait does not count towards the join
+    /// timeout.
     held_until: Option<Instant>,
 }
 
@@ -104,7 +106,7 @@ impl Generations {
 }
 
 impl Supervisor {
-    /// The ranks of a host that has been lost will have ended by then.
+    /// Records that the `ranks` of a lost host may keep running until `ended`.
     pub fn may_run_until(&mut self, ranks: &[usize], ended: Instant) {
         let Some(generations) = &mut self.generations else { return };
         for &rank in ranks.iter().filter(|&&rank| self.ranks[rank].exit.is_none()) {
@@ -161,7 +163,8 @@ impl Supervisor {
         }
     }
 
-    /// Starts ranks again, asks the members to stand, and forms the next generation, as each is due.
+    /// Restarts ranks, asks the members to apply, and forms the next generation, as each step
+    /// becomes due.
     pub(super) fn regroup(&mut self, now: Instant) {
         let is_hopeful = self.abandoned.is_none();
         let Some(mut generations) = self.generations.take_if(|_| is_hopeful) else { return };

@@ -12,14 +12,16 @@ use super::rank::Rank;
 
 /// How long ranks have to answer.
 const ANSWER: Duration = Duration::from_secs(1);
-/// The same after a signal that may be a scheduler's, whose grace belongs to the ranks.
+/// How long ranks have to answer after a signal that may be a scheduler's. It is short, because the
+/// ranks need the scheduler's grace period.
 const QUICK_ANSWER: Duration = Duration::from_millis(200);
-/// How long a debugger has when somebody has typed Ctrl-C and waits, and when a time limit has passed.
+/// How long the debugger has after Ctrl-C, when the user is waiting. `DEBUGGER` applies after a
+/// time limit.
 const QUICK_DEBUGGER: Duration = Duration::from_secs(5);
 const DEBUGGER: Duration = Duration::from_secs(30);
-/// The stacks of so many ranks are taken.
+/// The stacks of at most this many ranks are taken.
 const STACKS: usize = 2;
-/// A shorter wait is part of any job's usual course.
+/// A shorter wait is normal in any job.
 const NOTABLE: Duration = Duration::from_millis(800);
 
 /// Why the ranks are asked. A debugger can disturb a rank, so only one that is about to be ended gets one.
@@ -38,7 +40,7 @@ pub enum Occasion {
 
 pub enum Step {
     Wait,
-    /// Of these ranks and processes.
+    /// Take the stacks of these ranks and process ids.
     TakeStacks(Vec<(usize, u32)>),
     /// The report, if there is anything to tell.
     Done(Option<String>),
@@ -48,10 +50,10 @@ pub struct Inquiry {
     occasion: Occasion,
     deadline: Instant,
     answers: Vec<Option<Waits>>,
-    /// What ranks had said unasked. It stands for the answers of those that the same signal has ended, or that
-    /// are too slow for it.
+    /// The reports that ranks had sent unasked. They replace the answers of ranks that the same
+    /// signal has ended, or that answer too late.
     earlier: Vec<Option<Waits>>,
-    /// Those that have been asked for, with the answers so far.
+    /// The stacks that have been requested, with the answers so far.
     stacks: BTreeMap<usize, Option<Result<String, String>>>,
 }
 
@@ -77,7 +79,7 @@ impl Inquiry {
         self.stacks.entry(rank).and_modify(|place| *place = Some(stack));
     }
 
-    /// Makes do with what has come.
+    /// Stops waiting, so that the report uses the answers that have arrived.
     pub fn hurry(&mut self, now: Instant) {
         self.deadline = now;
         self.occasion = match self.occasion {
@@ -128,7 +130,7 @@ impl Inquiry {
             return Step::TakeStacks(processes);
         }
         let is_long = |waits: &Waits| waits.waited().max(waits.worked()) >= NOTABLE;
-        // So short a silence proves nothing.
+        // The wait for answers was too short for a missing one to mean anything.
         let is_urgent = matches!(self.occasion, Occasion::Signal { is_typed: false });
         let has_waited =
             joining.waited(now) >= NOTABLE || self.answers.iter().flatten().any(is_long);
@@ -167,7 +169,7 @@ impl Inquiry {
     }
 }
 
-/// The ranks' own accounts, and what is known of those that have given none.
+/// Formats the ranks' own reports, and what is known of the ranks that have sent none.
 pub fn report(
     title: &str,
     waits: &[Option<Waits>],

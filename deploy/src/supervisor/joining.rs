@@ -1,4 +1,4 @@
-//! Collects the ranks' infos until the job can form, or plainly cannot.
+//! Collects the ranks' peer info until the job can form, or clearly cannot.
 
 use std::time::{Duration, Instant};
 
@@ -11,10 +11,11 @@ use super::rank::Rank;
 
 const LONG_WAIT: Duration = Duration::from_secs(10);
 
-/// A script may run several programs in turn, so after one roster the next can be collected.
+/// The ranks that are joining. A script may run several programs in turn, so this starts again
+/// after each roster.
 pub struct Joining {
     infos: Vec<Option<Value>>,
-    /// When the first of the present infos came.
+    /// When the first of the waiting ranks said hello.
     since: Option<Instant>,
     formed: bool,
     has_warned: bool,
@@ -29,7 +30,7 @@ impl Joining {
         self.formed
     }
 
-    /// Whether `rank` has handed in its info, and waits for the others to.
+    /// Returns whether `rank` has sent its peer info, and waits for the others.
     pub fn holds(&self, rank: usize) -> bool {
         self.infos[rank].is_some()
     }
@@ -39,7 +40,7 @@ impl Joining {
         self.since.map_or(Duration::ZERO, |since| now - since)
     }
 
-    /// The ranks that they wait for.
+    /// Names the ranks that have not joined.
     pub fn missing(&self, ranks: &[Rank]) -> String {
         match Vec::from_iter((0..ranks.len()).filter(|&rank| !self.holds(rank)))[..] {
             [rank] => ranks[rank].to_string(),
@@ -47,7 +48,7 @@ impl Joining {
         }
     }
 
-    /// Whether they have waited long, and this is the first that is said of it.
+    /// Returns true once, when the ranks have waited long enough for a warning.
     pub fn warn(&mut self, now: Instant) -> bool {
         self.waited(now) >= LONG_WAIT && !std::mem::replace(&mut self.has_warned, true)
     }
@@ -57,7 +58,7 @@ impl Joining {
         self.since.get_or_insert(now);
     }
 
-    /// The roster, or why there will be none, once either is known.
+    /// Returns the roster, or the reason why there will be none, once either is known.
     pub fn settle(
         &mut self,
         now: Instant,

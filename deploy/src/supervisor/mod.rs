@@ -1,6 +1,6 @@
-//! Decides a job's course from what its ranks say and how they end.
+//! Decides how a job proceeds, from the ranks' notices and exits.
 //!
-//! The supervisor is told the time and does no I/O: it answers with [`Action`]s.
+//! The supervisor is told the time and does no I/O. It answers with [`Action`]s.
 
 mod complaints;
 mod generations;
@@ -43,7 +43,7 @@ pub enum Action {
     Respawn { rank: usize, count: u32 },
     /// Ends whatever still runs. The verdict is then known.
     End { signal: i32 },
-    /// The same after a success: what the ranks have left running first gets time to end.
+    /// Ends a successful job. Processes that the ranks left running first get time to end.
     Linger,
 }
 
@@ -73,11 +73,13 @@ pub struct Policy {
     pub join_timeout: Option<Duration>,
     pub stall_timeout: Option<Duration>,
     pub wait_timeout: Option<Duration>,
-    /// Whether the ranks run a built-in workload, whose code is not the user's to look into.
+    /// Whether the ranks run a built-in command. Its stacks would be of no use to the user.
     pub is_workload: bool,
-    /// Whether the ranks need their time after SIGTERM, so that none may go into taking stacks.
+    /// Whether the ranks need their whole grace period, so that no time may be spent on taking
+    /// stacks.
     pub is_term_urgent: bool,
-    /// Whether SIGINT comes from somebody who can wait for a stack. Otherwise SIGKILL may soon follow it.
+    /// Whether SIGINT comes from a user at a terminal, who can wait for a stack. Otherwise SIGKILL
+    /// may soon follow it.
     pub has_terminal: bool,
 }
 
@@ -90,7 +92,7 @@ pub struct Supervisor {
     complaints: Complaints,
     stalls: Stalls,
     inquiry: Option<Inquiry>,
-    /// How the job is to end once that is over, and by which signal.
+    /// The verdict and the signal with which the job ends once the inquiry is over.
     stop: Option<(Verdict, i32)>,
     /// Ranks in the order in which their trouble became known.
     troubled: Vec<usize>,
@@ -131,7 +133,8 @@ impl Supervisor {
         self.ranks[rank].is_running()
     }
 
-    /// The process with which a rank has joined, which a wrapper's is not.
+    /// Returns the id of the process that has joined for a rank. That is the program, and not its
+    /// wrapper.
     pub fn pid(&self, rank: usize) -> Option<u32> {
         self.ranks[rank].pid
     }
@@ -196,7 +199,8 @@ impl Supervisor {
                 let matters = |peer: &Rank| peer.is_running() || peer.only_followed();
                 let open = peer != rank && self.ranks.get(peer).is_some_and(matters);
                 if open && self.complaints.add(now, rank, peer, cause) {
-                    // Who answers shows who is cut off rather than frozen.
+                    // A rank that answers is cut off from its peers, and one that does not is
+                    // frozen.
                     self.order(None, Order::Report);
                 }
             }
@@ -341,7 +345,8 @@ impl Supervisor {
         self.troubled.iter().map(|&rank| &self.ranks[rank]).filter(|rank| rank.status() != 0)
     }
 
-    /// The first failure that did not follow from another, or else the best account there is.
+    /// Returns the first failure that did not follow from another, or else the best explanation
+    /// available.
     fn first_cause(&self) -> Option<Verdict> {
         let root = self.troubled().find(|rank| !rank.only_followed()).map(Rank::verdict);
         let abandoned = || Some(Verdict::failure(1, self.abandoned.clone()?));
@@ -386,7 +391,7 @@ impl Supervisor {
         self.verdict = Some(verdict);
     }
 
-    /// Tells every rank, if there is a job for them to be in.
+    /// Sends an order to every rank, if the job has formed.
     fn announce(&mut self, order: Order) {
         if self.joining.formed() {
             self.order(None, order);

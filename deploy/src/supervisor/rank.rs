@@ -1,4 +1,4 @@
-//! What is known of one rank, and how its end is put into words.
+//! The state of one rank, and the messages that describe how it ended.
 
 use std::fmt;
 use std::time::Instant;
@@ -18,17 +18,18 @@ pub struct Rank {
     pub pid: Option<u32>,
     /// Whether it has said hello, and so uses Rankwire.
     pub joined: bool,
-    /// Whether its program lives through generations.
+    /// Whether its program uses `Member`, and so can take part in several generations.
     pub is_member: bool,
     pub finished: bool,
     /// Whether it has dropped its job, as a service does that returns an error or panics.
     pub left: bool,
     /// Whether one of its programs has ended in the middle of a job, which a wrapper may hide.
     pub has_vanished: bool,
-    /// The error that it reported, and the rank whose end that only followed from.
+    /// The error that it reported, and the rank whose end caused that error, if any.
     pub error: Option<(String, Option<usize>)>,
     pub exit: Option<Exit>,
-    /// Why the job goes on without it, though it may still run. Its exit then counts for nothing.
+    /// Why the job goes on without this rank, although it may still run. Its exit status is then
+    /// ignored.
     pub given_up: Option<String>,
     /// When `--respawn` has started it again.
     pub respawns: Vec<Instant>,
@@ -39,7 +40,7 @@ impl Rank {
         Self { index, host, login, ..Self::default() }
     }
 
-    /// Forgets the process that it has had.
+    /// Resets the state for a new process.
     pub fn respawn(&mut self, now: Instant) {
         let Self { index, host, login, mut respawns, .. } = std::mem::take(self);
         respawns.push(now);
@@ -81,12 +82,12 @@ impl Rank {
         }
     }
 
-    /// What became of it, as a sentence.
+    /// Returns a sentence that says what happened to the rank.
     pub fn account(&self) -> String {
         format!("{self} {}", self.fate())
     }
 
-    /// The words of that which follow its name.
+    /// Returns the part of that sentence which follows the rank's name.
     pub fn fate(&self) -> String {
         match (&self.given_up, &self.error, self.exit) {
             (Some(cause), ..) => cause.clone(),
@@ -112,7 +113,7 @@ impl fmt::Display for Rank {
     }
 }
 
-/// The words that follow a rank's name.
+/// Describes an exit, in words that follow a rank's name.
 pub fn describe(exit: Exit) -> String {
     match exit {
         Exit::Status(status) => format!("exited with status {status}"),

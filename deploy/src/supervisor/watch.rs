@@ -1,5 +1,5 @@
-//! When the supervisor says what the ranks are doing: at a stall or a holdup, on request, and before it
-//! ends a job in which no rank has failed.
+//! Reports what the ranks are doing: at a stall or a holdup, on request, and before ending a job in
+//! which no rank has failed.
 
 use std::time::{Duration, Instant};
 
@@ -79,7 +79,8 @@ impl Supervisor {
 
     pub(super) fn inquire(&mut self, now: Instant) {
         let Some(inquiry) = &mut self.inquiry else { return };
-        // The ranks run on while a stack is taken, and what they have done then stands.
+        // The ranks keep running while a stack is taken. If they all succeed meanwhile, so does the
+        // job.
         let has_succeeded = |rank: &Rank| rank.exit.is_some() && rank.status() == 0;
         if inquiry.follows_time_limit() && self.ranks.iter().all(has_succeeded) {
             (self.inquiry, self.stop) = (None, None);

@@ -1,6 +1,7 @@
-//! The file of `--trace`: one trace in the JSON of Jaeger's query API, which its UI opens.
+//! Writes the file of `--trace`: one trace in the JSON of Jaeger's query API, which Jaeger's UI can
+//! open.
 //!
-//! Users keep these files, so later releases may add tags but change nothing that is here.
+//! Users keep these files, so later releases may add tags but must not change the existing format.
 
 use std::collections::BTreeMap;
 use std::fs::File;

@@ -1,4 +1,4 @@
-//! Makes one trace of what a job's ranks record, and exports it.
+//! Combines what a job's ranks record into one trace, and exports it.
 
 mod file;
 
@@ -21,7 +21,7 @@ use crate::protocol::Exit;
 use crate::supervisor::describe;
 use crate::{Usage, complain};
 
-/// A job's trace while the job runs. Only [`Self::finish`] waits for anything.
+/// A job's trace while the job runs. Only [`Self::finish`] blocks.
 pub struct Trace {
     root: Root,
     job: Span,
@@ -40,7 +40,8 @@ struct Rank {
 }
 
 impl Trace {
-    /// `None` unless the settings or the standard variables ask for a trace. `hosts` has each rank's.
+    /// Returns `None` unless the settings or OpenTelemetry's variables ask for a trace. `hosts` has
+    /// the name of each rank's host.
     pub fn for_job(
         settings: &Settings,
         program: &OsStr,
@@ -90,7 +91,7 @@ impl Trace {
         Ok(Some(Self { root, job, ranks: ranks.collect(), file, exporter, spans: 0, dropped: 0 }))
     }
 
-    /// What asks a rank for its spans.
+    /// Returns the variable that asks a rank for its spans.
     pub fn variable(&self) -> (OsString, OsString) {
         (record::ROOT.into(), self.root.to_string().into())
     }
@@ -110,7 +111,8 @@ impl Trace {
         self.close(rank, error.as_deref());
     }
 
-    /// Ends the spans of ranks whose exit was never heard of, and forgets why the last start failed.
+    /// Ends the spans of ranks whose exit was never reported, and forgets why the last attempt
+    /// failed.
     pub fn restart(&mut self) {
         self.close_lost();
         self.job.error = None;
@@ -142,8 +144,8 @@ impl Trace {
         self.job.error = Some(reason.to_owned());
     }
 
-    /// Exports the rest and reports. The job's own result counts for more than a trace of it, so
-    /// nothing here changes the status.
+    /// Exports the remaining spans and prints a summary. A failure here does not change the exit
+    /// status, because the job's result matters more than its trace.
     pub fn finish(mut self, status: u8, verdict: &Verdict) {
         self.close_lost();
         let mut job = std::mem::take(&mut self.job);
@@ -180,7 +182,8 @@ impl Trace {
     }
 }
 
-/// `--trace` reads like a switch, so its value may be the program or an input by mistake.
+/// Refuses to replace a file that is not a trace. `--trace` looks like a switch, so its value may
+/// be the program or an input by mistake.
 fn check_place(path: &Path) -> Result<(), Usage> {
     if path == Path::new("-") {
         Err(Usage("--trace takes a file; for standard output, use /dev/stdout".into()))
@@ -198,7 +201,7 @@ fn collector(url: &str) -> Result<Endpoint, Usage> {
     Endpoint::of_collector(url).map_err(|error| Usage(format!("--otlp: {error}")))
 }
 
-/// The variable that makes a rank export its own spans, where some other launcher has started it.
+/// Returns the variable that makes a rank export its own spans, when a scheduler has started it.
 pub fn without_launcher(tracing: &Tracing) -> Result<Option<(OsString, OsString)>, Usage> {
     if tracing.file.is_some() {
         return Err(Usage("--trace needs rankwire as the launcher; use --otlp here".into()));

@@ -1,8 +1,8 @@
-//! What a launcher and a rank say to each other.
+//! The protocol between a launcher and a rank.
 //!
 //! The launcher gives each rank one end of a Unix stream socket and names it in [`DESCRIPTOR`].
-//! Each record is one line of JSON. Both sides must speak the same [`VERSION`], which [`Speaker`]
-//! reads from a rank's first record before anything else is taken from it.
+//! Each record is one line of JSON. Both sides must use the same [`VERSION`]. The launcher checks
+//! the [`Speaker`] in a rank's first record before it uses anything else in it.
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -12,18 +12,18 @@ pub use crate::wire::{Busy, Calls, Wait, Waits};
 /// The version of this protocol. Any change to a record needs a new one.
 pub const VERSION: u32 = 6;
 
-/// Which release sent a [`Notice::Hello`] or its peer info. These two fields never change, so that any two
-/// releases can refuse each other by name.
+/// Identifies the release that sent a [`Notice::Hello`] or peer info. These two fields never
+/// change, so that any two releases can name each other when they refuse to work together.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Speaker {
-    /// The version of the protocol that it speaks.
+    /// The version of the protocol that the sender uses.
     pub version: u32,
-    /// Its release. 0.1 did not say.
+    /// The sender's release. Release 0.1 does not send this field.
     pub release: Option<String>,
 }
 
 impl Speaker {
-    /// This release, speaking `version` of some protocol.
+    /// Returns this release, with the given `version` of a protocol.
     pub fn this(version: u32) -> Self {
         Self { version, release: Some(crate::RELEASE.into()) }
     }
@@ -49,38 +49,39 @@ pub const MAX_RECORD: usize = 64 << 20;
 pub enum Order {
     /// The answer to [`Notice::Hello`], once every rank has sent one.
     Roster {
-        /// Random text, new for each job, from which its keys are made.
+        /// The job's keys are derived from this random text, which is new for each job.
         secret: String,
-        /// Every rank's info, in rank order.
+        /// Every rank's peer info, in rank order.
         infos: Vec<serde_json::Value>,
     },
     /// The answer to [`Notice::Hello`] when the job cannot form.
     Abandon {
-        /// Why, naming the ranks that are missing.
+        /// The reason, which names the missing ranks.
         reason: String,
     },
-    /// Another rank is gone.
+    /// Another rank has ended or is lost.
     Gone {
-        /// Its rank in the world.
+        /// That rank's number in the world.
         rank: usize,
-        /// What happened, to follow its name: `was killed by SIGKILL`.
+        /// What happened, as words that follow the rank's name: `was killed by SIGKILL`.
         cause: String,
         /// Whether its process is known to have ended, rather than being out of reach.
         exited: bool,
     },
-    /// The others have given this rank up, and carry on or have finished without it.
+    /// The other ranks have given up on this rank, and continue or have finished without it.
     Expelled,
     /// Asks for a [`Notice::Waits`] now.
     Report,
     /// Asks each member of the latest generation for a [`Notice::Candidate`], unless it has sent one.
     Regroup,
-    /// A generation after the first, once all of its members have stood for it.
+    /// Starts a generation after the first, once all of its members have sent a
+    /// [`Notice::Candidate`].
     Generation {
-        /// One more than the last.
+        /// The generation's number, which is one more than the previous one's.
         number: u64,
-        /// As for a roster.
+        /// The generation's keys are derived from this random text.
         secret: String,
-        /// Its members, in rank order.
+        /// The generation's members, in rank order.
         members: Vec<Participant>,
     },
 }
@@ -90,11 +91,11 @@ pub enum Order {
 pub struct Participant {
     /// The rank that its process was started as, which is its member number.
     pub rank: usize,
-    /// How to reach it in this generation.
+    /// The member's peer info for this generation.
     pub info: serde_json::Value,
-    /// Whether its process was not in the generation before.
+    /// Whether the member's process was absent from the previous generation.
     pub is_new: bool,
-    /// Whether it has said that it will leave.
+    /// Whether the member has announced that it will leave.
     pub is_retiring: bool,
 }
 
@@ -107,26 +108,28 @@ pub enum Notice {
         /// The rank's release and its [`VERSION`].
         #[serde(flatten)]
         speaker: Speaker,
-        /// How to reach the rank. The launcher passes it on unread.
+        /// The rank's peer info. The launcher passes it on unread.
         // Release 0.1 needs this name to read the record, and so to refuse this rank by its version.
         #[serde(rename = "card")]
         info: serde_json::Value,
-        /// Its process, which may be a descendant of the one that the launcher has started.
+        /// The rank's process id. The process may be a descendant of the one that the launcher
+        /// started.
         pid: Option<u32>,
-        /// Whether it is a member, which lives through generations.
+        /// Whether the rank is a service's member, which can take part in several generations.
         #[serde(default)]
         is_member: bool,
     },
-    /// A member stands for the next generation. If it has not been asked to, this asks for one.
+    /// A member applies to be in the next generation. If the launcher has not asked for candidates,
+    /// this also requests a new generation.
     Candidate {
-        /// How to reach it there.
+        /// The member's peer info for that generation.
         info: serde_json::Value,
-        /// Whether it will leave.
+        /// Whether the member is about to leave.
         is_retiring: bool,
     },
-    /// A member will be in no further generation.
+    /// The member will not be in any later generation.
     Leaving,
-    /// The rank has dropped its join, although its process may live on.
+    /// The rank has abandoned its join, although its process may keep running.
     GaveUp,
     /// The rank is about to exit with an error, which it leaves to the launcher to print.
     Failed {
@@ -144,22 +147,25 @@ pub enum Notice {
     Lost {
         /// The peer's rank in the world.
         rank: usize,
-        /// What happened, to follow its name: `did not answer for 10 s`.
+        /// What happened, as words that follow the peer's name: `did not answer for 10 s`.
         cause: String,
     },
-    /// What the rank is doing. Sent when asked, and once when it has long waited or run its own
-    /// code; it then holds until the next, or until [`Notice::Moving`].
+    /// Reports what the rank is doing. The rank sends it on request, and once after it has waited
+    /// or run its own code for a long time. That report then holds until the next one, or until
+    /// [`Notice::Moving`].
     Waits(Waits),
-    /// The rank gets on again.
+    /// The rank is making progress again.
     Moving,
-    /// The rank has waited for as long as it may.
+    /// The rank's wait timeout has passed.
     TimedOut {
-        /// To follow its name: `waited 5 s for rank 1 in barrier() on world at a.rs:7`.
+        /// The wait, as words that follow the rank's name: `waited 5 s for rank 1 in barrier() on
+        /// world at a.rs:7`.
         what: String,
     },
-    /// Every rank has finished or is lost, so this rank's exit is no news to its peers.
+    /// Every rank has finished or is lost, so the peers need not be told when this rank exits.
     Finished,
-    /// The rank has left in an orderly way, so a bad exit status is its program's own verdict.
+    /// The rank has left the job in an orderly way, so a non-zero exit status is the program's own
+    /// result and not a crash.
     Left {
         /// Whether a panic made it leave.
         is_panicking: bool,
@@ -169,17 +175,17 @@ pub enum Notice {
     Spans(crate::trace::record::Batch),
 }
 
-/// Writes a record as a line.
+/// Encodes a record as one line of JSON.
 pub fn encode(record: &impl Serialize) -> Vec<u8> {
     let mut line = serde_json::to_vec(record).expect("records have only text keys");
     line.push(b'\n');
     line
 }
 
-/// Reads a record from a line.
+/// Decodes a record from one line of JSON.
 ///
 /// # Errors
-/// If the line is not a record.
+/// Fails if the line is not a record of type `T`.
 pub fn decode<T: DeserializeOwned>(line: &[u8]) -> serde_json::Result<T> {
     serde_json::from_slice(line)
 }

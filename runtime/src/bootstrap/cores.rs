@@ -17,11 +17,12 @@ pub(crate) struct Cores {
 /// One rank's share of its cores.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct CoreShare {
-    /// How many ranks take turns at each, rounded up.
+    /// How many ranks share each core, rounded up.
     pub ranks_per_core: usize,
-    /// How many each has to itself, rounded down.
+    /// How many cores each rank has to itself, rounded down.
     pub cores_per_rank: usize,
-    /// Which of how many cores is its own, if there is a choice and none is spare.
+    /// The index of the rank's home core, and the number of cores. It is `None` if there is only
+    /// one core, or if there are cores to spare.
     home: Option<(usize, usize)>,
 }
 
@@ -37,7 +38,7 @@ impl Cores {
 }
 
 impl CoreShare {
-    /// The share of the rank at `index` among those of a `host`.
+    /// Returns the share of the rank at `index` among the ranks of a `host`.
     pub(crate) fn new(host: &[Cores], index: usize) -> Self {
         let (first, cores) = (host[index].first, host[index].count.max(1));
         let rivals = |ranks: &[Cores]| ranks.iter().filter(|other| other.first == first).count();
@@ -46,7 +47,8 @@ impl CoreShare {
         Self { ranks_per_core: ranks.div_ceil(cores), cores_per_rank: cores / ranks, home }
     }
 
-    /// Moves the calling thread to its home core, unless it has other cores than the rank had.
+    /// Moves the calling thread to the rank's home core, unless the thread's set of allowed cores
+    /// has a different size than the rank's had.
     #[cold]
     pub(crate) fn go_home(&self) {
         let Some((nth, cores)) = self.home else { return };

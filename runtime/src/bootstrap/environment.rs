@@ -1,4 +1,4 @@
-//! Reads who this rank is from what its launcher or scheduler has set.
+//! Reads a process's rank and job from the variables that its launcher or scheduler has set.
 
 use super::{Plan, Rendezvous, Way, foreign, members, slurm};
 use crate::bootstrap::control;
@@ -7,10 +7,10 @@ use crate::settings::{Environment, Settings, variable};
 use crate::trace::record;
 
 impl Plan {
-    /// The plan that the variables describe. With none of them set, it is a job of one.
+    /// Returns the plan that the variables describe. If none is set, the plan is a job of one rank.
     ///
     /// # Errors
-    /// If they are set only in part, or cannot be read.
+    /// Fails if only some of the required variables are set, or if a value is not valid.
     pub fn from_environment(environment: Environment) -> Result<Self> {
         let mut settings = Settings::from_environment(environment)?;
         let number =
@@ -30,7 +30,7 @@ impl Plan {
         let ours = [control::DESCRIPTOR, "RANKWIRE_RANK", "RANKWIRE_SIZE"]
             .into_iter()
             .find(|name| environment(name).is_some());
-        // A batch script has SLURM_PROCID and SLURM_NTASKS too, but it is no rank.
+        // A batch script also has SLURM_PROCID and SLURM_NTASKS, but it is not a rank.
         let is_task = ours.is_none() && slurm::is_srun_task(environment);
         let slurm_size = if is_task { number("SLURM_STEP_NUM_TASKS")? } else { None };
         if ours.is_none() {

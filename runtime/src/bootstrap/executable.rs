@@ -5,8 +5,8 @@ use std::sync::LazyLock;
 use findshlibs::{Avma, IterationControl, Segment, SharedLibrary, TargetSharedLibrary};
 use xxhash_rust::xxh3::xxh3_64;
 
-/// A number that is equal in processes that run the same build of the program, or of the shared
-/// library that Rankwire is linked into.
+/// Returns a number that is equal in all processes that run the same build of the program, or of
+/// the shared library that Rankwire is linked into.
 pub(crate) fn identity() -> u64 {
     static IDENTITY: LazyLock<u64> = LazyLock::new(|| {
         let mut identity = None;
@@ -20,7 +20,7 @@ pub(crate) fn identity() -> u64 {
             identity = build_id.or_else(|| Some(xxh3_64(&std::fs::read(object.name()).ok()?)));
             IterationControl::Break
         });
-        // An executable that cannot be read is like no other.
+        // An executable that cannot be read must not match any other.
         identity.unwrap_or_else(|| u64::from_le_bytes(crate::random::bytes()))
     });
     *IDENTITY

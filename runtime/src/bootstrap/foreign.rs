@@ -1,10 +1,10 @@
-//! Finds out that a process is one of several that something has started together, although no
-//! variable tells it its place. Each would otherwise be a job of one, and do all the work alone.
+//! Detects a process that was started as one of several, but has no variable that gives its rank.
+//! Each such process would otherwise run as a job of one rank, and do all the work alone.
 
 use crate::error::{self, Result};
 use crate::settings::Environment;
 
-/// What the launcher's agent calls its process.
+/// The process name of the launcher's agent.
 pub const AGENT_NAME: &std::ffi::CStr = c"rankwire-agent";
 
 /// The variables in which the launchers of MPI give a process its rank, and the job's size.
@@ -14,7 +14,8 @@ const MPI: [(&str, &str); 3] = [
     ("PMI_RANK", "PMI_SIZE"),
 ];
 
-/// The variable which shows that `mpirun` has started this process beside others.
+/// Returns the name of a variable which shows that `mpirun` has started several processes, if one
+/// is set.
 pub fn mpirun_variable(environment: Environment) -> Option<&'static str> {
     // srun sets them too when it is asked to, and then they agree with its own.
     let differs = |name, slurms, alone: &str| {
@@ -30,7 +31,8 @@ pub fn mpirun_variable(environment: Environment) -> Option<&'static str> {
     sized.map(|(_, size)| size).or((!is_sized && other_rank("PMIX_RANK")).then_some("PMIX_RANK"))
 }
 
-/// For a process that has none of Rankwire's variables.
+/// Fails if `mpirun` has started several processes. Call it only if none of Rankwire's variables is
+/// set.
 pub(super) fn refuse_mpirun(environment: Environment) -> Result<()> {
     mpirun_variable(environment).map_or(Ok(()), |name| {
         Err(error::invalid(format!(
@@ -41,10 +43,12 @@ pub(super) fn refuse_mpirun(environment: Environment) -> Result<()> {
     })
 }
 
-/// For a process that has none of Rankwire's variables.
+/// Checks that no wrapper has cleared the environment. Call it only if none of Rankwire's variables
+/// is set.
 ///
 /// # Errors
-/// If the launcher started it, so that something in between has removed them.
+/// Fails if the launcher's agent is an ancestor of this process, because the agent always sets the
+/// variables.
 pub fn refuse_cleared_environment() -> Result<()> {
     let mut pid = std::os::unix::process::parent_id();
     while let Some((name, parent)) = name_and_parent(pid) {
@@ -60,7 +64,7 @@ pub fn refuse_cleared_environment() -> Result<()> {
     Ok(())
 }
 
-/// From `PID (NAME) STATE PARENT ...`, where the name is any bytes.
+/// Reads a process's name and parent from `PID (NAME) STATE PARENT ...`. The name may be any bytes.
 pub(super) fn name_and_parent(pid: u32) -> Option<(Vec<u8>, u32)> {
     let stat = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
     let (open, close) =

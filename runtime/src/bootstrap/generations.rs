@@ -1,7 +1,8 @@
-//! One socket to the launcher serves all generations of its process.
+//! Shares a process's one socket to the launcher among all of its generations.
 //!
-//! Each generation gets a [`Launcher`] of its own. A generation counts its ranks from 0, and the launcher knows
-//! each process by the rank that it was started as, so records are translated on their way.
+//! Each generation gets its own [`Launcher`]. A generation numbers its ranks from 0, but the
+//! launcher knows each process by the rank that it was started as, so ranks are translated in both
+//! directions.
 
 use std::io::{self, Write};
 use std::os::unix::net::UnixStream;
@@ -16,55 +17,60 @@ use super::control::{self, Notice, Order, Participant};
 use super::{Keys, Launcher};
 use crate::error::{self, Result};
 
-/// The launcher of a process that lives through generations. It needs a tokio runtime.
+/// The connection to the launcher of a process that takes part in several generations. It needs a
+/// tokio runtime.
 pub struct Generations {
     launcher: Arc<Launcher>,
     /// The rank that the process was started as.
     rank: usize,
-    /// Only tells when the socket is readable, so it can stay a blocking one.
+    /// This is used only to learn when the socket is readable, so the socket can stay in blocking
+    /// mode.
     socket: pipe::Receiver,
-    /// Those that have not ended, oldest first.
+    /// The routes to the generations that have not ended, oldest first.
     routes: Mutex<Vec<Route>>,
 }
 
 /// What the launcher asks of a member.
 pub enum MemberOrder {
-    /// It is to stand for the next generation, with a [`Notice::Candidate`].
+    /// The member must apply for the next generation, with a [`Notice::Candidate`].
     Regroup,
-    /// This one has formed.
+    /// A new generation has formed.
     Formed(Box<Formed>),
 }
 
 /// A generation that the launcher has formed.
 pub struct Formed {
-    /// It is 0 for the first.
+    /// The generation's number. The first is 0.
     pub number: u64,
-    /// By rank.
+    /// The generation's members, in rank order.
     pub members: Vec<Participant>,
     pub(crate) keys: Keys,
     pub(crate) launcher: Arc<Launcher>,
 }
 
-/// The way to one generation.
+/// The socket that passes orders to one generation.
 struct Route {
     number: u64,
     orders: UnixStream,
     filter: Weak<Filter>,
 }
 
-/// Decides what the launcher hears of one generation.
+/// Decides which of a generation's notices reach the launcher.
 #[derive(Debug)]
 pub(super) struct Filter {
     launcher: Arc<Launcher>,
-    /// The launcher's name for each rank, in rising order, and whether it has said that this one is gone.
+    /// For each rank, the launcher's number for it and whether the launcher has reported it gone.
+    /// The numbers ascend.
     ranks: Vec<(usize, AtomicBool)>,
-    /// Whether the program works in this generation, so that its waits are the process's.
+    /// Whether the program is using this generation. Only then are its waits those of the process.
     is_in_use: AtomicBool,
 }
 
 impl Generations {
+    /// Starts to watch the launcher's socket, for the process that was started as `rank`.
+    ///
     /// # Errors
-    /// If the socket cannot be watched.
+    /// Fails if the socket cannot be registered with tokio.
     pub fn new(launcher: Arc<Launcher>, rank: usize) -> Result<Self> {
         let socket = launcher.descriptor().try_clone_to_owned();
         let socket = socket.and_then(pipe::Receiver::from_owned_fd_unchecked);
@@ -76,10 +82,11 @@ impl Generations {
         self.launcher.hello(info, true);
     }
 
-    /// Passes orders on to the generations until one is for the member itself. Dropping it loses none.
+    /// Passes orders on to the generations, and returns the first order that is for the member
+    /// itself. Dropping the future loses no order.
     ///
     /// # Errors
-    /// If the launcher is gone, has given this process up, or cannot form a generation.
+    /// Fails if the launcher is gone, has given up on this process, or cannot form a generation.
     pub async fn next(&self) -> Result<MemberOrder> {
         loop {
             let order = self.next_order().await.map_err(|_| {
@@ -114,13 +121,13 @@ impl Generations {
         }
     }
 
-    /// Notes that the program has gone over to generation `number`.
+    /// Records that the program now uses generation `number`.
     pub fn set_in_use(&self, number: u64) {
         for route in &*self.routes.lock() {
             let is_in_use = route.number == number;
             route.filter.upgrade().inspect(|filter| filter.is_in_use.store(is_in_use, Relaxed));
         }
-        // What the launcher has heard of the last one no longer holds.
+        // The launcher's report of the previous generation is out of date.
         self.ask_for_report();
     }
 

@@ -45,7 +45,7 @@ impl std::fmt::Debug for Guarded {
     }
 }
 
-/// Text that nobody can guess, for a job's secret.
+/// Returns random text for use as a job's secret.
 pub fn random_secret() -> String {
     format!("{:032x}", u128::from_le_bytes(crate::random::bytes()))
 }
@@ -55,8 +55,8 @@ impl Keys {
         Self(hmac::Key::new(hmac::HMAC_SHA256, secret))
     }
 
-    /// Keys from a secret that may be guessable. Each guess then costs 19 MiB and some tens of
-    /// milliseconds, and holds for one `salt` only.
+    /// Derives keys from a secret that may be guessable. Each guess then costs 19 MiB and some tens
+    /// of milliseconds, and is valid for only one `salt`.
     pub(crate) fn stretched(secret: &[u8], salt: &[u8]) -> Self {
         // They are part of the protocol, so they must not follow the crate's defaults.
         let costs = argon2::Params::new(19 << 10, 2, 1, None).expect("they are in range");
@@ -68,7 +68,8 @@ impl Keys {
         Self::new(&key)
     }
 
-    /// Bytes that only the holders of the secret can make, different for each purpose and subject.
+    /// Returns bytes that only holders of the secret can compute. They differ for each purpose and
+    /// subject.
     pub(crate) fn derive(&self, purpose: &str, subject: &[u8]) -> [u8; 32] {
         hmac::sign(&self.0, &[purpose.as_bytes(), b"\0", subject].concat())
             .as_ref()
@@ -76,18 +77,19 @@ impl Keys {
             .expect("SHA-256")
     }
 
-    /// Whether `proof` is what [`Self::derive`] gives. It takes the same time either way.
+    /// Checks, in constant time, that `proof` is what [`Self::derive`] returns.
     pub(crate) fn verify(&self, purpose: &str, subject: &[u8], proof: &[u8]) -> bool {
         hmac::verify(&self.0, &[purpose.as_bytes(), b"\0", subject].concat(), proof).is_ok()
     }
 
-    /// Keys for one use of the secret, which prove nothing in another.
+    /// Derives keys for one use of the secret. They are not valid for any other use.
     pub(crate) fn narrow(&self, purpose: &str, subject: &[u8]) -> Self {
         Self::new(&self.derive(purpose, subject))
     }
 
-    /// TLS 1.3 for a rank called `name`, which accepts only those with the same keys. It shows its
-    /// certificate only to a caller that asks for a name which it `answers_to`.
+    /// Configures TLS 1.3 for a rank called `name`, which accepts only peers with the same keys.
+    /// The rank shows its certificate only to a caller that asks for a server name which
+    /// `answers_to` accepts.
     pub(crate) fn tls(
         &self,
         name: &str,
@@ -119,7 +121,7 @@ impl Keys {
         )?;
         let key = KeyPair::generate_for(&rcgen::PKCS_ED25519)?;
         let mut own = CertificateParams::new([name.to_owned()])?;
-        // It is valid until 4096, so whatever a host's clock says does no harm.
+        // The certificate is valid from 1970 until 4096, so a wrong clock does no harm.
         own.not_before = rcgen::date_time_ymd(1970, 1, 1);
         let chain = vec![own.signed_by(&key, &authority)?.der().clone()];
         let key = PrivateKeyDer::Pkcs8(key.serialize_der().into());

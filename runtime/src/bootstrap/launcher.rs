@@ -17,14 +17,14 @@ use crate::bootstrap::keys::Keys;
 use crate::bootstrap::roster::PeerInfo;
 use crate::error::{self, Result};
 
-/// The process or thread that started this rank.
+/// A rank's connection to the process or thread that started it.
 #[derive(Debug)]
 pub struct Launcher {
     socket: Arc<UnixStream>,
     reader: Mutex<BufReader<Reader>>,
-    /// Keeps the lines of two threads apart.
+    /// This lock keeps two threads from mixing their lines.
     writing: Mutex<()>,
-    /// Takes the notices of a generation, whose socket only brings orders.
+    /// A generation's socket only delivers orders, so its notices go through this filter.
     filter: Option<Arc<Filter>>,
 }
 
@@ -38,7 +38,7 @@ impl Read for Reader {
 }
 
 impl Launcher {
-    /// The launcher at the other end of a blocking socket.
+    /// Wraps a blocking socket whose other end belongs to the launcher.
     pub fn new(socket: UnixStream) -> Self {
         let socket = Arc::new(socket);
         Self {

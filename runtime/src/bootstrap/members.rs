@@ -9,7 +9,7 @@ const MEMBER: &str = "RANKWIRE_MEMBER";
 /// A longer range is a mistake, and is not worth its memory.
 const LONGEST_RANGE: usize = 1 << 16;
 
-/// This member's number and the addresses of all, if the variables list them.
+/// Returns this member's number and the addresses of all members, if the variables list them.
 pub(super) fn from_environment(
     environment: Environment,
     settings: &Settings,
@@ -44,7 +44,8 @@ fn parse(list: &str) -> Option<Vec<String>> {
     (!addresses.is_empty()).then_some(addresses)
 }
 
-/// The one address that names this host, as `kv-2.kv.default.svc:47000` names `kv-2`.
+/// Finds the one address that names this host. For example, `kv-2.kv.default.svc:47000` names
+/// `kv-2`.
 fn find(host: &str, addresses: &[String]) -> Result<usize> {
     let label = |name: &str| name.split(['.', ':']).next().unwrap_or_default().to_lowercase();
     let own = Vec::from_iter((0..addresses.len()).filter(|&n| label(&addresses[n]) == label(host)));

@@ -1,4 +1,4 @@
-//! How a process learns who it is and who the others are, before any link exists.
+//! How a process learns its own rank and its peers' addresses, before any link exists.
 
 pub mod control;
 mod cores;

@@ -1,4 +1,4 @@
-//! Which machine this is, and by which addresses it may be reached.
+//! Identifies this machine, and finds the addresses at which peers can reach it.
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -17,7 +17,7 @@ pub const LOOPBACK: &str = "127.0.0.1/32";
 /// A rank offers at most this many addresses, since peers try all of them.
 const MOST_ADDRESSES: usize = 16;
 
-/// What this machine calls itself.
+/// Returns this machine's host name.
 pub fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
@@ -30,10 +30,10 @@ pub(super) fn interfaces() -> Result<Vec<Interface>> {
     Ok(interfaces)
 }
 
-/// The interfaces that `network` allows, whose addresses a rank offers to its peers.
+/// Returns the interfaces that `network` allows. A rank offers their addresses to its peers.
 ///
 /// # Errors
-/// If there is none, with a list of those that `host` has.
+/// Fails if no interface is allowed. The error lists the interfaces that `host` has.
 pub fn offered(network: &[String], host: &str) -> Result<Vec<Interface>> {
     choose(&interfaces()?, network, host)
 }
@@ -71,7 +71,8 @@ fn loopback_is_down(host: &str) -> error::Error {
     error::join(format!("the loopback interface of {host} is down. Try: ip link set lo up"))
 }
 
-/// A number that is equal for the processes of one host, and the addresses that the settings allow.
+/// Returns a number that is equal for all processes of one host, and the addresses that the
+/// settings allow.
 pub(crate) fn survey(settings: &Settings, host: &str) -> Result<(u64, Vec<IpAddr>)> {
     let interfaces = interfaces()?;
     let chosen = choose(&interfaces, &settings.network, host)?;
@@ -81,7 +82,8 @@ pub(crate) fn survey(settings: &Settings, host: &str) -> Result<(u64, Vec<IpAddr
         return Err(loopback_is_down(host));
     }
     let addresses = chosen.iter().map(Interface::ip).collect();
-    // Machines restored from one snapshot have one boot id, but not one name and address.
+    // Machines restored from one snapshot share a boot id, so the name and an address are hashed
+    // too.
     let boot = std::fs::read("/proc/sys/kernel/random/boot_id").ok();
     let namespace = std::fs::metadata("/proc/self/ns/net").ok().map(|namespace| namespace.ino());
     let identity = format!(
@@ -96,8 +98,8 @@ pub(crate) fn survey(settings: &Settings, host: &str) -> Result<(u64, Vec<IpAddr
     Ok((xxhash_rust::xxh3::xxh3_64(identity.as_bytes()), addresses))
 }
 
-/// Binds a UDP socket that the `addresses` of this host lead to, and the loopback alone if that
-/// is all of them.
+/// Binds a UDP socket that can be reached at all of `addresses`. If they are all loopback
+/// addresses, it binds only the first.
 pub(crate) fn bind_udp(addresses: &[IpAddr], port: u16) -> io::Result<socket2::Socket> {
     let address = match addresses {
         [first, ..] if addresses.iter().all(IpAddr::is_loopback) => *first,

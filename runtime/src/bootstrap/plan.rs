@@ -14,31 +14,32 @@ pub const MOST_RANKS: usize = 1 << 16;
 /// Everything that a rank needs to join.
 #[derive(Clone, Debug)]
 pub struct Plan {
-    /// Its rank in the world.
+    /// This process's rank in the world.
     pub rank: usize,
     /// The size of the world.
     pub size: usize,
-    /// How it finds the others.
+    /// How the rank finds its peers.
     pub way: Way,
-    /// How it behaves.
+    /// The rank's settings.
     pub settings: Settings,
 }
 
 /// How a rank finds the others.
 #[derive(Clone, Debug)]
 pub enum Way {
-    /// There are none.
+    /// The job has only this rank.
     Alone,
-    /// Its launcher tells it, on the socket of this name, which the join takes.
+    /// The launcher sends the roster on an inherited socket. The text names that socket, which the
+    /// join has yet to claim.
     Inherited(String),
-    /// Its launcher tells it.
+    /// The launcher sends the roster on this connection.
     Launcher(Arc<Launcher>),
-    /// It asks rank 0.
+    /// The rank gets the roster from rank 0.
     Rendezvous(Rendezvous),
 }
 
 impl Plan {
-    /// The rank as messages name it: `rank 3 (node4)`.
+    /// Returns the rank's name for messages, such as `rank 3 (node4)`.
     pub fn name(&self) -> String {
         format!("rank {} ({})", self.rank, self.host())
     }
@@ -47,10 +48,10 @@ impl Plan {
         self.settings.host.clone().unwrap_or_else(network::host_name)
     }
 
-    /// Checks the plan, and settles what it leaves open.
+    /// Checks the plan, and fills in the defaults that depend on other settings.
     ///
     /// # Errors
-    /// If it is not valid.
+    /// Fails if the rank, the size or a setting is out of range.
     pub fn complete(&mut self) -> Result<()> {
         let Self { rank, size, way, settings } = self;
         if rank >= size || *size > MOST_RANKS {
@@ -76,11 +77,11 @@ impl Plan {
         Ok(())
     }
 
-    /// Takes the socket that the process has inherited, which only one plan can do, and gives the
-    /// launcher if there is one.
+    /// Claims the socket that the process has inherited, and returns the launcher if there is one.
+    /// Only one plan in a process can claim the socket.
     ///
     /// # Errors
-    /// If the socket is not there.
+    /// Fails if the socket was not inherited, or has already been claimed.
     pub fn claim_launcher(&mut self) -> Result<Option<Arc<Launcher>>> {
         if let Way::Inherited(name) = &self.way {
             let launcher = Launcher::inherit(name).ok_or_else(|| {

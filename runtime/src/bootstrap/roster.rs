@@ -1,4 +1,4 @@
-//! Who is in the job, and where.
+//! The list of a job's ranks, with the peer info of each.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -25,9 +25,9 @@ pub(crate) struct PeerInfo {
     /// Equal for ranks that share a kernel and a network.
     pub machine: u64,
     pub addresses: Vec<IpAddr>,
-    /// Its UDP port, and then those of its network threads.
+    /// The rank's UDP port, followed by those of its network threads.
     pub ports: Vec<u16>,
-    /// The name of its Unix socket, if it allows shared memory.
+    /// The name of the rank's Unix socket, if it allows shared memory.
     pub socket: Option<u64>,
     pub budget: u64,
     pub max_message: usize,
@@ -35,7 +35,7 @@ pub(crate) struct PeerInfo {
 }
 
 impl PeerInfo {
-    /// The info of a rank that has no address yet.
+    /// Returns the peer info of a rank that has no address yet.
     pub(crate) fn new(host: String, settings: &Settings) -> Self {
         Self {
             speaker: Speaker::this(wire::VERSION),
@@ -54,7 +54,7 @@ impl PeerInfo {
         }
     }
 
-    /// Reads another rank's info. The error is to follow that rank's name.
+    /// Reads another rank's peer info. The error is worded to follow that rank's name.
     pub(crate) fn read(info: serde_json::Value) -> Result<Self, String> {
         let unreadable = |cause| format!("sent peer info that cannot be read ({cause})");
         let theirs = Speaker::deserialize(&info).map_err(unreadable)?;
@@ -67,7 +67,7 @@ impl PeerInfo {
         Self::deserialize(info).map_err(unreadable)
     }
 
-    /// Reads the infos of a whole job.
+    /// Reads the peer info of every rank in a job.
     pub(crate) fn read_all(infos: Vec<serde_json::Value>) -> Result<Vec<Self>> {
         let read = |(rank, info)| {
             Self::read(info).map_err(|cause| error::join(format!("rank {rank} {cause}")))
@@ -79,13 +79,14 @@ impl PeerInfo {
         serde_json::to_value(self).expect("peer info has only text keys")
     }
 
-    /// Reads the info of a process that wants to join this one, or says why it cannot.
+    /// Reads the peer info of a process that wants to join this one, or says why it cannot join.
     pub(crate) fn admit(&self, info: serde_json::Value) -> Result<Self, String> {
         let info = Self::read(info).map_err(|objection| format!("it {objection}"))?;
         self.objection_to(&info).map_or(Ok(info), |objection| Err(format!("it {objection}")))
     }
 
-    /// The same for a service. A newcomer whose messages cannot be read would fail every member.
+    /// Checks that a process may join a service. Its message types must match those of all
+    /// `members`, since a message that cannot be read would fail every member.
     pub(crate) fn admit_among(members: &[Self], info: serde_json::Value) -> Result<(), String> {
         let newcomer = members[0].admit(info)?;
         if !members.iter().any(|member| member.is_foreign(&newcomer)) {
@@ -102,7 +103,8 @@ impl PeerInfo {
             && (self.schema.is_none() || self.schema != other.schema)
     }
 
-    /// What keeps the holder of `other` from being in a job with this one.
+    /// Returns the reason why the rank that sent `other` cannot be in a job with this one, if there
+    /// is any.
     pub(crate) fn objection_to(&self, other: &Self) -> Option<&'static str> {
         if other.is_big_endian != self.is_big_endian {
             Some("runs on a processor of another byte order, so its numbers would be misread")
@@ -116,18 +118,19 @@ impl PeerInfo {
     }
 }
 
-/// What rkyv's format features make of a sample, so that ranks can compare their builds.
+/// Serializes a sample, so that ranks can tell whether they were built with the same rkyv format
+/// features.
 fn archive_format() -> Vec<u8> {
     let sample = (1_u8, 0x0102_0304_u32, 5_usize);
     rkyv::to_bytes::<rkyv::rancor::Failure>(&sample).expect("numbers serialise").to_vec()
 }
 
-/// The members of a job, as one of them sees it.
+/// The ranks of a job, as one of them sees them.
 #[derive(Debug)]
 pub struct Roster {
-    /// This rank in the world.
+    /// This process's rank in the world.
     pub rank: usize,
-    /// How many jobs have gone before this one in a service that changes its members.
+    /// In a service that changes its members, the number of generations before this one.
     pub generation: u64,
     pub(crate) infos: Arc<[PeerInfo]>,
 }
@@ -146,27 +149,28 @@ impl Roster {
         Ok(roster)
     }
 
-    /// The number of ranks.
+    /// Returns the number of ranks.
     pub fn size(&self) -> usize {
         self.infos.len()
     }
 
-    /// A rank as messages name it: `rank 3 (node4)`.
+    /// Returns a rank's name for messages, such as `rank 3 (node4)`.
     pub fn name(&self, rank: usize) -> String {
         format!("rank {rank} ({})", self.host(rank))
     }
 
-    /// The name of a rank's host.
+    /// Returns the name of a rank's host.
     pub fn host(&self, rank: usize) -> &str {
         &self.infos[rank].host
     }
 
-    /// A number that the ranks of one host share.
+    /// Returns a number that is equal for all ranks of one host.
     pub fn machine(&self, rank: usize) -> u64 {
         self.infos[rank].machine
     }
 
-    /// How many threads this rank can run without taking a core from another: one at least.
+    /// Returns how many threads this rank can run without taking a core from another rank. It is at
+    /// least 1.
     pub fn own_cores(&self) -> usize {
         self.core_share().cores_per_rank.max(1)
     }
@@ -193,19 +197,19 @@ impl Roster {
         self.infos[self.rank].is_foreign(&self.infos[peer])
     }
 
-    /// The part of a rank's budget that each sender has.
+    /// Returns each sender's share of the receiver's budget, in bytes.
     pub(crate) fn share(&self, receiver: usize) -> u64 {
         self.infos[receiver].budget / (self.size() as u64 - 1).max(1)
     }
 }
 
-/// Ranks in ascending order as `rank 3` or `ranks 0-2, 5`.
+/// Formats ascending ranks as `rank 3` or `ranks 0-2, 5`.
 pub fn list_ranks(ranks: impl IntoIterator<Item = usize>) -> String {
     let ranks: Vec<_> = ranks.into_iter().collect();
     format!("{} {}", if ranks.len() == 1 { "rank" } else { "ranks" }, runs(&ranks, ", "))
 }
 
-/// Ranks in ascending order as `0-2` and `5`, with `separator` between.
+/// Formats ascending ranks as runs, such as `0-2` and `5`, joined by `separator`.
 pub fn runs(ranks: &[usize], separator: &str) -> String {
     let run = |run: &[usize]| {
         if let [first, .., last] = run { format!("{first}-{last}") } else { run[0].to_string() }

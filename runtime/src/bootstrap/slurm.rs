@@ -1,4 +1,4 @@
-//! What Slurm's variables say of this process.
+//! Reads this process's place in a job from Slurm's variables.
 
 use std::path::Path;
 
@@ -10,8 +10,10 @@ const PORTS: std::ops::Range<u16> = 20_000..32_000;
 
 const SHELLS: [&str; 9] = ["sh", "bash", "dash", "ash", "ksh", "zsh", "fish", "csh", "tcsh"];
 
-/// Whether this process is part of a task of an `srun`. A command that is typed into the shell of
-/// `srun --pty` has the variables of one, and so has a batch script that was submitted from there.
+/// Returns whether this process is part of a task that `srun` started.
+///
+/// A command typed into the shell of `srun --pty` has a task's variables but does not count.
+/// Neither does a batch script that was submitted from such a shell.
 pub fn is_srun_task(environment: Environment) -> bool {
     let task = environment("SLURM_TASK_PID").and_then(|pid| pid.parse().ok());
     let is_script = |task| {
@@ -41,8 +43,9 @@ fn is_interactive(words: &[String]) -> bool {
             .all(|(before, word)| word.starts_with('-') || takes_file(before))
 }
 
-/// Where a step's ranks meet, and whether this task is to listen there. Slurm sorts the list of nodes,
-/// and tells nobody which has rank 0. So the first task of the first node listens, whatever its rank.
+/// Returns the address at which a step's ranks meet, and whether this task must listen there. Slurm
+/// sorts the list of nodes and does not say which has rank 0, so the first task on the first node
+/// listens, whatever its rank.
 pub(super) fn meeting(
     environment: Environment,
     step: &(String, String),
@@ -52,7 +55,7 @@ pub(super) fn meeting(
     Some((format!("{host}:{port}"), place.map(|(node, task)| node == host && task == "0")))
 }
 
-/// The first of a list such as `a[07-09,12],b3`.
+/// Returns the first node of a list such as `a[07-09,12],b3`.
 fn first_node(nodes: &str) -> Option<String> {
     let (mut host, mut rest) = (String::new(), nodes);
     while let Some((name, range)) = rest.split_once('[').filter(|(name, _)| !name.contains(',')) {

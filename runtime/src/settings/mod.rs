@@ -1,4 +1,4 @@
-//! What can be chosen about a rank, and the variables that choose it.
+//! A rank's settings, and the environment variables that set them.
 
 mod values;
 
@@ -26,27 +26,34 @@ pub const JOIN_TIMEOUT: &str = "RANKWIRE_JOIN_TIMEOUT";
 /// The variable for [`Settings::wait_timeout`].
 pub const WAIT_TIMEOUT: &str = "RANKWIRE_WAIT_TIMEOUT";
 
-/// The bounds on what one rank holds. `Config::limits` and `Local::limits` change them.
+/// The limits on one rank's memory and connections. `Config::limits` and `Local::limits` change
+/// them.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Limits {
-    /// The largest message that this rank accepts; the sender gets the error.
-    /// `RANKWIRE_MAX_MESSAGE`, 64 GiB.
+    /// The size in bytes of the largest message that this rank accepts. The sender of a larger one
+    /// gets the error. The default is 64 GiB, and the variable is `RANKWIRE_MAX_MESSAGE`.
     pub max_message: usize,
-    /// Bytes that have arrived and are not yet received, divided evenly among the peers, each of
-    /// which may overdraw by one message. `RANKWIRE_BUDGET`, 64 MiB.
+    /// How many bytes of messages may have arrived that the program has not yet received. The
+    /// budget is divided evenly among the peers, and each peer may exceed its share by one message.
+    /// The default is 64 MiB, and the variable is `RANKWIRE_BUDGET`.
     pub budget: usize,
-    /// Bytes of sends that wait for room; a send past this fails. `RANKWIRE_SEND_QUEUE`, 4 GiB.
+    /// How many bytes of sends may wait for room at their receivers. A send that would exceed this
+    /// fails. The default is 4 GiB, and the variable is `RANKWIRE_SEND_QUEUE`.
     pub send_queue: usize,
-    /// How deep a received archive may nest. `RANKWIRE_MAX_DEPTH`, 256.
+    /// How many levels deep a received rkyv archive may nest. The default is 256, and the variable
+    /// is `RANKWIRE_MAX_DEPTH`.
     pub max_depth: usize,
-    /// Incoming handshakes in progress at once. `RANKWIRE_MAX_HANDSHAKES`, 256.
+    /// How many incoming handshakes may be in progress at once. The default is 256, and the
+    /// variable is `RANKWIRE_MAX_HANDSHAKES`.
     pub max_handshakes: usize,
-    /// Pooled memory that the ranks of this host can read in place. Beyond it messages are
-    /// copied. `RANKWIRE_SHARED_POOL`, 4 GiB.
+    /// The size in bytes of the memory pool that other ranks of this host can read in place.
+    /// Messages that do not fit in it are copied. The default is 4 GiB, and the variable is
+    /// `RANKWIRE_SHARED_POOL`.
     pub shared_pool: usize,
-    /// What is asked for each of the UDP socket's two buffers; Linux grants at most
-    /// `net.core.rmem_max` and `wmem_max`. `RANKWIRE_SOCKET_BUFFER`, 8 MiB.
+    /// The size in bytes to request for the UDP socket's send buffer and for its receive buffer.
+    /// Linux grants at most `net.core.wmem_max` and `net.core.rmem_max`. The default is 8 MiB, and
+    /// the variable is `RANKWIRE_SOCKET_BUFFER`.
     pub socket_buffer: usize,
 }
 
@@ -79,38 +86,42 @@ impl Limits {
     }
 }
 
-/// How one rank behaves, whichever way it joins.
+/// The settings of one rank. They apply however the rank joins its job.
 #[derive(Clone, Debug)]
 pub struct Settings {
-    /// The links to use.
+    /// How messages travel between ranks.
     pub transport: Transport,
-    /// How long a peer may be silent, or `None` for ever.
+    /// How long a peer may be silent before it counts as lost. `None` means no limit.
     pub peer_timeout: Option<Duration>,
-    /// How long to wait for the others at a rendezvous, or zero for ever.
+    /// How long to wait for the other ranks at a rendezvous. Zero means no limit.
     pub join_timeout: Duration,
-    /// How long this rank may wait for another, or `None` for ever.
+    /// How long this rank may wait for another. `None` means no limit.
     pub wait_timeout: Option<Duration>,
-    /// The interfaces and CIDRs to use, or empty for all.
+    /// The interfaces and subnets to use. An empty list allows all of them.
     pub network: Vec<String>,
-    /// The UDP ports to choose from.
+    /// The UDP ports to choose from. `0..=0` lets the kernel choose.
     pub ports: RangeInclusive<u16>,
-    /// How many more threads and UDP ports share the work of long messages between hosts.
+    /// The number of extra threads, each with its own UDP port, that share the work of large
+    /// messages between hosts.
     pub network_threads: usize,
     /// How long a waiting thread polls before it sleeps.
     pub spin: Duration,
-    /// The host's name in messages, if not its own.
+    /// The name that error messages use for this host. `None` means the host's own name.
     pub host: Option<String>,
-    /// Ranks of different executables with one such name define their message types alike.
+    /// A name for the program's message types. Different executables with the same schema name
+    /// promise that they define those types alike.
     pub schema: Option<String>,
-    /// The most spans that a traced rank holds.
+    /// The largest number of spans that a traced rank buffers.
     pub max_spans: usize,
-    /// Whether the rank accounts for its waits, and tells its launcher.
+    /// Whether the rank measures its waits and reports them to its launcher.
     pub is_profiled: bool,
-    /// Whether other ranks run in this process, so that its CPU time tells nothing of this one.
+    /// Whether other ranks run in this process. If so, the process's CPU time says nothing about
+    /// this rank.
     pub shares_process: bool,
-    /// The bounds on memory.
+    /// The limits on memory and connections.
     pub limits: Limits,
-    /// With no launcher, gets the report of a stall or a holdup, on the first living rank.
+    /// If there is no launcher, the first living rank calls this with the report of a stall or a
+    /// holdup.
     pub on_stall: Option<fn(&str)>,
 }
 
@@ -136,17 +147,17 @@ impl Default for Settings {
     }
 }
 
-/// Looks up a variable.
+/// A function that looks up an environment variable by name.
 pub type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;
 
-/// The process's own variables. One that is empty counts as not set.
+/// Looks up a variable in this process's environment. An empty variable counts as not set.
 pub fn process_environment(name: &str) -> Option<String> {
     std::env::var_os(name)
         .filter(|value| !value.is_empty())
         .map(|value| value.to_string_lossy().into_owned())
 }
 
-/// Reads a variable, with an error that names it and says what was `expected`.
+/// Reads and parses a variable. The error names the variable and says what was `expected`.
 pub(crate) fn variable<T>(
     environment: Environment,
     name: &str,
@@ -166,10 +177,10 @@ impl Settings {
         (*self.ports.end() != 0).then(|| Ports(*self.ports.start(), *self.ports.end()))
     }
 
-    /// The defaults, changed by the `RANKWIRE_` variables.
+    /// Returns the default settings, overridden by the `RANKWIRE_` variables.
     ///
     /// # Errors
-    /// Names a variable that cannot be read.
+    /// Fails if a variable has a value that is not valid. The error names the variable.
     pub fn from_environment(environment: Environment) -> Result<Self> {
         let seconds =
             |name| variable(environment, name, "seconds", |text| text.parse::<Seconds>().ok());

@@ -19,22 +19,23 @@ pub struct JobLayout {
 }
 
 impl JobLayout {
-    /// Whether the ranks open `path` themselves. Otherwise its data travels through rank 0.
+    /// Returns whether the ranks open `path` themselves. Otherwise its data travels through rank 0.
     pub fn ranks_open(self, path: &Path) -> bool {
         is_per_rank(path) || self.shares_files && !is_standard(path) && is_shareable(path)
     }
 
-    /// A path for this rank to open. Where its folder may not be the user's, errors must show it.
+    /// Returns the path for this rank to open. It is made absolute if the rank's working directory
+    /// may differ from the user's, so that errors show where the rank looked.
     pub fn locate(self, path: &Path) -> PathBuf {
         let absolute = (!self.shares_files).then(|| std::path::absolute(path).ok());
         absolute.flatten().unwrap_or_else(|| path.to_owned())
     }
 }
 
-/// What a command has made ready, in the place where the user's paths are.
+/// The input, the output and the routes that a command has prepared.
 pub struct Setup<R> {
     pub(super) routes: R,
-    /// `None` stands for the standard stream, in both.
+    /// `None` means standard input here, and standard output for `output`.
     pub(super) input: Option<Reader>,
     pub(super) output: Option<PendingOutput>,
     needs_stdout: bool,
@@ -59,13 +60,13 @@ impl<R> Setup<R> {
         Self { input: None, ..self }
     }
 
-    /// Gives rank 0 this to read.
+    /// Gives rank 0 `input` to read.
     pub fn input(self, input: impl Read + Send + 'static) -> Self {
         Self { input: Some(Box::new(input)), ..self }
     }
 
-    /// Sends what rank 0 writes here, instead of to standard output. It is committed once every
-    /// rank has succeeded, and otherwise only dropped.
+    /// Sends what rank 0 writes to `output`, instead of to standard output. The output is committed
+    /// only if every rank succeeds.
     pub fn output(self, output: PendingOutput) -> Self {
         Self { output: Some(output), needs_stdout: false, ..self }
     }

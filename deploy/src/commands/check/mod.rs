@@ -1,4 +1,5 @@
-//! `rankwire check`: can each host take part in a job, can each pair talk, and how well?
+//! `rankwire check`: tests whether each host can take part in a job, and measures the network
+//! between each pair.
 
 mod quality;
 mod rate;
@@ -31,7 +32,8 @@ pub struct Args {
     job: crate::job::Flags,
 }
 
-/// A job's flags can be given unchanged, but those about running ranks do nothing here.
+/// Hides the flags that only affect running ranks. They are still accepted, so a job's flags can be
+/// reused as they are.
 fn hide_idle(flag: clap::Arg) -> clap::Arg {
     let idle = [
         "bind",
@@ -67,7 +69,8 @@ impl Args {
             return super::dry_run::print(&settings);
         }
         let count = settings.hosts.len();
-        // The tokens only tell these hosts apart, from each other and from another check's.
+        // The tokens are not secret. They only tell these hosts from each other, and from those of
+        // another check.
         let first = crate::frames::clock_ns() as u64;
         let targets = (first..).take(count).map(|token| Target { token, addresses: Vec::new() });
         let check = Arc::new(Check {
@@ -149,7 +152,7 @@ impl Check {
         (host, outcome)
     }
 
-    /// Keeps the link's beat going meanwhile.
+    /// Waits at the barrier, and keeps the connection's heartbeat going meanwhile.
     async fn wait_for_all(&self, connection: Option<&mut Connection>) {
         let beat = async {
             if let Some(connection) = connection {

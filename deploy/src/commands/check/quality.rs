@@ -1,6 +1,7 @@
-//! What the measurements between pairs say of each single host.
+//! Judges each host from the measurements between pairs of hosts.
 //!
-//! A bad link spoils every pair that its host is in, and only those. So a host is judged by its best pair.
+//! A host's bad network link spoils every pair that includes the host, and no other pair. So each
+//! host is judged by its best pair.
 
 use super::report::Outcome;
 use crate::protocol::Route;
@@ -8,7 +9,7 @@ use crate::protocol::Route;
 /// Shares of round trips that are lost.
 const SOME_LOSS: f64 = 0.01;
 const BAD_LOSS: f64 = 0.05;
-/// A host stands out if it is so many times worse than the median.
+/// A host gets a warning if it is this many times worse than the median.
 const SLOWER: f64 = 3.0;
 const FARTHER: f64 = 10.0;
 /// Below this a round trip says more about the hosts' load than about the network.

@@ -1,4 +1,5 @@
-//! How fast each host sends and receives. A small job measures it, so it is what a job would get.
+//! Measures how fast each host sends and receives. It runs a small job, so the rates are those that
+//! a real job would get.
 
 use std::time::{Duration, Instant};
 
@@ -9,11 +10,13 @@ use crate::commands::builtin::{self, Builtin, Rank};
 use crate::job::{Bind, Flags};
 
 const MESSAGE: usize = 64 << 10;
-/// A stream lasts so long, or so many round trips if that is longer. Only its second half is timed.
+/// A stream lasts this long, or `ROUND_TRIPS` round trips if that is longer. Only its second half
+/// is timed.
 const STREAM: Duration = Duration::from_millis(200);
 const ROUND_TRIPS: u32 = 20;
 
-/// Each host's rate in bytes a second, or `None` if the job fails, which then says why.
+/// Returns each host's rate in bytes per second. If the job fails, it prints the reason and the
+/// result is `None`.
 pub fn measure(job: &Flags, longest_round_trip: Duration) -> anyhow::Result<Option<Vec<f64>>> {
     let mut settings = job.cluster()?;
     settings.size = settings.hosts.len();

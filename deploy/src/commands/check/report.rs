@@ -118,7 +118,8 @@ impl Findings {
     }
 }
 
-/// The interface on which another host reached this one, or else its first.
+/// Returns the interface on which another host reached this one, or else the host's first
+/// interface.
 fn proven(host: usize, outcomes: &[Outcome]) -> Option<&Interface> {
     let interfaces = &outcomes[host].facts.as_ref()?.interfaces;
     let others = outcomes.iter().enumerate().filter(|(peer, _)| *peer != host);

@@ -21,7 +21,7 @@ type Length = [u8; 4];
 /// The launcher's end. Each read gives one chunk, and needs room for more than its length.
 pub struct Feed {
     paths: VecDeque<PathBuf>,
-    /// The first of `paths`, once its turn has come.
+    /// The first of `paths`, once it has been opened.
     open: Option<Box<dyn Read + Send>>,
 }
 
@@ -76,7 +76,7 @@ pub fn inputs(feed: Box<dyn Read + Send>) -> impl Iterator<Item = Fed> {
 /// One input of a feed.
 pub struct Fed {
     feed: Arc<Mutex<BufReader<Box<dyn Read + Send>>>>,
-    /// Bytes of the current chunk; `None` after the last.
+    /// The bytes left in the current chunk, or `None` after the last chunk.
     left: Option<usize>,
 }
 

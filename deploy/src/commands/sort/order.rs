@@ -15,60 +15,67 @@ use crate::parsed::Parsed;
 #[command(next_help_heading = "Order")]
 #[group(id = "order-flags")]
 pub struct Flags {
-    /// Sort by this key, such as 2,2 or 3,3nr, or by a column, such as price:nr; give it again for
-    /// each further key
+    /// Sort by this key; repeat the flag to add keys that break ties [default: the whole line]
+    ///
+    /// A key is a range of fields, counted from 1, such as 2,2 or 3,3nr. With --csv or --header it
+    /// may be a column's name, such as price or price:nr.
     #[arg(short, long = "key", value_name = "KEY")]
     keys: Vec<Parsed<Key>>,
-    /// The byte between fields; '\t' is a tab [default: blanks, or with --csv a comma, semicolon or tab]
+    /// Separate fields by this byte; '\t' means a tab
+    ///
+    /// By default blanks separate fields. With --csv the default is a comma, or a semicolon or a
+    /// tab if the first row has only that one.
     #[arg(short = 't', long, value_name = "BYTE", allow_hyphen_values = true)]
     #[arg(value_parser = OsStringValueParser::new().try_map(separator))]
     field_separator: Option<u8>,
-    /// Fields are cells of CSV, which in quotes may hold separators and newlines
+    /// Read the input as CSV, in which a quoted cell may contain separators and newlines
     #[arg(long, conflicts_with = "generate")]
     csv: bool,
-    /// Keep the first line on top; every input must begin with it
+    /// Keep the first line on top as a header; every input must begin with the same one
     #[arg(long)]
     pub header: bool,
-    /// Put the greatest line first
+    /// Reverse the order, so that the greatest line comes first
     #[arg(short, long)]
     reverse: bool,
-    /// Keep the input's order among lines with equal keys
+    /// Keep lines with equal keys in the order of the input
     #[arg(short, long)]
     stable: bool,
     /// Write only the first of the lines with equal keys
     #[arg(short, long)]
     unique: bool,
-    /// Compare decimal numbers; this is GNU sort's -n, and n in a key
+    /// Compare decimal numbers, such as -12.5
+    ///
+    /// This is GNU sort's -n, and the letter n in a key. Here -n is the number of ranks.
     #[arg(long)]
     numeric_sort: bool,
     /// Compare floating-point numbers, such as 1e-3
     #[arg(short, long)]
     general_numeric_sort: bool,
-    /// Compare sizes, such as 2K and 1G
+    /// Compare sizes with units, such as 2K and 1G
     #[arg(short, long)]
     human_numeric_sort: bool,
-    /// Compare months, from JAN to DEC
+    /// Compare the names of months, from JAN to DEC
     #[arg(short = 'M', long)]
     month_sort: bool,
-    /// Compare versions, with runs of digits as numbers
+    /// Compare version strings, reading each run of digits as a number
     #[arg(short = 'V', long)]
     version_sort: bool,
-    /// Another way to ask for one of these five orders
+    /// Choose one of the five orders above by its name
     #[arg(long, value_name = "ORDER")]
     sort: Option<Kind>,
-    /// Skip the blanks at the start of a key
+    /// Ignore the blanks at the start of a key
     #[arg(short = 'b', long)]
     ignore_leading_blanks: bool,
     /// Compare only letters, digits and blanks
     #[arg(short, long)]
     dictionary_order: bool,
-    /// Compare lower case as upper case
+    /// Treat lower-case letters as upper-case ones
     #[arg(short = 'f', long)]
     ignore_case: bool,
-    /// Compare only printable ASCII
+    /// Compare only printable ASCII characters
     #[arg(short, long)]
     ignore_nonprinting: bool,
-    /// Lines end with NUL, not with a newline
+    /// End each line with a NUL byte instead of a newline, in the input and the output
     #[arg(short, long, conflicts_with = "generate")]
     zero_terminated: bool,
 }
@@ -123,7 +130,8 @@ fn separator(text: OsString) -> Result<u8, rankwire_workloads::sort::key::Error>
     Fields::parse_separator(text.as_bytes())
 }
 
-/// Reads `-n`, which is the number of ranks, and tells those who mean GNU sort's what to type.
+/// Parses `-n`, the number of ranks. If the user seems to mean GNU sort's `-n`, the error says what
+/// to type.
 pub fn ranks(text: &str) -> Result<u32, String> {
     crate::job::parse_ranks(text).map_err(|error| {
         if text == "p" || text.parse::<i128>().is_ok() {
@@ -144,7 +152,8 @@ pub fn ranks(text: &str) -> Result<u32, String> {
     })
 }
 
-/// Refuses `-n 2024` with no input, if it may be GNU sort's `-n` before a file of that name.
+/// Refuses `-n 2024` with no input if a file has that name, since the user may mean GNU sort's
+/// `-n`.
 pub fn check_ranks_are_no_file(ranks: Option<u32>) -> Result<(), Usage> {
     match ranks.map(|ranks| ranks.to_string()).filter(|name| Path::new(name).is_file()) {
         Some(name) => Err(Usage(format!(
@@ -155,7 +164,7 @@ pub fn check_ranks_are_no_file(ranks: Option<u32>) -> Result<(), Usage> {
     }
 }
 
-/// For an `n` that these `letters` follow in one word.
+/// Returns the advice for a `-n` that `letters` follow in the same argument.
 fn advice_on_numeric_order(letters: &str) -> String {
     let rest = if letters.is_empty() { String::new() } else { format!(" -{letters}") };
     format!(

@@ -7,11 +7,11 @@ use rankwire_workloads::sort::{Phase, Progress, Stats};
 
 use crate::commands::columns::{Align, columns, row};
 
-/// A sort that takes less shows no bar.
+/// A sort that takes less time than this shows no progress bar.
 const DELAY: Duration = Duration::from_millis(200);
 
-/// Shows rank 0's progress as the job's: the ranks have equal parts and move in step.
-/// With `output_shows`, the bar makes way before the first line is written.
+/// Shows rank 0's progress as the whole job's, since the ranks have equal parts and move in step.
+/// With `output_shows`, the bar is cleared before the first line is written.
 pub fn progress_bar(
     target: ProgressDrawTarget,
     ranks: usize,

@@ -1,4 +1,4 @@
-//! The side of the ranks that call.
+//! The client side of the rendezvous, which every rank but the listening one runs.
 
 use std::io::Read;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -15,11 +15,11 @@ use crate::RELEASE;
 use crate::bootstrap::control;
 use crate::bootstrap::keys::Tls;
 
-/// The most bytes of a roster, packed or not.
+/// The largest roster in bytes, both before and after decompression.
 const LONGEST_ROSTER: u64 = 256 << 20;
 
 impl Rendezvous {
-    /// Calls until there is an answer, or the patience is over.
+    /// Keeps calling until there is an answer, or until `time_limit` has passed.
     pub(super) async fn visit(
         &self,
         request: Request,
@@ -76,14 +76,15 @@ impl Rendezvous {
     }
 }
 
-/// Why TLS failed, if it did. That happens only between those with different keys.
+/// Explains a TLS failure, which happens only if the two sides have different keys. It returns
+/// `None` for any other failure.
 pub(super) fn refusal(cause: &Failure) -> Option<String> {
     let (code, why) = match cause.downcast_ref()? {
         ConnectionError::ConnectionClosed(close) => (
             close.error_code,
             "it belongs to another job: the secret or the job's name differs".into(),
         ),
-        // Only the first release shows its certificate to a caller with other keys.
+        // Only release 0.1 shows its certificate to a caller with other keys.
         ConnectionError::TransportError(error) => (
             error.code,
             format!(
@@ -110,7 +111,7 @@ pub(super) async fn call(
     Ok(Endpoint::client((local, 0).into())?.connect_with(client, address, &name)?.await?)
 }
 
-/// Hands in the request, and waits for the last reply.
+/// Sends the request, and waits for the final reply.
 pub(super) async fn listen(
     connection: quinn::Connection,
     request: &Request,
@@ -131,7 +132,7 @@ pub(super) async fn listen(
                     *infos = serde_json::from_slice(&text)?;
                 }
                 connection.close(0_u32.into(), b"");
-                // The close leaves only while the runtime runs.
+                // The close frame is sent only while the runtime runs.
                 sleep(Duration::from_millis(1)).await;
                 return Ok(reply);
             }

@@ -1,6 +1,8 @@
-//! The address at which a member of a service answers newcomers, and from which it calls as one.
+//! The endpoint at which a service's member answers newcomers, and from which it calls other
+//! members when it is a newcomer itself.
 //!
-//! It proves the secret as the rendezvous does. What is asked and answered is the business of the layer above.
+//! Callers prove the secret as they do at the rendezvous. The layer above defines the requests and
+//! answers.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -26,38 +28,39 @@ const MOST_MEMBERS: usize = 256;
 const GENERATIONS_AT_ONCE: usize = 4;
 const LONGEST_ANSWER: usize = 16 << 20;
 
-/// A member's own address, and its way to the others'. It needs a tokio runtime.
+/// A member's endpoint, which both listens and calls other members. It needs a tokio runtime.
 pub struct Door {
     endpoint: Endpoint,
     client: quinn::ClientConfig,
     keys: Keys,
     info: Arc<PeerInfo>,
-    /// Those of the latest generation, which a newcomer must all fit.
+    /// The peer info of the latest generation. A newcomer must be compatible with all of it.
     members: watch::Sender<Arc<[PeerInfo]>>,
     addresses: Vec<String>,
 }
 
-/// A newcomer that waits for its answer. `reply` is closed once it has gone.
+/// A newcomer that waits for its answer. `reply` is closed if the newcomer disconnects.
 pub struct Caller<Q, A> {
-    /// What it asks.
+    /// The newcomer's request.
     pub request: Q,
-    /// Dropping it hangs up.
+    /// Takes the answer. Dropping it closes the connection.
     pub reply: oneshot::Sender<A>,
 }
 
-/// A connection to another member's door. Dropping it hangs up.
+/// A connection to another member's [`Door`]. Dropping it closes the connection.
 pub struct Session(Connection);
 
-/// Why a call has brought no answer. The text is to follow the member's name.
+/// Why a call to a member got no answer. The text is worded to follow the member's name.
 #[derive(Clone, Debug)]
 pub enum Trouble {
-    /// It may be over soon.
+    /// The failure may be temporary.
     Passing(String),
     /// That member will never admit this process.
     Refused(String),
 }
 
-/// The info comes first and stays as it is, so that two releases can refuse each other by name.
+/// The peer info comes first and never changes its form, so that two releases can name each other
+/// when they refuse to work together.
 #[derive(Serialize, Deserialize)]
 struct Envelope<Q> {
     info: serde_json::Value,
@@ -65,13 +68,14 @@ struct Envelope<Q> {
 }
 
 impl Door {
-    /// Opens the door of a plan that lists its members, and gives those who call there.
+    /// Starts to listen at this member's address. Returns the endpoint and the queue of its
+    /// callers.
     ///
     /// # Errors
-    /// If the plan is not valid, or the port is taken.
+    /// Fails if the plan is not valid, or if the port is taken.
     ///
     /// # Panics
-    /// If it lists none.
+    /// Panics if the plan lists no members.
     pub fn open<Q, A>(plan: &Plan) -> Result<(Self, mpsc::UnboundedReceiver<Caller<Q, A>>)>
     where
         Q: DeserializeOwned + Send + 'static,
@@ -103,7 +107,7 @@ impl Door {
         Ok((Self { endpoint, client, keys, info, members, addresses }, calls))
     }
 
-    /// Each member's address.
+    /// Returns each member's address.
     pub fn addresses(&self) -> &[String] {
         &self.addresses
     }
@@ -116,10 +120,11 @@ impl Door {
         self.keys.narrow("run", salt)
     }
 
-    /// Makes one attempt to reach a member. Its name is looked up anew, since it may have moved.
+    /// Makes one attempt to reach a member. It resolves the name each time, since the member may
+    /// have moved.
     ///
     /// # Errors
-    /// If the name does not resolve, or none of its addresses answers.
+    /// Fails if the name does not resolve, or if none of its addresses answers.
     pub async fn connect(&self, member: usize) -> Result<Session, Trouble> {
         let addresses = tokio::net::lookup_host(&self.addresses[member]).await;
         let addresses = addresses.map_err(|cause| {
@@ -141,10 +146,10 @@ impl Door {
         Err(trouble)
     }
 
-    /// Hands in a request, and waits for as long as the other member takes.
+    /// Sends a request, and waits for the answer with no time limit.
     ///
     /// # Errors
-    /// If it refuses this process, or hangs up.
+    /// Fails if the other member refuses this process, or closes the connection.
     pub async fn ask<A: DeserializeOwned>(
         &self,
         Session(connection): Session,
@@ -162,10 +167,10 @@ impl Door {
         asked.await.map_err(|_| Trouble::Passing("has hung up".into()))?.map_err(refused)
     }
 
-    /// Tells those who wait here that it is in vain.
+    /// Closes the endpoint, which tells waiting callers that no answer will come.
     pub async fn close(&self) {
         self.endpoint.close(0_u32.into(), b"");
-        // Those who miss it find out by the silence.
+        // A caller that misses the close frame times out instead.
         let _ = timeout(ATTEMPT / 10, self.endpoint.wait_idle()).await;
     }
 }

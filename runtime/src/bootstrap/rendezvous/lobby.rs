@@ -1,4 +1,4 @@
-//! The side of the rank that listens.
+//! The server side of the rendezvous, which the listening rank runs.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -28,7 +28,7 @@ impl Lobby {
         list_ranks((0..self.size).filter(|rank| !self.infos.contains_key(rank)))
     }
 
-    /// The caller's info, or why it is refused.
+    /// Returns the caller's peer info, or the reason why the caller is refused.
     fn admit(&self, Request { rank, size, info }: Request) -> Result<PeerInfo, String> {
         let info = self.infos[&self.own].admit(info)?;
         if size != self.size || rank >= size {
@@ -47,7 +47,8 @@ impl Lobby {
     }
 }
 
-/// Collects the infos until all have come or the time is up, and gives the reply that all get.
+/// Collects peer info until every rank has called or the join timeout passes. Returns the reply
+/// that all ranks get.
 pub(super) async fn host(
     socket: socket2::Socket,
     own: usize,
@@ -71,7 +72,8 @@ pub(super) async fn host(
             let Ok(missing) = Reply::Missing(lobby.borrow().missing()).encode() else {
                 continue;
             };
-            // Guests wait for changes, so thousands of them are not told the same again and again.
+            // Only a change wakes the callers' tasks, so thousands of callers are not sent the same
+            // list repeatedly.
             news.send_if_modified(|news| std::mem::replace(news, missing) != *news);
             sleep(Duration::from_millis(size as u64)).await;
         }
@@ -89,8 +91,8 @@ pub(super) async fn host(
         lobby => Reply::Refused(late(&lobby.missing(), settings.join_timeout)),
     };
     news.send_replace(verdict.encode()?);
-    // Each guest takes its info along when it leaves with the answer.
-    // Those that have it are already counting this rank's silence.
+    // A caller's entry is removed when it disconnects with its answer. The wait is short, because
+    // ranks that have the answer already count this rank's silence towards their peer timeout.
     let time_limit = settings.peer_timeout.map_or(IDLE, |timeout| IDLE.min(timeout / 2));
     while changes.borrow_and_update().infos.len() > 1
         && timeout(time_limit, changes.changed()).await.is_ok()
@@ -98,7 +100,7 @@ pub(super) async fn host(
     Ok(verdict)
 }
 
-/// Looks after one caller until it has the verdict, or has gone.
+/// Serves one caller until it has the final reply, or has disconnected.
 async fn serve(
     incoming: Incoming,
     lobby: watch::Sender<Lobby>,

@@ -1,17 +1,18 @@
-//! Joining with no launcher: rank 0 collects the infos over QUIC and hands out the roster.
+//! Joining with no launcher: rank 0 collects every rank's peer info over QUIC, and sends back the
+//! roster.
 //!
-//! A scheduler that does not tell where rank 0 is can name another rank to do so.
+//! If a scheduler does not say where rank 0 is, it can name another rank to do this.
 //!
-//! Ranks may start in any order. Rank 0 adds a random salt to the secret, so two jobs with one
-//! secret have different keys from then on.
+//! Ranks may start in any order. Rank 0 adds a random salt to the secret, so two jobs with the same
+//! secret have different keys after the rendezvous.
 //!
-//! Rank 0 packs the roster once, and stays for as long as ranks are still taking it.
+//! Rank 0 compresses the roster once, and keeps listening while ranks are still fetching it.
 //!
-//! Rank 0's certificate is made from the secret, so a stranger could test guesses against it. A
-//! caller therefore first proves the secret, in the server name that it asks for.
+//! Rank 0's certificate is derived from the secret, so a stranger could test guesses against it. A
+//! caller must therefore prove the secret first, in the server name that it asks for.
 //!
-//! The keys, the handshake and the first fields of a request must stay as they are in later
-//! releases. That is what lets two releases refuse each other by name.
+//! The keys, the handshake and the first fields of a request must not change in later releases.
+//! They let two releases name each other when they refuse to work together.
 
 mod caller;
 mod door;
@@ -37,7 +38,7 @@ use crate::error::{self, Result};
 use crate::settings::Settings;
 
 const NAME: &str = "rendezvous.rankwire";
-/// Whoever can watch a rank call can still test guesses, however slowly.
+/// Anyone who can observe a rank's call can test guesses of the secret, although slowly.
 const SHORTEST_SECRET: usize = 16;
 /// How long one attempt to reach rank 0 lasts at first. It doubles, in case the handshake is slow.
 const ATTEMPT: Duration = Duration::from_millis(500);
@@ -46,19 +47,19 @@ const IDLE: Duration = Duration::from_secs(8);
 
 type Failure = Box<dyn std::error::Error + Send + Sync>;
 
-/// Where the ranks meet, and how they know each other.
+/// The address at which the ranks meet, and the secret by which they recognise each other.
 #[derive(Clone, Default)]
 pub struct Rendezvous {
     /// A host and UDP port of rank 0.
     pub address: String,
-    /// Shared by the job's ranks.
+    /// The secret that all ranks of the job share.
     pub secret: Vec<u8>,
-    /// Keeps apart jobs that share a secret and an address.
+    /// The job's name, which keeps apart jobs that share a secret and an address.
     pub job: String,
-    /// Does the same for the steps that a scheduler starts.
+    /// The name of the scheduler's step, which keeps steps apart in the same way.
     pub step: String,
-    /// Whether this rank is to listen at the address, if that is not simply rank 0's part. Of several
-    /// that are, the first does.
+    /// Whether this rank should listen at the address. `None` means that rank 0 listens. If several
+    /// ranks should, the first to bind the port does.
     pub listens: Option<bool>,
     /// For a service that changes its members, the address of each by its number. The first is `address`.
     pub members: Vec<String>,
@@ -77,14 +78,15 @@ impl std::fmt::Debug for Rendezvous {
 struct Request {
     rank: usize,
     size: usize,
-    /// It is read only once its version is known.
+    /// The peer info is parsed only after its version has been checked.
     info: serde_json::Value,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 enum Reply {
     Missing(String),
-    /// The infos follow its line, deflated. Ranks differ in few fields, so that leaves some 20 bytes of each.
+    /// The peer info follows this record's line, deflated. Ranks differ in few fields, so each
+    /// takes about 20 bytes.
     Roster {
         salt: [u8; 16],
         #[serde(skip)]
@@ -108,7 +110,7 @@ impl Reply {
     }
 }
 
-/// The server name by which a caller proves that it has the keys.
+/// Returns the server name by which a caller proves that it has the keys.
 fn proving_name(keys: &Keys, nonce: u64) -> String {
     let proof = keys.derive("rendezvous call", &nonce.to_le_bytes());
     let proof = u128::from_le_bytes(*proof.first_chunk().expect("16 of 32"));
@@ -117,7 +119,7 @@ fn proving_name(keys: &Keys, nonce: u64) -> String {
 
 fn is_proving_name(keys: &Keys, name: &str) -> bool {
     let nonce = name.get(1..17).and_then(|nonce| u64::from_str_radix(nonce, 16).ok());
-    // Comparing their hashes takes a time that says nothing of where they differ.
+    // Hashes are compared, so the time taken does not reveal where the names differ.
     let hash = |name: &str| keys.derive("comparison", name.as_bytes());
     nonce.is_some_and(|nonce| hash(&proving_name(keys, nonce)) == hash(name))
 }
@@ -128,7 +130,7 @@ impl Rendezvous {
     }
 
     fn keys(&self) -> Result<Keys> {
-        // A text means the same with the line end that a file gives it.
+        // A secret from a file may end with a newline, which must not change the keys.
         let secret =
             str::from_utf8(&self.secret).map_or(&*self.secret, |text| text.trim_ascii().as_bytes());
         if secret.len() < SHORTEST_SECRET {
@@ -212,7 +214,7 @@ fn port_of(address: &str) -> Result<u16> {
 }
 
 fn bind(address: &str, port: u16) -> Result<socket2::Socket, Failure> {
-    // Its own name may lead a rank to a loopback address, so it listens on all of them.
+    // A host's own name may resolve to a loopback address, so the rank listens on all addresses.
     let addresses: Vec<IpAddr> = match address.parse::<SocketAddr>() {
         Ok(parsed) if is_loopback(address) => vec![parsed.ip()],
         _ if is_loopback(address) => vec![Ipv4Addr::LOCALHOST.into()],

@@ -23,7 +23,7 @@ pub(super) fn endpoint(
     Ok(Endpoint::new(config, Some(server), socket.into(), Arc::new(quinn::TokioRuntime))?)
 }
 
-/// Has each caller served by a task in `guests`, for as many at once as there is `room`.
+/// Serves each caller on a task in `guests`. At most `room()` callers are served at once.
 pub(super) async fn accept<F: Future<Output = Result<(), Failure>> + Send + 'static>(
     endpoint: &Endpoint,
     guests: &mut JoinSet<Result<(), Failure>>,
@@ -33,7 +33,7 @@ pub(super) async fn accept<F: Future<Output = Result<(), Failure>> + Send + 'sta
     while let Some(incoming) = endpoint.accept().await {
         while guests.try_join_next().is_some() {}
         if !incoming.remote_address_validated() {
-            // Asking the caller to come again keeps no state, so forged addresses cost nothing.
+            // A QUIC retry keeps no state, so forged source addresses cost nothing.
             let _ = incoming.retry();
         } else if guests.len() < room() {
             guests.spawn(serve(incoming));
@@ -43,7 +43,7 @@ pub(super) async fn accept<F: Future<Output = Result<(), Failure>> + Send + 'sta
     }
 }
 
-/// A caller's connection, the stream for the reply, and its request.
+/// Accepts a caller. Returns its connection, the stream for the reply, and its request.
 pub(super) async fn receive(
     incoming: Incoming,
 ) -> Result<(Connection, SendStream, Vec<u8>), Failure> {

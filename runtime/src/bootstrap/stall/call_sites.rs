@@ -1,5 +1,7 @@
-//! Finds the collectives that ranks called from different lines. That is allowed, but it is also all that
-//! shows of two calls of one type which ranks make in opposite orders.
+//! Finds collectives that ranks called from different source lines.
+//!
+//! That is allowed. But it is also the only sign of a bug in which ranks make two calls of the same
+//! type in opposite orders.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
@@ -9,17 +11,17 @@ use crate::bootstrap::control::Waits;
 
 /// At least this many of the latest runs are kept to compare others with.
 const KEPT: usize = 1 << 14;
-/// A report names so many differences.
+/// A report names at most this many differences.
 const NAMED: usize = 3;
 
 /// A communicator's id, and the numbers of some of its collectives.
 type Run = (u64, Range<u64>);
-/// The first rank to tell of a run, and a digest of what it called from each site.
+/// The first rank that reported a run, and a digest of what it called from each site.
 type First<S> = (usize, BTreeMap<S, u64>);
 
 /// Compares the sites, of type `S`, from which the members of one job have called the same collectives.
 pub struct CallSites<S> {
-    /// The latest, and those before them.
+    /// The latest runs, and the batch before them.
     runs: [HashMap<Run, First<S>>; 2],
 }
 
@@ -30,8 +32,11 @@ impl<S> Default for CallSites<S> {
 }
 
 impl<S: Clone + Ord> CallSites<S> {
-    /// Takes a rank's digests of a run. If they are not those of the first rank that told of it, this gives
-    /// that rank and then this one, each with its sites that the other does not match.
+    /// Records a rank's digests of a run, and compares them with those of the first rank that
+    /// reported it.
+    ///
+    /// If they differ, it returns the first rank and then this one, each with its sites that the
+    /// other does not match.
     pub fn compare(
         &mut self,
         rank: usize,
@@ -60,7 +65,7 @@ impl<S: Clone + Ord> CallSites<S> {
     }
 }
 
-/// Lines for a report, each of which starts with a line break.
+/// Returns the report's lines about differing call sites. Each line starts with a line break.
 pub(super) fn differing(ranks: &[Option<Waits>]) -> String {
     let (mut sites, mut slips) = (CallSites::default(), BTreeMap::new());
     for (rank, waits) in ranks.iter().enumerate() {
@@ -68,7 +73,7 @@ pub(super) fn differing(ranks: &[Option<Waits>]) -> String {
             for &number in &calls.numbers {
                 let run = (calls.group, number..number.saturating_add(1));
                 if let Some([(first, theirs), _]) = sites.compare(rank, run, [(&calls.site, 1)]) {
-                    // A loop makes the same slip again and again.
+                    // A loop repeats the same difference, which is reported only once.
                     let slip = slips.entry((first, theirs[0], &calls.site));
                     slip.or_insert((number, calls, BTreeSet::new())).2.insert(rank);
                 }

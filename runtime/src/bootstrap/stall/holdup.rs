@@ -8,31 +8,32 @@ use std::time::Duration;
 use super::summary::{runs, some_ranks};
 use crate::bootstrap::control::Waits;
 
-/// Ranks wait for others that run their own code. It displays as the title of a report.
+/// A state in which some ranks wait for others that are running their own code. Its `Display`
+/// output is the title of a report.
 #[derive(Debug, PartialEq)]
 pub struct Holdup {
-    /// Those that are waited for, in ascending order.
+    /// The ranks that are waited for, in ascending order.
     pub ranks: Vec<usize>,
     waiters: Vec<usize>,
-    /// The longest time for which one has waited while the other ran.
+    /// The longest time for which one rank has waited while the rank it waits for ran its own code.
     pub time: Duration,
 }
 
-/// The command that prints a process's stack, on its host.
+/// Returns the command that prints a process's stack when it is run on that process's host.
 pub fn stack_command(pid: u32) -> String {
     format!("gdb -batch -p {pid} -ex 'thread apply all bt'")
 }
 
 impl Holdup {
-    /// The holdup among `ranks`, counting only waits of at least `least`.
+    /// Finds the holdup among `ranks`, counting only waits of at least `least`.
     pub fn among(ranks: &[Option<Waits>], least: Duration) -> Option<Self> {
         Self::search(ranks.len(), |rank| Some((Duration::ZERO, ranks.get(rank)?.as_ref()?)), least)
     }
 
-    /// `said` gives how long ago a rank has spoken, and what it said.
+    /// `said` returns a rank's latest report and that report's age.
     ///
-    /// A receive from any rank waits for all, so the search goes by runs of ranks. It takes a logarithmic time for
-    /// each rank and each run.
+    /// A receive from any rank waits for all of them, so the search works on runs of ranks. It
+    /// takes logarithmic time for each rank and each run.
     pub(super) fn search<'a>(
         size: usize,
         said: impl Fn(usize) -> Option<(Duration, &'a Waits)>,

@@ -1,5 +1,5 @@
-//! Tells when a whole job stands still, or one rank holds up others, from what its ranks say. It is
-//! told the time.
+//! Detects from the ranks' reports that a whole job has stalled, or that one rank holds up others.
+//! The caller supplies the time.
 
 mod call_sites;
 mod holdup;
@@ -17,17 +17,18 @@ use crate::bootstrap::control::Waits;
 
 /// For how long every rank must have been stalled before that is worth a warning.
 const WARN_AFTER: Duration = Duration::from_secs(5);
-/// The same for ranks that wait for one which runs its own code.
+/// How long ranks must have waited for one that runs its own code before that is worth a warning.
 const LONG_HOLDUP: Duration = Duration::from_secs(10);
 /// The time between two searches for such ranks.
 const SEARCH: Duration = Duration::from_millis(500);
 
-/// The one rule of the launcher, of `Local` and of a job that has no launcher.
+/// The stall detector that the launcher, `Local` and a job with no launcher all use.
 pub struct Stalls {
-    /// What each rank that is not moving has said, and when.
+    /// The latest report of each rank that is not making progress, and when it came.
     said: Vec<Option<(Instant, Waits)>>,
     has_ended: Vec<bool>,
-    /// A rank's end may be heard before the news that its last message has ended a long wait.
+    /// When a rank last ended. That may be known before its last message has ended another rank's
+    /// long wait.
     last_end: Option<Instant>,
     has_warned: bool,
     last_search: Option<Instant>,
@@ -37,7 +38,7 @@ pub struct Stalls {
 }
 
 impl Stalls {
-    /// All ranks are moving.
+    /// Creates a detector for `size` ranks, all of which are making progress.
     pub fn new(size: usize) -> Self {
         Self {
             said: vec![None; size],
@@ -50,19 +51,21 @@ impl Stalls {
         }
     }
 
-    /// A rank says what it is doing. That holds until it says more, if it has done so for long.
+    /// Records what a rank is doing. If it has been doing that for long, the report holds until its
+    /// next one.
     pub fn waits(&mut self, now: Instant, rank: usize, waits: Waits) {
         self.has_warned &= waits.stalled_ms.is_some();
         self.said[rank] = waits.is_lasting().then_some((now, waits));
     }
 
-    /// A rank gets on again.
+    /// Records that a rank is making progress again.
     pub fn moving(&mut self, rank: usize) {
         self.said[rank] = None;
         self.has_warned = false;
     }
 
-    /// Says whether a rank has ended. One that has may be back, as the next program of a script.
+    /// Records whether a rank has ended. A rank that has ended may return, as the next program of a
+    /// script.
     pub fn set_ended(&mut self, now: Instant, rank: usize, has_ended: bool) {
         if std::mem::replace(&mut self.has_ended[rank], has_ended) != has_ended {
             self.last_end = Some(now);
@@ -77,7 +80,7 @@ impl Stalls {
         self.said.get(rank)?.as_ref().filter(|_| !self.has_ended[rank])
     }
 
-    /// Since when every rank that has not ended is stalled, if there is one and all are.
+    /// Returns when the stall began, if some ranks have not ended and all of those are stalled.
     pub fn since(&self) -> Option<Instant> {
         self.living().next()?;
         let later = |latest: Option<Instant>, rank: usize| {
@@ -87,14 +90,14 @@ impl Stalls {
         self.living().try_fold(self.last_end, later)?
     }
 
-    /// Whether it is time to warn, which it is once in each stall.
+    /// Returns whether it is time to warn. That is true once in each stall.
     pub fn warn(&mut self, now: Instant) -> bool {
         self.since().is_some_and(|since| now.saturating_duration_since(since) >= WARN_AFTER)
             && !std::mem::replace(&mut self.has_warned, true)
     }
 
-    /// The holdup to warn of now, if any. A job with long, uneven steps has many, so each must be twice as
-    /// long as any before it.
+    /// Returns a holdup that it is time to warn of. A job with long, uneven steps has many holdups,
+    /// so each one reported must be twice as long as any before it.
     pub fn new_holdup(&mut self, now: Instant) -> Option<Holdup> {
         if self.last_search.is_some_and(|last| now.saturating_duration_since(last) < SEARCH) {
             return None;
@@ -115,7 +118,8 @@ impl Stalls {
         })
     }
 
-    /// What each rank that is not moving does now, as [`report`] takes it.
+    /// Returns the current report of each rank that is not making progress, in the form that
+    /// [`report`] takes.
     pub fn all_waits(&self, now: Instant) -> Vec<Option<Waits>> {
         let current = |(at, waits): &(Instant, Waits)| {
             let (mut waits, age) = (waits.clone(), now.saturating_duration_since(*at));
@@ -128,23 +132,24 @@ impl Stalls {
         (0..self.said.len()).map(|rank| self.said(rank).map(current)).collect()
     }
 
-    /// The first words of a report.
+    /// Returns the title of a stall's report.
     pub fn title(&self, now: Instant) -> String {
         let waited = now.saturating_duration_since(self.since().unwrap_or(now));
         format!("every rank has waited {} s with nothing moving", waited.as_secs())
     }
 
-    /// The whole report of a stall, for one who does not know how the other ranks ended.
+    /// Returns the whole report of a stall, for a caller that does not know how the other ranks
+    /// ended.
     pub fn describe(&self, now: Instant) -> String {
         self.titled(&self.title(now), now)
     }
 
-    /// The same for a stall or a holdup that it is time to warn of.
+    /// Returns the whole report of a stall or a holdup, if it is time to warn of one.
     pub fn warning(&mut self, now: Instant) -> Option<String> {
         if self.warn(now) { Some(self.describe(now)) } else { self.holdup_warning(now) }
     }
 
-    /// The same for a holdup alone.
+    /// Returns the whole report of a holdup, if it is time to warn of one.
     pub fn holdup_warning(&mut self, now: Instant) -> Option<String> {
         self.new_holdup(now).map(|holdup| self.titled(&holdup.to_string(), now))
     }

@@ -1,4 +1,5 @@
-//! Puts what all ranks are doing into one report, which fits a screen however many they are.
+//! Formats what all ranks are doing as one report, which fits on a screen however many ranks there
+//! are.
 
 use std::collections::BTreeSet;
 use std::fmt::Write;
@@ -11,21 +12,24 @@ use crate::bootstrap::control::{Wait, Waits};
 
 /// A rank that has run its own code for less than this is merely between two operations.
 const MOMENT: Duration = Duration::from_millis(400);
-/// Ranks that wait at one line are told apart while they have no more different stories than this.
+/// Ranks that wait at the same source line get separate entries if they have at most this many
+/// different waits.
 const STORIES: usize = 4;
-/// A report has at most so many entries of busy ranks, and so many of waiting ones.
+/// A report has at most this many entries for busy ranks, and `WAITING` for waiting ones.
 const BUSY: usize = 4;
 const WAITING: usize = 12;
-/// An entry gives the processes of so many ranks, and so many notes.
+/// An entry shows at most this many processes, and this many notes.
 const DETAILS: usize = 3;
-/// A longer cycle is given by its ends.
+/// Of a longer cycle, only the ends are shown.
 const CYCLE: usize = 8;
 
 type Rank<'a> = (usize, &'a Waits);
 
-/// Who runs its own code, who waits for whom, in what call and where, and a cycle if there is one.
-/// `ranks` is indexed by world rank, with `None` for one to leave out. `stack` gives the lines to put below a
-/// busy rank. Each line starts with a line break.
+/// Reports which ranks run their own code, which wait for whom, in what call and where, and any
+/// cycle of waits.
+///
+/// `ranks` is indexed by world rank, and `None` leaves a rank out. `stack` returns the lines to put
+/// below a busy rank. Each line of the report starts with a line break.
 pub fn report(ranks: &[Option<Waits>], stack: impl Fn(usize, &Waits) -> Option<String>) -> String {
     let all = ranks.iter().enumerate().filter_map(|(rank, waits)| Some((rank, waits.as_ref()?)));
     let (mut busy, others): (Vec<Rank>, Vec<Rank>) = all.partition(|(_, waits)| is_busy(waits));
@@ -61,7 +65,8 @@ pub fn report(ranks: &[Option<Waits>], stack: impl Fn(usize, &Waits) -> Option<S
     text + &call_sites::differing(ranks)
 }
 
-/// ` for rank 1 in barrier() on world at a.rs:7`, or nothing.
+/// Describes the oldest wait as ` for rank 1 in barrier() on world at a.rs:7`. The text is empty if
+/// there is none.
 pub fn oldest_wait(waits: &[Wait]) -> String {
     waits.first().map_or(String::new(), |wait| story(&wait.peers, &wait.call, &wait.site))
 }
@@ -70,7 +75,7 @@ fn is_busy(waits: &Waits) -> bool {
     waits.worked() >= MOMENT
 }
 
-/// A process that only keeps time uses a little too.
+/// Under 3% counts as none, because an idle rank's timer thread uses a little CPU too.
 fn cpu(waits: &Waits) -> Option<u64> {
     waits.busy.as_ref()?.cpu.map(|percent| if percent < 3 { 0 } else { percent.into() })
 }
@@ -114,7 +119,8 @@ fn busy_entry(entry: &[Rank], stack: Option<String>) -> String {
     text
 }
 
-/// Ranks with the same story share an entry. So do all at one line, if they have many stories.
+/// Ranks with the same wait share an entry. All ranks at one source line share one if they have
+/// many different waits.
 fn group_waits<'a>(ranks: &[Rank<'a>]) -> Vec<Vec<(Rank<'a>, &'a Wait)>> {
     let waits = ranks.iter().flat_map(|&rank| rank.1.waits.iter().map(move |wait| (rank, wait)));
     let mut entries = Vec::new();
@@ -157,7 +163,7 @@ fn story(peers: &[usize], call: &str, site: &str) -> String {
     format!("{whom} in {call}{}{site}", if site.is_empty() { "" } else { " at " })
 }
 
-/// A ring of ranks of which each waits for the next, by a depth-first search.
+/// Finds a cycle of ranks in which each waits for the next, by a depth-first search.
 fn cycle(ranks: &[Option<Waits>]) -> Option<Vec<usize>> {
     let awaited = |rank: usize| {
         let waits = ranks[rank]

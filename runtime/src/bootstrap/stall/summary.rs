@@ -1,4 +1,4 @@
-//! Words for many ranks at once, which stay short however many there are.
+//! Summarises many ranks in text that stays short, however many there are.
 
 use std::collections::HashMap;
 use std::hash::Hash;
@@ -6,10 +6,10 @@ use std::ops::RangeInclusive;
 
 use crate::bootstrap::roster::list_ranks;
 
-/// A list of ranks gives at most so many runs.
+/// A list of ranks shows at most this many runs.
 const RUNS: usize = 8;
 
-/// Ranks in ascending order as `ranks 0-2, 5`. A long list is cut short.
+/// Formats ascending ranks as `ranks 0-2, 5`. A long list is cut short.
 pub fn some_ranks(ranks: impl IntoIterator<Item = usize>) -> String {
     let ranks = Vec::from_iter(ranks);
     let runs = ranks.chunk_by(|before, after| before + 1 == *after);
@@ -21,7 +21,7 @@ pub fn some_ranks(ranks: impl IntoIterator<Item = usize>) -> String {
     }
 }
 
-/// The runs of consecutive ranks among some that strictly ascend. Each is found by bisection.
+/// Splits strictly ascending ranks into runs of consecutive ones. Each run is found by bisection.
 pub(super) fn runs(mut ranks: &[usize]) -> impl Iterator<Item = RangeInclusive<usize>> {
     std::iter::from_fn(move || {
         let first = *ranks.first()?;
@@ -39,13 +39,13 @@ pub(super) fn runs(mut ranks: &[usize]) -> impl Iterator<Item = RangeInclusive<u
     })
 }
 
-/// `7`, or `7 to 9`.
+/// Formats the range of the values as `7`, or as `7 to 9`.
 pub(super) fn range(values: impl Iterator<Item = u64> + Clone) -> Option<String> {
     let (least, most) = values.clone().min().zip(values.max())?;
     Some(if least == most { least.to_string() } else { format!("{least} to {most}") })
 }
 
-/// The items that have one key, in the order in which the keys first come.
+/// Collects the items that have equal keys, in the order in which the keys first appear.
 pub(super) fn group_by<T, K: Hash + Eq>(
     items: impl IntoIterator<Item = T>,
     key: impl Fn(&T) -> K,
