@@ -2,6 +2,7 @@
 //! meaning.
 
 use clap::Parser;
+use rustix::process::Signal;
 
 use crate::job::{Bind, Flags, Ports, Settings};
 
@@ -51,6 +52,17 @@ fn a_config_of_the_first_release_keeps_its_meaning() {
     assert_eq!(tracing.file, Some("trace.json".into()));
     let variable = |name: &str| settings.env[std::ffi::OsStr::new(name)].clone();
     assert_eq!(["RUST_LOG", "THREADS", "RANKWIRE_TRANSPORT"].map(variable), ["info", "4", "quic"]);
+}
+
+#[test]
+fn a_config_of_the_second_release_keeps_its_meaning() {
+    let settings = settings("--config", &format!("{SAMPLES}/0.2/cluster.toml")).unwrap();
+    assert_eq!(hosts(&settings), ["ssh node01: 1 of None, [0]", "ssh node02: 1 of None, [1]"]);
+    let times = [settings.wait_timeout, settings.timeout, Some(settings.grace)];
+    assert_eq!(times.map(|time| time.unwrap().as_secs_f64()), [45.0, 3600.0, 7.5]);
+    assert_eq!(settings.forward_signals, [Signal::USR1, Signal::HUP]);
+    assert_eq!((settings.max_restarts, settings.respawn, settings.profile), (3, true, true));
+    assert_eq!(settings.network_threads, 2);
 }
 
 #[test]
