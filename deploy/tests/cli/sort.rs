@@ -112,7 +112,7 @@ fn open_files(folder: &Path) -> usize {
 }
 
 #[test]
-fn a_signal_leaves_no_spill_and_no_draft() {
+fn a_signal_leaves_no_spill_and_no_pending_output() {
     let scene = Scene::new();
     scene.write("out", "old\n");
     fs::create_dir(scene.path("spill")).unwrap();

@@ -77,8 +77,8 @@ impl Jobs {
         ended
     }
 
-    /// The drafts that are left in a folder.
-    pub fn drafts(&self, folder: &str) -> Vec<String> {
+    /// The pending outputs that are left in a folder.
+    pub fn pending_outputs(&self, folder: &str) -> Vec<String> {
         let entries = fs::read_dir(self.scene.path(folder)).unwrap();
         let names = entries.map(|entry| entry.unwrap().file_name().into_string().unwrap());
         names.filter(|name| name.contains(".rankwire-")).collect()

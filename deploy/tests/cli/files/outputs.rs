@@ -57,7 +57,7 @@ fn two_ranks_never_write_one_file() {
             jobs.fail(&format!("job {workload} in -o '{output}'"), &["leads to the same file"]);
         }
         assert_eq!(jobs.succeed("ls -A d0; test ! -e l0; cat h0").out, "old\n");
-        assert_eq!(jobs.drafts(""), [""; 0]);
+        assert_eq!(jobs.pending_outputs(""), [""; 0]);
     }
 }
 
@@ -101,7 +101,7 @@ fn a_file_that_is_being_added_to_is_not_replaced() {
         let script = "echo a >log; { seq -f %0999g 2000; echo b >>log; } | job sort log - -o log";
         let ended = jobs.fail(script, &["log: it has grown during the job"]);
         assert_eq!(jobs.scene.read("log"), "a\nb\n");
-        ended.says(&jobs.drafts("")[0]);
+        ended.says(&jobs.pending_outputs("")[0]);
     }
 }
 
@@ -147,6 +147,6 @@ fn every_name_of_a_file_gets_the_result() {
             job stencil f0 -o 'f{rank}' >time; cat other",
         );
         assert_eq!(others.out, "1\n2\n5\n");
-        assert_eq!(jobs.drafts(""), [""; 0]);
+        assert_eq!(jobs.pending_outputs(""), [""; 0]);
     }
 }

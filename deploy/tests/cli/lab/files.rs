@@ -29,13 +29,13 @@ fn a_file_that_cannot_be_replaced_by_its_equal_is_overwritten() {
             done"
         ));
         assert_eq!(ended.out, "0 4321 640\n2\n1\n4321 4321 666\n2\n1\n0 0 600\n2\n1\n");
-        assert_eq!([jobs.drafts(""), jobs.drafts("sticky")].concat(), [""; 0]);
+        assert_eq!([jobs.pending_outputs(""), jobs.pending_outputs("sticky")].concat(), [""; 0]);
     }
 }
 
 #[test]
 #[ignore = "needs root, to mount"]
-fn a_mounted_file_is_overwritten_and_a_failed_copy_names_the_draft() {
+fn a_mounted_file_is_overwritten_and_a_failed_copy_names_the_pending_output() {
     for jobs in Jobs::in_every_way() {
         let ended = with_own_mounts(
             &jobs,
@@ -46,10 +46,16 @@ fn a_mounted_file_is_overwritten_and_a_failed_copy_names_the_draft() {
         );
         let ended = ended.expect(1);
         assert_eq!(ended.out, "2\n1\n");
-        let [draft] = &jobs.drafts("")[..] else { panic!("expected one draft: {}", ended.err) };
-        assert!(ended.err.contains("No space left") && ended.err.contains(draft), "{}", ended.err);
-        assert!(draft.starts_with("out."), "{draft} is hidden");
-        jobs.succeed(&format!("LC_ALL=C sort in | cmp - {draft}"));
+        let [pending] = &jobs.pending_outputs("")[..] else {
+            panic!("expected one pending output: {}", ended.err)
+        };
+        assert!(
+            ended.err.contains("No space left") && ended.err.contains(pending),
+            "{}",
+            ended.err
+        );
+        assert!(pending.starts_with("out."), "{pending} is hidden");
+        jobs.succeed(&format!("LC_ALL=C sort in | cmp - {pending}"));
     }
 }
 
@@ -60,7 +66,7 @@ fn a_result_is_written_without_proc() {
     let script = "mount -t tmpfs tmpfs /proc; seq 3 >in
         job sort -r in -o in; job stencil in --steps 0 -o 'new{rank}' >time; cat in new0 new1";
     assert_eq!(with_own_mounts(&jobs, script).expect(0).out, "3\n2\n1\n3\n2\n1\n");
-    assert_eq!(jobs.drafts(""), [""; 0]);
+    assert_eq!(jobs.pending_outputs(""), [""; 0]);
 }
 
 #[test]
