@@ -7,6 +7,7 @@ use rankwire::{BoxError, Comm};
 use rankwire_workloads::matrix::{self, Extreme, Extremes, Wanted};
 use serde::{Deserialize, Serialize};
 
+use super::blame::blame;
 use super::builtin::{self, Builtin, Rank};
 use super::table::{self, Route};
 
@@ -96,7 +97,7 @@ impl Builtin for Options {
             None => matrix::of_table(&mut world, input, wanted).await,
         };
         if let Err(matrix::Error::Input(error)) = extremes {
-            return Err(table::blame(&mut world, error).await);
+            return Err(blame(&world, error.rank(), error));
         }
         let Some(extremes) = extremes? else { return Ok(()) };
         let _span = tracing::info_span!("write").entered();

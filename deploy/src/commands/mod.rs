@@ -1,6 +1,7 @@
 //! The subcommands, one to a file, and the parts that several of them use.
 
 mod bench;
+mod blame;
 mod builtin;
 mod check;
 mod columns;

@@ -17,6 +17,7 @@ use rustix::fs::{FileType, MemfdFlags, fstat, memfd_create};
 use serde::{Deserialize, Serialize};
 
 use self::feed::Feed;
+use super::blame::blame;
 use super::builtin::{self, Builtin, JobLayout, Rank, Setup};
 use super::paths::{is_standard, pending_output};
 use crate::Usage;
@@ -329,13 +330,8 @@ impl Builtin for Options {
                 Ok(io::stderr().write_all(report::table(&stats).as_bytes())?)
             }
             Ok(_) => Ok(()),
-            Err(error) => {
-                // The rank at fault fails first, so that the report names it and its host.
-                if matches!(error, Error::Io { rank, .. } if rank != world.rank()) {
-                    world.barrier().await?;
-                }
-                Err(error.into())
-            }
+            Err(error @ Error::Io { rank, .. }) => Err(blame(&world, rank, error)),
+            Err(error) => Err(error.into()),
         }
     }
 }

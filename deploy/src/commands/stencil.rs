@@ -10,6 +10,7 @@ use rankwire_workloads::internal::{Compressed, OutputFormat, Part, is_per_rank};
 use rankwire_workloads::stencil::{self, Cells, Overflow};
 use serde::{Deserialize, Serialize};
 
+use super::blame::blame;
 use super::builtin::{self, Builtin, JobLayout, Rank, Setup};
 use super::paths::{cannot_write, is_standard, pending_output};
 use super::table::{self, Route};
@@ -109,7 +110,7 @@ impl Builtin for Options {
             None => Cells::read(&mut world, input).await,
         };
         let loaded = match loaded {
-            Err(stencil::Error::Input(error)) => return Err(table::blame(&mut world, error).await),
+            Err(stencil::Error::Input(error)) => return Err(blame(&world, error.rank(), error)),
             loaded => loaded?,
         };
 

@@ -3,9 +3,8 @@
 use std::io::Read;
 use std::path::PathBuf;
 
-use rankwire::{BoxError, Comm};
 use rankwire_workloads::internal::{is_per_rank, open_table};
-use rankwire_workloads::table::{self, Input, Totals};
+use rankwire_workloads::table::{Input, Totals};
 use serde::{Deserialize, Serialize};
 
 use super::builtin::{JobLayout, Setup};
@@ -109,15 +108,4 @@ impl Flags {
             .no_remarks(self.no_remarks)
             .on_note(crate::complain)
     }
-}
-
-/// Makes every rank but the one at fault wait, so that the launcher's report names that rank and
-/// its host.
-pub async fn blame(world: &mut Comm, error: table::Error) -> BoxError {
-    if error.rank() != world.rank()
-        && let Err(ended) = world.barrier().await
-    {
-        return ended.into();
-    }
-    error.into()
 }
