@@ -43,8 +43,8 @@ const SLICE: Duration = Duration::from_micros(500);
 ///   handled.
 /// - The mailbox came from [`Comm::mailbox`], and no sender is left: all other members have
 ///   finished or are lost, and this rank has dropped every copy of the mailbox's own address that
-///   it got from the mailbox. If a member was lost, the stream's last item is an error that says
-///   so.
+///   it got from the mailbox. If a member was lost, and nothing else has stopped the mailbox, the
+///   stream's last item is an error that says so.
 ///
 /// Dropping the mailbox also stops it, and fails the asks that are queued in it.
 pub struct Mailbox<M, R> {
@@ -273,8 +273,10 @@ impl<M: Archivable, R: Archivable> Mailbox<M, R> {
         if let Desertion::Waiting(wait) = &mut self.desertion
             && let Poll::Ready(result) = wait.as_mut().poll(cx)
         {
-            self.desertion = Desertion::Over(result.err());
             let Profile { number, capacity, site, .. } = *self.profile;
+            // A mailbox that was told to stop has missed nothing, even if it has not ended yet.
+            let is_open = self.router.with_inbox(number, |inbox, _| inbox.is_open()) == Some(true);
+            self.desertion = Desertion::Over(result.err().filter(|_| is_open));
             let to = ActorId { rank: self.router.channel.group().rank, number };
             // It follows this rank's last messages, and fails only if the mailbox has stopped already.
             let stop = Outgoing::new(Op::Stop, to, capacity, site);
@@ -318,6 +320,17 @@ async fn deserted(
             Err(Error::Finished { .. }) => break,
             // The job has ended, which the router tells the mailbox.
             Err(_) => std::future::pending().await,
+        }
+    }
+    if first_lost.is_some() {
+        // The core knows that a member has gone before the router has read that member's last
+        // frames. A stop among them decides whether the loss is an error.
+        for &member in group.members.iter().filter(|&&member| member != channel.group().rank) {
+            router.change(|state| state.io.peers.need(member, site));
+            let is_read =
+                |State { io, .. }: &mut State| io.peers.is_gone(member) || io.check_open().is_err();
+            router.until(is_read).await;
+            router.change(|state| state.io.peers.release(member));
         }
     }
     // The reader of a stream may have made a new address meanwhile.

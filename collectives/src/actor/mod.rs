@@ -58,6 +58,8 @@ mod sender;
 mod serve;
 #[cfg(test)]
 pub(crate) mod simulated;
+#[cfg(test)]
+mod tests;
 mod timer;
 
 pub use address::{Address, ArchivedAddress};

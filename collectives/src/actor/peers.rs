@@ -52,6 +52,7 @@ struct Peer {
     watch: Option<Pending<(usize, Raw)>>,
     absence: Option<Error>,
     is_read_to_end: bool,
+    is_gone: bool,
 }
 
 impl Woken {
@@ -111,6 +112,7 @@ impl Peers {
             watch: None,
             absence: None,
             is_read_to_end: false,
+            is_gone: false,
         })
     }
 
@@ -121,6 +123,12 @@ impl Peers {
     /// Why nothing can be sent to a rank, if that is known.
     pub(super) fn absence(&self, rank: usize) -> Option<&Error> {
         self.peers.get(&rank)?.absence.as_ref()
+    }
+
+    /// Whether a rank's [`Event::Gone`] has been given out. That happens only once it is
+    /// [needed](Self::need), or a send to it has failed.
+    pub(super) fn is_gone(&self, rank: usize) -> bool {
+        self.peers.get(&rank).is_some_and(|peer| peer.is_gone)
     }
 
     /// Whether the core has been given every frame.
@@ -240,6 +248,7 @@ impl Peers {
             }
         }
         if std::mem::take(&mut peer.is_read_to_end) {
+            peer.is_gone = true;
             self.events.extend(peer.absence.clone().map(|error| (from, Event::Gone(error))));
         }
     }
