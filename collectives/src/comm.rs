@@ -211,6 +211,9 @@ impl Comm {
     /// Serialises `value` with serde. The result can be sent any number of times. This method needs
     /// the cargo feature `serde`.
     ///
+    /// The receiver must name the same `V`, so pass a slice as `&slice.to_vec()` and a `&str` as
+    /// `&text.to_owned()`.
+    ///
     /// # Errors
     /// Fails if the type's own serialisation fails. It also fails if the value contains a
     /// `Some(None)` or a `Some(())`, because the receiver would read those as `None`.

@@ -117,7 +117,7 @@ pub use rankwire_runtime::payload::ArrayBuffer;
 pub use rankwire_runtime::payload::Serialized;
 pub use rankwire_runtime::payload::{
     Archivable, ArchivedBuffer, Buffer, BufferMut, Element, Encoded, FromPayload, IntoPayload,
-    Payload, Raw, Value, even_part,
+    Payload, Raw, Reducible, Value, even_part,
 };
 pub use rankwire_runtime::settings::{Limits, Transport};
 pub use rankwire_runtime::{Envelope, Message, Request};

@@ -9,7 +9,7 @@ use rankwire_runtime::payload::Parcel;
 use crate::fold::{Kernel, Side, fold_from};
 use crate::op::Op;
 use crate::team::Team;
-use crate::{Algorithm, Buffer, Comm, Element, IntoPayload, Request, Result};
+use crate::{Algorithm, Buffer, Comm, Element, IntoPayload, Reducible, Request, Result};
 
 impl Comm {
     /// Computes an inclusive prefix reduction: member `i` gets the arrays of members 0 to `i`,
@@ -20,7 +20,7 @@ impl Comm {
     #[doc(alias = "MPI_Scan")]
     pub fn scan<T: Element>(
         &mut self,
-        data: impl IntoPayload<Payload = Buffer<T>>,
+        data: impl IntoPayload<Payload: Reducible<T>>,
         op: impl Op<T>,
     ) -> Request<Buffer<T>> {
         let (call, mine, kernel) = self.reduction(Call::new("scan"), data, op);
@@ -38,7 +38,7 @@ impl Comm {
     #[doc(alias = "MPI_Exscan")]
     pub fn exscan<T: Element>(
         &mut self,
-        data: impl IntoPayload<Payload = Buffer<T>>,
+        data: impl IntoPayload<Payload: Reducible<T>>,
         op: impl Op<T>,
     ) -> Request<Option<Buffer<T>>> {
         let (call, mine, kernel) = self.reduction(Call::new("exscan"), data, op);

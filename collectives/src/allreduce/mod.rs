@@ -18,7 +18,8 @@ use crate::op::{Op, Typed};
 use crate::team::{Collective, Team};
 use crate::tree::{BINOMIAL, Tree, WIDE};
 use crate::{
-    Algorithm, Buffer, BufferMut, Comm, Element, IntoPayload, Request, Result, bcast, reduce,
+    Algorithm, Buffer, BufferMut, Comm, Element, IntoPayload, Reducible, Request, Result, bcast,
+    reduce,
 };
 
 /// From parts of this size a ring is used on any network. Halving has two ranks fill the link between them both
@@ -37,10 +38,10 @@ impl Comm {
     #[inline]
     pub fn allreduce<T: Element>(
         &mut self,
-        data: impl IntoPayload<Payload = Buffer<T>>,
+        data: impl IntoPayload<Payload: Reducible<T>>,
         op: impl Op<T>,
     ) -> Request<Buffer<T>> {
-        let mine = self.payload(data);
+        let mine = self.payload(data).into_buffer();
         let call = reduce::call(Call::new("allreduce"), &mine, &op);
         self.start_allreduce(call, mine, Typed::new(op), |result| result)
     }

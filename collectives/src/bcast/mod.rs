@@ -21,7 +21,8 @@ impl Comm {
     ///
     /// The root must pass `Some`. The argument is ignored on the other members. If `P` is a `Vec`,
     /// each member copies the data out of the message. If `P` is a [`Buffer`](crate::Buffer), each
-    /// member reads the data in place.
+    /// member reads the data in place. `P` is also the result's type, so it cannot be a reference
+    /// or a view. To broadcast into a slice, use [`blocking_bcast`](Self::blocking_bcast).
     ///
     /// See [Collectives](Comm#collectives) for how the request fails and what dropping it does.
     #[track_caller]

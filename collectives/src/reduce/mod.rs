@@ -13,7 +13,7 @@ use crate::network::{Costs, rounds};
 use crate::op::{Op, Typed};
 use crate::team::{Collective, Team};
 use crate::tree::{BINOMIAL, WIDE};
-use crate::{Algorithm, Buffer, Comm, Element, IntoPayload, Request, Result};
+use crate::{Algorithm, Buffer, Comm, Element, IntoPayload, Reducible, Request, Result};
 
 /// Within a host, sharing out the work beats a tree once each rank's part passes by reference.
 const LARGE_PART: usize = 16 << 10;
@@ -30,7 +30,7 @@ impl Comm {
     pub fn reduce<T: Element>(
         &mut self,
         root: usize,
-        data: impl IntoPayload<Payload = Buffer<T>>,
+        data: impl IntoPayload<Payload: Reducible<T>>,
         op: impl Op<T>,
     ) -> Request<Option<Buffer<T>>> {
         let (call, mine, kernel) =
@@ -48,10 +48,10 @@ impl Comm {
     pub(crate) fn reduction<T: Element, O: Op<T>>(
         &self,
         call: Call,
-        data: impl IntoPayload<Payload = Buffer<T>>,
+        data: impl IntoPayload<Payload: Reducible<T>>,
         op: O,
     ) -> (Call, Parcel, Typed<T, O>) {
-        let data = self.payload(data);
+        let data = self.payload(data).into_buffer();
         (self::call(call, &data, &op), data.into_parcel(), Typed::new(op))
     }
 }

@@ -12,7 +12,7 @@ pub(crate) use self::cuts::Cuts;
 use crate::fold::{Kernel, fold};
 use crate::op::Op;
 use crate::team::Collective;
-use crate::{Algorithm, Buffer, Comm, Element, IntoPayload, Request, Result, reduce};
+use crate::{Algorithm, Buffer, Comm, Element, IntoPayload, Reducible, Request, Result, reduce};
 
 impl Comm {
     /// Combines the members' arrays element by element with `op`, and returns part `i` of the
@@ -26,7 +26,7 @@ impl Comm {
     #[doc(alias = "MPI_Reduce_scatter_block")]
     pub fn reduce_scatter<T: Element>(
         &mut self,
-        data: impl IntoPayload<Payload = Buffer<T>>,
+        data: impl IntoPayload<Payload: Reducible<T>>,
         op: impl Op<T>,
     ) -> Request<Buffer<T>> {
         let (call, mine, kernel) = self.reduction(Call::new("reduce_scatter"), data, op);
@@ -46,7 +46,7 @@ impl Comm {
     #[doc(alias = "MPI_Reduce_scatter")]
     pub fn reduce_scatterv<T: Element>(
         &mut self,
-        data: impl IntoPayload<Payload = Buffer<T>>,
+        data: impl IntoPayload<Payload: Reducible<T>>,
         counts: &[usize],
         op: impl Op<T>,
     ) -> Request<Buffer<T>> {

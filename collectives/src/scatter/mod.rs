@@ -12,7 +12,9 @@ impl Comm {
     /// Distributes the root's `parts`, and returns `parts[i]` to member `i`.
     ///
     /// The root must pass `Some` with one part for each member, and the parts may differ in length.
-    /// The argument is ignored on the other members.
+    /// The argument is ignored on the other members. `P` is also the result's type, so it cannot be
+    /// a reference or a view. [`Buffer::split_even`](crate::Buffer::split_even) cuts a buffer into
+    /// parts without copying.
     ///
     /// See [Collectives](Comm#collectives) for how the request fails and what dropping it does.
     #[track_caller]

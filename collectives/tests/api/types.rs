@@ -102,8 +102,28 @@ fn a_buffer_splits_by_counts_and_by_whole_rows() {
     };
     assert!(refusal(|it| it.split_counts([3, 6])).contains("add up to 9, but the buffer has 10"));
     assert!(refusal(|it| it.split_counts([11, usize::MAX])).contains("but the buffer has 10"));
-    assert!(refusal(|it| it.split_rows(3, 2)).contains("no whole number of rows of 3"));
+    assert!(
+        refusal(|it| it.split_rows(3, 2)).contains("10 elements cannot be split into rows of 3")
+    );
     assert!(refusal(|it| it.split_rows(0, 2)).contains("rows of 0"));
+}
+
+#[test]
+fn a_reduction_infers_its_element_and_takes_generic_data() {
+    async fn total<T: Element>(
+        world: &mut Comm,
+        data: impl rankwire::IntoPayload<Payload = Buffer<T>>,
+        op: impl Op<T>,
+    ) -> Result<Buffer<T>> {
+        world.allreduce(data, op).await
+    }
+    on_both_links(2, async |mut world| {
+        assert_eq!(total(&mut world, [1_u8, 2], Sum).await?, [2, 4]);
+        let sums: Buffer<u16> = world.allreduce(Vec::from_iter(1..3), Sum).await?;
+        assert_eq!(world.allreduce(&sums, Max).await?, [2, 4]);
+        assert_eq!(world.scan::<f32>([0.5], Max).await?, [0.5]);
+        Ok(())
+    });
 }
 
 #[test]
@@ -114,12 +134,15 @@ fn counts_that_are_wrong_or_differ_between_ranks_fail_a_reduce_scatter() {
         });
         job.unwrap_err()
     };
-    assert_says(&error([&[4]; 2]), &["1 counts were given for 2 ranks"]);
+    assert_says(
+        &error([&[4]; 2]),
+        &["reduce_scatterv(sum, u8 x 4)", "1 counts were given for 2 ranks"],
+    );
     assert_says(&error([&[1, 2]; 2]), &["add up to 3, but the array has 4"]);
     assert_says(&error([&[5, usize::MAX]; 2]), &["but the array has 4"]);
     assert_says(
         &error([&[1, 3], &[3, 1]]),
-        &["rank 1 called reduce_scatterv(", "counts with digest"],
+        &["rank 1 called reduce_scatterv(sum, u8 x 4) with different counts"],
     );
 }
 

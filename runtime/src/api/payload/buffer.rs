@@ -80,6 +80,7 @@ impl<T: Element> Buffer<T> {
     /// # Panics
     /// Panics if the range is out of bounds.
     #[must_use]
+    #[track_caller]
     pub fn slice(&self, range: impl RangeBounds<usize>) -> Self {
         let len = self[(range.start_bound().cloned(), range.end_bound().cloned())].len();
         let start = match range.start_bound() {
@@ -96,6 +97,7 @@ impl<T: Element> Buffer<T> {
     /// # Panics
     /// Panics if `parts` is 0.
     #[must_use]
+    #[track_caller]
     pub fn split_even(&self, parts: usize) -> Vec<Self> {
         assert!(parts > 0, "a buffer cannot be split into 0 parts");
         let (mut all, len, mut start) = (Vec::with_capacity(parts), self.len(), 0);
@@ -112,6 +114,7 @@ impl<T: Element> Buffer<T> {
     /// # Panics
     /// Panics if the counts do not add up to the buffer's length.
     #[must_use]
+    #[track_caller]
     pub fn split_counts(&self, counts: impl AsRef<[usize]>) -> Vec<Self> {
         let (counts, len) = (counts.as_ref(), self.len());
         let total: u128 = counts.iter().map(|&count| count as u128).sum();
@@ -133,12 +136,13 @@ impl<T: Element> Buffer<T> {
     /// # Panics
     /// Panics if `width` or `parts` is 0, or if the buffer's length is not a multiple of `width`.
     #[must_use]
+    #[track_caller]
     pub fn split_rows(&self, width: usize, parts: usize) -> Vec<Self> {
         let len = self.len();
         assert!(parts > 0, "a buffer cannot be split into 0 parts");
         assert!(
             len.checked_rem(width) == Some(0),
-            "{len} elements are no whole number of rows of {width}"
+            "a buffer of {len} elements cannot be split into rows of {width}"
         );
         let count = |part| even_part(len / width, part, parts).len() * width;
         self.split_counts(Vec::from_iter((0..parts).map(count)))

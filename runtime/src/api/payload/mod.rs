@@ -79,6 +79,8 @@ impl<P: Payload> IntoPayload for &P {
 /// Every [`Payload`] implements it. A `Vec`, an array and an `ndarray::Array` also implement it,
 /// and receiving those copies the data out of the message.
 #[diagnostic::on_unimplemented(
+    message = "a message cannot be received as `{Self}`",
+    note = "`bcast` and `scatter` return the type that they are given, so it cannot be a reference or a view: pass an owned value or a `Buffer`, or fill a slice in place with `blocking_bcast` or `blocking_scatter`",
     note = "use a number, a `Buffer<T>`, a `Vec<T>` or `[T; N]` for plain data, and a `Value<V>` for an rkyv type",
     note = "the types of `half`, `num-complex`, `ndarray` and `serde` need the cargo feature of that name"
 )]
@@ -101,10 +103,34 @@ pub trait FromPayload: IntoPayload + Send + Sized + 'static {
     }
 }
 
+#[diagnostic::do_not_recommend]
 impl<P: Payload> FromPayload for P {
     #[inline(always)]
     fn from_payload(payload: P) -> P {
         payload
+    }
+}
+
+/// The payload that a reduction combines element by element, which is a [`Buffer<T>`]. This trait
+/// is sealed.
+///
+/// A bound of `IntoPayload<Payload: Reducible<T>>` means the same as
+/// `IntoPayload<Payload = Buffer<T>>`, but lets the compiler say what to pass instead.
+#[diagnostic::on_unimplemented(
+    message = "a reduction takes a slice, an array, a `Vec` or a `Buffer`, not `{Self}`",
+    note = "to reduce one number, pass `[x]` or call `allreduce_one`",
+    note = "to reduce an `ndarray` array, pass the slice from its `as_slice()`",
+    note = "to merge a `Value` or a `Serialized`, call `reduce_value` or `allreduce_value`"
+)]
+pub trait Reducible<T>: Payload {
+    #[doc(hidden)]
+    fn into_buffer(self) -> Buffer<T>;
+}
+
+impl<T: Element> Reducible<T> for Buffer<T> {
+    #[inline(always)]
+    fn into_buffer(self) -> Self {
+        self
     }
 }
 

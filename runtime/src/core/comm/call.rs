@@ -18,6 +18,8 @@ pub(crate) fn place(site: Site) -> String {
 
 /// Stands for an absent root or count in a signature.
 const NONE: u64 = u64::MAX;
+/// In a call's text, marks a key that is a digest of counts. Its value would tell a reader nothing.
+const COUNTS: &str = "counts";
 
 /// What all members must agree on about one collective.
 #[derive(Clone, Copy, Debug)]
@@ -110,8 +112,7 @@ impl Call {
     /// The text behind [`Signature::what`].
     pub(crate) fn text(&self) -> String {
         let kind = self.kind.as_ref().map(Kind::to_string).unwrap_or_default();
-        let key =
-            self.key.map_or("", |_| if self.has_counts { "counts with digest" } else { "key" });
+        let key = self.key.map_or("", |_| if self.has_counts { COUNTS } else { "key" });
         [self.name, self.operator, &kind, self.algorithm, key].join("\n")
     }
 
@@ -143,11 +144,16 @@ pub(super) fn describe(text: &str, signature: Signature) -> String {
             },
         ),
         (!algorithm.is_empty(), format!("algorithm {algorithm}")),
-        (!key.is_empty(), format!("{key} {}", signature.key)),
+        (!key.is_empty() && key != COUNTS, format!("{key} {}", signature.key)),
     ];
     let arguments: Vec<_> =
         arguments.into_iter().filter_map(|(given, text)| given.then_some(text)).collect();
     format!("{name}({})", arguments.join(", "))
+}
+
+/// Whether the call with this text has a digest of counts as its key.
+pub(super) fn has_counts(text: &str) -> bool {
+    text.rsplit('\n').next() == Some(COUNTS)
 }
 
 /// One rank's side of a disagreement.

@@ -6,7 +6,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use super::call::{Call, Side, describe};
+use super::call::{Call, Side, describe, has_counts};
 use crate::core::names::Names;
 use crate::error::{self, Error, Result};
 use crate::wire::Signature;
@@ -233,7 +233,13 @@ impl Calls {
             (_, Ok(index)) => told(self.ahead[index].1),
             _ => Side { rank, did: "called something else".into(), place: None },
         };
-        [other, told(theirs)]
+        let mut sides = [other, told(theirs)];
+        // A description shows all of a signature but a digest, so that is where these two differ.
+        if sides[0].did == sides[1].did && has_counts(&names.text(theirs.1.what)) {
+            let last = usize::from(sides[0].rank < sides[1].rank);
+            sides[last].did += " with different counts or a different key";
+        }
+        sides
     }
 }
 
