@@ -11,13 +11,13 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use rankwire_runtime::control;
-use rankwire_runtime::settings::{NETWORK_THREADS, Settings, process_environment};
+use rankwire_runtime::settings::{NETWORK_THREADS, Settings};
 use rustix::process::Signal;
 use rustix::thread::CpuSet;
 
 use super::cache::Cache;
 use super::pinning;
-use crate::job::{CHANNELS, IDENTITY, REQUEST, RESTARTS};
+use crate::job::{CHANNELS, IDENTITY, REQUEST, RESTARTS, lookup};
 use crate::process;
 use crate::protocol::{Plan, Program, Stream};
 
@@ -53,10 +53,8 @@ impl Starter {
     /// Checks what can be checked without starting anything.
     pub fn new(mut plan: Plan, cache: &Cache) -> anyhow::Result<Self> {
         // The host's login may have set variables of its own.
-        let variable = |name: &str| match plan.env.iter().find(|(set, _)| set == name) {
-            Some((_, value)) => (!value.is_empty()).then(|| value.to_string_lossy().into_owned()),
-            None => process_environment(name),
-        };
+        let env = plan.env.iter().cloned().collect();
+        let variable = |name: &str| lookup(&env, name);
         let settings = Settings::from_environment(&variable)?;
         if variable(NETWORK_THREADS).is_none() && settings.port_range().is_none() {
             let cores = std::thread::available_parallelism().map_or(1, usize::from);

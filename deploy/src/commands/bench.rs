@@ -30,6 +30,18 @@ pub struct Args {
 #[group(skip)]
 pub struct Options {
     /// This operation is timed
+    ///
+    /// pingpong sends a buffer from rank 0 to rank 1 and back, and reports half of the round trip.
+    /// pingpong-value does so with an rkyv value, which is serialised and validated, and
+    /// pingpong-slice with blocking calls, which copy between the program's own arrays.
+    ///
+    /// stream sends 16 buffers from rank 0 to rank 1 before it waits for an answer, and reports the
+    /// time for each buffer.
+    ///
+    /// copy sends nothing. Each rank copies one array into another, as a baseline.
+    ///
+    /// The others are the collectives of those names. Reductions sum f64 values, except that
+    /// allreduce-f32 sums f32 values.
     #[arg(value_name = "OP", value_parser = operations())]
     operation: Parsed<Operation>,
     /// The operation is timed at each of these sizes, such as 8, 64KiB or 4MiB

@@ -39,9 +39,10 @@ pub struct Options {
     /// The column is not read as numbers unless --columns lists it.
     #[arg(long, value_name = "COLUMN", conflicts_with = "generate")]
     labels: Option<String>,
-    /// Print each result after its name and a tab
+    /// Print each result that has a name after that name and a tab
     ///
-    /// --columns and --labels also turn this on.
+    /// Columns have names if the table has a header, and rows only with --labels. --columns and
+    /// --labels also turn this on.
     #[arg(long, conflicts_with = "generate")]
     names: bool,
     /// Generate a matrix of N rows and M columns, instead of reading a file
@@ -49,7 +50,8 @@ pub struct Options {
     generate: Option<[u64; 2]>,
     /// Print one JSON object with the arrays row_max and col_min
     ///
-    /// With --names, the object also has the arrays row_names and col_names.
+    /// With --names, the object also has row_names if the rows have names, and col_names if the
+    /// columns have.
     #[arg(long)]
     json: bool,
 }

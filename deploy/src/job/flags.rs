@@ -93,9 +93,9 @@ pub struct Flags {
     pub ports: Option<Ports>,
     /// Give each rank this many extra threads, up to 64, for large messages between hosts
     ///
-    /// By default a rank gets one for each core that it has to spare, if that is at least 2, and at
-    /// most 8. With --bind or --ports the default is 0, because each thread needs a core and a
-    /// port.
+    /// A rank's spare cores are its host's cores divided by the ranks there, less one for the rank
+    /// itself. By default a rank with at least 2 spare cores gets a thread for each, up to 8. With
+    /// --bind or --ports the default is 0, because each thread needs a core and a port.
     #[arg(long, value_name = "COUNT", help_heading = "Network")]
     pub network_threads: Option<Threads>,
 

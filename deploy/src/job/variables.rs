@@ -44,6 +44,17 @@ pub const IDENTITY: [&str; 16] = [
     CHANNELS,
 ];
 
+/// Those of [`IDENTITY`] that the launcher always sets, over any value that the user gives.
+const SET_FOR_EACH_RANK: [&str; 7] = [
+    "RANKWIRE_RANK",
+    "RANKWIRE_SIZE",
+    "RANKWIRE_LOCAL_RANK",
+    "RANKWIRE_LOCAL_SIZE",
+    "RANKWIRE_HOST",
+    control::DESCRIPTOR,
+    RESTARTS,
+];
+
 /// Returns whether a scheduler has started this process as a rank. An incomplete set of variables
 /// counts, so that the join reports what is missing.
 pub fn is_rank() -> bool {
@@ -166,7 +177,8 @@ pub fn lookup(env: &Env, name: &str) -> Option<String> {
 }
 
 /// Reads `env` as a rank would, so that the launcher refuses a bad value once, before any rank
-/// starts. It warns of each `RANKWIRE_` variable that no setting reads.
+/// starts. It warns of each `RANKWIRE_` variable that no setting reads, or that the launcher
+/// will replace.
 pub fn rank_settings(env: &Env) -> Result<Settings, String> {
     let is_ours = |name: &&str| name.starts_with("RANKWIRE_") && !IDENTITY.contains(name);
     let unread: Vec<_> = env.keys().filter_map(|name| name.to_str()).filter(is_ours).collect();
@@ -178,6 +190,11 @@ pub fn rank_settings(env: &Env) -> Result<Settings, String> {
     let mut settings = Settings::from_environment(&value).map_err(|error| error.to_string())?;
     for name in unread.take() {
         crate::complain(&format!("{name} is no setting of Rankwire's; is it misspelt?"));
+    }
+    for name in SET_FOR_EACH_RANK.into_iter().filter(|name| env.contains_key(OsStr::new(name))) {
+        crate::complain(&format!(
+            "the value given for {name} is ignored, because the launcher sets it for each rank"
+        ));
     }
     // A peer timeout of 0 is meant for debuggers, and a rank may wait in one before it joins.
     if settings.peer_timeout.is_none() && value(settings::JOIN_TIMEOUT).is_none() {

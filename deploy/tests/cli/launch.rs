@@ -18,6 +18,15 @@ fn each_rank_knows_its_place_and_gets_the_variables() {
 }
 
 #[test]
+fn a_value_for_a_variable_that_the_launcher_sets_gets_a_warning() {
+    let scene = Scene::new();
+    let flags = "-n 2 -x RANKWIRE_RANK=7 -x RANKWIRE_RESTARTS=7";
+    let ended = scene.shell(flags, "echo $RANKWIRE_RANK $RANKWIRE_RESTARTS").finish().expect(0);
+    assert_eq!(ended.sorted_lines(), ["0 0", "1 0"]);
+    ended.says("RANKWIRE_RANK is ignored").says("RANKWIRE_RESTARTS is ignored");
+}
+
+#[test]
 fn the_first_failure_gives_the_status_and_ends_the_rest() {
     let scene = Scene::new();
     let script = "[ $RANKWIRE_RANK = 1 ] && printf 'last words' >&2 && exit 7; sleep 300";

@@ -219,7 +219,13 @@ fn check_tabulates_the_hosts_and_gives_remedies() {
     let scene = hosts();
     let flags = installed(&scene, "['a', 'b']");
     let out = scene.rankwire(&format!("check {flags}")).finish().expect(0).out;
-    assert!(out.contains("(lo)") && out.ends_with("Every host is ready.\n"), "{out}");
+    // This machine's socket buffers may be small enough for a warning.
+    let last = if out.contains("warning:") { "see the warnings above.\n" } else { "is ready.\n" };
+    assert!(out.contains("(lo)") && out.ends_with(last), "{out}");
+
+    let out = scene.rankwire(&format!("check {flags} --workdir absent")).finish().expect(0).out;
+    assert!(out.contains("cannot enter the working directory"), "{out}");
+    assert!(out.lines().last().unwrap().contains("`rankwire run` would not start"), "{out}");
 
     scene.write("b.login", "echo 'b: Permission denied (publickey).' >&2; exit 255");
     let out = scene.rankwire(&format!("check {flags} --network absent0")).finish().expect(1).out;

@@ -26,7 +26,7 @@ Examples:
   rankwire check --hosts 'node[01-08]' --ports 47000-47100";
 
 #[derive(clap::Args)]
-#[command(after_help = EXAMPLES, mut_args = hide_idle)]
+#[command(after_help = EXAMPLES, mut_args = |flag| reword(hide_idle(flag)))]
 pub struct Args {
     #[command(flatten)]
     job: crate::job::Flags,
@@ -37,19 +37,38 @@ pub struct Args {
 fn hide_idle(flag: clap::Arg) -> clap::Arg {
     let idle = [
         "bind",
+        "forward_signals",
+        "grace",
         "keep_going",
+        "max_restarts",
         "otlp",
         "output_dir",
+        "profile",
         "respawn",
         "shared_fs",
         "stall_timeout",
         "tag_output",
+        "timeout",
         "trace",
         "transport",
+        "wait_timeout",
         "wrapper",
     ];
     let is_idle = idle.contains(&flag.get_id().as_str());
     flag.hide(is_idle)
+}
+
+/// Says what a flag means to a check, where its usual help speaks of starting ranks.
+fn reword(flag: clap::Arg) -> clap::Arg {
+    let help = match flag.get_id().as_str() {
+        "ranks" => "Check that --ports has room for this many ranks [default: the hosts' slots]",
+        "workdir" => {
+            "Check that each host can enter this folder; ~ is its home folder [default: the \
+             current folder]"
+        }
+        _ => return flag,
+    };
+    flag.help(help).long_help(None)
 }
 
 /// What the hosts' tasks share.

@@ -112,7 +112,13 @@ impl Findings {
             text.push_str("With one host, no network has been tested.\n");
         }
         if faults.is_empty() {
-            text.push_str("Every host is ready.\n");
+            text.push_str(if outcomes.iter().any(|outcome| outcome.unprepared.is_some()) {
+                "`rankwire run` would not start with these settings. See the warnings above.\n"
+            } else if warnings.is_empty() {
+                "Every host is ready.\n"
+            } else {
+                "The hosts can run a job, but see the warnings above.\n"
+            });
         }
         Self { text, is_ready: faults.is_empty() }
     }

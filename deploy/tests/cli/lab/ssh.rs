@@ -20,7 +20,7 @@ fn the_deploy_script_sorts_on_eight_nodes_and_the_config_runs_a_program() {
     fs::write(lab.file(HEAD, "cluster.toml"), config).unwrap();
     let script = format!("CONFIG=cluster.toml RANKWIRE=$0 '{DEPLOY}/deploy.sh' sort in -o out");
     let sorted = lab.lines(HEAD, "in");
-    lab.sh(HEAD, &script).finish().expect(0).says("10.77.0.18 (eth0)").says("Every host is ready");
+    lab.sh(HEAD, &script).finish().expect(0).says("10.77.0.18 (eth0)");
     assert!(fs::read_to_string(lab.file(HEAD, "out")).unwrap() == sorted);
 
     write_script(&lab.file(HEAD, "program"), "hostname");
