@@ -305,6 +305,34 @@ fn a_serde_type_arrives_as_it_was_whatever_its_attributes() {
 }
 
 #[test]
+fn serde_enums_keep_their_variants_and_count_towards_the_depth() {
+    #[derive(Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+    #[serde(untagged)]
+    enum Either {
+        Marker(std::marker::PhantomData<u8>),
+        List(Vec<u32>),
+    }
+    #[derive(Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+    enum Expression {
+        Leaf,
+        Negation(Box<Expression>),
+    }
+    let job = local(1, Transport::Auto).limits(|limits| limits.max_depth = 3);
+    job.run(async |world| {
+        let both = [Either::Marker(std::marker::PhantomData), Either::List(vec![])];
+        assert_eq!(world.serialize(&both)?.deserialize()?, both);
+        for (levels, fits) in [(3, true), (4, false)] {
+            let value = (0..levels).fold(Expression::Leaf, |it, _| Expression::Negation(it.into()));
+            world.send(0, 0, world.serialize(&value)?).await?;
+            let received = world.recv::<Serialized<Expression>>(0, 0).await?.data.deserialize();
+            assert_eq!(received.ok(), fits.then_some(value));
+        }
+        Ok(())
+    })
+    .unwrap();
+}
+
+#[test]
 fn a_serde_value_that_has_another_type_would_change_or_nests_too_deep_is_refused() {
     let job = local(1, Transport::Auto).limits(|limits| limits.max_depth = 3);
     job.run(async |world| {

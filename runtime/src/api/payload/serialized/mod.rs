@@ -10,8 +10,8 @@ use std::fmt;
 use std::marker::PhantomData;
 
 use rmp_serde::{Deserializer, Serializer, decode};
-use serde::Serialize;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::{Deserialize, Serialize};
 
 use super::{Carried, Encoded, IntoPayload, Kind, Parcel, Payload};
 use crate::error::{self, Result};
@@ -35,7 +35,7 @@ pub struct Serialized<V> {
 /// If `value` refuses to be serialised, or would be read back as another.
 pub fn serialize<V: Serialize>(value: &V) -> Result<Serialized<V>> {
     let mut writer = Serializer::new(Vec::new()).with_struct_map().with_human_readable();
-    lossless::check(value).and_then(|()| value.serialize(&mut writer)).map_err(|cause| {
+    lossless::lossless(value).serialize(&mut writer).map_err(|cause| {
         error::invalid(format!("cannot make a {}: {cause}", Kind::serialized::<V>()))
     })?;
     Ok(Serialized { bytes: Bytes::from_vec(writer.into_inner()), depth: 0, of: PhantomData })
@@ -49,9 +49,14 @@ impl<V: DeserializeOwned> Serialized<V> {
     /// limit `RANKWIRE_MAX_DEPTH`.
     pub fn deserialize(&self) -> Result<V> {
         let (kind, depth) = (Kind::serialized::<V>(), self.depth);
-        let mut reader = Deserializer::from_read_ref(&*self.bytes).with_human_readable();
-        reader.set_max_depth(if depth == 0 { usize::MAX } else { depth.saturating_add(1) });
-        V::deserialize(&mut reader).map_err(|cause| match cause {
+        let reader = || {
+            let mut reader = Deserializer::from_read_ref(&*self.bytes).with_human_readable();
+            reader.set_max_depth(if depth == 0 { usize::MAX } else { depth.saturating_add(1) });
+            reader
+        };
+        // The reader does not count the levels of enums, but it does when it only skips them.
+        let measured = (depth > 0).then(|| IgnoredAny::deserialize(&mut reader())).transpose();
+        measured.and_then(|_| V::deserialize(&mut reader())).map_err(|cause| match cause {
             decode::Error::DepthLimitExceeded => error::limit(format!(
                 "a {kind} nests deeper than the limit of {depth}; raise RANKWIRE_MAX_DEPTH"
             )),
