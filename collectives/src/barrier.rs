@@ -13,11 +13,11 @@ impl Comm {
     #[doc(alias = "MPI_Barrier")]
     #[inline]
     pub fn barrier(&mut self) -> Request<()> {
-        self.start_allreduce(
-            Call::new("barrier"),
-            Buffer::<u8>::default(),
-            Typed::new(BitOr),
-            |_| (),
-        )
+        self.start_barrier(Call::new("barrier"))
+    }
+
+    #[inline(always)]
+    pub(crate) fn start_barrier(&mut self, call: Call) -> Request<()> {
+        self.start_allreduce(call, Buffer::<u8>::default(), Typed::new(BitOr), |_| ())
     }
 }

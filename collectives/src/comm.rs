@@ -1,9 +1,9 @@
 //! The communicator, and messages from one rank to another. Each collective adds its own method.
 
 use std::fmt;
-use std::panic::Location;
 use std::sync::Arc;
 
+use rankwire_runtime::Site;
 use rankwire_runtime::payload::{self, Carried};
 use rankwire_runtime::{Call, Communicator, Lane, Runs, SendMode};
 
@@ -291,7 +291,7 @@ impl Comm {
             (to, tag),
             Runs::of(data, stride.in_bytes::<T>()),
             SendMode::Standard,
-            Location::caller(),
+            Site::caller(),
         )
     }
 

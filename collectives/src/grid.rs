@@ -123,18 +123,57 @@ impl Comm {
     }
 }
 
+/// As [`Grid::balanced`], for any number of axes.
+pub fn balanced(size: usize, axes: usize) -> Vec<usize> {
+    fn spread(dims: &[usize]) -> usize {
+        dims[0] - dims[dims.len() - 1]
+    }
+    /// Of two grids with the same spread, the better one has the longer short axes.
+    fn is_better(dims: &[usize], best: &[usize]) -> bool {
+        spread(dims)
+            .cmp(&spread(best))
+            .then_with(|| best.iter().rev().cmp(dims.iter().rev()))
+            .is_lt()
+    }
+    /// Tries each way to go on from `dims` with axes that multiply to `left`, and are no longer than the last.
+    fn search(dims: &mut Vec<usize>, left: usize, divisors: &[usize], best: &mut Vec<usize>) {
+        let free = best.len() - dims.len();
+        if left == 1 || free == 0 {
+            let whole = [&dims[..], &vec![1; free]].concat();
+            if left == 1 && is_better(&whole, best) {
+                *best = whole;
+            }
+            return;
+        }
+        let power = |len: usize| len.saturating_pow(free.min(64) as u32);
+        let longest = dims.last().copied().unwrap_or(left);
+        for &len in divisors.iter().take_while(|&&len| len <= longest) {
+            // An axis that is shorter than this would make the grid worse than the best so far.
+            let shortest = dims.first().unwrap_or(&len).saturating_sub(spread(best));
+            if left.is_multiple_of(len) && (power(shortest)..=power(len)).contains(&left) {
+                dims.push(len);
+                search(dims, left / len, divisors, best);
+                dims.pop();
+            }
+        }
+    }
+    let small = Vec::from_iter((1..=size.isqrt()).filter(|&divisor| size.is_multiple_of(divisor)));
+    let mut divisors = Vec::from_iter(small.iter().flat_map(|&divisor| [divisor, size / divisor]));
+    divisors.sort_unstable();
+    divisors.dedup();
+    let mut best = Vec::from_iter((0..axes).map(|axis| if axis == 0 { size } else { 1 }));
+    if size > 1 && axes > 1 {
+        search(&mut Vec::new(), size, &divisors, &mut best);
+    }
+    best
+}
+
 impl<const D: usize> Grid<D> {
     /// Returns dimensions whose product is `size` and that are as equal as possible, with the
     /// largest first.
     #[doc(alias = "MPI_Dims_create")]
     pub fn balanced(size: usize) -> [usize; D] {
-        fn best(size: usize, axes: usize) -> Vec<usize> {
-            let firsts = (1..=size).filter(|&first| axes > 1 && size.is_multiple_of(first));
-            let mut shapes =
-                firsts.map(|first| [vec![first], best(size / first, axes - 1)].concat());
-            shapes.find(|dims| dims[0] >= dims[1]).unwrap_or_else(|| vec![size; axes])
-        }
-        let dims = best(size, D);
+        let dims = balanced(size, D);
         std::array::from_fn(|axis| dims[axis])
     }
 

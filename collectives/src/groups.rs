@@ -71,20 +71,35 @@ impl Comm {
     }
 
     fn divide(&mut self, call: Call, color: u64, key: i64) -> Request<Self> {
-        let (id, how) = (self.inner.reserve(), call.name);
+        let id = self.inner.reserve();
         self.start(call, move |collective| async move {
-            let told = tell_all(&collective, vec![color, key as u64, id.id()]).await?;
-            let mut ranks: Vec<_> =
-                (0..told.len()).filter(|&rank| told[rank][0] == color).collect();
-            ranks.sort_by_key(|&rank| told[rank][1] as i64);
-            let members = ranks.into_iter().map(|rank| (rank, told[rank][2]));
-            let mut comm = form(&collective.round, how, id, members);
-            if comm.hosts.count() == collective.hosts.count() {
-                comm.network = collective.measured().await?.map(Network::like).unwrap_or_default();
-            }
-            Ok(comm)
+            let comm = divide(&collective, call.name, (color, key), Some(id)).await?;
+            comm.ok_or_else(|| error::invalid("a member has refused the new communicator"))
         })
     }
+}
+
+/// Makes the communicator of the members with this rank's colour, unless any rank has no id for its own.
+pub(crate) async fn divide(
+    collective: &Collective,
+    how: &str,
+    (color, key): (u64, i64),
+    id: Option<Reservation>,
+) -> Result<Option<Comm>> {
+    const NO_ID: u64 = u64::MAX;
+    let own = id.as_ref().map_or(NO_ID, Reservation::id);
+    let told = tell_all(collective, vec![color, key as u64, own]).await?;
+    let mut ranks: Vec<_> = (0..told.len()).filter(|&rank| told[rank][0] == color).collect();
+    let Some(id) = id.filter(|_| told.iter().all(|told| told[2] != NO_ID)) else {
+        return Ok(None);
+    };
+    ranks.sort_by_key(|&rank| told[rank][1] as i64);
+    let members = ranks.into_iter().map(|rank| (rank, told[rank][2]));
+    let mut comm = form(&collective.round, how, id, members);
+    if comm.hosts.count() == collective.hosts.count() {
+        comm.network = collective.measured().await?.map(Network::like).unwrap_or_default();
+    }
+    Ok(Some(comm))
 }
 
 /// Gives every member the few numbers that each one has.
@@ -117,7 +132,7 @@ fn differ(collective: &Collective, other: usize, what: &str) -> crate::Error {
 }
 
 /// The same on every rank for the same numbers, and otherwise almost never.
-pub(crate) fn digest(numbers: impl IntoIterator<Item = u64>) -> u64 {
+pub fn digest(numbers: impl IntoIterator<Item = u64>) -> u64 {
     numbers.into_iter().fold(1, |digest, number| {
         xxhash_rust::xxh3::xxh3_64_with_seed(&number.to_le_bytes(), digest)
     })
@@ -132,17 +147,15 @@ pub(crate) fn form(
 ) -> Comm {
     let parent = round.group();
     let members: Vec<_> = members.map(|(rank, id)| (parent.members[rank], id)).collect();
-    let rank = members
-        .iter()
-        .position(|&(world, _)| world == parent.members[parent.rank])
-        .expect("this rank is a member");
+    let lineage = if parent.name.len() > 60 { "world.." } else { &parent.name };
+    let name = format!("{lineage}/{how}#{}", round.number() + 1);
+    open(id, name, parent.members[parent.rank], members)
+}
+
+/// The same for members that are given by their ranks in the world, as this rank is by `own`.
+pub(crate) fn open(id: Reservation, name: String, own: usize, members: Vec<(usize, u64)>) -> Comm {
+    let rank = members.iter().position(|&(world, _)| world == own).expect("this rank is a member");
     // A rank never uses an id twice, so the first member and its id name the communicator.
     let unique = digest([members[0].0 as u64, members[0].1]);
-    let lineage = if parent.name.len() > 60 { "world.." } else { &parent.name };
-    Comm::new(id.open(Group::new(
-        unique,
-        format!("{lineage}/{how}#{}", round.number() + 1),
-        rank,
-        members,
-    )))
+    Comm::new(id.open(Group::new(unique, name, rank, members)))
 }

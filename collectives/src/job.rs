@@ -93,10 +93,16 @@ impl Job {
             launcher.tell(&Notice::Finished);
         }
         parted?;
-        self.0.unseen_error().or_else(|| self.unreceived()).map_or(Ok(()), Err)
+        let advise = |(summary, them)| {
+            let advice =
+                format!("Receive {them}, or call discard_unreceived() on the communicator");
+            error::unreceived(format!("finish: {summary}. {advice}"))
+        };
+        self.0.unseen_error().or_else(|| self.unreceived().map(advise)).map_or(Ok(()), Err)
     }
 
-    fn unreceived(&self) -> Option<Error> {
+    /// Says which messages were never received, if any, and gives the pronoun for them.
+    pub(crate) fn unreceived(&self) -> Option<(String, &'static str)> {
         const LISTED: usize = 4;
         let counts = self.0.unreceived();
         let total: u64 = counts.iter().map(|(_, unreceived)| unreceived.count).sum();
@@ -109,13 +115,8 @@ impl Job {
         let more = (counts.len() > LISTED).then(|| "and more".to_owned());
         let list = Vec::from_iter(counts.iter().take(LISTED).map(describe).chain(more)).join(", ");
         let (noun, them) = if total == 1 { ("message", "it") } else { ("messages", "them") };
-        (total > 0).then(|| {
-            error::unreceived(format!(
-                "finish: rank {} never received {total} {noun}: {list}. Receive {them}, or call \
-                 discard_unreceived() on the communicator",
-                self.0.roster().rank
-            ))
-        })
+        let rank = self.0.roster().rank;
+        (total > 0).then(|| (format!("rank {rank} never received {total} {noun}: {list}"), them))
     }
 }
 

@@ -102,6 +102,8 @@ mod stride;
 mod team;
 mod trace;
 mod tree;
+#[doc(hidden)]
+pub mod untyped;
 
 pub use algorithm::Algorithm;
 pub use comm::{Any, Comm, Source, TagMatch};

@@ -72,17 +72,7 @@ pub(crate) async fn live<T, R>(
     job.0.adopt_thread();
     executor.inspect(|executor| executor.serve(&job));
     on_joined(&job);
-    let (rank, size) = (world.rank(), world.size());
-    let span = tracing::info_span!(
-        target: "rankwire",
-        "rank",
-        otel.name = format_args!("rank {rank}"),
-        rank = rank as i64,
-        size = size as i64,
-        host = world.host(),
-        otel.status_description = tracing::field::Empty,
-    );
-    Recorder::with_current(Recorder::expect_rank_span);
+    let span = rank_span(&world);
     let work = async {
         let value = body(world).await?;
         job.part().instrument(tracing::info_span!(target: "rankwire", "finish")).await?;
@@ -98,6 +88,22 @@ pub(crate) async fn live<T, R>(
     };
     span.record(rankwire_runtime::trace::FAILURE, failure.message());
     Err(on_failure(failure))
+}
+
+/// The span that holds all that a rank does.
+pub(crate) fn rank_span(world: &Comm) -> tracing::Span {
+    let (rank, size) = (world.rank(), world.size());
+    let span = tracing::info_span!(
+        target: "rankwire",
+        "rank",
+        otel.name = format_args!("rank {rank}"),
+        rank = rank as i64,
+        size = size as i64,
+        host = world.host(),
+        otel.status_description = tracing::field::Empty,
+    );
+    Recorder::with_current(Recorder::expect_rank_span);
+    span
 }
 
 /// Prints for [`run`](crate::run), in one write so that the lines of ranks do not mix. With standard

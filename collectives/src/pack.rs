@@ -48,7 +48,7 @@ pub(crate) fn unpack(
         let piece = rest.split_off(..len as usize).ok_or_else(broken)?;
         let mut bytes = pool.allocate(piece.len(), 1)?;
         bytes.copy_from_slice(piece);
-        Ok(Some(Parcel { kind, bytes: bytes.freeze(), trace: None }))
+        Ok(Some(Parcel { kind: kind.of_peers(), bytes: bytes.freeze(), trace: None }))
     };
     table.as_chunks().0.iter().map(part).collect()
 }

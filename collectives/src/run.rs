@@ -1,7 +1,6 @@
 //! Runs a process as one rank, from joining the job to the exit status.
 
 use std::process::ExitCode;
-use std::sync::Arc;
 use std::time::Duration;
 
 use rankwire_runtime::Launcher;
@@ -62,7 +61,7 @@ fn run_in(
         .and_then(|mut plan| Ok((plan.claim_launcher()?, Config(plan))));
     let (launcher, mut config) = match claimed {
         Ok(claimed) => claimed,
-        Err(error) => return report(None, None, &Failure::Error(error.into()), None),
+        Err(error) => return report(None, None, &Failure::Error(error.into()), None).into(),
     };
     config.0.settings.on_stall = Some(complain);
     let rank = (config.size() > 1).then(|| config.0.name());
@@ -71,12 +70,14 @@ fn run_in(
     let cores = joined.as_ref().map_or(1, |(job, _)| job.0.roster().own_cores());
     let runtime = match Executor::new(cores) {
         Ok(runtime) => runtime,
-        Err(error) => return report(launcher, rank, &Failure::Error(error.into()), None),
+        Err(error) => {
+            return report(launcher.as_deref(), rank, &Failure::Error(error.into()), None).into();
+        }
     };
     let who = rank.clone().unwrap_or("the program".into());
     let advise = tracing.adviser();
     let on_failure =
-        |failure: Failure| report(launcher, rank, &failure, advise(&failure.message()));
+        |failure: Failure| report(launcher.as_deref(), rank, &failure, advise(&failure.message()));
     let life =
         life::live(async { joined }, Some(&runtime), |job| tracing.start(job), body, on_failure);
     let ended = runtime.block_on(life);
@@ -91,15 +92,16 @@ fn run_in(
         stopping.wait(Duration::MAX);
     }
     tracing.finish();
-    ended.map_or_else(|status| status, |()| ExitCode::SUCCESS)
+    ended.map_or_else(ExitCode::from, |()| ExitCode::SUCCESS)
 }
 
-fn report(
-    launcher: Option<Arc<Launcher>>,
+/// Tells the launcher of a failure, or else prints it. Returns the exit status.
+pub(crate) fn report(
+    launcher: Option<&Launcher>,
     rank: Option<String>,
     failure: &Failure,
     advice: Option<&str>,
-) -> ExitCode {
+) -> u8 {
     // The panic hook has already printed the panic's message.
     let is_panic = matches!(failure, Failure::Panic(_));
     let message = if is_panic { "panicked".to_owned() } else { failure.message() };
@@ -111,9 +113,9 @@ fn report(
         let who = rank.map(|rank| format!("{rank} failed: ")).unwrap_or_default();
         complain(&format!("{who}{message}"));
     }
-    ExitCode::from(match failure.ours() {
+    match failure.ours() {
         Some(Error::Aborted { status, .. }) => *status,
         _ if is_panic => 101,
         _ => 1,
-    })
+    }
 }

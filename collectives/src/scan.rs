@@ -6,7 +6,7 @@
 use rankwire_runtime::Call;
 use rankwire_runtime::payload::Parcel;
 
-use crate::fold::{Kernel, Side, fold_from};
+use crate::fold::{Kernel, Reducer, Side, fold_from};
 use crate::op::Op;
 use crate::team::Team;
 use crate::{Algorithm, Buffer, Comm, Element, IntoPayload, Reducible, Request, Result};
@@ -24,8 +24,17 @@ impl Comm {
         op: impl Op<T>,
     ) -> Request<Buffer<T>> {
         let (call, mine, kernel) = self.reduction(Call::new("scan"), data, op);
+        self.start_scan(call, mine, kernel)
+    }
+
+    pub(crate) fn start_scan<K: Reducer>(
+        &mut self,
+        call: Call,
+        mine: Parcel,
+        kernel: K,
+    ) -> Request<K::Array> {
         self.start(call, move |collective| async move {
-            collective.round.open(scan(collective.everyone(), mine, &kernel).await?)
+            collective.round.open(scan(collective.everyone(), mine, kernel.kernel()).await?)
         })
     }
 
@@ -42,9 +51,18 @@ impl Comm {
         op: impl Op<T>,
     ) -> Request<Option<Buffer<T>>> {
         let (call, mine, kernel) = self.reduction(Call::new("exscan"), data, op);
+        self.start_exscan(call, mine, kernel)
+    }
+
+    pub(crate) fn start_exscan<K: Reducer>(
+        &mut self,
+        call: Call,
+        mine: Parcel,
+        kernel: K,
+    ) -> Request<Option<K::Array>> {
         self.start(call, move |collective| async move {
             let team = collective.everyone();
-            let through_me = scan(team, mine, &kernel).await?;
+            let through_me = scan(team, mine, kernel.kernel()).await?;
             if team.rank + 1 < team.size {
                 team.send(team.rank + 1, through_me)?;
             }

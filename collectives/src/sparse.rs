@@ -10,7 +10,7 @@ use rankwire_runtime::payload::{Carried, Kind, Parcel};
 use rankwire_runtime::{Call, error};
 
 use crate::team::Team;
-use crate::{Algorithm, Comm, IntoPayload, Request, Result};
+use crate::{Algorithm, Comm, IntoPayload, Payload, Request, Result};
 
 /// A part's sender and its receiver.
 type Notice = [u32; 2];
@@ -43,9 +43,17 @@ impl Comm {
         &mut self,
         parts: impl IntoIterator<Item = (usize, D)>,
     ) -> Request<Vec<(usize, D::Payload)>> {
-        let parts = parts.into_iter().map(|(to, part)| (to, self.payload(part).into_parcel()));
-        let parts = Vec::from_iter(parts);
+        let parts = parts.into_iter().map(|(to, part)| (to, self.payload(part))).collect();
         let call = Call { kind: D::Payload::kind(), ..Call::new("sparse_exchange") };
+        self.start_sparse_exchange(call, parts)
+    }
+
+    pub(crate) fn start_sparse_exchange<P: Payload>(
+        &mut self,
+        call: Call,
+        parts: Vec<(usize, P)>,
+    ) -> Request<Vec<(usize, P)>> {
+        let parts = Vec::from_iter(parts.into_iter().map(|(to, part)| (to, part.into_parcel())));
         self.start(call, move |collective| async move {
             parts.iter().try_for_each(|&(to, _)| collective.round.group().check(to))?;
             let received = exchange(collective.everyone(), parts).await?.into_iter();

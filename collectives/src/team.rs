@@ -56,6 +56,12 @@ impl Collective {
         })
     }
 
+    /// Some members in ascending order, among which this rank is.
+    pub(crate) fn some<'a>(&'a self, members: &'a [usize]) -> Team<'a> {
+        let rank = members.partition_point(|&member| member < self.round.rank());
+        Team { members: Some(members), rank, size: members.len(), ..self.everyone() }
+    }
+
     pub(crate) fn leaders(&self) -> Option<Team<'_>> {
         self.among(&self.hosts.leaders)
     }

@@ -198,6 +198,12 @@ pub fn during(mut error: Error, operation: impl std::fmt::Display) -> Error {
     error
 }
 
+/// The same error with another message.
+pub fn reworded(mut error: Error, message: String) -> Error {
+    *text(&mut error) = message;
+    error
+}
+
 /// Takes away the operation that [`during`] has named.
 pub(crate) fn without_operation(mut error: Error) -> Error {
     let text = text(&mut error);

@@ -27,20 +27,22 @@ mod random;
 pub mod settings;
 #[cfg(feature = "sim")]
 pub mod sim;
+mod site;
 mod steps;
 pub mod trace;
 mod wire;
 
 pub use api::{
-    Backlog, Begun, Channel, Communicator, Endpoint, Envelope, IfDropped, Message, Pending,
-    Promise, Receive, Request, Reservation, Round, Runs, SendMode, Sockets, WorkerHooks, join,
-    join_with, payload, ready,
+    Backlog, Begun, Channel, Communicator, Delivery, Endpoint, Envelope, IfDropped, Message,
+    Pending, Promise, Receive, Request, Reservation, Round, Runs, SendMode, Sockets, WorkerHooks,
+    join, join_with, payload, ready,
 };
 pub use bootstrap::{Launcher, Roster, control, list_ranks, random_secret, runs, stall};
 pub use random::number as random_number;
+pub use site::{Locator, Site};
 pub use wire::{Lane, TraceContext, Unreceived};
 
-pub use self::core::{Call, Group, Site};
+pub use self::core::{Call, Group};
 
 /// This release of Rankwire.
 pub const RELEASE: &str = env!("CARGO_PKG_VERSION");

@@ -3,10 +3,11 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-const MODULES: [&str; 14] = [
+const MODULES: [&str; 15] = [
     "bell",
     "error",
     "random",
+    "site",
     "steps",
     "settings",
     "memory",

@@ -3,11 +3,11 @@
 use std::any::type_name;
 use std::fmt;
 use std::marker::PhantomData;
-use std::panic::Location;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use rankwire_runtime::Site;
 use rankwire_runtime::payload::{self, Bundle};
 use rankwire_runtime::trace::{Roaming, context_of};
 use rankwire_runtime::{Channel, IfDropped, error, ready};
@@ -203,7 +203,7 @@ impl<M: Archivable, R: Archivable> Address<M, R> {
         Ok(Outgoing {
             body: message.map(|message| self.archive(message)).transpose()?,
             message_type: type_name::<M>(),
-            ..Outgoing::new(op, self.id()?, self.capacity, Location::caller())
+            ..Outgoing::new(op, self.id()?, self.capacity, Site::caller())
         })
     }
 

@@ -72,8 +72,7 @@ fn probe(State { io, sender, inboxes, .. }: &mut State, actor: u64, number: u64,
         return;
     };
     let (rank, verb) = (io.channel.group().rank, format!("{op:?}").to_lowercase());
-    let (file, line) = (site.file(), site.line());
-    let words = format!("{name} on rank {rank} waits in {verb}({message_type}) at {file}:{line}");
+    let words = format!("{name} on rank {rank} waits in {verb}({message_type}) at {site}");
     let path = [path, &[(number, rank, actor, words)]].concat();
     let text = serde_json::to_string(&path).expect("numbers and text serialise");
     let frame = Frame::new(Op::Probe, to.number, number).with_number(is_sent.into());

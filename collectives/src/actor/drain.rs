@@ -1,11 +1,11 @@
 //! Stopping all of a rank's actors: together with other ranks, or at the finish.
 
-use std::panic::Location;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use rankwire_runtime::Backlog;
+use rankwire_runtime::Site;
 
 use super::address::ended;
 use super::clock::{self, Alarm, after};
@@ -47,7 +47,7 @@ impl Comm {
                 let unflushed = sender.unflushed();
                 let flush = |to| {
                     let (promise, flushed) = router.wake_up();
-                    let flush = Outgoing::new(Op::Flush, to, 0, Location::caller());
+                    let flush = Outgoing::new(Op::Flush, to, 0, Site::caller());
                     // An actor that has failed has nothing left to handle either.
                     sender.start(io, flush, |_| Some(promise)).ok().map(|()| flushed)
                 };

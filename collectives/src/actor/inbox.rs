@@ -344,10 +344,8 @@ impl Inbox {
         let Profile { site, discards, .. } = &*self.profile;
         if !discards.load(Relaxed) {
             io.channel.fail_finish(error::unreceived(format!(
-                "finish: the actor of the mailbox at {}:{} {what}. To allow that, call \
-                 discard_unhandled() on the mailbox",
-                site.file(),
-                site.line()
+                "finish: the actor of the mailbox at {site} {what}. To allow that, call \
+                 discard_unhandled() on the mailbox"
             )));
         }
     }

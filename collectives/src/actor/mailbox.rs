@@ -2,7 +2,6 @@
 
 use std::fmt;
 use std::marker::PhantomData;
-use std::panic::Location;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -121,7 +120,7 @@ impl Comm {
     ) -> Result<Mailbox<M, R>> {
         let router = Router::of(&self.inner)?;
         let world = router.channel.shared_group();
-        Mailbox::open(router, capacity, world, Location::caller())
+        Mailbox::open(router, capacity, world, Site::caller())
     }
 }
 
@@ -312,7 +311,7 @@ async fn deserted(
     others.sort_unstable();
     let mut first_lost = None;
     while !others.is_empty() {
-        match channel.loss_of(others.clone(), site).await {
+        match channel.loss_of(others.clone(), *site).await {
             Ok(lost) => {
                 first_lost.get_or_insert(lost);
                 others.retain(|&rank| rank != lost);
@@ -326,7 +325,7 @@ async fn deserted(
         // The core knows that a member has gone before the router has read that member's last
         // frames. A stop among them decides whether the loss is an error.
         for &member in group.members.iter().filter(|&&member| member != channel.group().rank) {
-            router.change(|state| state.io.peers.need(member, site));
+            router.change(|state| state.io.peers.need(member, *site));
             let is_read =
                 |State { io, .. }: &mut State| io.peers.is_gone(member) || io.check_open().is_err();
             router.until(is_read).await;
@@ -336,7 +335,7 @@ async fn deserted(
     // The reader of a stream may have made a new address meanwhile.
     presence.closed().await;
     let Some(lost) = first_lost else { return Ok(()) };
-    let loss = channel.receive(Some(lost), NEVER, site).await;
+    let loss = channel.receive(Some(lost), NEVER, *site).await;
     loss.map(drop).map_err(|error| error::during(error, "no sender is left"))
 }
 

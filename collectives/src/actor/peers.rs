@@ -1,7 +1,6 @@
 //! Carries frames to and from each rank, in order, and tells when a rank that is needed has gone.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::panic::Location;
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 
@@ -161,7 +160,7 @@ impl Peers {
             let Some((tag, parcel)) = peer.unsent.pop_front_if(|_| peer.sending.is_none()) else {
                 return;
             };
-            match self.channel.post(to, tag, parcel, Location::caller()) {
+            match self.channel.post(to, tag, parcel, Site::caller()) {
                 Ok(sending) => peer.sending = sending,
                 Err(error) => break error,
             }
@@ -237,8 +236,7 @@ impl Peers {
                 self.events.extend(whole.map(|frame| (from, Event::Frame(frame))));
                 continue;
             }
-            let receive =
-                || Box::pin(self.channel.receive(Some(from), PART, Location::caller())) as _;
+            let receive = || Box::pin(self.channel.receive(Some(from), PART, Site::caller())) as _;
             peer.part.get_or_insert_with(receive);
             match collect(&mut peer.part, &peer.waker) {
                 None => return,

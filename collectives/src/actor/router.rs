@@ -7,7 +7,6 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::hash::{BuildHasher, RandomState};
 use std::ops::Range;
-use std::panic::Location;
 use std::pin::pin;
 use std::sync::Arc;
 use std::task::Poll;
@@ -163,7 +162,7 @@ impl Router {
     /// The router of the rank that `member` belongs to.
     #[track_caller]
     pub(super) fn of(member: &Communicator) -> Result<Arc<Self>> {
-        let site = Location::caller();
+        let site = Site::caller();
         member.router(|channel| {
             let (channel, woken) = (Arc::new(channel), Arc::<Woken>::default());
             let first = RandomState::new().hash_one(()) >> 1;

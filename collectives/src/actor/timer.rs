@@ -1,7 +1,6 @@
 //! Tells that are sent later, or again and again.
 
 use std::fmt;
-use std::panic::Location;
 use std::time::{Duration, Instant};
 
 use rankwire_runtime::payload::Bundle;
@@ -85,7 +84,7 @@ impl<M: Archivable, R: Archivable> Address<M, R> {
     #[track_caller]
     fn set_timer(&self, delay: Duration, period: Option<Duration>, message: &M) -> Result<Timer> {
         let (to, message) = (self.id()?, self.archive(message)?);
-        let tick = Tick { to, capacity: self.capacity, message, period, site: Location::caller() };
+        let tick = Tick { to, capacity: self.capacity, message, period, site: Site::caller() };
         let alarm = self.home.router()?.change(|State { io, .. }| {
             io.check_open()?;
             io.clock.set(after(delay), Alarm::Tick(tick))

@@ -10,7 +10,7 @@ use rankwire_runtime::payload::{Carried, Kind, Parcel};
 
 use crate::network::Costs;
 use crate::team::{Collective, Team};
-use crate::{Algorithm, Comm, IntoPayload, Request, Result, fold, gather, pack};
+use crate::{Algorithm, Comm, IntoPayload, Payload, Request, Result, fold, gather, pack};
 
 /// Up to this many ranks of one host all send to each other. More go through the first, which
 /// needs far fewer links.
@@ -25,8 +25,16 @@ impl Comm {
     #[doc(alias = "MPI_Allgather", alias = "MPI_Allgatherv")]
     #[inline]
     pub fn allgather<D: IntoPayload>(&mut self, data: D) -> Request<Vec<D::Payload>> {
-        let mine = self.payload(data);
-        let mut call = Call { kind: D::Payload::kind(), ..Call::new("allgather") };
+        let call = Call { kind: D::Payload::kind(), ..Call::new("allgather") };
+        self.start_allgather(call, self.payload(data))
+    }
+
+    #[inline(always)]
+    pub(crate) fn start_allgather<P: Payload>(
+        &mut self,
+        mut call: Call,
+        mine: P,
+    ) -> Request<Vec<P>> {
         let forced = self.choose(&mut call);
         if forced == Algorithm::Auto
             && self.shares_as_is(Some(&mine))

@@ -12,7 +12,7 @@ use rankwire_runtime::memory::POOLED;
 use rankwire_runtime::payload::{Carried, Parcel};
 
 use self::pairs::Core;
-use crate::fold::{Kernel, check_length, concat, like};
+use crate::fold::{Kernel, Reducer, check_length, concat, like};
 use crate::network::{Costs, rounds};
 use crate::op::{Op, Typed};
 use crate::team::{Collective, Team};
@@ -60,15 +60,16 @@ impl Comm {
 
     /// Ends with what `finish` makes of the result.
     #[inline(always)]
-    pub(crate) fn start_allreduce<T: Element, O: Op<T>, R: Send + 'static>(
+    pub(crate) fn start_allreduce<K: Reducer, R: Send + 'static>(
         &mut self,
         mut call: Call,
-        mine: Buffer<T>,
-        kernel: Typed<T, O>,
-        finish: impl FnOnce(Buffer<T>) -> R + Send + 'static,
+        mine: K::Array,
+        kernel: K,
+        finish: impl FnOnce(K::Array) -> R + Send + 'static,
     ) -> Request<R> {
-        let (forced, len) = (self.choose(&mut call), size_of_val(&*mine));
-        let check = move |theirs: &Buffer<T>| check_length(size_of_val(&**theirs), len);
+        call.may_measure = true;
+        let (forced, len) = (self.choose(&mut call), mine.parts().1.len());
+        let check = move |theirs: &K::Array| check_length(theirs.parts().1.len(), len);
         // Between two ranks, recursive doubling has one round.
         if forced == Algorithm::Auto && self.size() == 2 && len < POOLED && !call.runs_user_code {
             return self.exchange(&call, Algorithm::RecursiveDoubling, |mut exchange| {
@@ -94,7 +95,7 @@ impl Comm {
             });
         }
         self.start_chosen(&call, forced, move |collective| async move {
-            let result = allreduce(&collective, mine.into_parcel(), &kernel).await?;
+            let result = allreduce(&collective, mine.into_parcel(), kernel.kernel()).await?;
             collective.round.open(result).map(finish)
         })
     }
@@ -118,7 +119,8 @@ impl Comm {
             let call = reduce::call(Call::new("allreduce"), &mine, &op);
             return self.start_allreduce(call, mine, Typed::new(op), Buffer::into_mut);
         }
-        let (call, mine, kernel) = self.reduction(Call::new("allreduce"), data, op);
+        let (call, mine, kernel) =
+            self.reduction(Call { may_measure: true, ..Call::new("allreduce") }, data, op);
         self.start(call, move |collective| async move {
             let mut result = allreduce(&collective, mine, &kernel).await?;
             result.bytes = match std::mem::take(&mut result.bytes).try_mut() {

@@ -2,14 +2,14 @@
 
 mod bruck;
 pub(crate) mod direct;
-mod pairwise;
+pub(crate) mod pairwise;
 
 use rankwire_runtime::Call;
 use rankwire_runtime::payload::{Carried, Parcel};
 
 use crate::network::{Costs, rounds};
 use crate::team::Team;
-use crate::{Algorithm, Comm, IntoPayload, Request, Result};
+use crate::{Algorithm, Comm, IntoPayload, Payload, Request, Result};
 
 /// Among more ranks than this, a rank with long parts for a network takes its peers in turn, so that they do not
 /// all crowd into one receiver's link.
@@ -26,8 +26,17 @@ impl Comm {
     #[doc(alias = "MPI_Alltoall", alias = "MPI_Alltoallv")]
     #[inline]
     pub fn alltoallv<D: IntoPayload>(&mut self, parts: Vec<D>) -> Request<Vec<D::Payload>> {
-        let mut parts = self.payloads(parts);
-        let mut call = Call { kind: D::Payload::kind(), ..Call::new("alltoallv") };
+        let call = Call { kind: D::Payload::kind(), ..Call::new("alltoallv") };
+        self.start_alltoallv(call, self.payloads(parts))
+    }
+
+    #[inline(always)]
+    pub(crate) fn start_alltoallv<P: Payload>(
+        &mut self,
+        mut call: Call,
+        mut parts: Vec<P>,
+    ) -> Request<Vec<P>> {
+        call.may_measure = true;
         let forced = self.choose(&mut call);
         let is_direct = match forced {
             Algorithm::Auto => {

@@ -9,19 +9,30 @@ use crate::team::Team;
 use crate::{Algorithm, Result};
 
 pub(super) async fn alltoallv(team: Team<'_>, mut parts: Vec<Parcel>) -> Result<Vec<Parcel>> {
-    team.uses(Algorithm::Pairwise);
-    parts.rotate_left(team.rank);
-    // From this rank, the one before it, the one before that, and so on.
-    let mut received = Vec::with_capacity(team.size);
-    for (round, part) in parts.into_iter().enumerate() {
-        if round == 0 {
-            received.push(part);
-        } else {
-            team.send(team.after(round), part)?;
-            received.push(team.recv(team.before(round)).await?);
-        }
-    }
-    received.reverse();
-    received.rotate_right(team.after(1));
+    let mut received = vec![parts[team.rank].clone(); team.size];
+    let take = |to: usize| {
+        let bytes = std::mem::take(&mut parts[to].bytes);
+        Ok(Parcel { bytes, ..parts[to].clone() })
+    };
+    let accept = |from: usize, part| {
+        received[from] = part;
+        Ok(())
+    };
+    take_turns(team, take, accept).await?;
     Ok(received)
+}
+
+/// Asks for each other rank's part in its turn, and passes on each part that comes.
+pub(crate) async fn take_turns(
+    team: Team<'_>,
+    mut part_for: impl FnMut(usize) -> Result<Parcel>,
+    mut accept: impl FnMut(usize, Parcel) -> Result<()>,
+) -> Result<()> {
+    team.uses(Algorithm::Pairwise);
+    for round in 1..team.size {
+        let (to, from) = (team.after(round), team.before(round));
+        team.send(to, part_for(to)?)?;
+        accept(from, team.recv(from).await?)?;
+    }
+    Ok(())
 }

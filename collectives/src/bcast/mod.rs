@@ -29,7 +29,17 @@ impl Comm {
     #[doc(alias = "MPI_Bcast", alias = "broadcast")]
     #[inline]
     pub fn bcast<P: FromPayload>(&mut self, root: usize, data: Option<P>) -> Request<P> {
-        let mut call = Call { root: Some(root), kind: P::Payload::kind(), ..Call::new("bcast") };
+        let call = Call { root: Some(root), kind: P::Payload::kind(), ..Call::new("bcast") };
+        self.start_bcast(call, root, data)
+    }
+
+    #[inline(always)]
+    pub(crate) fn start_bcast<P: FromPayload>(
+        &mut self,
+        mut call: Call,
+        root: usize,
+        data: Option<P>,
+    ) -> Request<P> {
         let (forced, is_root) = (self.choose(&mut call), root == self.rank());
         let data = data.filter(|_| is_root).map(|data| self.payload(data));
         if forced == Algorithm::Auto

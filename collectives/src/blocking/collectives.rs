@@ -1,8 +1,7 @@
 //! Blocking collectives. Each copies its input into the pool, where the ranks of a host read it in
 //! place, runs the async collective, and copies the result out.
 
-use std::panic::Location;
-
+use rankwire_runtime::Site;
 use rankwire_runtime::payload::{self, Carried};
 use rankwire_runtime::{Call, error};
 
@@ -245,11 +244,9 @@ impl Comm {
     #[cold]
     #[track_caller]
     fn misfit(&self, call: &str, len: usize, room: usize) -> Error {
-        let (name, site) = (&self.inner.group().name, Location::caller());
+        let (name, site) = (&self.inner.group().name, Site::caller());
         error::invalid(format!(
-            "{call} on {name} at {}:{}: the result has {len} elements, but the slice for it has {room}",
-            site.file(),
-            site.line()
+            "{call} on {name} at {site}: the result has {len} elements, but the slice for it has {room}"
         ))
     }
 }

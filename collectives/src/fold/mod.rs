@@ -8,7 +8,7 @@ use rankwire_runtime::memory::{BytesMut, Pool};
 use rankwire_runtime::payload::{Parcel, even_part};
 pub(crate) use sink::{Side, fold_from};
 
-use crate::Result;
+use crate::{Payload, Result};
 
 /// A task gives up its thread after touching this many bytes.
 const SLICE: usize = 256 << 10;
@@ -16,9 +16,10 @@ const SLICE: usize = 256 << 10;
 const BLOCK: usize = 16 << 10;
 
 /// An operator on arrays whose element type is known only at run time.
-pub(crate) trait Kernel: Send + Sync {
+pub trait Kernel: Send + Sync {
     /// The size and the alignment of an element.
     fn layout(&self) -> (usize, usize);
+    /// Whether its operands may be swapped.
     fn commutes(&self) -> bool;
     /// Whether every order of combining gives the same bits.
     fn is_exact(&self) -> bool;
@@ -28,6 +29,15 @@ pub(crate) trait Kernel: Send + Sync {
     fn combine(&self, out: &mut [u8], left: &[u8], right: &[u8]);
     /// `left = left op right`.
     fn absorb(&self, left: &mut [u8], right: &[u8]);
+}
+
+/// An operator together with the type of the arrays that its reductions take and give.
+pub(crate) trait Reducer: Send + Sync + 'static {
+    type Array: Payload;
+
+    fn kernel(&self) -> &dyn Kernel;
+    /// Combines two arrays that are too short to hold a thread up, in the place of the first if it is not shared.
+    fn absorb_short(&self, left: Self::Array, right: &Self::Array) -> Self::Array;
 }
 
 /// Counts bytes, and yields after each slice.

@@ -7,7 +7,7 @@ mod linear;
 use rankwire_runtime::Call;
 use rankwire_runtime::payload::Carried;
 
-use crate::{Algorithm, Comm, IntoPayload, Request};
+use crate::{Algorithm, Comm, IntoPayload, Payload, Request};
 
 impl Comm {
     /// Collects the `data` of all members, and returns it in rank order to the root. The other
@@ -22,8 +22,17 @@ impl Comm {
         root: usize,
         data: D,
     ) -> Request<Option<Vec<D::Payload>>> {
-        let mine = self.payload(data);
-        let mut call = Call { root: Some(root), kind: D::Payload::kind(), ..Call::new("gather") };
+        let call = Call { root: Some(root), kind: D::Payload::kind(), ..Call::new("gather") };
+        self.start_gather(call, root, self.payload(data))
+    }
+
+    #[inline(always)]
+    pub(crate) fn start_gather<P: Payload>(
+        &mut self,
+        mut call: Call,
+        root: usize,
+        mine: P,
+    ) -> Request<Option<Vec<P>>> {
         let forced = self.choose(&mut call);
         // Every byte must reach the root once whatever is done, so by default nothing is relayed.
         if matches!(forced, Algorithm::Auto | Algorithm::Direct) && root < self.size() {

@@ -17,9 +17,7 @@ use crate::fold::Kernel;
 use crate::team::Collective;
 use crate::{Algorithm, Result};
 
-/// The collectives that can measure, and how many of any kind come before that.
-const MEASURING: [&str; 5] =
-    ["allreduce", "alltoallv", "barrier", "reduce_scatter", "reduce_scatterv"];
+/// How many collectives of any kind come before one that measures.
 const CALLS_BEFORE: u32 = 7;
 
 /// In seconds.
@@ -106,7 +104,7 @@ impl Network {
         let measures = self.measurement.is_none()
             && self.calls > CALLS_BEFORE
             && forced == Algorithm::Auto
-            && MEASURING.contains(&call.name);
+            && call.may_measure;
         if measures {
             self.measurement = Some(Arc::default());
         }

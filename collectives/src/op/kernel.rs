@@ -6,22 +6,29 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use multiversion::multiversion;
 
 use super::Op;
-use crate::fold::Kernel;
+use crate::fold::{Kernel, Reducer};
 use crate::{Buffer, Element};
 
 /// An operator together with its element type.
-pub(crate) struct Typed<T, O>(O, PhantomData<fn() -> T>);
+pub struct Typed<T, O>(O, PhantomData<fn() -> T>);
 
 impl<T, O> Typed<T, O> {
-    pub(crate) fn new(op: O) -> Self {
+    /// The operator on arrays of `T`.
+    pub const fn new(op: O) -> Self {
         Self(op, PhantomData)
     }
 }
 
-impl<T: Element, O: Op<T>> Typed<T, O> {
-    /// Combines two arrays that are too short to hold a thread up, in the place of the first if it is not shared.
+impl<T: Element, O: Op<T>> Reducer for Typed<T, O> {
+    type Array = Buffer<T>;
+
     #[inline(always)]
-    pub(crate) fn absorb_short(&self, left: Buffer<T>, right: &[T]) -> Buffer<T> {
+    fn kernel(&self) -> &dyn Kernel {
+        self
+    }
+
+    #[inline(always)]
+    fn absorb_short(&self, left: Buffer<T>, right: &Buffer<T>) -> Buffer<T> {
         if left.is_empty() {
             return left;
         }

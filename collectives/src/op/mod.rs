@@ -36,7 +36,7 @@ mod complex;
 mod exact;
 #[cfg(feature = "half")]
 mod half;
-mod kernel;
+pub(crate) mod kernel;
 mod located;
 
 pub use builtin::{BitAnd, BitOr, BitXor, Max, Min, Product, Sum};

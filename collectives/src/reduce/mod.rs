@@ -8,7 +8,7 @@ mod values;
 use rankwire_runtime::Call;
 use rankwire_runtime::payload::{Carried, Parcel};
 
-use crate::fold::Kernel;
+use crate::fold::{Kernel, Reducer};
 use crate::network::{Costs, rounds};
 use crate::op::{Op, Typed};
 use crate::team::{Collective, Team};
@@ -35,8 +35,18 @@ impl Comm {
     ) -> Request<Option<Buffer<T>>> {
         let (call, mine, kernel) =
             self.reduction(Call { root: Some(root), ..Call::new("reduce") }, data, op);
+        self.start_reduce(call, root, mine, kernel)
+    }
+
+    pub(crate) fn start_reduce<K: Reducer>(
+        &mut self,
+        call: Call,
+        root: usize,
+        mine: Parcel,
+        kernel: K,
+    ) -> Request<Option<K::Array>> {
         self.start(call, move |collective| async move {
-            reduce(&collective, root, mine, &kernel)
+            reduce(&collective, root, mine, kernel.kernel())
                 .await?
                 .map(|result| collective.round.open(result))
                 .transpose()

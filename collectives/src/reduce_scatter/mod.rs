@@ -9,7 +9,7 @@ use rankwire_runtime::payload::Parcel;
 use xxhash_rust::xxh3::xxh3_64;
 
 pub(crate) use self::cuts::Cuts;
-use crate::fold::{Kernel, fold};
+use crate::fold::{Kernel, Reducer, fold};
 use crate::op::Op;
 use crate::team::Collective;
 use crate::{Algorithm, Buffer, Comm, Element, IntoPayload, Reducible, Request, Result, reduce};
@@ -29,7 +29,8 @@ impl Comm {
         data: impl IntoPayload<Payload: Reducible<T>>,
         op: impl Op<T>,
     ) -> Request<Buffer<T>> {
-        let (call, mine, kernel) = self.reduction(Call::new("reduce_scatter"), data, op);
+        let (call, mine, kernel) =
+            self.reduction(Call { may_measure: true, ..Call::new("reduce_scatter") }, data, op);
         self.start(call, move |collective| async move {
             collective.round.open(reduce_scatter(&collective, mine, &kernel, &Cuts::Even).await?)
         })
@@ -50,14 +51,26 @@ impl Comm {
         counts: &[usize],
         op: impl Op<T>,
     ) -> Request<Buffer<T>> {
-        let call = Call { has_counts: true, ..Call::new("reduce_scatterv") };
-        let (call, mine, kernel) = self.reduction(call, data, op);
-        let cuts = Cuts::after(counts, self.size(), mine.bytes.len() / size_of::<T>());
+        let (call, mine, kernel) = self.reduction(Call::new("reduce_scatterv"), data, op);
+        self.start_reduce_scatterv(call, mine, counts, kernel)
+    }
+
+    pub(crate) fn start_reduce_scatterv<K: Reducer>(
+        &mut self,
+        call: Call,
+        mine: Parcel,
+        counts: &[usize],
+        kernel: K,
+    ) -> Request<K::Array> {
+        let call = Call { has_counts: true, may_measure: true, ..call };
+        let cuts = Cuts::after(counts, self.size(), mine.bytes.len() / kernel.kernel().layout().0);
         let words = Vec::from_iter(counts.iter().map(|&count| count as u64).chain(self.key));
         self.keyed(xxh3_64(bytemuck::cast_slice(&words))).start(
             call,
             move |collective| async move {
-                collective.round.open(reduce_scatter(&collective, mine, &kernel, &cuts?).await?)
+                collective
+                    .round
+                    .open(reduce_scatter(&collective, mine, kernel.kernel(), &cuts?).await?)
             },
         )
     }

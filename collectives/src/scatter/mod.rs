@@ -21,7 +21,17 @@ impl Comm {
     #[doc(alias = "MPI_Scatter", alias = "MPI_Scatterv")]
     #[inline]
     pub fn scatter<P: FromPayload>(&mut self, root: usize, parts: Option<Vec<P>>) -> Request<P> {
-        let mut call = Call { root: Some(root), kind: P::Payload::kind(), ..Call::new("scatter") };
+        let call = Call { root: Some(root), kind: P::Payload::kind(), ..Call::new("scatter") };
+        self.start_scatter(call, root, parts)
+    }
+
+    #[inline(always)]
+    pub(crate) fn start_scatter<P: FromPayload>(
+        &mut self,
+        mut call: Call,
+        root: usize,
+        parts: Option<Vec<P>>,
+    ) -> Request<P> {
         let (forced, is_root) = (self.choose(&mut call), root == self.rank());
         let parts = parts.filter(|_| is_root).map(|parts| self.payloads(parts));
         let is_valid =

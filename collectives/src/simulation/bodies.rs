@@ -1,13 +1,13 @@
 //! Sources, sinks and synchronous sends, with cancels and deaths in the middle of a body.
 
 use std::cell::{Cell, RefCell};
-use std::panic::Location;
 use std::sync::Arc;
 
 use fastrand::Rng;
 use futures_lite::future::yield_now;
 use parking_lot::Mutex;
 use rankwire_runtime::SendMode;
+use rankwire_runtime::Site;
 use rankwire_runtime::memory::{Sink, Source};
 use rankwire_runtime::payload::Kind;
 use rankwire_runtime::sim::Simulation;
@@ -60,7 +60,7 @@ fn lend(
         Kind::buffer::<u8>(),
         (source.clone(), len),
         mode,
-        Location::caller(),
+        Site::caller(),
     );
     async move {
         let sent = send.await;
@@ -76,7 +76,7 @@ async fn into_sink(comm: &Comm, from: Option<usize>) -> Result<(usize, Vec<u8>)>
         None,
         Kind::buffer::<u8>(),
         (Some(sink.clone()), LONGEST),
-        Location::caller(),
+        Site::caller(),
     );
     let (envelope, whole) = receive.await?;
     let bytes = whole.map_or_else(|| sink.0.lock().take().unwrap(), |whole| whole.to_vec());

@@ -117,4 +117,6 @@ fn balanced_dimensions_are_as_equal_as_they_can_be() {
         [[1, 1], [3, 2], [7, 1], [4, 4], [9, 8]]
     );
     assert_eq!([8, 12, 30].map(Grid::<3>::balanced), [[2, 2, 2], [3, 2, 2], [5, 3, 2]]);
+    assert_eq!(Grid::<3>::balanced(360), [10, 6, 6]);
+    assert_eq!(Grid::<5>::balanced(98784), [14, 14, 9, 8, 7]);
 }

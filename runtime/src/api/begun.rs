@@ -16,7 +16,7 @@ use super::round::{Common, Round};
 use super::spans::CollectiveSpan;
 use super::unseen::Unseen;
 use super::{Communicator, Reservation};
-use crate::core::{Call, Expected, Group, Route, place};
+use crate::core::{Call, Expected, Group, Route};
 use crate::error::{self, Error, Result};
 use crate::memory::Bytes;
 use crate::progress::{Access, Task};
@@ -190,7 +190,7 @@ impl Begun<'_> {
     fn refuse(&mut self, call: &Call, error: Error) {
         self.access.release();
         self.span.as_ref().inspect(|span| span.end(Some(&error)));
-        let name = format!("{} on {} at {}", call.name, self.group().name, place(call.site));
+        let name = format!("{} on {} at {}", call.name, self.group().name, call.site);
         self.failure = Some(Box::new(Failure::Refused(error::during(error, name))));
         self.is_plain = false;
     }
@@ -281,7 +281,8 @@ impl Begun<'_> {
     /// The next message from a member, if it is there or comes within a moment.
     #[inline(always)]
     pub fn try_recv<P: Payload>(&mut self, from: usize) -> Option<P> {
-        P::as_is(self.try_recv_bytes(from)?).map_or_else(|bytes| self.open(bytes), Some)
+        let bytes = self.try_recv_bytes(from)?;
+        P::as_is(Kind::untold(self.kind), bytes).map_or_else(|bytes| self.open(bytes), Some)
     }
 
     #[inline(never)]
@@ -372,8 +373,10 @@ impl Begun<'_> {
             Err(unseen) => return Request::unseen(unseen),
         };
         // A service's thread must stay free.
-        let starts_here = !self.runs_user_code || self.common.rank.may_use_thread();
+        let is_tied = self.runs_user_code && self.common.rank.settings.ties_operators;
+        let starts_here = !self.runs_user_code || is_tied || self.common.rank.may_use_thread();
         let task = self.tasks.free(self.common);
+        task.tie(is_tied);
         // The body is made inside the task, which would otherwise have room for it twice.
         let started = task.start(starts_here, || async move {
             let mut result = {

@@ -1,13 +1,12 @@
 //! Calls that block their thread, and so may lend the caller's own memory for as long as they last.
 
-use std::panic::Location;
 use std::sync::Arc;
 
 use super::payload::{Element, Kind, Parcel};
 use super::{Communicator, Envelope, Request, SendMode};
-use crate::core::{Site, place};
 use crate::error::{self, Error, Result};
 use crate::memory::{Bytes, POOLED, Sink, Stride, lend_sink, lend_source};
+use crate::site::Site;
 
 /// Up to this many bytes are copied before the send, which costs less than a transfer of one chunk.
 const COPIED: usize = 128 << 10;
@@ -67,7 +66,7 @@ impl Communicator {
     pub(super) fn refuse(&self, error: Error, site: Site) -> Request<()> {
         Request::refused(
             &self.id.rank,
-            error::during(error, format_args!("send on {} at {}", self.group.name, place(site))),
+            error::during(error, format_args!("send on {} at {}", self.group.name, site)),
         )
     }
 
@@ -121,7 +120,7 @@ impl Communicator {
     #[inline]
     #[track_caller]
     pub fn blocking_send(&self, to: (usize, u32), data: Runs<&[u8]>, mode: SendMode) -> Result<()> {
-        self.lending(to, data, mode, Location::caller(), Request::wait)
+        self.lending(to, data, mode, Site::caller(), Request::wait)
     }
 
     /// Receives into runs from a rank with a tag.
@@ -135,7 +134,7 @@ impl Communicator {
         from: (Option<usize>, Option<u32>),
         into: Runs<&mut [u8]>,
     ) -> Result<Envelope> {
-        self.borrowing(from, into, Location::caller(), Request::wait)
+        self.borrowing(from, into, Site::caller(), Request::wait)
     }
 
     /// Sends and receives at once.
@@ -150,7 +149,7 @@ impl Communicator {
         from: (Option<usize>, Option<u32>),
         into: Runs<&mut [u8]>,
     ) -> Result<Envelope> {
-        let site = Location::caller();
+        let site = Site::caller();
         self.borrowing(from, into, site, |receive| {
             if !receive.was_refused() {
                 self.lending(to, data, SendMode::Standard, site, Request::wait)?;

@@ -14,9 +14,10 @@ use super::messages::{Message, SendMode, arrival, outgoing, unpack};
 use super::payload::{Archivable, Bundle, Kind, Parcel, Raw, Value};
 use super::request::Operation;
 use super::{Backlog, Communicator};
-use crate::core::{ACTORS, Group, Outcome, Selector, Site};
+use crate::core::{ACTORS, Group, Outcome, Selector};
 use crate::error::{self, Error, Result};
 use crate::random;
+use crate::site::Site;
 
 /// Its members are the world's. Its errors name no operation, since the user has called none of them.
 pub struct Channel {

@@ -1,16 +1,15 @@
 //! A communicator as the runtime knows it: a group with a space of messages of its own.
 
-use std::panic::Location;
 use std::sync::Arc;
 
 use super::begun::Rounds;
 use super::rank::Rank;
 use super::request::Request;
 use crate::bootstrap::Roster;
-use crate::bootstrap::control::Notice;
-use crate::core::{Group, Outcome, Route, Site};
+use crate::core::{Group, Outcome, Route};
 use crate::error::Result;
 use crate::memory::Pool;
+use crate::site::Site;
 use crate::trace::account::Cause;
 use crate::trace::ledger::Origin;
 use crate::wire::Lane;
@@ -26,6 +25,8 @@ pub struct Communicator {
 pub struct Reservation {
     pub(super) rank: Arc<Rank>,
     pub(super) comm: u64,
+    /// Whether dropping it drops the communicator.
+    is_owner: bool,
 }
 
 impl Reservation {
@@ -44,13 +45,45 @@ impl Reservation {
 
 impl Drop for Reservation {
     fn drop(&mut self) {
-        self.rank.lock().drop_comm(self.comm);
+        if self.is_owner {
+            self.rank.lock().drop_comm(self.comm);
+        }
     }
 }
 
 impl Communicator {
     pub(super) fn open(rank: Arc<Rank>, comm: u64, group: Group) -> Self {
-        Reservation { rank, comm }.open(group)
+        Reservation { rank, comm, is_owner: true }.open(group)
+    }
+
+    /// A second handle, with which threads can send and receive while another starts a collective. It
+    /// does not keep the communicator open.
+    pub fn share(&self) -> Self {
+        let id = Reservation { rank: self.id.rank.clone(), comm: self.id.comm, is_owner: false };
+        Self { rounds: Rounds::new(&id, &self.group), id, group: self.group.clone() }
+    }
+
+    /// Blocks the calling thread until `future` has ended, and polls for the rank meanwhile.
+    #[inline]
+    pub fn block_on<F: Future>(&self, future: F) -> F::Output {
+        self.id.rank.block_on(future)
+    }
+
+    /// Runs `start` for a caller that will block on what it starts, so that a collective may wait a moment
+    /// for its messages and end at once.
+    #[inline(always)]
+    pub fn lingering<T>(&self, start: impl FnOnce() -> T) -> T {
+        self.id.rank.lingering(start)
+    }
+
+    /// Polls for the rank once, for a caller that tests requests and does not wait.
+    pub fn look(&self) {
+        self.id.rank.look(true);
+    }
+
+    /// Such a caller has found nothing. With no core to spare, the rank that it hopes for may need this one.
+    pub fn give_way(&self) {
+        self.id.rank.give_way();
     }
 
     /// The members.
@@ -83,7 +116,7 @@ impl Communicator {
     /// Makes an id for a new communicator.
     pub fn reserve(&self) -> Reservation {
         let comm = self.id.rank.lock().reserve_comm();
-        Reservation { rank: self.id.rank.clone(), comm }
+        Reservation { rank: self.id.rank.clone(), comm, is_owner: true }
     }
 
     /// Says whether this rank hears no majority. It then leaves the job instead of giving a silent peer up,
@@ -103,7 +136,7 @@ impl Communicator {
 
     #[track_caller]
     pub(super) fn route(&self) -> Route {
-        self.route_at(Location::caller())
+        self.route_at(Site::caller())
     }
 
     #[inline]
@@ -119,7 +152,7 @@ impl Communicator {
             let Outcome::Lost(member) = outcome else { unreachable!("a watch ends with a loss") };
             Ok(*member)
         });
-        request.metered(Origin::at("watch", Location::caller()), Cause::Any, None)
+        request.metered(Origin::at("watch", Site::caller()), Cause::Any, None)
     }
 
     /// The members that are lost, in order.
@@ -158,9 +191,6 @@ impl Communicator {
 
     /// Fails the job on all ranks.
     pub fn abort(&self, status: u8) {
-        if let Some(launcher) = &self.id.rank.launcher {
-            launcher.tell(&Notice::Abort { status });
-        }
-        self.id.rank.lock().abort(status);
+        self.id.rank.abort(status);
     }
 }

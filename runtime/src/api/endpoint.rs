@@ -2,7 +2,6 @@
 
 use std::io;
 use std::os::fd::OwnedFd;
-use std::panic::Location;
 use std::sync::{Arc, Weak};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
@@ -16,6 +15,7 @@ use crate::bootstrap::control::Notice;
 use crate::core::{ACTORS, Group, WORLD};
 use crate::error;
 use crate::progress::Shared;
+use crate::site::Site;
 use crate::trace::account::Cause;
 use crate::trace::ledger::Origin;
 use crate::trace::record::Root;
@@ -88,9 +88,14 @@ impl Endpoint {
     /// Starts the clean end, which comes when every living rank has asked for it.
     #[track_caller]
     pub fn finish(&self) -> Request<()> {
-        let started = self.rank.lock().start_finish(Location::caller());
+        let started = self.rank.lock().start_finish(Site::caller());
         let origin = Origin { name: "finish", place: None };
         Request::operation(&self.rank, started, |_, _| Ok(())).metered(origin, Cause::Any, None)
+    }
+
+    /// Fails the job on all ranks.
+    pub fn abort(&self, status: u8) {
+        self.rank.abort(status);
     }
 
     /// Says that the calling thread runs the rank's body, so the rank is not stalled while it computes.

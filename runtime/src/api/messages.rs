@@ -1,19 +1,19 @@
 //! Messages from one rank to another.
 
-use std::panic::Location;
 use std::sync::Arc;
 
 use super::Communicator;
 use super::observer::cause;
-use super::payload::{Carried, FromPayload, Kind, Parcel};
+use super::payload::{Carried, FromPayload, Kind, Parcel, Untyped};
 use super::request::{Convert, Request, ready};
 use super::spans::MessageSpan;
 use super::taken::Taken;
 use crate::core::{
-    Arrival, Content, Expected, Label, Outcome, Outgoing, Received, Route, Selector, Site,
+    Arrival, Content, Expected, Label, Outcome, Outgoing, Received, Route, Selector,
 };
 use crate::error::{self, Error, Result};
 use crate::memory::{Bytes, Sink, Source};
+use crate::site::Site;
 use crate::trace;
 use crate::trace::ledger::Origin;
 use crate::wire::{Body, OpId, TraceContext};
@@ -55,6 +55,24 @@ impl Envelope {
 
     fn of(label: Label) -> Self {
         Self { source: label.source, tag: label.tag as u32, bytes: label.len }
+    }
+}
+
+/// A message that a receive of any type and length has taken.
+pub struct Delivery {
+    /// Its sender, its tag and its length.
+    pub envelope: Envelope,
+    /// The type that it was sent as. [`Communicator::name_of`] names it.
+    pub kind: Kind,
+    /// `None` if the body is in the receive's sink.
+    pub body: Option<Bytes>,
+}
+
+impl Delivery {
+    #[inline(always)]
+    fn of(arrival: &mut Arrival) -> Self {
+        let (envelope, kind) = (Envelope::of(arrival.label), Kind::untold(arrival.label.kind));
+        Self { envelope, kind, body: body(arrival) }
     }
 }
 
@@ -114,11 +132,12 @@ impl Communicator {
     #[inline(always)]
     #[track_caller]
     pub fn send(&self, to: usize, tag: u32, parcel: Parcel, mode: SendMode) -> Request<()> {
-        self.send_at(to, tag, parcel, mode, Location::caller())
+        self.send_at(to, tag, parcel, mode, Site::caller())
     }
 
+    /// Starts a send on behalf of a call made elsewhere.
     #[inline(always)]
-    pub(super) fn send_at(
+    pub fn send_at(
         &self,
         to: usize,
         tag: u32,
@@ -131,6 +150,24 @@ impl Communicator {
         self.start_send(message, bytes.len(), |message| {
             self.id.rank.send(&self.group, message, &bytes)
         })
+    }
+
+    /// The same for a caller that keeps the request only if the send has not ended well at once, as most do.
+    #[inline(always)]
+    pub fn send_untyped(
+        &self,
+        to: usize,
+        tag: u32,
+        data: Untyped,
+        mode: SendMode,
+        site: Site,
+    ) -> Option<Box<Request<()>>> {
+        if self.id.rank.is_observed() {
+            return Some(Box::new(self.send_at(to, tag, data.into_parcel(), mode, site)));
+        }
+        let message = outgoing(self.route_at(site), to, tag.into(), data.kind, None, mode);
+        let started = self.id.rank.send(&self.group, &message, &data.bytes).transpose()?;
+        Some(Box::new(self.unfinished_send(&message, started)))
     }
 
     /// Starts a send of the `len` bytes of a source, which is not read once the send has ended well.
@@ -232,7 +269,7 @@ impl Communicator {
         from: Option<usize>,
         tag: Option<u32>,
     ) -> Request<Message<P>> {
-        self.recv_at(from, tag, Location::caller())
+        self.recv_at(from, tag, Site::caller())
     }
 
     /// Starts a receive on behalf of a call made elsewhere.
@@ -277,6 +314,34 @@ impl Communicator {
             let arrival = arrival(outcome);
             Ok((Envelope::of(arrival.label), body(arrival)))
         })
+    }
+
+    /// The same for a message of any type and any length. The sink must leave out what it has no room for.
+    #[inline]
+    pub fn recv_untyped(
+        &self,
+        from: Option<usize>,
+        tag: Option<u32>,
+        sink: Option<Arc<dyn Sink>>,
+        site: Site,
+    ) -> Request<Delivery> {
+        let selector = Selector { sink, ..Selector::new(from, tag.map(u64::from)) };
+        self.start_receive(site, selector, |_, outcome| Ok(Delivery::of(arrival(outcome))))
+    }
+
+    /// Takes such a message if it is a member's next, and is there or comes within a moment. The caller
+    /// must be one that blocks otherwise.
+    #[inline]
+    pub fn try_recv_untyped(&self, from: usize, tag: Option<u32>, site: Site) -> Option<Delivery> {
+        let (rank, expected) =
+            (&self.id.rank, Expected::new(self.route_at(site), from, tag.map(u64::from)));
+        let take = || rank.with_access(|access| access.try_receive(expected, |_| true, true));
+        Some(Delivery::of(&mut (!rank.is_observed()).then(|| rank.lingering(take))??))
+    }
+
+    /// The type of a message that has been received, with its name.
+    pub fn name_of(&self, kind: Kind) -> Kind {
+        if kind.is_untold() { self.id.rank.lock().kind(kind.fingerprint) } else { kind }
     }
 
     #[inline(always)]
@@ -360,13 +425,18 @@ impl Communicator {
     /// Starts a probe.
     #[track_caller]
     pub fn probe(&self, from: Option<usize>, tag: Option<u32>) -> Request<Envelope> {
+        self.probe_at(from, tag, Site::caller())
+    }
+
+    /// Starts a probe on behalf of a call made elsewhere.
+    pub fn probe_at(&self, from: Option<usize>, tag: Option<u32>, site: Site) -> Request<Envelope> {
         let selector = Selector { is_probe: true, ..Selector::new(from, tag.map(u64::from)) };
-        let started = self.id.rank.receive(self.route(), selector);
+        let started = self.id.rank.receive(self.route_at(site), selector);
         let request = Request::operation(&self.id.rank, started, |_, outcome| {
             let Outcome::Seen(label) = outcome else { unreachable!("a probe ends with a label") };
             Ok(Envelope::of(*label))
         });
-        let origin = Origin::at("probe", Location::caller());
+        let origin = Origin::at("probe", site);
         request.metered(origin, cause(&self.group, from), Some(&self.group))
     }
 

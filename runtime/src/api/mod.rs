@@ -27,7 +27,7 @@ pub use channel::{Channel, Pending};
 pub use communicator::{Communicator, Reservation};
 pub use endpoint::{Endpoint, WorkerHooks};
 pub use join::{join, join_with};
-pub use messages::{Envelope, Message, SendMode};
+pub use messages::{Delivery, Envelope, Message, SendMode};
 pub use promise::Promise;
 pub use request::{Request, ready};
 pub use round::{Receive, Round};

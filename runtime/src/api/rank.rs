@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 
 use super::Backlog;
 use super::payload::{Parcel, Payload};
+use crate::bootstrap::control::Notice;
 use crate::core::{Group, Outcome, Outgoing, Route, Selector};
 use crate::error::{Error, Result};
 use crate::memory::Bytes;
@@ -63,6 +64,14 @@ impl Rank {
             self.stop_lingering();
         }
         found.unwrap_or(Poll::Pending)
+    }
+
+    /// Fails the job on all ranks.
+    pub(super) fn abort(&self, status: u8) {
+        if let Some(launcher) = &self.launcher {
+            launcher.tell(&Notice::Abort { status });
+        }
+        self.lock().abort(status);
     }
 
     /// Gives a received parcel its type. The core must not be locked.

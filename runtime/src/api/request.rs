@@ -127,6 +127,13 @@ impl<T> Request<T> {
         matches!(self.state, State::Ready(_))
     }
 
+    /// Withdraws a receive that has not matched a message, and returns whether it has. It must not be polled then.
+    #[doc(hidden)]
+    pub fn cancel(&mut self) -> bool {
+        let State::Operation(Operation { rank, id }, ..) = &mut self.state else { return false };
+        id.take_if(|id| rank.lock().abandon_if_unmatched(*id)).is_some()
+    }
+
     /// Whether it failed as it was started.
     pub(super) fn was_refused(&self) -> bool {
         matches!(self.state, State::Ready(Some(Err(_))) | State::Refused(_))

@@ -19,9 +19,10 @@ use super::request::Operation;
 use super::spans::CollectiveSpan;
 use super::unseen::{IfDropped, Unseen};
 use crate::bootstrap::Roster;
-use crate::core::{Expected, Group, Outcome, Route, Selector, Site};
+use crate::core::{Expected, Group, Outcome, Route, Selector};
 use crate::error::{self, Error, Result};
 use crate::memory::{Bytes, Pool, Sink};
+use crate::site::Site;
 use crate::wire::{Lane, OpId};
 
 /// One collective's view of its communicator. Its messages meet no others, and those between two

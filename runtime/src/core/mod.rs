@@ -27,8 +27,8 @@ mod table;
 mod transfer;
 mod wakers;
 
-pub(crate) use comm::{ACTORS, WORLD, place};
-pub use comm::{Call, Group, Site};
+pub(crate) use comm::{ACTORS, WORLD};
+pub use comm::{Call, Group};
 pub(crate) use engine::{Engine, Expected, Next, Outgoing};
 pub(crate) use operations::{Outcome, Route, Selector};
 pub(crate) use outbox::{LINKS, NETWORK, SHARED_MEMORY};

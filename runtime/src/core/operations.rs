@@ -8,13 +8,13 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 
-use super::comm::Site;
 use super::peers::Peers;
 use super::table::slot;
 use super::transfer::{ANY, Arrival, Label, Posted};
 use super::wakers::Wakers;
 use crate::error::Result;
 use crate::memory::Sink;
+use crate::site::Site;
 use crate::steps::step;
 use crate::wire::{Kind, Lane, OpId, Pattern};
 

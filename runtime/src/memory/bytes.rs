@@ -276,7 +276,7 @@ impl BytesMut {
 
     /// A copy in a cell, or in memory from the global allocator.
     #[inline(always)]
-    pub(crate) fn copy(bytes: &[u8], align: usize) -> Self {
+    pub fn copy(bytes: &[u8], align: usize) -> Self {
         let Some(mut copy) = Self::small(bytes.len(), align) else {
             return Self::on_heap(bytes, align);
         };

@@ -125,12 +125,21 @@ impl Pool {
     /// A copy of `bytes`. Panics if there is no memory.
     #[inline(always)]
     pub fn copy(&self, bytes: &[u8], align: usize) -> BytesMut {
+        self.try_copy(bytes, align).unwrap_or_else(|error| panic!("{error}"))
+    }
+
+    /// A copy of `bytes`.
+    ///
+    /// # Errors
+    /// If there is no memory.
+    #[inline(always)]
+    pub fn try_copy(&self, bytes: &[u8], align: usize) -> Result<BytesMut> {
         if bytes.len() < POOLED {
-            return BytesMut::copy(bytes, align);
+            return Ok(BytesMut::copy(bytes, align));
         }
-        let mut copy = self.allocate(bytes.len(), align).unwrap_or_else(|error| panic!("{error}"));
+        let mut copy = self.allocate(bytes.len(), align)?;
         copy.copy_from_slice(bytes);
-        copy
+        Ok(copy)
     }
 
     /// Whether a copy of these bytes into the pool would let peers read them in place.

@@ -22,6 +22,7 @@ mod stall_collector;
 mod standstill;
 mod task;
 mod tasks;
+mod tied;
 mod timer;
 mod user_threads;
 mod waiter;

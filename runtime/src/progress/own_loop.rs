@@ -11,6 +11,7 @@ use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use std::task::{Context, Poll, Wake, Waker};
 
+use parking::Parker;
 use parking_lot::Mutex;
 
 use super::Shared;
@@ -53,9 +54,12 @@ struct Loop {
     waker: Waker,
 }
 
+/// The loop of a blocking call, with what its thread sleeps on and the waker that ends that sleep.
+struct Blocking(Loop, Parker, Waker);
+
 thread_local! {
     /// The loop of the last blocking call, so that the next allocates none.
-    static SPARE: Cell<Option<Loop>> = const { Cell::new(None) };
+    static SPARE: Cell<Option<Box<Blocking>>> = const { Cell::new(None) };
 }
 
 /// Makes the thread's state that of a loop, until this is dropped.
@@ -103,6 +107,9 @@ impl Loop {
                 shared.spin_in_loop(thread, is_woken)
             };
             if spun == Spun::Idle {
+                if shared.settings.ties_operators && !shared.tied.may_sleep(&self.waker) {
+                    continue;
+                }
                 let earlier =
                     self.flag.sleeper.lock().replace((cx.waker().clone(), shared.poller.clone()));
                 drop(earlier);
@@ -141,19 +148,40 @@ impl Shared {
         poll()
     }
 
+    /// Runs the start of a blocking call, which may linger for messages as it would in the loop. That is
+    /// often all it needs, and costs less. It must not poll a request.
+    #[inline(always)]
+    pub(crate) fn lingering<T>(&self, start: impl FnOnce() -> T) -> T {
+        let mut thread = Thread::of_loop(self, Waker::noop());
+        let entered = Entered { outer: THREAD.replace(thread), inner: &mut thread };
+        let output = start();
+        drop(entered);
+        self.stop_polling();
+        output
+    }
+
     /// Blocks the calling thread until `future` has ended.
     #[inline]
     pub(crate) fn block_on<F: Future>(&self, future: F) -> F::Output {
-        let (own, mut blocked) = (SPARE.take().unwrap_or_else(Loop::new), None);
+        // A C program may call from an exit handler, which runs after its thread's own variables have been dropped.
+        let blocking = SPARE.try_with(Cell::take).ok().flatten().unwrap_or_else(|| {
+            let (parker, unparker) = parking::pair();
+            Box::new(Blocking(Loop::new(), parker, unparker.into()))
+        });
+        let Blocking(own, parker, unparker) = &*blocking;
         let (mut future, mut thread) = (pin!(future), Thread::of_loop(self, &own.waker));
-        let output = futures_lite::future::block_on(poll_fn(|cx| {
-            let poll = own.poll(self, &mut thread, future.as_mut(), cx);
-            if poll.is_pending() && blocked.is_none() {
-                blocked = Some(self.block_thread());
+        let (mut cx, mut blocked) = (Context::from_waker(unparker), None);
+        let output = loop {
+            if let Poll::Ready(output) = own.poll(self, &mut thread, future.as_mut(), &mut cx) {
+                break output;
             }
-            poll
-        }));
-        SPARE.set(Some(own));
+            blocked.get_or_insert_with(|| self.block_thread());
+            parker.park();
+        };
+        if blocked.is_some() && self.settings.ties_operators {
+            self.tied.forget(&own.waker);
+        }
+        let _ = SPARE.try_with(|spare| spare.set(Some(blocking)));
         self.stop_polling();
         output
     }

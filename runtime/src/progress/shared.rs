@@ -13,6 +13,7 @@ use parking_lot::{Mutex, MutexGuard};
 
 use super::poller::Poller;
 use super::tasks::{Runnable, Tasks};
+use super::tied::TiedTasks;
 use super::user_threads::UserThreads;
 use super::{Links, driver, timer};
 use crate::bell::Bell;
@@ -29,6 +30,7 @@ pub(crate) struct Shared {
     pub(super) links: Links,
     pub(super) poller: Arc<Poller>,
     pub(super) tasks: Tasks,
+    pub(super) tied: TiedTasks,
     /// Whether the core has work left that nothing from outside will set off.
     has_chores: AtomicBool,
     is_closed: AtomicBool,
@@ -85,6 +87,7 @@ impl Shared {
             links,
             poller: Arc::default(),
             tasks: Tasks::new(),
+            tied: TiedTasks::new(),
             has_chores: AtomicBool::new(false),
             is_closed: AtomicBool::new(false),
             was_polled: AtomicBool::new(false),
@@ -226,7 +229,10 @@ impl Shared {
         true
     }
 
-    pub(super) fn schedule(&self, task: Runnable) {
+    pub(super) fn schedule(&self, task: Runnable, is_tied: bool) {
+        if is_tied {
+            return self.tied.push(task);
+        }
         self.tasks.push(task);
         self.poller.wake();
     }
@@ -240,6 +246,7 @@ impl Shared {
     /// Runs the tasks that are ready. Any that becomes ready later fails instead.
     pub(crate) fn end_tasks(&self) {
         self.tasks.end();
+        self.tied.tasks.end();
     }
 
     #[inline]

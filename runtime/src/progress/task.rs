@@ -3,8 +3,8 @@
 
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU8};
 use std::task::{Context, Poll, Wake, Waker};
 
 use parking_lot::Mutex;
@@ -20,6 +20,8 @@ const BUSY: u8 = 2;
 pub(crate) struct Task<F: Future> {
     shared: Arc<Shared>,
     state: AtomicU8,
+    /// Whether only the program's own threads may run it.
+    is_tied: AtomicBool,
     /// Only the thread that has made it busy takes this lock.
     future: Mutex<Pin<Box<Option<F>>>>,
     end: Mutex<End<F::Output>>,
@@ -47,6 +49,7 @@ impl<F: Future<Output: Send> + Send + 'static> Task<F> {
         Arc::new(Self {
             shared,
             state: AtomicU8::new(BUSY),
+            is_tied: AtomicBool::new(false),
             future: Mutex::new(Box::pin(None)),
             end: Mutex::new(End::Detached),
         })
@@ -56,6 +59,12 @@ impl<F: Future<Output: Send> + Send + 'static> Task<F> {
     #[inline]
     pub(crate) fn is_free(self: &Arc<Self>) -> bool {
         Arc::strong_count(self) == 1
+    }
+
+    /// Says whether a free task's next future is [tied](super::tied).
+    #[inline]
+    pub(crate) fn tie(&self, is_tied: bool) {
+        self.is_tied.store(is_tied, Relaxed);
     }
 
     /// Gives a free task a future. If it `starts_here`, this thread polls it at once, and gets the
@@ -91,7 +100,7 @@ impl<F: Future<Output: Send> + Send + 'static> Task<F> {
     /// A poll has left it pending.
     fn rest(self: &Arc<Self>) {
         if self.state.fetch_and(!BUSY, AcqRel) & WOKEN != 0 {
-            self.shared.schedule(self.clone());
+            self.shared.schedule(self.clone(), self.is_tied.load(Relaxed));
         }
     }
 
@@ -115,7 +124,7 @@ impl<F: Future<Output: Send> + Send + 'static> Wake for Task<F> {
 
     fn wake_by_ref(self: &Arc<Self>) {
         if self.state.fetch_or(WOKEN, AcqRel) == 0 {
-            self.shared.schedule(self.clone());
+            self.shared.schedule(self.clone(), self.is_tied.load(Relaxed));
         }
     }
 }

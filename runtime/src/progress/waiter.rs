@@ -13,8 +13,6 @@ use super::Shared;
 use super::spin::{Next, SpinPolicy};
 use crate::link::Effort;
 
-/// How long a thread that has nothing else to do polls before it sleeps.
-const SPIN: Duration = Duration::from_micros(100);
 /// Polls of an idle link between two yields of the core, a few microseconds' worth.
 const BUSY_POLLS: u32 = 320;
 const BUSY_SYSTEM_CALLS: u32 = 8;
@@ -167,7 +165,7 @@ impl Shared {
         let (thread, waker) = (THREAD.get(), waker.data().addr());
         if self.is_closed() || self.process.has_forked_into_this() {
             // No driver is left to run a collective to its error.
-            while self.run_task() {}
+            while self.run_task() | self.tied.tasks.run_one() {}
         } else if self.keeps_links(&thread, waker) {
             self.take_turn(if thread.lingers(waker) { self.lingering_polls() } else { 1 });
         }
@@ -252,7 +250,7 @@ impl Shared {
         {
             return Spun::Idle;
         }
-        let spun = self.spin(SPIN.max(self.settings.spin), is_done);
+        let spun = self.spin(self.settings.idle_spin.max(self.settings.spin), is_done);
         thread.last_wait = if spun == Spun::Idle { Wait::Long } else { Wait::Short };
         spun
     }
@@ -294,7 +292,7 @@ impl Shared {
     /// Takes the links from the driver and polls them. Returns whether there was anything to do.
     #[inline]
     fn take_turn(&self, polls: u32) -> bool {
-        self.poll_as_waiter(polls) | self.do_chores() | self.run_task()
+        self.poll_as_waiter(polls) | self.do_chores() | self.run_task() | self.tied.tasks.run_one()
     }
 
     #[inline(always)]
@@ -305,6 +303,12 @@ impl Shared {
             return self.poll_links(Effort::Thorough, 1);
         }
         self.poll_links(Effort::Quick, polls)
+    }
+
+    pub(crate) fn give_way(&self) {
+        if self.cores.ranks_per_core > 1 {
+            self.yield_core();
+        }
     }
 
     pub(super) fn yield_core(&self) {
@@ -338,7 +342,10 @@ impl Shared {
     /// Whether no task, chore or connection needs a thread.
     #[inline(always)]
     pub(super) fn has_no_work_but_rings(&self) -> bool {
-        self.links.are_cheap_to_poll() && !self.tasks.has_ready() && !self.has_chores()
+        self.links.are_cheap_to_poll()
+            && !self.tasks.has_ready()
+            && !self.tied.tasks.has_ready()
+            && !self.has_chores()
     }
 
     /// Whether this thread may wait a moment for a message. Between ranks that keep in step that is
@@ -364,6 +371,7 @@ impl Shared {
     pub(crate) fn look(&self, runs_task: bool) {
         if !self.is_own_thread() && !self.is_closed() && !self.process.has_forked_into_this() {
             let worked = self.poll_as_waiter(1) | self.do_chores() | (runs_task && self.run_task());
+            while self.tied.tasks.run_one() {}
             // One look for each call would be too slow for a long body, in either direction.
             if self.tasks.has_ready() || worked && self.lock().is_mid_body() {
                 self.poller.hand_over();

@@ -118,6 +118,10 @@ pub struct Settings {
     /// Whether other ranks run in this process. If so, the process's CPU time says nothing about
     /// this rank.
     pub shares_process: bool,
+    /// Whether a user's operator runs only on threads that are in a blocking call, or that test a request.
+    pub ties_operators: bool,
+    /// How long a thread that has nothing else to do polls before it sleeps, if `spin` is not longer.
+    pub idle_spin: Duration,
     /// The limits on memory and connections.
     pub limits: Limits,
     /// If there is no launcher, the first living rank calls this with the report of a stall or a
@@ -141,6 +145,8 @@ impl Default for Settings {
             max_spans: 20_000,
             is_profiled: false,
             shares_process: false,
+            ties_operators: false,
+            idle_spin: Duration::from_micros(100),
             limits: Limits::default(),
             on_stall: None,
         }
@@ -218,6 +224,8 @@ impl Settings {
             on_stall: default.on_stall,
             is_profiled: default.is_profiled,
             shares_process: default.shares_process,
+            ties_operators: default.ties_operators,
+            idle_spin: default.idle_spin,
             host: environment("RANKWIRE_HOST"),
             schema: environment("RANKWIRE_SCHEMA"),
             max_spans: variable(environment, "RANKWIRE_MAX_SPANS", "a whole number", |text| {

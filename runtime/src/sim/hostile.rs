@@ -31,7 +31,7 @@ pub fn feed_hostile(input: &[u8]) {
             Some(3),
             Kind::buffer::<u8>(),
             (Some(sink), 8),
-            std::panic::Location::caller(),
+            crate::Site::caller(),
         )
     });
     let _receives =

@@ -37,5 +37,13 @@ pub(crate) const LOG: &str = "rankwire::log";
 /// Whether any subscriber could want a span: all that an operation pays when none does.
 #[inline]
 pub(crate) fn is_on() -> bool {
-    Level::INFO <= STATIC_MAX_LEVEL && Level::INFO <= LevelFilter::current()
+    Level::INFO <= STATIC_MAX_LEVEL && Level::INFO <= LevelFilter::current() && has_thread_locals()
+}
+
+/// Whether this thread can still make spans. An exit handler cannot, as the subscriber's thread-locals are gone.
+#[inline(never)]
+pub fn has_thread_locals() -> bool {
+    // It has a destructor, so it goes with the others.
+    thread_local!(static WITNESS: Vec<u8> = const { Vec::new() });
+    WITNESS.try_with(|_| ()).is_ok()
 }

@@ -43,6 +43,7 @@ pub struct Kind {
 enum Name {
     Known(fn(&mut fmt::Formatter<'_>) -> fmt::Result),
     Told(&'static str),
+    Custom(&'static str),
 }
 
 /// The names of the types that peers have sent to receives of any type. Each is kept once, for good.
@@ -101,6 +102,25 @@ impl Kind {
         self.name.is_none()
     }
 
+    /// What a message's head carries of it.
+    #[inline(always)]
+    pub fn fingerprint(&self) -> u64 {
+        self.fingerprint
+    }
+
+    /// A type that the layer above names and checks by itself. Its name is kept for good.
+    pub fn custom(fingerprint: u64, name: String) -> Self {
+        Self { fingerprint, name: Some(Box::leak(Box::new(Name::Custom(name.leak())))) }
+    }
+
+    /// Bytes of any custom type.
+    pub const UNCHECKED: Self = Self { fingerprint: 1, name: Some(&Name::Custom("bytes")) };
+
+    /// The type of the others' parts of a collective in which this rank's own has this one.
+    pub fn of_peers(self) -> Self {
+        if let Some(Name::Custom(_)) = self.name { Self::UNCHECKED } else { self }
+    }
+
     pub(crate) fn told(fingerprint: u64, text: &str) -> Self {
         let mut told = TOLD.lock();
         let name = told.get(text).copied().unwrap_or_else(|| {
@@ -132,7 +152,7 @@ impl fmt::Display for Kind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.name {
             Some(Name::Known(write)) => write(f),
-            Some(Name::Told(name)) => f.write_str(name),
+            Some(Name::Told(name) | Name::Custom(name)) => f.write_str(name),
             None => f.write_str("unknown"),
         }
     }

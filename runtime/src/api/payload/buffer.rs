@@ -44,9 +44,7 @@ pub fn for_overwrite<T: Element>(pool: &Pool, len: usize) -> BufferMut<T> {
 /// If there is no memory.
 #[inline]
 pub fn try_copy<T: Element>(items: &[T], pool: &Pool) -> Result<Buffer<T>> {
-    let mut copy = BufferMut::new(pool.allocate(size_of_val(items), align_of::<T>())?);
-    copy.copy_from_slice(items);
-    Ok(copy.freeze())
+    Ok(BufferMut::new(pool.try_copy(bytemuck::cast_slice(items), align_of::<T>())?).freeze())
 }
 
 /// Returns the index range of part number `part`, when `len` items are cut into `parts` parts as by
@@ -332,7 +330,7 @@ impl<T: Element> Carried for Buffer<T> {
     }
 
     #[inline(always)]
-    fn as_is(bytes: Bytes) -> Result<Self, Bytes> {
+    fn as_is(_: Kind, bytes: Bytes) -> Result<Self, Bytes> {
         let fits =
             bytes.len().is_multiple_of(size_of::<T>()) && bytes.as_ptr().cast::<T>().is_aligned();
         if fits { Ok(Self::new(bytes)) } else { Err(bytes) }

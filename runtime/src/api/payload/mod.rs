@@ -8,6 +8,7 @@ mod number;
 mod raw;
 #[cfg(feature = "serde")]
 mod serialized;
+mod untyped;
 mod value;
 
 use std::borrow::Cow;
@@ -19,6 +20,7 @@ pub use bundle::{ArchivedBuffer, Bundle};
 pub use raw::Raw;
 #[cfg(feature = "serde")]
 pub use serialized::{Serialized, serialize};
+pub use untyped::Untyped;
 pub use value::{Archivable, Value, archive, bundle};
 
 use crate::error::Result;
@@ -173,7 +175,7 @@ pub trait Carried: Sized {
 
     /// Reads bytes that are known to have been sent as this type, if that takes no work.
     #[doc(hidden)]
-    fn as_is(bytes: Bytes) -> Result<Self, Bytes> {
+    fn as_is(_: Kind, bytes: Bytes) -> Result<Self, Bytes> {
         Err(bytes)
     }
 

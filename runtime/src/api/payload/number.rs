@@ -64,7 +64,7 @@ macro_rules! numbers {
             }
 
             #[inline(always)]
-            fn as_is(bytes: Bytes) -> Result<Self, Bytes> {
+            fn as_is(_: Kind, bytes: Bytes) -> Result<Self, Bytes> {
                 read(&bytes).ok_or(bytes)
             }
 

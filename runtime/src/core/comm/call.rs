@@ -1,20 +1,12 @@
 //! One call of a collective: what its members must agree on, and how errors describe it.
 
 use std::fmt;
-use std::panic::Location;
 use std::ptr;
 
 use xxhash_rust::xxh3::xxh3_64;
 
+use crate::site::Site;
 use crate::wire::{Kind, Signature};
-
-/// Where the user made a call.
-pub type Site = &'static Location<'static>;
-
-/// A site as every message gives it.
-pub(crate) fn place(site: Site) -> String {
-    format!("{}:{}", site.file(), site.line())
-}
 
 /// Stands for an absent root or count in a signature.
 const NONE: u64 = u64::MAX;
@@ -42,6 +34,8 @@ pub struct Call {
     pub has_counts: bool,
     /// Whether it applies an operator of the user's, which may be slow.
     pub runs_user_code: bool,
+    /// Whether it waits for all members, so that the network may be measured before it.
+    pub may_measure: bool,
     /// Where it was called. Ranks may differ in this.
     pub site: Site,
 }
@@ -61,7 +55,8 @@ impl Call {
             key: None,
             has_counts: false,
             runs_user_code: false,
-            site: Location::caller(),
+            may_measure: false,
+            site: Site::caller(),
         }
     }
 
@@ -69,7 +64,7 @@ impl Call {
     /// compared by address, so it may miss that they do.
     #[inline(always)]
     pub(super) fn is_like(&self, other: &Self) -> bool {
-        ptr::eq(self.site, other.site)
+        self.site == other.site
             && self.kind == other.kind
             && ptr::eq(self.name, other.name)
             && ptr::eq(self.operator, other.operator)
@@ -83,7 +78,7 @@ impl Call {
         let texts = [self.name, self.operator, self.algorithm];
         let what =
             texts.iter().fold(seed, |hash, text| hash.rotate_left(17) ^ xxh3_64(text.as_bytes()));
-        [what, xxh3_64(self.site.file().as_bytes()) ^ u64::from(self.site.line())]
+        [what, xxh3_64(self.site.marker().as_bytes())]
     }
 
     #[inline(always)]
@@ -117,7 +112,7 @@ impl Call {
     }
 
     pub(crate) fn place(&self) -> String {
-        place(self.site)
+        self.site.to_string()
     }
 }
 

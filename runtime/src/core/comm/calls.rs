@@ -65,7 +65,7 @@ impl Calls {
         if self.running >= MOST_RUNNING {
             return Err(too_many());
         }
-        let place = std::ptr::from_ref(call.site).addr() / 8 % RECENT;
+        let place = call.site.id() / 8 % RECENT;
         if !self.plans.get(self.recent[place] as usize).is_some_and(|plan| plan.call.is_like(call))
         {
             self.recent[place] = self.plan_for(call);

@@ -12,8 +12,7 @@ mod state;
 use std::collections::VecDeque;
 use std::ops::{Index, IndexMut};
 
-pub(crate) use call::place;
-pub use call::{Call, Site};
+pub use call::Call;
 pub(super) use digests::{Difference, Digests};
 pub use group::Group;
 use rustc_hash::FxHashMap;

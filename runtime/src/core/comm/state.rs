@@ -170,7 +170,7 @@ impl Comm {
             checksum: calls.checksum(),
             last: calls
                 .last()
-                .map(|call| format!("{call} at {}", call.place()))
+                .map(|call| format!("{call} at {}", call.site.marker()))
                 .unwrap_or_default(),
             failed: reason.is_some_and(|reason| !matches!(reason, Reason::Finished(..))),
             is_cut_short: reason

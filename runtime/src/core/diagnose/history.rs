@@ -2,7 +2,7 @@
 //! waiting leaves nothing behind, so it is not among these.
 
 use super::View;
-use crate::core::comm::{ACTORS, Call, Comm, place};
+use crate::core::comm::{ACTORS, Call, Comm};
 use crate::core::operations::Purpose;
 use crate::wire::{Calls, Lane};
 
@@ -34,7 +34,7 @@ impl View<'_> {
                 Purpose::Nothing => "a receive".into(),
                 _ => self.describe(route, purpose),
             };
-            Some((format!("last request that had to wait: {call}"), place(route.site)))
+            Some((format!("last request that had to wait: {call}"), route.site.to_string()))
         });
         collectives.chain(message).collect()
     }

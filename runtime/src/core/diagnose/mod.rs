@@ -6,7 +6,7 @@ mod near_miss;
 
 use std::collections::BTreeSet;
 
-use super::comm::{ACTORS, Comms, place};
+use super::comm::{ACTORS, Comms};
 use super::membership::{Membership, Shutdown};
 use super::operations::{Op, Operations, Purpose, Route, Selector};
 use super::transfer::Sender;
@@ -64,7 +64,7 @@ impl View<'_> {
         match route.lane {
             Lane::Direct => error::during(
                 error,
-                format_args!("{} at {}", self.describe(route, purpose), place(route.site)),
+                format_args!("{} at {}", self.describe(route, purpose), route.site),
             ),
             Lane::Collective | Lane::Recovery => error,
         }
@@ -107,8 +107,11 @@ impl View<'_> {
         self.leave_out_idle_actors(&mut ids);
         for (id, op) in ids.into_iter().filter_map(|id| Some((id, self.ops.get(id)?))) {
             let call = self.describe(op.route, &op.purpose);
-            let site =
-                if let Purpose::Finish = op.purpose { String::new() } else { place(op.route.site) };
+            let site = if let Purpose::Finish = op.purpose {
+                String::new()
+            } else {
+                op.route.site.to_string()
+            };
             if let Some(same) = waits.iter_mut().find(|wait| wait.call == call && wait.site == site)
             {
                 same.peers.extend(op.peer().filter(|&peer| !self.membership.is_gone(peer)));

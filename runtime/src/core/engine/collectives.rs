@@ -62,7 +62,7 @@ impl Engine {
         let calls = self.comms.get(id)?.calls(Lane::Collective);
         let (call, &signature) = calls.call(number).zip(calls.signature(number))?;
         self.outbox.define(peer, signature.what, || call.text());
-        self.outbox.define(peer, signature.site, || call.place());
+        self.outbox.define(peer, signature.site, || call.site.marker());
         Some(signature)
     }
 

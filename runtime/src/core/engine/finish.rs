@@ -1,10 +1,11 @@
 //! What the shutdown means for operations and communicators.
 
 use super::Engine;
-use crate::core::comm::{Site, WORLD};
+use crate::core::comm::WORLD;
 use crate::core::membership::Step;
 use crate::core::operations::{Outcome, Purpose, Route};
 use crate::error::{self, Result};
+use crate::site::Site;
 use crate::wire::{Lane, OpId, Unreceived};
 
 impl Engine {

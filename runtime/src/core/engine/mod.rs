@@ -27,7 +27,7 @@ use super::comm::{Comms, Digests};
 use super::diagnose::View;
 use super::membership::{Membership, Shutdown};
 use super::names::Names;
-use super::operations::{Operations, Outcome, Purpose, Route};
+use super::operations::{Operations, Outcome, Purpose, Route, Stage};
 use super::outbox::{LINKS, Outbox};
 use super::transfer::{Bodies, Counts, Matches, Receiver, Sender};
 use super::wakers::Wakers;
@@ -236,6 +236,12 @@ impl Engine {
             _ => {}
         }
         self.comms.release(route.comm);
+    }
+
+    /// Abandons a receive that still waits for a match, and returns whether it has.
+    pub(crate) fn abandon_if_unmatched(&mut self, id: OpId) -> bool {
+        let is_unmatched = self.ops.pending(id).is_some_and(|op| op.stage == Stage::Posted);
+        is_unmatched.then(|| self.abandon(id)).is_some()
     }
 
     /// The type that a peer has told under this fingerprint.
