@@ -1,0 +1,14 @@
+//! Generates the face.
+
+use std::path::PathBuf;
+
+use rankwire_mpi_table::{Face, face_source};
+
+fn main() -> std::io::Result<()> {
+    println!("cargo::rerun-if-changed=build.rs");
+    // The library's threads and signal handlers outlive any dlclose.
+    println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,libmpi.so.40,-z,nodelete");
+    let folder = PathBuf::from(std::env::var_os("OUT_DIR").expect("cargo sets it"));
+
+    std::fs::write(folder.join("face.rs"), face_source(Face::OpenMpi))
+}

@@ -1,0 +1,62 @@
+//! Receives that the program does not complete. A short message reaches its buffer only when its request
+//! is polled, so the library must poll these by itself.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use parking_lot::Mutex;
+
+use super::{Progress, REQUESTS, Request, State, idle};
+use crate::Caller;
+
+/// Requests that the program has freed while they still needed its buffers.
+static FREED: Mutex<Vec<Request>> = Mutex::new(Vec::new());
+static HAS_FREED: AtomicBool = AtomicBool::new(false);
+
+/// A barrier looks at this many requests, so that its cost does not grow with their number.
+const FORGOTTEN: usize = 64;
+
+pub(super) fn keep(request: Request) {
+    let mut freed = FREED.lock();
+    freed.push(request);
+    HAS_FREED.store(true, Relaxed);
+}
+
+/// Completes the freed requests that have ended. The program can learn of that only through a later message
+/// or collective, so each call that gives it one ends with this.
+#[inline(always)]
+pub fn tend_freed() {
+    #[cold]
+    fn tend() {
+        let mut freed = FREED.lock();
+        freed.retain_mut(|request| request.poll(&mut idle()) == Progress::Pending);
+        HAS_FREED.store(!freed.is_empty(), Relaxed);
+    }
+    if HAS_FREED.load(Relaxed) {
+        tend();
+    }
+}
+
+/// Delivers the messages of receives that nobody waits for. Some programs use a barrier in the place of a
+/// wait, which is wrong, but works on other MPIs.
+#[inline]
+pub(crate) fn deliver_forgotten() {
+    REQUESTS.for_each(FORGOTTEN, |request| {
+        if let State::Receiving(_) = request.state {
+            request.poll(&mut idle());
+        }
+    });
+}
+
+/// The calls that started the receives which have a message, but were never completed. Their buffers may be gone
+/// by now, so those messages are not delivered.
+pub(crate) fn undelivered() -> Vec<Caller> {
+    let mut callers = Vec::new();
+    REQUESTS.for_each(usize::MAX, |request| {
+        if let State::Receiving(receive) = &mut request.state {
+            callers.extend(receive.has_message().then_some(receive.caller));
+            request.state = State::Inactive;
+        }
+    });
+    callers
+}
