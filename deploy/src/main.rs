@@ -6,6 +6,7 @@ mod digest;
 mod frames;
 mod job;
 mod launch;
+mod mpi;
 mod notes;
 mod parsed;
 mod process;
@@ -34,14 +35,18 @@ fn complain(text: &str) {
     let _ = writeln!(std::io::stderr(), "rankwire: {}", name_limit(text));
 }
 
-fn main() -> ExitCode {
+fn run_command() -> anyhow::Result<ExitCode> {
     // These two internal commands are not in `Command`, so that no help, hint or completion offers
     // them.
-    let status = match std::env::args_os().nth(1) {
+    match std::env::args_os().nth(1) {
         Some(word) if word == "agent" => agent::Args::parse_from(std::env::args_os().skip(1)).run(),
         Some(word) if word == protocol::RANK_WORD => commands::run_rank(std::env::args_os().nth(2)),
         _ => commands::Command::parse().run(),
-    };
+    }
+}
+
+fn main() -> ExitCode {
+    let status = commands::run_mpi_tool().unwrap_or_else(run_command);
     status.unwrap_or_else(|error| {
         complain(&format!("{error:#}"));
         ExitCode::from(if error.is::<Usage>() { 2 } else { 1 })

@@ -7,6 +7,7 @@
 use std::ffi::OsString;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
+use std::ops::Range;
 use std::time::Duration;
 
 use serde::de::DeserializeOwned;
@@ -179,11 +180,9 @@ pub struct Plan {
     pub size: usize,
     pub ranks: Vec<usize>,
     pub wrapper: Vec<String>,
-    pub program: Program,
-    pub args: Vec<OsString>,
+    /// The programs that have a rank on this host.
+    pub apps: Vec<App>,
     pub env: Vec<(OsString, OsString)>,
-    /// `None` leaves the ranks where the agent is.
-    pub workdir: Option<OsString>,
     /// The key of the bundle of extra files.
     pub extras: Option<String>,
     pub pin: Option<Pin>,
@@ -195,6 +194,58 @@ pub struct Plan {
     pub lent_result: Option<i32>,
 }
 
+/// One program of a job, and how its ranks start.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct App {
+    /// The program's index, if the job has several.
+    pub number: Option<usize>,
+    /// Its ranks on all hosts.
+    pub ranks: Range<usize>,
+    pub program: Program,
+    pub args: Vec<OsString>,
+    /// These variables override the plan's.
+    pub env: Vec<(OsString, OsString)>,
+    /// `None` leaves the ranks where the agent is.
+    pub workdir: Option<OsString>,
+    pub mpi: Option<Mpi>,
+    /// Whether the ranks also get their numbers in the variables of other MPIs' launchers.
+    pub sets_mpi_variables: bool,
+}
+
+/// The MPI libraries that a program gets.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Mpi {
+    pub libraries: Vec<Library>,
+    pub loading: Loading,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Library {
+    pub face: Face,
+    /// The key of the bundle that holds it, if it was shipped.
+    pub key: Option<String>,
+    /// Its path within that bundle, or else on the host.
+    pub path: OsString,
+}
+
+/// A binary interface of the MPI library.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Face {
+    Standard,
+    OpenMpi,
+}
+
+/// How the dynamic loader is led to the MPI libraries.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Loading {
+    /// `LD_PRELOAD` overrides the program's own search path, and does not reach its children.
+    Preload,
+    /// A preloaded library answers only to its soname, so its other names need the library path.
+    PreloadAndPath,
+    /// `LD_LIBRARY_PATH` reaches the programs that a script or a wrapper starts.
+    Path,
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Program {
     /// The agent's own binary, as a built-in command. The agent passes `request` to each rank unread.
@@ -203,12 +254,6 @@ pub enum Program {
     Shipped { key: String, name: OsString },
     /// A path on the host, or a name to look up there.
     Installed(OsString),
-}
-
-impl Default for Program {
-    fn default() -> Self {
-        Self::Builtin { request: String::new() }
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -6,6 +6,7 @@
 
 mod cache;
 mod linger;
+mod mpi;
 mod oom;
 mod pinning;
 mod relay;

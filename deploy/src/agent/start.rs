@@ -16,10 +16,10 @@ use rustix::process::Signal;
 use rustix::thread::CpuSet;
 
 use super::cache::Cache;
-use super::pinning;
-use crate::job::{CHANNELS, IDENTITY, REQUEST, RESTARTS, lookup};
+use super::{mpi, pinning};
+use crate::job::{APPNUM, CHANNELS, IDENTITY, REQUEST, RESTARTS, lookup};
 use crate::process;
-use crate::protocol::{Plan, Program, Stream};
+use crate::protocol::{App, Plan, Program, Stream};
 
 /// The default number of network threads is at most this. The one thread that copies data for them
 /// could not keep more busy.
@@ -36,11 +36,50 @@ pub struct Started {
     pub outputs: Vec<(Stream, OwnedFd)>,
 }
 
-pub struct Starter {
-    plan: Plan,
+/// One of the plan's programs, with its paths as they are on this host.
+struct Prepared {
+    app: App,
     program: OsString,
     request: Option<Arc<str>>,
     workdir: Option<PathBuf>,
+    libraries: Option<mpi::Libraries>,
+}
+
+impl Prepared {
+    fn new(app: App, cache: &Cache) -> anyhow::Result<Self> {
+        let workdir = app.workdir.as_ref().map(|dir| super::from_home(Path::new(dir)));
+        if let Some(dir) = &workdir {
+            // Looking up `.` in a folder takes the same right as entering it.
+            std::fs::metadata(dir.join(".")).map_err(|error| {
+                anyhow::anyhow!(
+                    "cannot enter the working directory {}: {error}. Make it, or choose another: \
+                     --workdir '~'",
+                    dir.display()
+                )
+            })?;
+        }
+        Ok(Self {
+            program: match &app.program {
+                Program::Builtin { .. } => {
+                    std::env::current_exe().context("cannot find rankwire")?.into()
+                }
+                Program::Shipped { key, name } => cache.folder(key).join(name).into(),
+                Program::Installed(name) => name.clone(),
+            },
+            request: match &app.program {
+                Program::Builtin { request } => Some(request.as_str().into()),
+                _ => None,
+            },
+            workdir,
+            libraries: app.mpi.as_ref().map(|mpi| mpi::Libraries::link(mpi, cache)).transpose()?,
+            app,
+        })
+    }
+}
+
+pub struct Starter {
+    plan: Plan,
+    apps: Vec<Prepared>,
     extras: Option<PathBuf>,
     cpus: Vec<CpuSet>,
     lent_input: Option<OwnedFd>,
@@ -62,30 +101,10 @@ impl Starter {
             plan.env
                 .extend(threads.map(|count| (NETWORK_THREADS.into(), count.to_string().into())));
         }
-        let workdir = plan.workdir.as_ref().map(|dir| super::from_home(Path::new(dir)));
-        if let Some(dir) = &workdir {
-            std::env::set_current_dir(dir).map_err(|error| {
-                anyhow::anyhow!(
-                    "cannot enter the working directory {}: {error}. Make it, or choose another: \
-                     --workdir '~'",
-                    dir.display()
-                )
-            })?;
-        }
+        let apps = std::mem::take(&mut plan.apps).into_iter().map(|app| Prepared::new(app, cache));
         let cpus = plan.pin.map(|pin| pinning::cpu_sets(pin, plan.ranks.len())).transpose();
         Ok(Self {
-            program: match &plan.program {
-                Program::Builtin { .. } => {
-                    std::env::current_exe().context("cannot find rankwire")?.into()
-                }
-                Program::Shipped { key, name } => cache.folder(key).join(name).into(),
-                Program::Installed(name) => name.clone(),
-            },
-            request: match &plan.program {
-                Program::Builtin { request } => Some(request.as_str().into()),
-                _ => None,
-            },
-            workdir,
+            apps: apps.collect::<anyhow::Result<_>>()?,
             extras: plan.extras.as_ref().map(|key| cache.folder(key)),
             cpus: cpus.context("cannot list the CPUs")?.unwrap_or_default(),
             lent_input: plan.lent_input.map(process::adopt).transpose()?,
@@ -119,13 +138,14 @@ impl Starter {
 
     fn start(&mut self, rank: usize, mut command: Command) -> anyhow::Result<Started> {
         let program = command.get_program().to_owned();
-        let cannot = |error| CannotRun::new(&program, error);
+        let workdir = command.get_current_dir().map(Path::to_owned).unwrap_or_default();
+        let cannot = |error| CannotRun::new(&program, &workdir, error);
 
         let (control, theirs) = UnixStream::pair().map_err(cannot)?;
         let lent = lend(&mut command, theirs.into())?;
         command.env(control::DESCRIPTOR, lent);
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        let request = self.connect_request(&mut command).map_err(cannot)?;
+        let request = self.connect_request(rank, &mut command).map_err(cannot)?;
         let (mut input, mut outputs) = (None, Vec::new());
         if rank == 0 {
             input = self.connect_data(&mut command, &mut outputs).map_err(cannot)?;
@@ -139,8 +159,12 @@ impl Starter {
     }
 
     /// A request may name thousands of files, which is more than a variable can hold, so it takes a pipe.
-    fn connect_request(&self, command: &mut Command) -> io::Result<Option<(Arc<str>, OwnedFd)>> {
-        let Some(request) = self.request.clone() else { return Ok(None) };
+    fn connect_request(
+        &self,
+        rank: usize,
+        command: &mut Command,
+    ) -> io::Result<Option<(Arc<str>, OwnedFd)>> {
+        let Some(request) = self.app(rank).request.clone() else { return Ok(None) };
         let (reader, writer) = io::pipe()?;
         let name = lend(command, reader.into())?;
         command.env(REQUEST, name);
@@ -159,7 +183,7 @@ impl Starter {
             Some(lent) => (lent, None),
             None => io::pipe().map(|(reader, writer)| (reader.into(), Some(writer.into())))?,
         };
-        if self.request.is_none() {
+        if self.app(0).request.is_none() {
             command.stdin(input);
             return Ok(feed);
         }
@@ -174,25 +198,40 @@ impl Starter {
         Ok(feed)
     }
 
+    fn app(&self, rank: usize) -> &Prepared {
+        let app = self.apps.iter().find(|prepared| prepared.app.ranks.contains(&rank));
+        app.expect("a plan has a program for each of its ranks")
+    }
+
     fn command(&self, local: usize) -> Command {
         let plan = &self.plan;
+        let Prepared { app, program, workdir, libraries, .. } = self.app(plan.ranks[local]);
         let rank = plan.ranks[local].to_string();
         let wrapper = plan.wrapper.iter().map(|word| word.replace("{rank}", &rank).into());
-        let words: Vec<OsString> = wrapper.chain([self.program.clone()]).collect();
+        let words: Vec<OsString> = wrapper.chain([program.clone()]).collect();
         let mut command = Command::new(&words[0]);
-        command.args(&words[1..]).args(&plan.args);
+        command.args(&words[1..]).args(&app.args);
         for name in IDENTITY {
             command.env_remove(name);
         }
+        if let Some(dir) = workdir {
+            command.current_dir(dir).env("PWD", dir);
+        }
         command
-            .envs(self.workdir.iter().map(|dir| ("PWD", dir)))
-            .envs(plan.env.iter().cloned())
+            .envs(plan.env.iter().chain(&app.env).cloned())
+            .envs(app.number.map(|number| (APPNUM, number.to_string())))
             .envs(self.extras.iter().map(|dir| ("RANKWIRE_SHIPPED", dir)))
             .env("RANKWIRE_RANK", rank)
             .env("RANKWIRE_SIZE", plan.size.to_string())
             .env("RANKWIRE_LOCAL_RANK", local.to_string())
             .env("RANKWIRE_LOCAL_SIZE", plan.ranks.len().to_string())
             .env("RANKWIRE_HOST", &plan.host);
+        if app.sets_mpi_variables {
+            command.envs(mpi::rank_variables(plan, local));
+        }
+        if let Some(libraries) = libraries {
+            libraries.give_to(&mut command);
+        }
         // Not a session each: Linux schedules by session, and ranks could not yield to each other.
         command.process_group(0);
         process::tether(&mut command, Signal::KILL);
@@ -229,9 +268,9 @@ pub struct CannotRun {
 }
 
 impl CannotRun {
-    fn new(program: &OsString, error: io::Error) -> Self {
+    fn new(program: &OsString, workdir: &Path, error: io::Error) -> Self {
         let path = Path::new(program);
-        let here = path.is_file();
+        let here = workdir.join(path).is_file();
         let (status, hint) = match error.kind() {
             io::ErrorKind::NotFound if here && path.components().count() == 1 => {
                 (127, format!(". It is not on the PATH; did you mean ./{}?", path.display()))

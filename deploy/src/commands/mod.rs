@@ -8,6 +8,7 @@ mod columns;
 mod completions;
 mod dry_run;
 mod matrix;
+mod mpi;
 mod paths;
 mod run;
 mod sort;
@@ -19,6 +20,7 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use self::builtin::{Builtin, run_launched};
+pub use self::mpi::run_mpi_tool;
 use crate::Usage;
 use crate::supervisor::Verdict;
 
@@ -39,6 +41,8 @@ pub enum Command {
     /// The check logs in to each host, sends UDP between every pair, and measures loss, round-trip
     /// time and rate. It prints a remedy for each fault, and exits with status 1 if there is one.
     Check(check::Args),
+    /// Install Rankwire as an MPI, and compile and run MPI programs
+    Mpi(mpi::Args),
     /// Sort lines or CSV rows, whole or by keys, as `LC_ALL=C sort` does
     Sort(sort::Args),
     /// Run a three-point stencil on a ring of 64-bit integers
@@ -60,6 +64,7 @@ impl Command {
         match self {
             Self::Run(args) => args.run(),
             Self::Check(args) => args.run(),
+            Self::Mpi(args) => args.run(),
             Self::Sort(args) => args.run(),
             Self::Stencil(args) => args.run(),
             Self::Matrix(args) => args.run(),

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 
 use crate::Usage;
 use crate::job::{self, Flags};
-use crate::launch::{self, Executable, Launch};
+use crate::launch::{self, App, Executable, Launch};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -22,27 +22,54 @@ pub struct Args {
     #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
     #[arg(value_hint = clap::ValueHint::CommandWithArguments)]
     command: Vec<OsString>,
+    #[command(flatten)]
+    options: Options,
+}
+
+/// The flags for a job of the user's programs. mpiexec takes them too.
+#[derive(clap::Args)]
+pub struct Options {
     /// Copy this file or folder into $RANKWIRE_SHIPPED on every host; the flag may be repeated
     #[arg(long, value_name = "PATH")]
     ship: Vec<PathBuf>,
     /// Run the copy of the program that each host already has, instead of sending it there
     #[arg(long)]
-    no_ship: bool,
+    pub no_ship: bool,
     /// Do not read standard input, which otherwise goes to rank 0
     ///
     /// Use this in a `while read` loop, where the launcher could consume the loop's input.
     #[arg(long)]
     no_stdin: bool,
+    /// Offer Rankwire's MPI library to any program, such as python or a script
+    ///
+    /// Without this flag, a program gets the library only if it is linked to MPI.
+    #[arg(long, overrides_with = "no_mpi")]
+    pub mpi: bool,
+    /// Leave a program that is linked to MPI with its own library
+    #[arg(long)]
+    pub no_mpi: bool,
     #[command(flatten)]
-    job: Flags,
+    pub job: Flags,
 }
 
 impl Args {
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        let Self { mut command, ship, no_ship, no_stdin, job } = self;
-        let program = command.remove(0);
-        let settings = job.settings()?;
-        settings.keep_trace_off(ship.iter().chain([&program.clone().into()]))?;
+        let Self { mut command, options } = self;
+        let (program, no_ship) = (command.remove(0), options.no_ship);
+        options.launch(vec![App { program, args: command, no_ship, ..App::default() }])
+    }
+}
+
+impl Options {
+    /// Runs one program for each section of the job's layout.
+    pub fn launch(self, apps: Vec<App>) -> anyhow::Result<ExitCode> {
+        let Self { ship, no_stdin, mpi, no_mpi, job, .. } = self;
+        let mut settings = job.settings()?;
+        if mpi || no_mpi {
+            settings.mpi = Some(mpi);
+        }
+        let programs = Vec::from_iter(apps.iter().map(|app| PathBuf::from(&app.program)));
+        settings.keep_trace_off(ship.iter().chain(&programs))?;
         if job.dry_run {
             return super::dry_run::print(&settings);
         }
@@ -54,12 +81,12 @@ impl Args {
                           For one job, leave out `rankwire run`; for one in each task, give -n";
             return Err(Usage(advice.into()).into());
         }
-        let named = command.iter().chain([&program]).flat_map(|word| paths_in(word));
+        let words = apps.iter().flat_map(|app| app.args.iter().chain([&app.program]));
+        let named = words.flat_map(|word| paths_in(word));
         let launch = Launch {
             files: named.chain(ship.iter().cloned()).collect(),
-            executable: Executable::User { program, args: command },
+            executable: Executable::User(apps),
             ship,
-            no_ship,
             needs_workdir: true,
             input: no_stdin.then(|| Box::new(std::io::empty()) as _),
             output: None,

@@ -40,6 +40,7 @@ pub struct Config {
     pub max_restarts: u32,
     pub respawn: bool,
     pub profile: bool,
+    pub mpi: Option<bool>,
     pub ssh: Ssh,
     pub env: BTreeMap<Name, Text>,
     pub network: Network,

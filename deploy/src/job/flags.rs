@@ -9,6 +9,7 @@ use rankwire_runtime::bootstrap::MOST_RANKS;
 use rankwire_runtime::settings::{Ports, Seconds, TRANSPORTS, Threads, Transport};
 use serde::Deserialize;
 
+use super::layout::Layout;
 use super::signals::Signals;
 
 /// Where and how a job runs. A flag overrides the config file.
@@ -168,6 +169,13 @@ pub struct Flags {
     /// The program must use rankwire::Member. Built-in commands ignore this flag.
     #[arg(long, help_heading = "Failures")]
     pub respawn: bool,
+
+    /// What mpiexec's flags say about the ranks' places.
+    #[arg(skip)]
+    pub layout: Layout,
+    /// Whether remote ranks get the launcher's whole environment.
+    #[arg(skip)]
+    pub forwards_environment: bool,
 }
 
 pub fn parse_ranks(text: &str) -> Result<u32, String> {

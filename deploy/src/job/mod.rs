@@ -3,25 +3,31 @@
 mod config;
 mod flags;
 mod hosts;
+mod layout;
 mod placement;
 mod signals;
+mod slurm;
 mod variables;
 
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Context;
 use config::Config;
 pub use config::{Ssh, Tracing};
-pub use flags::{Bind, Flags, parse_ranks};
+pub use flags::{Bind, Flags, Place, parse_ranks};
 pub use hosts::Host;
+pub use layout::{HostSource, Layout, Section};
 pub use rankwire_runtime::bootstrap::host_name;
-use rankwire_runtime::bootstrap::{MOST_RANKS, refuse_cleared_environment};
+use rankwire_runtime::bootstrap::refuse_cleared_environment;
 pub use rankwire_runtime::settings::Ports;
 use rankwire_runtime::settings::{Seconds, process_environment};
 use rustix::process::Signal;
+pub use slurm::in_allocation;
 pub use variables::{
-    CHANNELS, Env, IDENTITY, REQUEST, RESTARTS, is_srun_task, lookup, refuse_mpirun,
+    APPNUM, CHANNELS, Env, IDENTITY, REQUEST, RESTARTS, is_srun_task, lookup, parse_variable,
+    refuse_mpirun,
 };
 
 use crate::Usage;
@@ -36,6 +42,11 @@ pub struct Settings {
     /// How many ranks there are.
     pub size: usize,
     pub hosts: Vec<Placed>,
+    /// The ranks of each of the job's programs.
+    pub sections: Vec<Range<usize>>,
+    /// Whether every program is offered the MPI library, or none is. By default, a program gets it
+    /// if it is linked to MPI.
+    pub mpi: Option<bool>,
     /// What every rank gets on top of its host's environment.
     pub env: Env,
     /// Absolute, or starting with `~`. `None` is the launcher's own.
@@ -74,6 +85,13 @@ pub struct Placed {
     pub ranks: Vec<usize>,
 }
 
+impl Placed {
+    /// Whether the host runs any of these ranks.
+    pub fn has_any(&self, ranks: &Range<usize>) -> bool {
+        self.ranks.iter().any(|rank| ranks.contains(rank))
+    }
+}
+
 impl Flags {
     /// The job's settings. A host that gets no rank is left out.
     pub fn settings(&self) -> anyhow::Result<Settings> {
@@ -89,7 +107,10 @@ impl Flags {
 
     /// Whether the user has said how many ranks there are, or where.
     pub fn gives_a_size(&self) -> bool {
-        self.ranks.is_some() || self.hosts.is_some() || self.hosts_file().is_some()
+        self.ranks.is_some()
+            || self.hosts.is_some()
+            || self.hosts_file().is_some()
+            || self.layout.gives_a_size()
     }
 
     fn hosts_file(&self) -> Option<&PathBuf> {
@@ -98,7 +119,7 @@ impl Flags {
 
     fn merge(&self) -> anyhow::Result<Settings> {
         let (mut config, hosts) = self.read().map_err(Usage)?;
-        let hosts = self.place(hosts, &config).map_err(Usage)?;
+        let (hosts, sections) = self.place(hosts, &config).map_err(Usage)?;
         let mut warnings = Notes::default();
         for Placed { host, .. } in &hosts {
             host.options.warnings.iter().for_each(|&it| warnings.add(&host.name, Some(it.into())));
@@ -115,15 +136,14 @@ impl Flags {
                 return Err(Usage(format!("{path:?} cannot be a path on the hosts")).into());
             }
         }
-        let workdir = match self.workdir.as_ref().or(config.workdir.as_ref()) {
-            Some(dir) if dir.starts_with("~") => Some(dir.clone()),
-            Some(dir) => Some(std::path::absolute(dir).context("cannot use that workdir")?),
-            None => None,
-        };
+        let workdir = self.workdir.as_deref().or(config.workdir.as_deref());
+        let workdir = workdir.map(absolute_workdir).transpose()?;
         let tracing = self.tracing(&config);
         let settings = Settings {
             size: hosts.iter().map(|placed| placed.ranks.len()).sum(),
             hosts,
+            sections,
+            mpi: config.mpi,
             workdir,
             wrapper: self.wrapper.as_ref().map_or(Ok(Vec::new()), |w| words("--wrapper", w))?,
             bind: self.bind.or(config.bind).unwrap_or_default(),
@@ -153,7 +173,7 @@ impl Flags {
             max_restarts: self.max_restarts.unwrap_or(config.max_restarts),
             env,
         };
-        settings.keep_trace_off(self.hosts_file())?;
+        settings.keep_trace_off(self.hosts_file().into_iter().chain(self.layout.files()))?;
         Ok(settings)
     }
 
@@ -210,31 +230,17 @@ impl Flags {
         Ok((Config::default(), hosts))
     }
 
-    fn place(&self, hosts: Option<Vec<Host>>, config: &Config) -> Result<Vec<Placed>, String> {
+    fn place(
+        &self,
+        hosts: Option<Vec<Host>>,
+        config: &Config,
+    ) -> Result<layout::Placement, String> {
         if let (Some(file), None) = (&self.config, &hosts) {
             let file = file.display();
             return Err(format!("{file} has no `hosts`; for this machine, list \"localhost\""));
         }
-        let here = host_name();
-        let hosts = hosts.unwrap_or_else(|| {
-            let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32);
-            vec![Host { name: here.clone(), slots: cores, options: hosts::Options::default() }]
-        });
-        let slots = hosts.iter().map(|host| host.slots as usize).sum();
-        let size = self.ranks.map_or(slots, |ranks| ranks as usize);
-        if size > MOST_RANKS {
-            return Err(format!("the hosts have {size} slots, but a job has {MOST_RANKS} at most"));
-        }
-        let ranks =
-            placement::place(&hosts, size, self.place.or(config.place).unwrap_or_default())?;
-        let placed = hosts.into_iter().zip(ranks).map(|(host, ranks)| {
-            let names = ["localhost", "127.0.0.1", "::1", &here];
-            let local = names.iter().any(|name| name.eq_ignore_ascii_case(&host.name))
-                && host.options.user.is_none()
-                && host.options.port.is_none();
-            Placed { host, local, ranks }
-        });
-        Ok(placed.collect())
+        let by = self.place.or(config.place).unwrap_or_default();
+        self.layout.place(hosts, self.ranks, by, self.max_hosts)
     }
 }
 
@@ -275,6 +281,14 @@ impl Settings {
     }
 }
 
+/// Makes a working directory absolute, unless it starts with `~`, which each host reads itself.
+pub fn absolute_workdir(dir: &Path) -> anyhow::Result<PathBuf> {
+    match dir.starts_with("~") {
+        true => Ok(dir.to_owned()),
+        false => std::path::absolute(dir).context("cannot use that workdir"),
+    }
+}
+
 fn words(flag: &str, command: &str) -> Result<Vec<String>, Usage> {
     let words = shlex::split(command).filter(|words| !words.is_empty());
     words.ok_or_else(|| Usage(format!("{flag}: `{command}` is empty or has an open quote")))
@@ -282,7 +296,7 @@ fn words(flag: &str, command: &str) -> Result<Vec<String>, Usage> {
 
 /// Reads UTF-8, or UTF-16 with a byte-order mark. Invalid bytes are replaced. They can matter only
 /// in a name, and the check of names refuses them there.
-fn read_text(path: &Path) -> Result<String, String> {
+pub fn read_text(path: &Path) -> Result<String, String> {
     use std::io::Read;
     const LIMIT: u64 = 4 << 20;
     let mut bytes = Vec::new();
@@ -290,7 +304,10 @@ fn read_text(path: &Path) -> Result<String, String> {
         .and_then(|file| file.take(LIMIT + 1).read_to_end(&mut bytes))
         .map_err(|error| format!("cannot read {}: {error}", path.display()))?;
     if bytes.len() as u64 > LIMIT {
-        return Err(format!("{} is over 4 MiB, too long for a list of hosts", path.display()));
+        return Err(format!(
+            "{} is over 4 MiB, too long for a list of hosts or programs",
+            path.display()
+        ));
     }
     Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
 }

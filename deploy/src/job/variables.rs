@@ -23,9 +23,13 @@ pub const REQUEST: &str = "RANKWIRE_REQUEST";
 pub const CHANNELS: &str = "RANKWIRE_CHANNELS";
 /// How often the job has been started again.
 pub const RESTARTS: &str = "RANKWIRE_RESTARTS";
+/// The index of a rank's program, in a job that has several.
+pub const APPNUM: &str = "RANKWIRE_APPNUM";
+/// Whether the MPI library compares the datatypes of a message and its receive.
+const MPI_CHECK: &str = "RANKWIRE_MPI_CHECK";
 
 /// Variables that say which rank of which job a process is. A new job does not inherit them.
-pub const IDENTITY: [&str; 16] = [
+pub const IDENTITY: [&str; 17] = [
     "RANKWIRE_RANK",
     "RANKWIRE_SIZE",
     "RANKWIRE_LOCAL_RANK",
@@ -39,6 +43,7 @@ pub const IDENTITY: [&str; 16] = [
     control::DESCRIPTOR,
     trace::record::ROOT,
     trace::record::PROFILE,
+    APPNUM,
     RESTARTS,
     REQUEST,
     CHANNELS,
@@ -95,7 +100,8 @@ pub fn refuse_mpirun(advice: &str) -> Result<(), Usage> {
 /// and the flags override both.
 pub fn merge(flags: &Flags, config: &Config) -> Result<Env, String> {
     let travels = |name: &str| {
-        name.starts_with("RANKWIRE_") && !IDENTITY.contains(&name)
+        let is_forwarded = flags.forwards_environment && !describes_this_host(name);
+        (name.starts_with("RANKWIRE_") || is_forwarded) && !IDENTITY.contains(&name)
             || ["RUST_LOG", "RUST_BACKTRACE"].contains(&name)
     };
     let mut env: Env =
@@ -103,14 +109,24 @@ pub fn merge(flags: &Flags, config: &Config) -> Result<Env, String> {
     env.extend(config.env.iter().map(|(name, value)| ((&name.0).into(), (&value.0).into())));
     env.extend(Overrides::of_config(config).variables());
     for setting in &flags.env {
-        let mut parts = setting.as_bytes().splitn(2, |&b| b == b'=').map(OsStr::from_bytes);
-        let name = parts.next().filter(|name| !name.is_empty()).ok_or("-x needs a name")?;
-        let value = parts.next().map(OsStr::to_owned).or_else(|| std::env::var_os(name));
-        let value = value.ok_or_else(|| format!("-x: {} is not set here", name.display()))?;
-        env.insert(name.to_owned(), value);
+        env.extend([parse_variable(setting).map_err(|error| format!("-x{error}"))?]);
     }
     env.extend(Overrides::of_flags(flags).variables());
     Ok(env)
+}
+
+/// Reads `NAME=VALUE`, or a `NAME` that is set here. An error reads on from the name of a flag.
+pub fn parse_variable(setting: &OsStr) -> Result<(OsString, OsString), String> {
+    let mut parts = setting.as_bytes().splitn(2, |&b| b == b'=').map(OsStr::from_bytes);
+    let name = parts.next().filter(|name| !name.is_empty()).ok_or(" needs a name")?;
+    let value = parts.next().map(OsStr::to_owned).or_else(|| std::env::var_os(name));
+    Ok((name.to_owned(), value.ok_or_else(|| format!(": {} is not set here", name.display()))?))
+}
+
+/// Whether a variable would be wrong on another host, or in another login.
+fn describes_this_host(name: &str) -> bool {
+    let names = ["HOST", "HOSTNAME", "PWD", "OLDPWD", "DISPLAY", "KRB5CCNAME", "XDG_RUNTIME_DIR"];
+    names.contains(&name) || ["SSH_", "SLURMD_"].iter().any(|start| name.starts_with(start))
 }
 
 /// The ranks' settings that a config file or the flags give. A user's program can only receive them
@@ -188,6 +204,9 @@ pub fn rank_settings(env: &Env) -> Result<Settings, String> {
         lookup(env, name)
     };
     let mut settings = Settings::from_environment(&value).map_err(|error| error.to_string())?;
+    if let Some(other) = value(MPI_CHECK).filter(|value| !["on", "off"].contains(&&**value)) {
+        return Err(format!("{MPI_CHECK} is {other:?}; expected on or off"));
+    }
     for name in unread.take() {
         crate::complain(&format!("{name} is no setting of Rankwire's; is it misspelt?"));
     }

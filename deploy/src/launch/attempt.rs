@@ -9,7 +9,8 @@ use std::time::Duration;
 
 use tokio::task::JoinSet;
 
-use super::host::{self, Connector, Freight};
+use super::freight::Freight;
+use super::host::{self, Connector};
 use super::replay::Replay;
 use super::{Event, Events, duplicate, input, standard_input};
 use crate::job::{RESTARTS, Settings};

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::connection::Connection;
+use super::freight::Freight;
 use super::login::{Logins, Refusal};
 use super::ship::Shipment;
 use crate::frames::{Clock, Sender};
@@ -25,12 +26,6 @@ pub enum News {
     /// The last event. The agent has finished, or the text says why it is out of reach or never got
     /// ready.
     Closed(Result<(), String>),
-}
-
-/// What is shipped beside the agent.
-pub struct Freight {
-    pub program: Option<Shipment>,
-    pub extras: Option<Shipment>,
 }
 
 /// Opens connections to a job's hosts.
@@ -80,7 +75,7 @@ pub async fn attend(
         };
         let login = login.map_err(|refusal| refusal.message)?;
         let mut connection = Connection::new(login, placed.local, connector.join_timeout);
-        for shipment in freight.program.iter().filter(|_| !placed.local).chain(&freight.extras) {
+        for shipment in freight.needed_by(&plan) {
             shipment.deliver(&mut connection).await?;
         }
         connection.down.send(Down::Prepare(Box::new(plan)));

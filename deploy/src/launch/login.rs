@@ -1,6 +1,7 @@
 //! Gets an agent running on a host: as a child here, or through ssh and the bootstrap script.
 
 use std::os::fd::OwnedFd;
+use std::os::unix::process::CommandExt;
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
@@ -71,7 +72,10 @@ impl Logins {
     /// Starts an agent on this machine that inherits the `lent` descriptors.
     pub async fn local(&self, lent: Vec<OwnedFd>) -> Result<Login, Refusal> {
         let start = || {
-            let mut command = std::process::Command::new(std::env::current_exe()?);
+            let program = std::env::current_exe()?;
+            let mut command = std::process::Command::new(&program);
+            // Under the name `mpiexec`, it would take these words for a job.
+            command.arg0(program.with_file_name("rankwire"));
             command.args(["agent", "--", self.cache()]);
             lent.into_iter().for_each(|descriptor| process::lend(&mut command, descriptor));
             Login::spawn(command, false)

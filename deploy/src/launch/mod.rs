@@ -6,6 +6,7 @@
 mod attempt;
 mod clock;
 mod connection;
+mod freight;
 mod host;
 mod input;
 mod lines;
@@ -29,8 +30,9 @@ use std::sync::Arc;
 use anyhow::Context;
 use attempt::{Input, Template};
 pub use connection::Connection;
+use freight::Freight;
 pub use host::Connector;
-use host::{Freight, News};
+use host::News;
 pub use input::standard_input;
 pub use login::Refusal;
 use output::Output;
@@ -39,22 +41,35 @@ use restarts::Job;
 use result::Delivery;
 pub use result::{PendingOutput, Receipt, ResultWriter};
 use rustix::process::Signal;
-use ship::Shipment;
+pub use ship::locate;
 pub use ssh::{Stage, login_line};
 use tokio::sync::mpsc;
 
-use crate::job::{Bind, Placed, Settings};
+use crate::job::{Bind, Env, Placed, Settings};
 use crate::process::block_on;
-use crate::protocol::{Pin, Plan, Program, RANK_WORD};
+use crate::protocol::{self, Pin, Plan, Program, RANK_WORD};
 use crate::recording::Recording;
 use crate::supervisor::Verdict;
 
 /// What the ranks run.
 pub enum Executable {
-    /// The user's program.
-    User { program: OsString, args: Vec<OsString> },
+    /// The user's programs, one for each of the settings' sections.
+    User(Vec<App>),
     /// This program, as the built-in command `name`. Each rank is sent the serialized `request`.
     Builtin { name: &'static str, request: String },
+}
+
+/// One of the user's programs.
+#[derive(Debug, Default)]
+pub struct App {
+    pub program: OsString,
+    pub args: Vec<OsString>,
+    /// These variables override the job's.
+    pub env: Env,
+    /// This folder overrides the job's. It is absolute, or starts with `~`.
+    pub workdir: Option<PathBuf>,
+    /// Whether each host has its own copy of the program.
+    pub no_ship: bool,
 }
 
 /// What a job runs, and what its rank 0 reads and writes.
@@ -64,8 +79,6 @@ pub struct Launch {
     pub files: Vec<PathBuf>,
     /// Extra files and folders for every host.
     pub ship: Vec<PathBuf>,
-    /// Whether each host has its own copy of the program.
-    pub no_ship: bool,
     /// Whether it is an error if a host lacks the working directory.
     pub needs_workdir: bool,
     /// Stands in for the launcher's standard input.
@@ -101,7 +114,7 @@ type Events = mpsc::UnboundedSender<Event>;
 /// Runs a job to its end and gives its exit status. What went wrong in it has been printed.
 pub fn run(settings: &Settings, launch: Launch) -> anyhow::Result<u8> {
     let program = match &launch.executable {
-        Executable::User { program, .. } => program,
+        Executable::User(apps) => &apps[0].program,
         Executable::Builtin { name, .. } => OsStr::new(name),
     };
     let mut recording = Recording::for_job(settings, program)?;
@@ -137,7 +150,7 @@ async fn start(
     mut launch: Launch,
     recording: &mut Recording,
 ) -> anyhow::Result<u8> {
-    let freight = Arc::new(freight(settings, &launch)?);
+    let freight = Arc::new(Freight::pack(settings, &launch)?);
     let connector = Arc::new(Connector::new(settings)?);
     let mut plans = Vec::new();
     for placed in &settings.hosts {
@@ -176,56 +189,69 @@ async fn start(
     Ok(status)
 }
 
-fn freight(settings: &Settings, launch: &Launch) -> anyhow::Result<Freight> {
-    let ships = !launch.no_ship && settings.hosts.iter().any(|placed| !placed.local);
-    let program = match &launch.executable {
-        Executable::User { program, .. } if ships => ship::locate(program),
-        _ => None,
-    };
-    let program = program.filter(|program| !ship::is_system(program));
-    Ok(Freight {
-        program: program.map(|program| Shipment::pack(&[program])).transpose()?,
-        extras: (!launch.ship.is_empty()).then(|| Shipment::pack(&launch.ship)).transpose()?,
-    })
-}
-
 fn plan(
     settings: &Settings,
     launch: &Launch,
     freight: &Freight,
     placed: &Placed,
 ) -> anyhow::Result<Plan> {
-    let workdir = match &settings.workdir {
-        _ if !launch.needs_workdir => None,
-        Some(dir) => Some(dir.clone()),
-        None if placed.local => None,
-        None => Some(working_directory().context("cannot name the working directory")?),
+    let workdir = |own: Option<&PathBuf>| match own.or(settings.workdir.as_ref()) {
+        _ if !launch.needs_workdir => Ok(None),
+        Some(dir) => Ok(Some(OsString::from(dir))),
+        None if placed.local => Ok(None),
+        None => working_directory()
+            .map(|dir| Some(dir.into()))
+            .context("cannot name the working directory"),
     };
-    let program = match (&launch.executable, &freight.program) {
-        (Executable::Builtin { request, .. }, _) => Program::Builtin { request: request.clone() },
-        (_, Some(Shipment { bundle, .. })) if !placed.local => {
-            Program::Shipped { key: bundle.key.clone(), name: bundle.files[0].name.clone() }
+    let mut apps = Vec::new();
+    match &launch.executable {
+        Executable::Builtin { name, request } => apps.push(protocol::App {
+            number: None,
+            ranks: 0..settings.size,
+            program: Program::Builtin { request: request.clone() },
+            args: vec![RANK_WORD.into(), (*name).into()],
+            env: Vec::new(),
+            workdir: workdir(None)?,
+            mpi: None,
+            sets_mpi_variables: false,
+        }),
+        Executable::User(all) => {
+            for (number, (app, ranks)) in all.iter().zip(&settings.sections).enumerate() {
+                if !placed.has_any(ranks) {
+                    continue;
+                }
+                let workdir = workdir(app.workdir.as_ref())?;
+                let program = match freight.program(number, placed) {
+                    Some(shipped) => shipped,
+                    // A path was typed from the launcher's folder, wherever the ranks are to run.
+                    None if placed.local && workdir.is_some() && !app.no_ship => {
+                        Program::Installed(
+                            locate(&app.program)
+                                .map_or_else(|| app.program.clone(), OsString::from),
+                        )
+                    }
+                    None => Program::Installed(app.program.clone()),
+                };
+                apps.push(protocol::App {
+                    number: (all.len() > 1).then_some(number),
+                    ranks: ranks.clone(),
+                    program,
+                    args: app.args.clone(),
+                    env: app.env.clone().into_iter().collect(),
+                    workdir,
+                    mpi: freight.mpi(number, placed),
+                    sets_mpi_variables: settings.mpi == Some(true),
+                });
+            }
         }
-        // A path was typed from the launcher's folder, wherever the ranks are to run.
-        (Executable::User { program: name, .. }, _)
-            if placed.local && workdir.is_some() && !launch.no_ship =>
-        {
-            Program::Installed(ship::locate(name).map_or_else(|| name.clone(), OsString::from))
-        }
-        (Executable::User { program: name, .. }, _) => Program::Installed(name.clone()),
-    };
+    }
     Ok(Plan {
         host: placed.host.name.clone(),
         size: settings.size,
         ranks: placed.ranks.clone(),
         wrapper: settings.wrapper.clone(),
-        program,
-        args: match &launch.executable {
-            Executable::User { args, .. } => args.clone(),
-            Executable::Builtin { name, .. } => vec![RANK_WORD.into(), (*name).into()],
-        },
+        apps,
         env: settings.env.clone().into_iter().collect(),
-        workdir: workdir.map(OsString::from),
         extras: freight.extras.as_ref().map(|extras| extras.bundle.key.clone()),
         pin: match settings.bind {
             Bind::None => None,

@@ -93,8 +93,9 @@ impl Rank {
             (Some(cause), ..) => cause.clone(),
             (_, Some((message, _)), _) => format!("failed: {message}"),
             (.., None | Some(Exit::Status(0))) if self.has_vanished => {
-                "ended without finishing its job, although its status was 0. Either it crashed under a \
-                 wrapper that hides that, or it called exit instead of returning from main"
+                "ended without finishing its job, although its status was 0. An MPI program must call \
+                 MPI_Finalize, and a Rust program must return from main instead of calling exit. \
+                 Otherwise it crashed under a wrapper that hides that"
                     .into()
             }
             (.., Some(exit)) => describe(exit),

@@ -14,6 +14,7 @@ mod launch;
 mod limits;
 mod manual;
 mod memory;
+mod mpi;
 mod numeric;
 mod remote;
 mod resources;

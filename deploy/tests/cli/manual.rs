@@ -87,7 +87,12 @@ fn each_commands_help_has_examples_that_work() {
         let help = help(command);
         let (_, examples) = help.split_once("\nExamples:\n").expect(command);
         assert!(examples.lines().all(|line| line.contains(&format!("rankwire {command}"))));
-        scene.bash(&format!("{prelude}\n{examples}")).finish().expect(0);
+        let mut script = format!("{prelude}\n{examples}");
+        if command == "mpi" {
+            crate::mpi::build(&scene);
+            script = format!("set -e; PATH=$PWD/build:$PATH\n{examples}");
+        }
+        scene.bash(&script).finish().expect(0);
     }
 }
 

@@ -127,7 +127,6 @@ fn launch_ranks<C: Builtin>(
         executable: Executable::Builtin { name: C::NAME, request },
         files,
         ship: Vec::new(),
-        no_ship: false,
         needs_workdir,
         input,
         output,

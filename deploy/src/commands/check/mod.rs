@@ -5,6 +5,7 @@ mod quality;
 mod rate;
 mod report;
 
+use std::ffi::OsString;
 use std::net::SocketAddr;
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -18,7 +19,7 @@ use tokio::task::JoinSet;
 use crate::job::{Placed, Ports, Settings};
 use crate::launch::{self, Connection, Connector};
 use crate::process;
-use crate::protocol::{Down, Plan, Target, Up};
+use crate::protocol::{App, Down, Plan, Program, Target, Up};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -188,10 +189,20 @@ impl Check {
     /// A plan with no ranks, which tries the working directory and variables that `rankwire run` would use.
     fn plan(&self, placed: &Placed) -> Plan {
         let workdir = self.settings.workdir.clone().or_else(|| launch::working_directory().ok());
+        let app = App {
+            number: None,
+            ranks: 0..0,
+            program: Program::Installed(OsString::new()),
+            args: Vec::new(),
+            env: Vec::new(),
+            workdir: workdir.map(Into::into),
+            mpi: None,
+            sets_mpi_variables: false,
+        };
         Plan {
             host: placed.host.name.clone(),
             env: self.settings.env.clone().into_iter().collect(),
-            workdir: workdir.map(Into::into),
+            apps: vec![app],
             ..Plan::default()
         }
     }

@@ -56,6 +56,13 @@ fn srun_and_sbatch_form_one_job() {
         wait $up; tac down | cmp - up; cat up"#;
     assert!(head(both).expect(0).out == sorted);
 
+    // mpiexec fills the allocation, and passes the batch script's environment on.
+    let batch = r#"RW=$0 WORD=from sbatch --wait -o placed -w 'node[3-4]' --ntasks-per-node 2 \
+        --wrap '$RW mpi exec --no-mpi --cache /mnt/cache sh -c "echo \$RANKWIRE_RANK \$WORD \$(hostname)" | sort'"#;
+    head(batch).expect(0);
+    let placed = fs::read_to_string(lab.file(3, "placed")).unwrap();
+    assert_eq!(placed, "0 from node3\n1 from node3\n2 from node4\n3 from node4\n");
+
     // Rank 0 is not on the first node of the step's list.
     let sorted = lab.lines(2, "in");
     let sort = r#""$0" sort in"#;
