@@ -125,6 +125,8 @@ fn rankwires_own_flags_work_beside_mpis() {
 fn what_cannot_be_honoured_is_named() {
     let scene = built();
     scene.write("loop", "-configfile loop");
+    scene.write("remarks", "# Nothing yet.\n");
+    scene.write("returns", "# Ranks.\r-n 0 true\r");
     for (words, error) in [
         ("", "a program is missing"),
         ("true :", "a program is missing"),
@@ -142,6 +144,8 @@ fn what_cannot_be_honoured_is_named() {
         ("-ppn 1 true : -ppn 2 true", "-ppn 2: "),
         ("-n 3 -soft 4:8 true", "no count from 1 to 3"),
         ("-n 65536 true : true", "the programs have 65537 ranks"),
+        ("-configfile remarks", "remarks names no program"),
+        ("-configfile returns", "-n 0: "),
         ("-configfile loop", "only one such file"),
         ("-configfile loop true", "cannot name one"),
     ] {

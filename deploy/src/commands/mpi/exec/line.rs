@@ -248,7 +248,10 @@ impl Parser<'_> {
     /// Goes on with the lines of a file, as if they stood here with colons between them.
     fn read_programs(&mut self, file: &OsStr) -> Result<(), String> {
         self.has_read_file = true;
-        let text = job::read_text(file.as_ref())?.replace("\r\n", "\n").replace("\\\n", " ");
+        let text = job::read_text(file.as_ref())?
+            .replace("\r\n", "\n")
+            .replace('\r', "\n")
+            .replace("\\\n", " ");
         let lines = text
             .lines()
             .map(|line| shlex::split(line).ok_or(format!("`{line}` has an open quote")));
@@ -257,6 +260,9 @@ impl Parser<'_> {
             line.pop_if(|word| word == ":");
         }
         lines.retain(|line| !line.is_empty());
+        if lines.is_empty() {
+            return Err(format!("{} names no program", file.display()));
+        }
         self.words.extend(lines.join(&":".to_owned()).into_iter().map(OsString::from));
         // The command line's variables are for all the programs in the file.
         for (name, value) in std::mem::take(&mut self.program.env) {
