@@ -88,7 +88,13 @@ impl From<rankwire::Error> for Error {
             Limit { .. } => constants::ERR_NO_MEM,
             _ => constants::ERR_OTHER,
         };
-        Self(Box::new(Details { code, message: cause.to_string(), comm: None, cause: Some(cause) }))
+        let message = match cause {
+            Finished { rank, .. } => {
+                format!("{cause}; rank {rank} has called MPI_Finalize or MPI_Comm_free")
+            }
+            _ => cause.to_string(),
+        };
+        Self(Box::new(Details { code, message, comm: None, cause: Some(cause) }))
     }
 }
 

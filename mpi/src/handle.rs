@@ -4,6 +4,7 @@
 //! it. It keeps its number for all that time, so a callback can be given a handle that has been freed.
 
 use std::marker::PhantomData;
+use std::num::NonZeroU64;
 use std::ops::Deref;
 use std::sync::{Arc, Weak};
 
@@ -23,6 +24,11 @@ pub trait Kind: Sized + Send + Sync + 'static {
     fn slots() -> &'static Slots<Entry<Self>>;
 
     fn predefined(_number: u32) -> Option<&'static Object<Self>> {
+        None
+    }
+
+    /// An object may get the handle of a freed one that had the same fingerprint.
+    fn fingerprint(&self) -> Option<NonZeroU64> {
         None
     }
 }
@@ -133,7 +139,7 @@ impl<T: Kind> Drop for Object<T> {
 impl<T: Kind> Ref<T> {
     pub(crate) fn new(value: T) -> Result<Self> {
         let mut made = None;
-        T::slots().insert(|number| {
+        T::slots().occupy(value.fingerprint(), |number| {
             let object = made.insert(Arc::new(Object { number, value }));
             Entry { object: Arc::downgrade(object), held: None }
         })?;

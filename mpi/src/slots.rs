@@ -3,6 +3,7 @@
 //! A number has 31 bits, so it is its own Fortran handle: 4 for the kind, 3 that change each time a slot
 //! is used again, and 24 for the slot. A handle of another kind, and most stale ones, therefore find nothing.
 
+use std::num::NonZeroU64;
 use std::sync::OnceLock;
 
 use parking_lot::{Mutex, MutexGuard};
@@ -38,7 +39,9 @@ pub struct Slots<T> {
 }
 
 struct Slot<T> {
+    /// Both are those of its last value.
     number: u32,
+    fingerprint: Option<NonZeroU64>,
     value: Option<T>,
 }
 
@@ -71,15 +74,28 @@ impl<T> Slots<T> {
     /// Stores a value that is made from its number.
     #[inline(always)]
     pub(crate) fn insert(&self, make: impl FnOnce(u32) -> T) -> Result<u32> {
-        let number = self.unused.lock().take()?;
+        self.occupy(None, make).map(|slot| slot.number())
+    }
+
+    /// The same, and keeps the slot locked. If its last value had this fingerprint, the new one has that one's number.
+    #[inline(always)]
+    pub(crate) fn occupy(
+        &self,
+        fingerprint: Option<NonZeroU64>,
+        make: impl FnOnce(u32) -> T,
+    ) -> Result<Occupied<'_, T>> {
+        let mut number = self.unused.lock().take()?;
         let (chunk, place) = Self::place(number);
-        let empty = |_| Mutex::new(Slot { number: 0, value: None });
+        let empty = |_| Mutex::new(Slot { number: 0, fingerprint: None, value: None });
         let slots =
             self.chunks[chunk].get_or_init(|| (0..1 << FIRST_BITS << chunk).map(empty).collect());
         let mut slot = slots[place].lock();
-        slot.number = number;
+        if fingerprint.is_some() && fingerprint == slot.fingerprint {
+            number = slot.number;
+        }
+        (slot.number, slot.fingerprint) = (number, fingerprint);
         slot.value.get_or_insert_with(|| make(number));
-        Ok(number)
+        Ok(Occupied { slots: self, slot })
     }
 
     /// Visits the values among the first so many slots, unless they are locked.
@@ -120,6 +136,11 @@ impl Unused {
 }
 
 impl<T> Occupied<'_, T> {
+    #[inline(always)]
+    pub(crate) fn number(&self) -> u32 {
+        self.slot.number
+    }
+
     /// Frees the slot. The value is given back with no lock held, since dropping it may free others.
     #[inline]
     pub(crate) fn remove(mut self) -> T {

@@ -8,7 +8,7 @@ use futures_lite::future::yield_now;
 use parking_lot::Mutex;
 use rankwire_runtime::SendMode;
 use rankwire_runtime::Site;
-use rankwire_runtime::memory::{Sink, Source};
+use rankwire_runtime::memory::{Pieces, Sink, Source};
 use rankwire_runtime::payload::Kind;
 use rankwire_runtime::sim::Simulation;
 
@@ -28,12 +28,11 @@ fn body(seed: u64, from: usize, number: usize) -> Vec<u8> {
 struct Lent(Mutex<Option<Vec<u8>>>);
 
 impl Source for Lent {
-    fn read(&self, offset: usize, piece: &mut [u8]) -> bool {
-        self.0
-            .lock()
-            .as_ref()
-            .map(|bytes| piece.copy_from_slice(&bytes[offset..][..piece.len()]))
-            .is_some()
+    fn open(&self, reader: &mut dyn FnMut(Pieces)) -> bool {
+        let open = |bytes: &Vec<u8>| {
+            reader(&|at, piece| piece.copy_from_slice(&bytes[at..][..piece.len()]))
+        };
+        self.0.lock().as_ref().map(open).is_some()
     }
 }
 

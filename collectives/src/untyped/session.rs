@@ -57,8 +57,6 @@ impl Session {
         tracing.start(&job);
         let span = life::rank_span(&world);
         ENTERED.set(Some(span.clone().entered()));
-        // A thread-local that is first used in an exit handler would seem to be alive.
-        rankwire_runtime::trace::has_thread_locals();
         Ok((Self { job, tracing, span, name }, world, twin))
     }
 

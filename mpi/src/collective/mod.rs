@@ -27,14 +27,20 @@ pub use reduction::*;
 
 use crate::communicator::Comm;
 use crate::datatype::{Buffer, Loan};
-use crate::{Caller, Result, constants, environment, request};
+use crate::edge::Address;
+use crate::{Caller, Error, Result, constants, environment, request};
 
-/// A collective that has started.
+/// A collective that has started. A short one usually ends then, and so is small.
 pub struct Collective {
+    rest: Option<Box<Rest>>,
+    /// The first that has been found in what this rank has received.
+    error: Option<Error>,
+}
+
+/// What is left to do.
+struct Rest {
     incoming: Incoming,
     target: Target,
-    /// This rank's part for itself and its place, if they differ in type or size and so must be checked.
-    own: Option<Box<(Buffer, Buffer)>>,
     comm: Comm,
 }
 
@@ -49,6 +55,31 @@ enum Incoming {
     ManyIfRoot(Request<Option<Vec<Untyped>>>),
 }
 
+/// An algorithm's result, as the parts to unpack.
+trait Output {
+    fn parts(&self) -> &[Untyped];
+}
+
+impl Output for Untyped {
+    #[inline(always)]
+    fn parts(&self) -> &[Untyped] {
+        std::slice::from_ref(self)
+    }
+}
+
+impl Output for Vec<Untyped> {
+    #[inline(always)]
+    fn parts(&self) -> &[Untyped] {
+        self
+    }
+}
+
+impl<T: Output> Output for Option<T> {
+    fn parts(&self) -> &[Untyped] {
+        self.as_ref().map_or(&[], T::parts)
+    }
+}
+
 /// Where a result goes.
 enum Target {
     Nowhere,
@@ -60,6 +91,7 @@ enum Target {
     Reduced(Buffer, usize),
     /// One part from each peer, except from this rank itself.
     Parts(Parts, Option<usize>),
+    Neighbors(Parts),
 }
 
 /// This rank's part in a collective that has a root.
@@ -75,39 +107,48 @@ enum Role {
 impl Collective {
     #[inline(always)]
     fn new(comm: &Comm, incoming: Incoming, target: Target) -> Self {
-        Self { incoming, target, own: None, comm: comm.clone() }
+        Self { rest: Some(Box::new(Rest { incoming, target, comm: comm.clone() })), error: None }
+    }
+
+    /// One whose algorithm may have ended as it started. `pending` says what its request is otherwise.
+    #[inline(always)]
+    fn of<T: Output>(
+        comm: &Comm,
+        mut request: Request<T>,
+        pending: fn(Request<T>) -> Incoming,
+        target: Target,
+    ) -> Self {
+        match request.take_ready() {
+            Some(output) => Self { rest: None, error: target.deliver(output.parts(), comm).err() },
+            None => Self::new(comm, pending(request), target),
+        }
     }
 
     /// Copies this rank's own part while the others travel.
     #[inline(always)]
     fn keeping(mut self, own: Option<(Buffer, Buffer)>) -> Self {
-        own.iter().for_each(|(from, to)| from.copy_to(to));
-        self.own = own
-            .filter(|(from, to)| from.len() > to.len() || !from.datatype().is(to.datatype()))
-            .map(Box::new);
+        if let Some((from, to)) = own {
+            from.copy_to(&to);
+            self.error = self.error.or(from.check_copy(&to).err());
+        }
         self
     }
+}
 
+impl Target {
     #[inline(always)]
-    fn deliver(&self, parts: &[Untyped]) -> Result<()> {
+    fn deliver(&self, parts: &[Untyped], comm: &Comm) -> Result<()> {
         let mut first_error = None;
         // A part that does not fit does not keep the later ones out.
         for (place, part) in parts.iter().enumerate() {
-            self.target.unpack(place, 0, &part.bytes);
-            if let Err(error) = self.target.check(place, (part.kind, part.bytes.len()), &self.comm)
-            {
+            self.unpack(place, 0, &part.bytes);
+            if let Err(error) = self.check(place, (part.kind, part.bytes.len()), comm) {
                 first_error.get_or_insert(error);
             }
         }
         first_error.map_or(Ok(()), Err)
     }
 
-    fn check_own(&self) -> Result<()> {
-        self.own.as_deref().map_or(Ok(()), |(from, to)| from.check_copy(to))
-    }
-}
-
-impl Target {
     #[inline(always)]
     fn unpack(&self, part: usize, offset: usize, piece: &[u8]) {
         match self {
@@ -115,10 +156,11 @@ impl Target {
             Self::Reduced(buffer, skipped) => {
                 buffer.unpack(offset, piece.get(*skipped..).unwrap_or_default())
             }
-            Self::Parts(places, own) if *own != Some(part) => {
+            Self::Parts(_, own) if *own == Some(part) => {}
+            Self::Parts(places, _) | Self::Neighbors(places) => {
                 places.get(part).unpack(offset, piece)
             }
-            Self::Parts(..) | Self::Nowhere => {}
+            Self::Nowhere => {}
         }
     }
 
@@ -133,7 +175,8 @@ impl Target {
                 ensure!(
                     len == buffer.len() || !environment::checks_types(),
                     ERR_OTHER,
-                    "the root has sent {len} bytes, but this rank expects {}. They were sent as {}",
+                    "the root has sent {len} bytes, but this rank expects {}. They were sent as {}. \
+                     RANKWIRE_MPI_CHECK=off leaves the rest of the buffer as it is",
                     buffer.len(),
                     messages.name_of(kind)
                 );
@@ -145,10 +188,14 @@ impl Target {
                     "the other group has reduced fewer elements"
                 );
             }
-            Self::Parts(places, own) if *own != Some(part) => {
-                places.get(part).check_message((kind, len), messages, || format!("part {part}"))?;
+            Self::Parts(_, own) if *own == Some(part) => {}
+            Self::Parts(places, _) | Self::Neighbors(places) => {
+                let sender = if let Self::Parts(..) = self { "rank" } else { "neighbour" };
+                places.get(part).check_message((kind, len), messages, || {
+                    format!("the data from {sender} {part}")
+                })?;
             }
-            Self::Parts(..) | Self::Nowhere => {}
+            Self::Nowhere => {}
         }
         Ok(())
     }
@@ -159,41 +206,39 @@ impl Future for Collective {
 
     #[inline(always)]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<()>> {
-        let (one, many);
-        let parts = match &mut self.incoming {
+        if let Some(rest) = &mut self.rest {
+            ready!(rest.poll(cx))?;
+        }
+        Poll::Ready(self.error.take().map_or(Ok(()), Err))
+    }
+}
+
+impl Rest {
+    #[inline(never)]
+    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<()>> {
+        let Self { incoming, target, comm } = self;
+        let deliver = |output: &dyn Output| target.deliver(output.parts(), comm);
+        Poll::Ready(match incoming {
             Incoming::Barrier(request) => {
                 ready!(Pin::new(request).poll(cx))?;
                 request::deliver_forgotten();
-                return Poll::Ready(Ok(()));
+                Ok(())
             }
             Incoming::Pieces(request, loan) => {
                 ready!(Pin::new(request).poll(cx))?;
                 let checked = loan.share().with(|ends| {
                     let mut arrivals = ends.arrivals.iter();
                     arrivals.try_for_each(|&(part, kind, len)| {
-                        ends.target.check(part, (kind, len), &self.comm)
+                        ends.target.check(part, (kind, len), comm)
                     })
                 });
-                return Poll::Ready(checked.unwrap_or(Ok(())).and(self.check_own()));
+                checked.unwrap_or(Ok(()))
             }
-            Incoming::One(request) => {
-                one = Some(ready!(Pin::new(request).poll(cx))?);
-                one.as_slice()
-            }
-            Incoming::OneIfRoot(request) => {
-                one = ready!(Pin::new(request).poll(cx))?;
-                one.as_slice()
-            }
-            Incoming::Many(request) => {
-                many = ready!(Pin::new(request).poll(cx))?;
-                &many[..]
-            }
-            Incoming::ManyIfRoot(request) => {
-                many = ready!(Pin::new(request).poll(cx))?.unwrap_or_default();
-                &many[..]
-            }
-        };
-        Poll::Ready(self.deliver(parts).and_then(|()| self.check_own()))
+            Incoming::One(request) => deliver(&ready!(Pin::new(request).poll(cx))?),
+            Incoming::OneIfRoot(request) => deliver(&ready!(Pin::new(request).poll(cx))?),
+            Incoming::Many(request) => deliver(&ready!(Pin::new(request).poll(cx))?),
+            Incoming::ManyIfRoot(request) => deliver(&ready!(Pin::new(request).poll(cx))?),
+        })
     }
 }
 
@@ -208,6 +253,12 @@ fn rooted(caller: Caller, root: i32, comm: &Comm) -> Result<(Role, Call)> {
         _ => Role::Leaf(comm.peer(root).map_err(|error| error.with_code(constants::ERR_ROOT))?),
     };
     Ok((role, Call { root: (!comm.is_inter()).then_some(root as usize), ..caller.collective() }))
+}
+
+/// Whether a buffer is `MPI_IN_PLACE`, where that is allowed.
+#[inline(always)]
+fn is_in_place(buffer: Address, comm: &Comm) -> bool {
+    buffer.is_in_place() && !comm.is_inter()
 }
 
 /// Refuses one buffer for both the data and the result, which the standard forbids.

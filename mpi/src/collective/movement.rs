@@ -7,10 +7,13 @@ use rankwire_runtime::Call;
 use rankwire_runtime::memory::{Bytes, POOLED};
 use rankwire_runtime::payload::Untyped;
 
-use super::{Collective, Incoming, Partition, Parts, Role, Target, check_apart, piecewise, rooted};
+use super::{
+    Collective, Incoming, Partition, Parts, Role, Target, check_apart, is_in_place, piecewise,
+    rooted,
+};
 use crate::communicator::Comm;
 use crate::datatype::{Buffer, Triple};
-use crate::{Caller, Result};
+use crate::{Caller, Result, request};
 
 #[inline(always)]
 pub(super) fn message(caller: Caller, buffer: &Buffer, comm: &Comm) -> Result<Untyped> {
@@ -44,12 +47,6 @@ fn own_place(comm: &Comm) -> Option<usize> {
     (!comm.is_inter()).then_some(comm.rank())
 }
 
-/// Whether a buffer is `MPI_IN_PLACE`, where that is allowed.
-#[inline(always)]
-pub(super) fn is_in_place(buffer: impl Partition, comm: &Comm) -> bool {
-    buffer.is_in_place() && !comm.is_inter()
-}
-
 /// Whether a collective of so many bytes `suits` an algorithm that goes piece by piece.
 #[inline(always)]
 pub(super) fn is_piecewise(
@@ -78,8 +75,12 @@ fn across(
 
 #[inline(always)]
 pub fn barrier(caller: Caller, comm: &Comm) -> Result<Collective> {
-    let request = untyped::barrier(&mut *comm.collectives()?, caller.collective());
-    Ok(Collective::new(comm, Incoming::Barrier(request), Target::Nowhere))
+    let mut request = untyped::barrier(&mut *comm.collectives()?, caller.collective());
+    if request.take_ready().is_none() {
+        return Ok(Collective::new(comm, Incoming::Barrier(request), Target::Nowhere));
+    }
+    request::deliver_forgotten();
+    Ok(Collective { rest: None, error: None })
 }
 
 #[inline(always)]
@@ -99,7 +100,10 @@ pub fn bcast(caller: Caller, data: Triple, root: i32, comm: &Comm) -> Result<Col
         (_, data) => (None, data.map_or(Target::Nowhere, Target::Broadcast)),
     };
     let incoming = match (comm.is_inter(), role, mine) {
-        (false, _, mine) => Incoming::One(untyped::bcast(&mut *comm.collectives()?, call, mine)),
+        (false, _, mine) => {
+            let request = untyped::bcast(&mut *comm.collectives()?, call, mine);
+            return Ok(Collective::of(comm, request, Incoming::One, target));
+        }
         (true, Role::Leaf(root), _) => across(comm, call, [], [root])?,
         (true, _, Some(mine)) => across(comm, call, comm.peers().map(|to| (to, mine.clone())), [])?,
         (true, _, None) => across(comm, call, [], [])?,
@@ -124,8 +128,10 @@ pub fn gather(
     };
     let (incoming, target, own) = match (role, comm.is_inter()) {
         (Role::Root, false) => {
-            let (parts, send) =
-                (recv.check()?, (!is_in_place(send, comm)).then(|| send.check()).transpose()?);
+            let (parts, send) = (
+                recv.check()?,
+                (!is_in_place(send.address(), comm)).then(|| send.check()).transpose()?,
+            );
             let place = parts.get(comm.rank());
             send.iter().try_for_each(|send| check_apart(send, &place))?;
             (
@@ -168,8 +174,10 @@ pub fn scatter(
     };
     let (incoming, target, own) = match (role, comm.is_inter()) {
         (Role::Root, false) => {
-            let (parts, recv) =
-                (send.check()?, (!is_in_place(recv, comm)).then(|| recv.check()).transpose()?);
+            let (parts, recv) = (
+                send.check()?,
+                (!is_in_place(recv.address(), comm)).then(|| recv.check()).transpose()?,
+            );
             let own = Some(parts.get(comm.rank())).zip(recv);
             own.iter().try_for_each(|(send, recv)| check_apart(send, recv))?;
             (start(Some(messages(caller, &parts, comm)?))?, Target::Nowhere, own)
@@ -194,7 +202,7 @@ pub fn allgather(
     comm: &Comm,
 ) -> Result<Collective> {
     let (call, parts) = (caller.collective(), recv.check()?);
-    let (mine, skipped) = match is_in_place(send, comm) {
+    let (mine, skipped) = match is_in_place(send.address(), comm) {
         true => (parts.get(comm.rank()), own_place(comm)),
         false => (send.check()?, None),
     };
@@ -202,11 +210,13 @@ pub fn allgather(
         check_apart(&mine, &parts.get(comm.rank()))?;
     }
     let mine = message(caller, &mine, comm)?;
-    let incoming = match comm.is_inter() {
-        true => across(comm, call, comm.peers().map(|to| (to, mine.clone())), comm.peers())?,
-        false => Incoming::Many(untyped::allgather(&mut *comm.collectives()?, call, mine)),
-    };
-    Ok(Collective::new(comm, incoming, Target::Parts(parts, skipped)))
+    let target = Target::Parts(parts, skipped);
+    if comm.is_inter() {
+        let sends = comm.peers().map(|to| (to, mine.clone()));
+        return Ok(Collective::new(comm, across(comm, call, sends, comm.peers())?, target));
+    }
+    let request = untyped::allgather(&mut *comm.collectives()?, call, mine);
+    Ok(Collective::of(comm, request, Incoming::Many, target))
 }
 
 pub fn alltoall(
@@ -216,7 +226,7 @@ pub fn alltoall(
     comm: &Comm,
 ) -> Result<Collective> {
     let (call, places) = (caller.collective(), recv.check()?);
-    let mut parts = (!is_in_place(send, comm)).then(|| send.check()).transpose()?;
+    let mut parts = (!is_in_place(send.address(), comm)).then(|| send.check()).transpose()?;
     let own = parts
         .as_ref()
         .zip(own_place(comm))
@@ -235,9 +245,14 @@ pub fn alltoall(
         return Ok(started?.keeping(own));
     }
     let sends = messages(caller, parts.as_ref().unwrap_or(&places), comm)?;
-    let incoming = match comm.is_inter() {
-        true => across(comm, call, comm.peers().zip(sends), comm.peers())?,
-        false => Incoming::Many(untyped::alltoallv(&mut *comm.collectives()?, call, sends)),
-    };
-    Ok(Collective::new(comm, incoming, Target::Parts(places, own_place(comm))).keeping(own))
+    let target = Target::Parts(places, own_place(comm));
+    if comm.is_inter() {
+        return Ok(Collective::new(
+            comm,
+            across(comm, call, comm.peers().zip(sends), comm.peers())?,
+            target,
+        ));
+    }
+    let request = untyped::alltoallv(&mut *comm.collectives()?, call, sends);
+    Ok(Collective::of(comm, request, Incoming::Many, target).keeping(own))
 }

@@ -16,7 +16,7 @@ fn exchange(
     recv: impl Partition,
     comm: &Comm,
 ) -> Result<Collective> {
-    let (neighbors, target) = (topology::neighbors(comm)?, Target::Parts(recv.check()?, None));
+    let (neighbors, target) = (topology::neighbors(comm)?, Target::Neighbors(recv.check()?));
     let sends = neighbors.in_sending_order().map(|(place, to)| Ok((to, part(place)?)));
     let (sends, sources) = (sends.collect::<Result<_>>()?, neighbors.sources.clone());
     let request = untyped::exchange(&mut *comm.collectives()?, caller.collective(), sends, sources);

@@ -6,7 +6,7 @@ use crate::{Handle, List, Result, constants};
 
 /// The arguments that describe such a buffer.
 pub trait Partition: Copy {
-    fn is_in_place(self) -> bool;
+    fn address(self) -> Address;
     fn check(self) -> Result<Parts>;
 }
 
@@ -43,8 +43,8 @@ impl Parts {
 
 impl Partition for Triple {
     #[inline(always)]
-    fn is_in_place(self) -> bool {
-        self.address.is_in_place()
+    fn address(self) -> Address {
+        self.address
     }
 
     #[inline(always)]
@@ -60,12 +60,12 @@ impl Blocks {
 }
 
 impl Partition for &Blocks {
-    fn is_in_place(self) -> bool {
-        self.address.is_in_place()
+    fn address(self) -> Address {
+        self.address
     }
 
     fn check(self) -> Result<Parts> {
-        ensure!(!self.is_in_place(), ERR_BUFFER, "this buffer cannot be MPI_IN_PLACE");
+        ensure!(!self.address.is_in_place(), ERR_BUFFER, "this buffer cannot be MPI_IN_PLACE");
         let common =
             if let Types::One(datatype) = self.types { Some(datatype.get()?) } else { None };
         let part = |(rank, (&count, &displ)): (usize, (&i64, &i64))| {

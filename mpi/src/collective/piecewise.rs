@@ -38,9 +38,9 @@ impl Buffers for Borrowed {
     fn pack(&self, part: usize, bytes: Range<usize>, pool: &Pool) -> rankwire::Result<Untyped> {
         let packed = self.0.with(|Ends { caller, send, .. }| {
             let part = send.get(part);
-            let mut piece = pool.allocate(bytes.end.min(part.len()) - bytes.start, 1)?;
-            part.pack(bytes.start, &mut piece);
-            Ok(Untyped { kind: part.datatype().sent_by(*caller), bytes: piece.freeze() })
+            let pack = |offset, piece: &mut [u8]| part.pack(bytes.start + offset, piece);
+            let bytes = pool.outgoing(bytes.end.min(part.len()) - bytes.start, 1, pack)?;
+            Ok(Untyped { kind: part.datatype().sent_by(*caller), bytes })
         });
         packed.unwrap_or_else(|| {
             Err(rankwire_runtime::error::closed("the collective has been abandoned"))

@@ -6,7 +6,8 @@ use rankwire_runtime::payload::Untyped;
 
 use super::movement::{is_piecewise, message};
 use super::{
-    Collective, Incoming, Op, Operator, Parts, Role, Target, check_apart, piecewise, rooted,
+    Collective, Incoming, Op, Operator, Parts, Role, Target, check_apart, is_in_place, piecewise,
+    rooted,
 };
 use crate::communicator::Comm;
 use crate::datatype::{Buffer, Datatype, Type};
@@ -57,7 +58,7 @@ impl Operand {
 /// The data of a reduction, which is in the place of its result if `sendbuf` says so.
 #[inline(always)]
 fn data(sendbuf: Address, result: &Buffer, comm: &Comm) -> Result<Buffer> {
-    if sendbuf.is_in_place() && !comm.is_inter() {
+    if is_in_place(sendbuf, comm) {
         return Ok(result.clone());
     }
     let data = Buffer::new(sendbuf, result.count() as i64, result.datatype().clone())?;
@@ -127,16 +128,13 @@ pub fn allreduce(
         });
     }
     let operand = Operand::new(caller, caller.collective(), &data, op, comm)?;
-    let incoming = match comm.is_inter() {
-        true => operand.across(comm, comm.peers(), Some(comm.peers().start))?,
-        false => Incoming::One(untyped::allreduce(
-            &mut *comm.collectives()?,
-            operand.call,
-            operand.mine,
-            operand.kernel,
-        )),
-    };
-    Ok(Collective::new(comm, incoming, Target::Reduced(result, 0)))
+    if comm.is_inter() {
+        let incoming = operand.across(comm, comm.peers(), Some(comm.peers().start))?;
+        return Ok(Collective::new(comm, incoming, Target::Reduced(result, 0)));
+    }
+    let request =
+        untyped::allreduce(&mut *comm.collectives()?, operand.call, operand.mine, operand.kernel);
+    Ok(Collective::of(comm, request, Incoming::One, Target::Reduced(result, 0)))
 }
 
 pub fn reduce_scatter(
@@ -150,7 +148,7 @@ pub fn reduce_scatter(
 ) -> Result<Collective> {
     counts.iter().try_for_each(|&count| crate::error::count(count).map(drop))?;
     let result = Buffer::new(recvbuf, counts[comm.rank()], datatype.clone())?;
-    let is_in_place = sendbuf.is_in_place() && !comm.is_inter();
+    let is_in_place = is_in_place(sendbuf, comm);
     let total = counts.iter().fold(0_i64, |total, &count| total.saturating_add(count));
     let data = Buffer::new(if is_in_place { recvbuf } else { sendbuf }, total, datatype.clone())?;
     if !is_in_place {

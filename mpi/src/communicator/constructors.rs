@@ -43,11 +43,7 @@ pub(super) fn split(
     // The groups of an intercommunicator stay one after the other.
     let key = (comm.members.start as i64) << 32 | (i64::from(key) - i64::from(i32::MIN));
     let inner = request::block_on(|| divide(call, comm, color, key))?;
-    match color {
-        None => Ok(None),
-        Some(_) if comm.is_inter() => super::inter::of(inner, &comm.group, comm.errhandler()),
-        Some(_) => Communicator::of(inner, comm.errhandler()).map(Some),
-    }
+    color.map_or(Ok(None), |_| comm.part(inner))
 }
 
 /// A communicator of the ranks that have this rank's colour, in their order, with a topology.

@@ -143,6 +143,14 @@ impl Communicator {
         Ok(comm)
     }
 
+    /// A communicator of the same kind that has some of its members. An intercommunicator needs some of each group.
+    fn part(&self, inner: rankwire::Comm) -> Result<Option<Self>> {
+        if self.is_inter() {
+            return inter::of(inner, &self.group, self.errhandler());
+        }
+        Self::of(inner, self.errhandler()).map(Some)
+    }
+
     fn connect(&self, inner: rankwire::Comm) {
         LINKS.fetch_add(1, Relaxed);
         self.link.get_or_init(|| Link {

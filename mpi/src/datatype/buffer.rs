@@ -144,28 +144,29 @@ impl Buffer {
 
     /// Copies as much of its data as fits into another buffer.
     pub(crate) fn copy_to(&self, other: &Self) {
-        let (len, mut piece) = (self.len().min(other.len()), [0; 4096]);
+        let len = self.len().min(other.len());
         match (self.dense(), other.dense()) {
             _ if self.starts_like(other) => {}
             (Some(from), _) => from.with_bytes(len, |data| other.unpack(0, data)),
             (_, Some(to)) => to.with_bytes_mut(len, |data| self.pack(0, data)),
-            (None, None) => (0..len).step_by(piece.len()).for_each(|offset| {
-                let piece = &mut piece[..(len - offset).min(4096)];
-                self.pack(offset, piece);
-                other.unpack(offset, piece);
-            }),
+            (None, None) => {
+                let mut piece = [0; 4096];
+                for offset in (0..len).step_by(piece.len()) {
+                    let piece = &mut piece[..(len - offset).min(4096)];
+                    self.pack(offset, piece);
+                    other.unpack(offset, piece);
+                }
+            }
         }
     }
 
     /// A copy of its data, in memory that the ranks of a host can read in place if it is long.
     #[inline(always)]
     pub(crate) fn packed(&self, pool: &Pool) -> Result<Bytes> {
-        if let Some(start) = self.dense() {
-            return Ok(start.with_bytes(self.len(), |data| pool.try_copy(data, 1))?.freeze());
-        }
-        let mut bytes = pool.allocate(self.len(), 1)?;
-        self.pack(0, &mut bytes);
-        Ok(bytes.freeze())
+        Ok(match self.dense() {
+            Some(start) => start.with_bytes(self.len(), |data| pool.outgoing_copy(data, 1)),
+            None => pool.outgoing(self.len(), 1, |offset, piece| self.pack(offset, piece)),
+        }?)
     }
 
     /// That copy as a message, which tells its types and who has sent it.

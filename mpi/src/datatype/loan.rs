@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use rankwire_runtime::memory::{Sink, Source};
+use rankwire_runtime::memory::{Pieces, Sink, Source};
 
 use super::Buffer;
 
@@ -42,8 +42,8 @@ impl<T> Lent<T> {
 }
 
 impl Source for Lent<Buffer> {
-    fn read(&self, offset: usize, piece: &mut [u8]) -> bool {
-        self.with(|buffer| buffer.pack(offset, piece)).is_some()
+    fn open(&self, reader: &mut dyn FnMut(Pieces)) -> bool {
+        self.with(|buffer| reader(&|offset, piece| buffer.pack(offset, piece))).is_some()
     }
 }
 

@@ -162,7 +162,7 @@ impl Buffer {
         {
             return Ok(());
         }
-        self.check_closely(&messages.name_of(kind).to_string(), len, &what)
+        self.check_closely(&messages.name_of(kind).to_string(), len, &{ what })
     }
 
     /// Whether so many bytes end between two of its numbers.

@@ -14,6 +14,7 @@ mod predefined;
 mod signature;
 mod typemap;
 
+use std::num::NonZeroU64;
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -64,6 +65,12 @@ impl Kind for Type {
     #[inline(always)]
     fn predefined(number: u32) -> Option<&'static Object<Self>> {
         predefined::find(number)
+    }
+
+    /// Programs free a datatype, make it again, and go on with a copy of the old handle. That works on other
+    /// MPIs, which give the new one the same handle.
+    fn fingerprint(&self) -> Option<NonZeroU64> {
+        NonZeroU64::new(self.map.fingerprint())
     }
 }
 

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use rankwire::untyped::digest;
+
 use super::layout::Layout;
 use super::predefined::Basic;
 use super::signature::Signature;
@@ -17,6 +19,8 @@ pub(super) struct Typemap {
     upper: Option<Bound>,
     /// The strictest of its basic types, or 0.
     align: usize,
+    /// Of the steps that have placed its data.
+    steps: u64,
 }
 
 #[derive(Clone, Copy)]
@@ -55,6 +59,7 @@ impl Typemap {
             lower: Some(Bound { at: 0, is_marked: false }),
             upper: Some(Bound { at: size, is_marked: false }),
             align: basic.width,
+            steps: basic.handle.into(),
         }
     }
 
@@ -83,6 +88,11 @@ impl Typemap {
         self.data.clone().unwrap_or(0..0)
     }
 
+    /// It is equal only for maps with the same types in the same places, and the same bounds.
+    pub(super) fn fingerprint(&self) -> u64 {
+        digest([self.steps, self.lb() as u64, self.ub() as u64])
+    }
+
     /// Moves the lower bounds by one distance and the upper by another.
     fn stretch(self, down: isize, up: isize) -> Result<Self> {
         let data = self.data.map(|data| Ok::<_, Error>(add(data.start, down)?..add(data.end, up)?));
@@ -91,7 +101,8 @@ impl Typemap {
     }
 
     pub(super) fn shift(self, bytes: isize) -> Result<Self> {
-        Self { layout: self.layout.shift(bytes), ..self }.stretch(bytes, bytes)
+        let steps = digest([self.steps, bytes as u64]);
+        Self { layout: self.layout.shift(bytes), steps, ..self }.stretch(bytes, bytes)
     }
 
     /// Copies of it that lie `stride` bytes apart.
@@ -104,7 +115,8 @@ impl Typemap {
         let last = times(count - 1, stride)?;
         let (layout, signature) =
             (self.layout.repeat(copies, stride), self.signature.repeat(copies));
-        Self { layout, signature, data: self.data.clone(), ..*self }
+        let steps = digest([self.steps, count as u64, stride as u64]);
+        Self { layout, signature, data: self.data.clone(), steps, ..*self }
             .stretch(last.min(0), last.max(0))
     }
 
@@ -117,7 +129,10 @@ impl Typemap {
         let (mut whole, mut size) = (Self::default(), 0);
         let (mut layouts, mut signatures) = (Vec::new(), Vec::new());
         for part in parts {
-            let Self { layout, signature, data, lower, upper, align } = part?;
+            let Self { layout, signature, data, lower, upper, align, steps } = part?;
+            if layout.size() > 0 {
+                whole.steps = digest([whole.steps, steps, 0, 0]);
+            }
             size = add(size, layout.size() as isize)?;
             let union = |one: Range<isize>, other: Range<isize>| {
                 one.start.min(other.start)..one.end.max(other.end)

@@ -2,7 +2,12 @@
 
 use std::ptr::{copy_nonoverlapping, with_exposed_provenance_mut};
 
+use rankwire_runtime::memory::prefetch;
+
 use crate::datatype::Runs;
+
+/// A long column is prefetched this many runs ahead, since a processor stops doing so at the end of each page.
+const AHEAD: usize = 128;
 
 /// The address of a buffer, or `MPI_BOTTOM` or `MPI_IN_PLACE`.
 ///
@@ -82,10 +87,17 @@ impl Address {
 /// Each run must be readable at `from` and writable at `to`, and the two must not overlap.
 #[inline(always)]
 unsafe fn copy(from: *const u8, from_step: isize, to: *mut u8, to_step: isize, runs: Runs) {
+    // The other side is packed.
+    let program = if from_step == runs.stride { from } else { to };
+    let ahead = program.addr().wrapping_add_signed(runs.stride.wrapping_mul(AHEAD as isize));
+    let is_long_column = runs.count > 2 * AHEAD && runs.stride.unsigned_abs() >= prefetch::LINE;
     // A column of numbers is the usual case, and a copy of a known size is no call.
     macro_rules! each {
         ($len:expr) => {
             for nth in 0..runs.count as isize {
+                if is_long_column && $len < prefetch::LINE {
+                    prefetch::for_reading(ahead.wrapping_add_signed(nth * runs.stride));
+                }
                 let (from, to) =
                     (from.wrapping_offset(nth * from_step), to.wrapping_offset(nth * to_step));
                 // SAFETY: the caller vouches for each run.
@@ -102,6 +114,7 @@ unsafe fn copy(from: *const u8, from_step: isize, to: *mut u8, to_step: isize, r
         16 => each!(16),
         24 => each!(24),
         32 => each!(32),
+        64 => each!(64),
         len => each!(len),
     }
 }

@@ -69,6 +69,11 @@ pub(crate) fn checks_types() -> bool {
     STARTED.get().is_none_or(|started| started.checks_types)
 }
 
+/// Whether another thread may make calls while one waits.
+pub(crate) fn has_concurrent_calls() -> bool {
+    STARTED.get().is_some_and(|started| started.thread_level == THREAD_MULTIPLE)
+}
+
 pub(crate) fn is_strict() -> bool {
     STARTED.get().is_some_and(|started| started.is_strict)
 }
@@ -131,7 +136,10 @@ pub fn finalize(caller: Caller) -> Result<()> {
     process::flush_output();
     let undelivered = request::undelivered();
     // Until all are here, the others may probe and test for this rank's messages, and cancel their receives.
-    if let Err(error) = request::block_on(|| collective::barrier(caller, &world))
+    // A wait for anything but the barrier fails.
+    let barrier = collective::barrier(caller, &world);
+    runtime()?.drop_all();
+    if let Err(error) = request::block_on(|| barrier)
         && ![ERR_PROC_FAILED, ERR_REVOKED].contains(&error.code())
     {
         end_process(caller, &error);

@@ -23,10 +23,10 @@ fn start(
     let (recv, from) = (recv.check()?, filter(comm, source, recvtag)?);
     if send.starts_like(&recv) {
         let sending = Sending::start(caller, &send, to, comm, Mode::Copied)?;
-        return Ok((sending, Receive::start(caller, recv, from, comm)?));
+        return Ok((sending, Receive::start(caller, recv, from, comm.messages()?)));
     }
     // With the receive first, a long body finds it and needs no copy of its own.
-    let receive = Receive::start(caller, recv, from, comm)?;
+    let receive = Receive::start(caller, recv, from, comm.messages()?);
     Ok((Sending::start(caller, &send, to, comm, Mode::Standard)?, receive))
 }
 

@@ -21,7 +21,7 @@ impl Plan {
                 State::Sending(Sending::start(caller, &self.0, to, comm, mode)?)
             }
             Direction::Receive(from) => {
-                State::Receiving(Receive::start(caller, self.0.clone(), from, comm)?)
+                State::Receiving(Receive::start(caller, self.0.clone(), from, comm.messages()?))
             }
         })
     }

@@ -4,7 +4,7 @@ use rankwire::Envelope;
 use rankwire_runtime::Delivery;
 
 use super::receive::deliver;
-use super::{Filter, filter};
+use super::{Filter, filter, wait_for};
 use crate::communicator::Comm;
 use crate::constants::{ERR_REQUEST, MESSAGE_NO_PROC, MESSAGE_NULL};
 use crate::datatype::Triple;
@@ -25,9 +25,10 @@ pub fn probe(
     status: &mut Option<Status>,
 ) -> Result<()> {
     *status = Some(match filter(comm, source, tag)? {
-        Some((from, tag)) => {
-            Status::of(comm.messages()?.probe_at(from, tag, caller.site).wait()?, comm)
-        }
+        Some((from, tag)) => Status::of(
+            wait_for(from, comm.messages()?.probe_untyped(from, tag, caller.site))?,
+            comm,
+        ),
         None => Status::NO_PROCESS,
     });
     Ok(())
@@ -40,7 +41,7 @@ fn look(
     comm: &Comm,
 ) -> Result<Option<Envelope>> {
     let messages = comm.messages()?;
-    match messages.probe_at(from, tag, caller.site).try_wait() {
+    match messages.probe_untyped(from, tag, caller.site).try_wait() {
         None | Some(Err(rankwire::Error::Finished { .. })) => {
             messages.give_way();
             Ok(None)
@@ -78,7 +79,7 @@ fn take(
         *status = Some(Status::NO_PROCESS);
         return Ok(Handle::new(MESSAGE_NO_PROC));
     };
-    keep(comm.messages()?.recv_untyped(from, tag, None, caller.site).wait()?, comm, status)
+    keep(wait_for(from, comm.messages()?.recv_untyped(from, tag, None, caller.site))?, comm, status)
 }
 
 pub fn mprobe(

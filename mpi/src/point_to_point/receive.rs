@@ -3,10 +3,10 @@
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-use rankwire_runtime::Delivery;
 use rankwire_runtime::memory::POOLED;
+use rankwire_runtime::{Communicator, Delivery};
 
-use super::{Filter, filter};
+use super::{Filter, before_wildcard_wait, filter};
 use crate::communicator::Comm;
 use crate::datatype::{Buffer, Loan, Triple};
 use crate::request::{self, Outcome, Request, Status};
@@ -18,23 +18,71 @@ pub(crate) struct Receive {
     request: Option<rankwire::Request<Delivery>>,
     buffer: Buffer,
     pub caller: Caller,
-    _loan: Option<Loan>,
+    /// Whether it takes any source, and nobody has waited for it.
+    is_wildcard: bool,
+    loan: Option<Loan>,
 }
 
 impl Receive {
+    pub(super) fn start(
+        caller: Caller,
+        buffer: Buffer,
+        from: Filter,
+        messages: &Communicator,
+    ) -> Self {
+        let mut receive = Self::new(caller, buffer);
+        receive.begin(from, messages);
+        receive
+    }
+
+    /// One that has not begun. It is large, so it is best put in its place first.
     #[inline(always)]
-    pub(super) fn start(caller: Caller, buffer: Buffer, from: Filter, comm: &Comm) -> Result<Self> {
-        let messages = comm.messages()?;
-        let loan = (buffer.len() >= POOLED).then(|| Loan::new(buffer.clone()));
-        let sink = loan.as_ref().map(|loan| loan.share() as _);
-        let request = from.map(|(from, tag)| messages.recv_untyped(from, tag, sink, caller.site));
-        Ok(Self { request, buffer, caller, _loan: loan })
+    fn new(caller: Caller, buffer: Buffer) -> Self {
+        Self { request: None, buffer, caller, is_wildcard: false, loan: None }
+    }
+
+    #[inline(always)]
+    fn begin(&mut self, from: Filter, messages: &Communicator) {
+        let Some((from, tag)) = from else { return };
+        let short = from.filter(|_| self.buffer.len() < POOLED);
+        match short.and_then(|from| messages.defer_untyped(from, tag, self.caller.site)) {
+            // It replaces `None`. With no drop in between, it is made in its place.
+            Some(request) => std::mem::forget(self.request.replace(request)),
+            None => self.post(from, tag, messages),
+        }
+    }
+
+    #[inline(never)]
+    fn post(&mut self, from: Option<usize>, tag: Option<u32>, messages: &Communicator) {
+        self.loan = (self.buffer.len() >= POOLED).then(|| Loan::new(self.buffer.clone()));
+        let sink = self.loan.as_ref().map(|loan| loan.share() as _);
+        self.request = Some(messages.recv_untyped(from, tag, sink, self.caller.site));
+        self.is_wildcard = from.is_none();
+    }
+
+    /// The caller will not return before it has ended.
+    #[inline(always)]
+    pub(crate) fn before_wait(&mut self) {
+        if std::mem::take(&mut self.is_wildcard) {
+            self.request.iter().for_each(before_wildcard_wait);
+        }
     }
 
     #[inline(always)]
     pub(super) fn wait(mut self, comm: &Comm) -> Outcome {
+        if let Some(outcome) = self.try_complete(comm, None) {
+            return outcome;
+        }
+        self.before_wait();
         let Some(request) = self.request.take() else { return Status::NO_PROCESS.into() };
         deliver(request.wait(), &self.buffer, comm, None)
+    }
+
+    /// Completes it if that needs no poll, for a caller that is about to wait.
+    #[inline(always)]
+    pub(crate) fn try_complete(&mut self, comm: &Comm, starter: Option<Caller>) -> Option<Outcome> {
+        let delivery = self.request.as_mut()?.try_take()?;
+        Some(deliver(Ok(delivery), &self.buffer, comm, starter))
     }
 
     #[inline(always)]
@@ -47,9 +95,11 @@ impl Receive {
             .map(|ended| deliver(ended, &self.buffer, comm, Some(self.caller)))
     }
 
-    /// Whether it has matched a message. If not, it is withdrawn.
-    pub(crate) fn has_message(&mut self) -> bool {
-        self.request.as_mut().is_some_and(|request| !request.cancel())
+    /// Withdraws it, or takes its message and throws that away. Returns whether it had one.
+    pub(crate) fn discard(&mut self) -> bool {
+        let matched =
+            self.request.take().and_then(|mut request| (!request.cancel()).then_some(request));
+        matched.is_some_and(|mut request| request.try_wait().is_none_or(|ended| ended.is_ok()))
     }
 
     /// Withdraws it unless it has matched a message, and returns whether it has.
@@ -71,16 +121,14 @@ pub(super) fn deliver(
         Ok(delivery) => delivery,
         Err(error) => return Err(error.into()).into(),
     };
-    body.inspect(|body| buffer.unpack(0, body));
+    if let Some(body) = &body {
+        buffer.unpack(0, body);
+    }
     let status = Status { bytes: envelope.bytes.min(buffer.len()), ..Status::of(envelope, comm) };
-    let what = || {
+    let Status { source, tag, .. } = status;
+    let what = move || {
         let receive = starter.map(|Caller { name, site }| format!(" for {name} at {site}"));
-        format!(
-            "the message from rank {} with tag {}{}",
-            status.source,
-            status.tag,
-            receive.unwrap_or_default()
-        )
+        format!("the message from rank {source} with tag {tag}{}", receive.unwrap_or_default())
     };
     let checked = comm
         .messages()
@@ -104,7 +152,11 @@ pub fn recv(
     {
         return deliver(Ok(delivery), &buffer, comm, None).report(status);
     }
-    Receive::start(caller, buffer, from, comm)?.wait(comm).report(status)
+    let mut receive = Receive::new(caller, buffer);
+    if let Some((from, tag)) = from {
+        receive.post(from, tag, comm.messages()?);
+    }
+    receive.wait(comm).report(status)
 }
 
 #[inline]
@@ -115,8 +167,10 @@ pub fn irecv(
     tag: i32,
     comm: &Comm,
 ) -> Result<Handle<Request>> {
+    let (buffer, from, messages) = (data.check()?, filter(comm, source, tag)?, comm.messages()?);
     request::of_receive(
         comm,
-        Receive::start(caller, data.check()?, filter(comm, source, tag)?, comm)?,
+        || Receive::new(caller, buffer),
+        |receive| receive.begin(from, messages),
     )
 }

@@ -29,6 +29,8 @@ pub(crate) struct Sending {
     /// `None` if it has ended well as it was started.
     request: Option<Box<rankwire::Request<()>>>,
     loan: Option<Loan>,
+    /// Whether the program has asked to cancel it.
+    pub is_unwanted: bool,
 }
 
 impl Sending {
@@ -48,7 +50,11 @@ impl Sending {
             let (loan, kind) = (Loan::new(data.clone()), data.datatype().sent_by(caller));
             let request =
                 messages.send_from(to, tag, kind, (loan.share(), data.len()), how, caller.site);
-            return Ok(Self { request: Some(request.into()), loan: Some(loan) });
+            return Ok(Self {
+                request: Some(request.into()),
+                loan: Some(loan),
+                is_unwanted: false,
+            });
         }
         if mode == Mode::Buffered {
             buffered::check_room(data.len())?;
@@ -64,11 +70,11 @@ impl Sending {
             // A send that is dropped goes on.
             buffered.try_wait().transpose()?;
         }
-        Ok(Self { request, loan: None })
+        Ok(Self { request, loan: None, is_unwanted: false })
     }
 
     fn complete() -> Self {
-        Self { request: None, loan: None }
+        Self { request: None, loan: None, is_unwanted: false }
     }
 
     /// Whether it has ended well as it was started.

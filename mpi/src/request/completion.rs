@@ -19,7 +19,7 @@ fn poll(handle: Handle<Request>, cx: &mut Context<'_>) -> Result<Progress> {
     }
 }
 
-/// Takes the outcome of a request unless it is pending. That frees the request, or makes a persistent one inactive.
+/// Takes the outcome of a request, which the caller waits for if it is pending. That frees the request, or makes a persistent one inactive.
 #[inline(always)]
 fn collect(handle: &mut Handle<Request>, cx: &mut Context<'_>) -> Poll<Outcome> {
     match handle.number() {
@@ -29,18 +29,51 @@ fn collect(handle: &mut Handle<Request>, cx: &mut Context<'_>) -> Poll<Outcome> 
             Poll::Ready(Status::EMPTY.into())
         }
         _ => match find(*handle) {
-            Ok(mut request) => match request.poll(cx) {
-                Progress::Pending => Poll::Pending,
-                _ => Poll::Ready(take(handle, request)),
-            },
+            Ok(mut request) => {
+                if let Request { comm: Some(comm), state: State::Receiving(receive), .. } =
+                    &mut *request
+                    && let Some(Outcome { status, error }) =
+                        receive.try_complete(comm, Some(receive.caller))
+                {
+                    let error = error.map(|error| error.on(Some(comm)));
+                    retire(handle, request);
+                    return Poll::Ready(Outcome { status, error });
+                }
+                poll_and_take(handle, request, cx)
+            }
             Err(error) => Poll::Ready(Err(error).into()),
         },
     }
 }
 
+#[inline(never)]
+fn poll_and_take(
+    handle: &mut Handle<Request>,
+    mut request: Occupied<Request>,
+    cx: &mut Context<'_>,
+) -> Poll<Outcome> {
+    if request.poll(cx) != Progress::Pending {
+        return Poll::Ready(take(handle, request));
+    }
+    if let State::Receiving(receive) = &mut request.state {
+        receive.before_wait();
+    }
+    Poll::Pending
+}
+
+#[inline(always)]
+fn retire(handle: &mut Handle<Request>, mut request: Occupied<Request>) {
+    if request.plan.is_some() {
+        request.state = State::Inactive;
+    } else {
+        request.clear();
+        *handle = Handle::new(REQUEST_NULL);
+    }
+}
+
 #[inline(always)]
 fn take(handle: &mut Handle<Request>, mut request: Occupied<Request>) -> Outcome {
-    let Request { comm, state, plan } = &mut *request;
+    let Request { comm, state, .. } = &mut *request;
     let (mut outcome, mut generalized) = (Outcome::from(Status::INACTIVE), None);
     match state {
         State::Complete(ended) | State::Hopeless(ended) => {
@@ -52,12 +85,7 @@ fn take(handle: &mut Handle<Request>, mut request: Occupied<Request>) -> Outcome
         State::Generalized(own) => generalized = Some(own.clone()),
         _ => {}
     }
-    if plan.is_some() {
-        *state = State::Inactive;
-    } else {
-        request.clear();
-        *handle = Handle::new(REQUEST_NULL);
-    }
+    retire(handle, request);
     match generalized {
         Some(generalized) => generalized.finish(),
         None => outcome,

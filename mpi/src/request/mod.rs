@@ -41,8 +41,8 @@ pub(crate) enum State {
     Receiving(Receive),
     Working(Pin<Box<dyn Future<Output = Outcome> + Send>>),
     Generalized(Arc<Generalized>),
-    /// A receive whose senders have all freed the communicator. The program may still test it and
-    /// cancel it, so only waiting for it gives this error.
+    /// A receive or a synchronous send whose peer is done with the communicator. The program may still test
+    /// it and cancel it, so only waiting for it gives this error.
     Hopeless(Outcome),
     Complete(Outcome),
 }
@@ -67,18 +67,25 @@ impl Request {
             State::Sending(send) => Pin::new(send).poll(cx).map(Outcome::from),
             State::Working(work) => work.as_mut().poll(cx),
             State::Receiving(receive) => {
-                match receive.poll(self.comm.as_ref().expect("a receive has one"), cx) {
-                    Poll::Ready(outcome) if outcome.has_no_sender() => {
-                        self.state = State::Hopeless(outcome);
-                        return Progress::Hopeless;
-                    }
-                    poll => poll,
-                }
+                receive.poll(self.comm.as_ref().expect("a receive has one"), cx)
             }
         };
         let Poll::Ready(outcome) = poll else { return Progress::Pending };
+        if outcome.has_no_peer() {
+            return self.end_without_peer(outcome);
+        }
         self.state = State::Complete(outcome);
         Progress::Complete
+    }
+
+    #[cold]
+    fn end_without_peer(&mut self, outcome: Outcome) -> Progress {
+        self.state = match &self.state {
+            State::Sending(send) if send.is_unwanted => State::Complete(Status::CANCELLED.into()),
+            State::Sending(_) | State::Receiving(_) => State::Hopeless(outcome),
+            _ => State::Complete(outcome),
+        };
+        self.poll(&mut idle())
     }
 }
 
@@ -104,8 +111,20 @@ pub(crate) fn of_send(comm: &Comm, send: Sending) -> Result<Handle<Request>> {
 }
 
 #[inline(always)]
-pub(crate) fn of_receive(comm: &Comm, receive: Receive) -> Result<Handle<Request>> {
-    insert(Some(comm.clone()), State::Receiving(receive), None)
+pub(crate) fn of_receive(
+    comm: &Comm,
+    make: impl FnOnce() -> Receive,
+    begin: impl FnOnce(&mut Receive),
+) -> Result<Handle<Request>> {
+    let mut request = REQUESTS.occupy(None, |_| Request {
+        comm: Some(comm.clone()),
+        state: State::Receiving(make()),
+        plan: None,
+    })?;
+    if let State::Receiving(receive) = &mut request.state {
+        begin(receive);
+    }
+    Ok(Handle::new(request.number()))
 }
 
 pub(crate) fn of_work(
@@ -157,7 +176,8 @@ pub fn startall(caller: Caller, handles: &mut [Handle<Request>]) -> Result<()> {
     handles.iter_mut().try_for_each(|handle| start(caller, handle))
 }
 
-/// A receive is cancelled unless it has matched a message. A send is never cancelled.
+/// A receive is cancelled unless it has matched a message. A send is cancelled only if its receiver is done
+/// with the communicator before it has matched the message.
 pub fn cancel(handle: Handle<Request>) -> Result<()> {
     if handle.number() == SENT {
         return Ok(());
@@ -173,10 +193,14 @@ pub fn cancel(handle: Handle<Request>) -> Result<()> {
             drop(request);
             return generalized.cancel();
         }
-        State::Inactive | State::Sending(_) | State::Working(_) | State::Complete(_) => false,
+        State::Sending(send) => {
+            send.is_unwanted = true;
+            false
+        }
+        State::Inactive | State::Working(_) | State::Complete(_) => false,
     };
     if is_cancelled {
-        request.state = State::Complete(Status { is_cancelled, ..Status::EMPTY }.into());
+        request.state = State::Complete(Status::CANCELLED.into());
     }
     Ok(())
 }

@@ -28,6 +28,7 @@ impl Status {
         Self { source: ANY_SOURCE, tag: ANY_TAG, error: None, bytes: 0, is_cancelled: false };
     /// That of a request that is null or has not been started.
     pub(crate) const INACTIVE: Self = Self { error: Some(SUCCESS), ..Self::EMPTY };
+    pub(super) const CANCELLED: Self = Self { is_cancelled: true, ..Self::EMPTY };
     pub(crate) const NO_PROCESS: Self = Self { source: PROC_NULL, ..Self::EMPTY };
 
     #[inline(always)]
@@ -45,7 +46,7 @@ impl Outcome {
     }
 
     #[inline(always)]
-    pub(super) fn has_no_sender(&self) -> bool {
+    pub(super) fn has_no_peer(&self) -> bool {
         matches!(self.error.as_ref().and_then(Error::cause), Some(rankwire::Error::Finished { .. }))
     }
 }

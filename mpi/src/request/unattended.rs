@@ -54,7 +54,7 @@ pub(crate) fn undelivered() -> Vec<Caller> {
     let mut callers = Vec::new();
     REQUESTS.for_each(usize::MAX, |request| {
         if let State::Receiving(receive) = &mut request.state {
-            callers.extend(receive.has_message().then_some(receive.caller));
+            callers.extend(receive.discard().then_some(receive.caller));
             request.state = State::Inactive;
         }
     });

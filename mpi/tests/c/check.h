@@ -6,6 +6,9 @@
 
 #define WORLD MPI_COMM_WORLD
 #define IGNORE MPI_STATUS_IGNORE
+#ifndef LEVEL
+#define LEVEL MPI_THREAD_MULTIPLE
+#endif
 
 #define CHECK(condition)                                                                  \
     do {                                                                                  \
@@ -35,10 +38,10 @@ struct test {
     int main(int argc, char **argv) {                                              \
         static const struct test tests[] = {__VA_ARGS__};                          \
         int level, count = 0;                                                      \
-        MPI_Init_thread(&argc, &argv, MPI_THREAD_MULTIPLE, &level);                \
+        MPI_Init_thread(&argc, &argv, LEVEL, &level);                              \
         MPI_Comm_rank(WORLD, &rank);                                               \
         MPI_Comm_size(WORLD, &size);                                               \
-        CHECK(level == MPI_THREAD_MULTIPLE);                                       \
+        CHECK(level == LEVEL);                                                     \
         for (size_t nth = 0; nth < sizeof tests / sizeof *tests; nth++)            \
             if (argc < 2 || !strcmp(argv[1], tests[nth].name)) {                   \
                 tests[nth].run();                                                  \

@@ -91,6 +91,25 @@ static void external32_is_big_endian_and_loses_nothing(void) {
     MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_ARE_FATAL);
 }
 
+static void a_freed_handle_names_the_next_datatype_only_if_that_is_equal(void) {
+    MPI_Datatype type, stale;
+    int bytes;
+    MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
+    MPI_Type_vector(3, 1, 2, MPI_INT, &type);
+    stale = type;
+    MPI_Type_free(&type);
+    MPI_Type_create_hvector(3, 1, 2 * sizeof(int), MPI_INT, &type);
+    CHECK(MPI_Type_size(stale, &bytes) == MPI_SUCCESS && bytes == 3 * sizeof(int));
+    MPI_Type_free(&type);
+    MPI_Type_vector(3, 1, 2, MPI_FLOAT, &type);
+    FAILS(MPI_Type_size(stale, &bytes), MPI_ERR_TYPE);
+    stale = type;
+    MPI_Type_free(&type);
+    MPI_Type_vector(3, 1, 4, MPI_FLOAT, &type);
+    FAILS(MPI_Type_size(stale, &bytes), MPI_ERR_TYPE);
+    MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_ARE_FATAL);
+}
+
 MAIN(CASE(a_column_lands_in_a_subarray_at_any_length), CASE(a_struct_has_the_compilers_extent_and_counts_its_elements),
      CASE(a_distributed_array_selects_each_ranks_blocks), CASE(addresses_work_from_the_bottom),
-     CASE(external32_is_big_endian_and_loses_nothing))
+     CASE(external32_is_big_endian_and_loses_nothing), CASE(a_freed_handle_names_the_next_datatype_only_if_that_is_equal))

@@ -1,5 +1,6 @@
 /* Sends, receives, probes and requests. Each rank sends to the next. */
 #include <pthread.h>
+#include <unistd.h>
 
 #include "check.h"
 
@@ -122,6 +123,62 @@ static void a_barrier_stands_in_for_a_forgotten_wait(void) {
     CHECK(in == size);
 }
 
+/* Short receives from one rank are not posted at once. Whatever follows them must not get ahead of them. */
+static void receives_match_in_the_order_in_which_they_were_started(void) {
+    enum { MOST = 600 };
+    static int in[MOST + 1];
+    static MPI_Request requests[MOST];
+    for (int count = 1; count <= MOST; count = 8 * count + 1)
+        for (int way = 0; way < 12; way++) {
+            int flag = 0, last = count;
+            MPI_Status status;
+            MPI_Message message;
+            memset(in, -1, sizeof in);
+            if (way / 6) for (int nth = 0; nth <= count; nth++) MPI_Isend(&nth, 1, MPI_INT, NEXT, 0, WORLD, &(MPI_Request){MPI_REQUEST_NULL});
+            for (int nth = 0; nth < count; nth++) MPI_Irecv(&in[nth], 1, MPI_INT, LAST, nth % 3 ? 0 : MPI_ANY_TAG, WORLD, &requests[nth]);
+            if (way / 6 == 0) for (int nth = 0; nth <= count; nth++) MPI_Send(&nth, 1, MPI_INT, NEXT, 0, WORLD);
+            switch (way % 6) {
+            case 0: MPI_Waitall(count, requests, MPI_STATUSES_IGNORE); break;
+            case 1: for (int nth = count; nth--;) MPI_Wait(&requests[nth], IGNORE); break;
+            case 2: MPI_Mprobe(LAST, 0, WORLD, &message, &status), MPI_Mrecv(&in[last--], 1, MPI_INT, &message, IGNORE); break;
+            case 3: MPI_Recv(&in[last--], 1, MPI_INT, MPI_ANY_SOURCE, 0, WORLD, IGNORE); break;
+            case 4: while (!flag) MPI_Testall(count, requests, &flag, MPI_STATUSES_IGNORE); break;
+            }
+            if (last == count) MPI_Recv(&in[last], 1, MPI_INT, LAST, 0, WORLD, IGNORE);
+            MPI_Waitall(count, requests, MPI_STATUSES_IGNORE);
+            for (int nth = 0; nth <= count; nth++) CHECK(in[nth] == nth);
+            MPI_Barrier(WORLD);
+        }
+}
+
+static void a_cancelled_receive_leaves_its_message_to_the_next(void) {
+    int in[2] = {0}, flag;
+    MPI_Request requests[2];
+    MPI_Status status;
+    for (int nth = 0; nth < 2; nth++) MPI_Irecv(&in[nth], 1, MPI_INT, LAST, 0, WORLD, &requests[nth]);
+    MPI_Cancel(&requests[0]), MPI_Wait(&requests[0], &status), MPI_Test_cancelled(&status, &flag);
+    MPI_Barrier(WORLD);
+    MPI_Send(&size, 1, MPI_INT, NEXT, 0, WORLD);
+    MPI_Wait(&requests[1], IGNORE);
+    CHECK(flag && in[0] == 0 && in[1] == size);
+}
+
+static void a_synchronous_send_ends_while_its_receiver_makes_no_call(void) {
+    int in = 0;
+    MPI_Request request;
+    if (rank == 0 && size > 1) {
+        MPI_Recv(NULL, 0, MPI_INT, 1, 0, WORLD, IGNORE);
+        MPI_Ssend(&size, 1, MPI_INT, 1, 0, WORLD);
+        fclose(fopen("sent", "w"));
+    } else if (rank == 1) {
+        MPI_Irecv(&in, 1, MPI_INT, 0, 0, WORLD, &request);
+        MPI_Send(NULL, 0, MPI_INT, 0, 0, WORLD);
+        while (unlink("sent")) usleep(1000);
+        MPI_Wait(&request, IGNORE);
+        CHECK(in == size);
+    }
+}
+
 static void any_and_some_complete_each_request_once(void) {
     enum { N = 20 };
     int in[N], which[N], count, sum = 0;
@@ -197,6 +254,7 @@ static void a_receive_whose_senders_are_gone_can_be_tested_and_cancelled(void) {
 MAIN(CASE(every_mode_delivers_every_length), CASE(a_truncated_receive_fills_its_buffer_and_no_more),
      CASE(types_that_programs_mix_give_their_bytes), CASE(probes_see_messages_and_matched_ones_take_them),
      CASE(what_is_freed_while_in_use_still_completes), CASE(any_and_some_complete_each_request_once),
-     CASE(a_barrier_stands_in_for_a_forgotten_wait),
+     CASE(a_barrier_stands_in_for_a_forgotten_wait), CASE(receives_match_in_the_order_in_which_they_were_started),
+     CASE(a_cancelled_receive_leaves_its_message_to_the_next), CASE(a_synchronous_send_ends_while_its_receiver_makes_no_call),
      CASE(another_thread_completes_a_generalized_request), CASE(threads_communicate_at_once),
      CASE(a_receive_whose_senders_are_gone_can_be_tested_and_cancelled))

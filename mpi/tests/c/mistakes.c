@@ -1,4 +1,5 @@
 /* Wrong programs for two ranks. A comment such as @send names its line for the tests. */
+#include <pthread.h>
 #include <signal.h>
 #include <unistd.h>
 
@@ -54,6 +55,58 @@ static void forgotten(void) {
     MPI_Sendrecv(NULL, 0, MPI_INT, 1 - rank, 1, NULL, 0, MPI_INT, 1 - rank, 1, WORLD, IGNORE);
 }
 
+/* In these, rank 0 goes straight to MPI_Finalize. */
+static void absent_sender(void) {
+    if (rank == 1) MPI_Recv(&real, 1, MPI_DOUBLE, 0, 0, WORLD, IGNORE); /* @named */
+}
+
+static void absent_senders(void) {
+    MPI_Request request;
+    if (rank == 0) return;
+    MPI_Irecv(&real, 1, MPI_DOUBLE, MPI_ANY_SOURCE, 0, WORLD, &request); /* @any */
+    MPI_Wait(&request, IGNORE);
+}
+
+static void absent_receiver(void) {
+    if (rank == 1) MPI_Ssend(&real, 1, MPI_DOUBLE, 0, 0, WORLD); /* @ssend */
+}
+
+static void absent_member(void) {
+    MPI_Comm comm;
+    MPI_Comm_dup(WORLD, &comm);
+    if (rank == 1) MPI_Barrier(comm); /* @member */
+}
+
+static void *wake_listener(void *unused) {
+    usleep(800000);
+    MPI_Send(&size, 1, MPI_INT, rank, 0, WORLD);
+    return unused;
+}
+
+/* This one is legal. A rank can send to itself when the others are done, and can cancel a send to them. */
+static void last_rank(void) {
+    int in = 0, flag;
+    MPI_Request request;
+    MPI_Status status;
+    pthread_t thread;
+    if (rank == 0) return;
+    if (LEVEL == MPI_THREAD_MULTIPLE) pthread_create(&thread, NULL, wake_listener, NULL);
+    MPI_Irecv(&in, 1, MPI_INT, MPI_ANY_SOURCE, 0, WORLD, &request);
+    if (LEVEL != MPI_THREAD_MULTIPLE) wake_listener(NULL);
+    MPI_Wait(&request, IGNORE);
+    if (LEVEL == MPI_THREAD_MULTIPLE) pthread_join(thread, NULL);
+    MPI_Issend(&in, 1, MPI_INT, 0, 0, WORLD, &request);
+    MPI_Cancel(&request);
+    MPI_Wait(&request, &status);
+    MPI_Test_cancelled(&status, &flag);
+    CHECK(in == size && flag);
+}
+
+static void long_part(void) {
+    double all[4] = {0};
+    MPI_Gather(all + 2, rank + 1, MPI_DOUBLE, all, 1, MPI_DOUBLE, 0, WORLD);
+}
+
 static void leak(void) {
     for (MPI_Comm comm;;) MPI_Comm_dup(MPI_COMM_SELF, &comm);
 }
@@ -74,10 +127,13 @@ static void exit_handler(void) {
 
 /* For three ranks, of which the last dies. */
 static void recovery(void) {
-    MPI_Comm comm, survivors;
+    MPI_Comm comm, survivors, group, inter;
+    MPI_Request request;
     int is_revoked, flags = rank == 0 ? 3 : 6, count;
     MPI_Comm_dup(WORLD, &comm);
     MPI_Comm_set_errhandler(comm, MPI_ERRORS_RETURN);
+    MPI_Comm_split(WORLD, rank > 0, 0, &group);
+    MPI_Intercomm_create(group, 0, WORLD, rank == 0, 0, &inter);
     MPIX_Comm_is_revoked(comm, &is_revoked);
     CHECK(!is_revoked);
     MPI_Barrier(WORLD);
@@ -99,6 +155,15 @@ static void recovery(void) {
     MPIX_Comm_agree(survivors, &flags);
     MPI_Comm_size(survivors, &count);
     CHECK(count == 2 && flags == 2);
+    FAILS(MPI_Send(NULL, 0, MPI_INT, MPI_PROC_NULL, 0, comm), MPIX_ERR_REVOKED);
+
+    /* Each group of an intercommunicator gets the other's flags. */
+    flags = -1 - rank;
+    MPIX_Comm_iagree(inter, &flags, &request);
+    MPI_Wait(&request, IGNORE);
+    MPIX_Comm_shrink(inter, &survivors);
+    MPI_Comm_remote_size(survivors, &count);
+    CHECK(count == 1 && flags == rank - 2);
 }
 
 static void missing(void) {
@@ -122,4 +187,5 @@ static void late(void) {
 
 MAIN(CASE(types), CASE(collectives), CASE(operators), CASE(roots), CASE(omission), CASE(cycle), CASE(stuck),
      CASE(crash), CASE(abortion), CASE(unreceived), CASE(missing), CASE(freed), CASE(late),
-     CASE(forgotten), CASE(leak), CASE(exit_handler), CASE(recovery))
+     CASE(forgotten), CASE(leak), CASE(exit_handler), CASE(recovery), CASE(absent_sender), CASE(absent_senders),
+     CASE(absent_receiver), CASE(absent_member), CASE(last_rank), CASE(long_part))

@@ -62,6 +62,27 @@ fn a_cycle_and_a_stuck_rank_are_reported_with_their_lines() {
 }
 
 #[test]
+fn a_wait_for_a_rank_that_is_in_finalize_fails() {
+    let program = Program::build("mistakes", Compiler::Ours, &["-DLEVEL=MPI_THREAD_SERIALIZED"]);
+    for (case, place) in [
+        ("absent_sender", "at @named"),
+        ("absent_senders", "at @any"),
+        ("absent_receiver", "at @ssend"),
+        ("absent_member", "at @member"),
+    ] {
+        says(&program.run("-n 2", case), 1, &[place, "rank 0 has called MPI_Finalize"]);
+    }
+    for program in [program, mistakes()] {
+        says(&program.run("-n 2", "last_rank"), 0, &[]);
+    }
+}
+
+#[test]
+fn a_part_that_does_not_fit_names_its_sender() {
+    says(&mistakes().run("-n 2", "long_part"), 1, &["the data from rank 1 has 16 bytes"]);
+}
+
+#[test]
 fn a_crash_and_an_abort_say_where_they_happened() {
     let program = mistakes();
     says(&program.run("-n 2", "crash"), 139, &["rank 1 crashed", "at @crash in crash", "SIGSEGV"]);
@@ -104,11 +125,9 @@ fn a_profile_and_a_trace_show_the_programs_calls() {
 #[test]
 fn a_forgotten_receive_and_leaked_communicators_are_named() {
     let program = mistakes();
-    says(
-        &program.run("-n 2", "forgotten"),
-        0,
-        &["never waited for 1 of its receives", "MPI_Irecv at @forgotten"],
-    );
+    let forgotten = program.run("-n 2", "forgotten");
+    says(&forgotten, 0, &["never waited for 1 of its receives", "MPI_Irecv at @forgotten"]);
+    assert!(!forgotten.err.contains("never received"), "{}", forgotten.err);
     says(&program.run("-n 1", "leak"), 1, &["65536 communicators"]);
 }
 

@@ -46,17 +46,9 @@ impl Communicator {
         site: Site,
     ) -> Request<()> {
         let Runs { bytes, stride, kind } = data;
-        match self.pool().allocate(stride.packed_len(bytes.len()), 1) {
-            Ok(mut packed) => {
-                stride.pack(bytes, 0, &mut packed);
-                self.send_at(
-                    to,
-                    tag,
-                    Parcel { kind, bytes: packed.freeze(), trace: None },
-                    mode,
-                    site,
-                )
-            }
+        let pack = |offset, piece: &mut [u8]| stride.pack(bytes, offset, piece);
+        match self.pool().outgoing(stride.packed_len(bytes.len()), 1, pack) {
+            Ok(bytes) => self.send_at(to, tag, Parcel { kind, bytes, trace: None }, mode, site),
             Err(error) => self.refuse(error, site),
         }
     }

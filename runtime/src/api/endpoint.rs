@@ -102,6 +102,8 @@ impl Endpoint {
     pub fn adopt_thread(&self) {
         self.rank.user_threads.adopt_body();
         self.rank.ledger.iter().for_each(|ledger| ledger.adopt_body());
+        // A thread-local that is first used in an exit handler would seem to be alive.
+        crate::trace::has_thread_locals();
     }
 
     /// Says how to tell that one of the rank's tasks is running, so that the rank is not stalled.

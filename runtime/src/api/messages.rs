@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::Communicator;
 use super::observer::cause;
-use super::payload::{Carried, FromPayload, Kind, Parcel, Untyped};
+use super::payload::{Carried, FromPayload, Kind, Parcel};
 use super::request::{Convert, Request, ready};
 use super::spans::MessageSpan;
 use super::taken::Taken;
@@ -53,26 +53,9 @@ impl Envelope {
         self.bytes / size_of::<T>()
     }
 
-    fn of(label: Label) -> Self {
-        Self { source: label.source, tag: label.tag as u32, bytes: label.len }
-    }
-}
-
-/// A message that a receive of any type and length has taken.
-pub struct Delivery {
-    /// Its sender, its tag and its length.
-    pub envelope: Envelope,
-    /// The type that it was sent as. [`Communicator::name_of`] names it.
-    pub kind: Kind,
-    /// `None` if the body is in the receive's sink.
-    pub body: Option<Bytes>,
-}
-
-impl Delivery {
     #[inline(always)]
-    fn of(arrival: &mut Arrival) -> Self {
-        let (envelope, kind) = (Envelope::of(arrival.label), Kind::untold(arrival.label.kind));
-        Self { envelope, kind, body: body(arrival) }
+    pub(super) fn of(label: Label) -> Self {
+        Self { source: label.source, tag: label.tag as u32, bytes: label.len }
     }
 }
 
@@ -152,24 +135,6 @@ impl Communicator {
         })
     }
 
-    /// The same for a caller that keeps the request only if the send has not ended well at once, as most do.
-    #[inline(always)]
-    pub fn send_untyped(
-        &self,
-        to: usize,
-        tag: u32,
-        data: Untyped,
-        mode: SendMode,
-        site: Site,
-    ) -> Option<Box<Request<()>>> {
-        if self.id.rank.is_observed() {
-            return Some(Box::new(self.send_at(to, tag, data.into_parcel(), mode, site)));
-        }
-        let message = outgoing(self.route_at(site), to, tag.into(), data.kind, None, mode);
-        let started = self.id.rank.send(&self.group, &message, &data.bytes).transpose()?;
-        Some(Box::new(self.unfinished_send(&message, started)))
-    }
-
     /// Starts a send of the `len` bytes of a source, which is not read once the send has ended well.
     pub fn send_from(
         &self,
@@ -190,7 +155,7 @@ impl Communicator {
         // No link carries it, and the core copies nothing.
         match self.pool().allocate(len, 1) {
             Ok(mut copy) => {
-                source.read(0, &mut copy);
+                source.open(&mut |pieces| pieces(0, &mut copy));
                 self.send_at(
                     to,
                     tag,
@@ -251,7 +216,7 @@ impl Communicator {
     }
 
     #[inline(never)]
-    fn unfinished_send(&self, message: &Outgoing, started: Result<OpId>) -> Request<()> {
+    pub(super) fn unfinished_send(&self, message: &Outgoing, started: Result<OpId>) -> Request<()> {
         let rank = &self.id.rank;
         let id = match started {
             Ok(id) => id,
@@ -316,36 +281,13 @@ impl Communicator {
         })
     }
 
-    /// The same for a message of any type and any length. The sink must leave out what it has no room for.
-    #[inline]
-    pub fn recv_untyped(
-        &self,
-        from: Option<usize>,
-        tag: Option<u32>,
-        sink: Option<Arc<dyn Sink>>,
-        site: Site,
-    ) -> Request<Delivery> {
-        let selector = Selector { sink, ..Selector::new(from, tag.map(u64::from)) };
-        self.start_receive(site, selector, |_, outcome| Ok(Delivery::of(arrival(outcome))))
-    }
-
-    /// Takes such a message if it is a member's next, and is there or comes within a moment. The caller
-    /// must be one that blocks otherwise.
-    #[inline]
-    pub fn try_recv_untyped(&self, from: usize, tag: Option<u32>, site: Site) -> Option<Delivery> {
-        let (rank, expected) =
-            (&self.id.rank, Expected::new(self.route_at(site), from, tag.map(u64::from)));
-        let take = || rank.with_access(|access| access.try_receive(expected, |_| true, true));
-        Some(Delivery::of(&mut (!rank.is_observed()).then(|| rank.lingering(take))??))
-    }
-
-    /// The type of a message that has been received, with its name.
-    pub fn name_of(&self, kind: Kind) -> Kind {
-        if kind.is_untold() { self.id.rank.lock().kind(kind.fingerprint) } else { kind }
-    }
-
     #[inline(always)]
-    fn start_receive<T>(&self, site: Site, selector: Selector, convert: Convert<T>) -> Request<T> {
+    pub(super) fn start_receive<T>(
+        &self,
+        site: Site,
+        selector: Selector,
+        convert: Convert<T>,
+    ) -> Request<T> {
         if self.id.rank.is_observed() {
             return self.receive_observed(site, selector, convert);
         }
@@ -425,12 +367,11 @@ impl Communicator {
     /// Starts a probe.
     #[track_caller]
     pub fn probe(&self, from: Option<usize>, tag: Option<u32>) -> Request<Envelope> {
-        self.probe_at(from, tag, Site::caller())
+        self.start_probe(Site::caller(), Selector::new(from, tag.map(u64::from)))
     }
 
-    /// Starts a probe on behalf of a call made elsewhere.
-    pub fn probe_at(&self, from: Option<usize>, tag: Option<u32>, site: Site) -> Request<Envelope> {
-        let selector = Selector { is_probe: true, ..Selector::new(from, tag.map(u64::from)) };
+    pub(super) fn start_probe(&self, site: Site, selector: Selector) -> Request<Envelope> {
+        let (from, selector) = (selector.from, Selector { is_probe: true, ..selector });
         let started = self.id.rank.receive(self.route_at(site), selector);
         let request = Request::operation(&self.id.rank, started, |_, outcome| {
             let Outcome::Seen(label) = outcome else { unreachable!("a probe ends with a label") };

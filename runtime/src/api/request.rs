@@ -4,6 +4,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
+use super::deferred::Deferred;
 use super::observer::Observer;
 use super::rank::Rank;
 use super::spans::MessageSpan;
@@ -47,6 +48,7 @@ enum State<T> {
     /// A send or a collective that has failed at once.
     Refused(Option<Unseen>),
     Taken(Taken, Convert<T>),
+    Deferred(Deferred, Convert<T>),
     Operation(Operation, Convert<T>, Option<Box<Observer>>),
     Task(Arc<dyn Join<Result<T, Unseen>>>, Option<Box<Meter>>),
 }
@@ -83,7 +85,8 @@ impl<T> Request<T> {
             State::Ready(result) => result.take().expect(POLLED_AGAIN),
             State::Refused(unseen) => Err(unseen.take().expect(POLLED_AGAIN).see()),
             State::Taken(taken, convert) => Self::convert(taken, *convert),
-            State::Operation(Operation { rank, .. }, ..) => rank.shared.clone().block_on(self),
+            State::Operation(Operation { rank, .. }, ..)
+            | State::Deferred(Deferred { rank, .. }, _) => rank.shared.clone().block_on(self),
             State::Task(task, _) => task.shared().clone().block_on(self),
         }
     }
@@ -98,7 +101,8 @@ impl<T> Request<T> {
     #[doc(alias = "MPI_Test")]
     pub fn try_wait(&mut self) -> Option<Result<T>> {
         match &self.state {
-            State::Operation(operation, ..) => operation.rank.look(false),
+            State::Operation(Operation { rank, .. }, ..)
+            | State::Deferred(Deferred { rank, .. }, _) => rank.look(false),
             State::Task(task, _) => task.shared().look(true),
             State::Ready(_) | State::Refused(_) | State::Taken(..) => {}
         }
@@ -130,8 +134,43 @@ impl<T> Request<T> {
     /// Withdraws a receive that has not matched a message, and returns whether it has. It must not be polled then.
     #[doc(hidden)]
     pub fn cancel(&mut self) -> bool {
+        self.post();
         let State::Operation(Operation { rank, id }, ..) = &mut self.state else { return false };
         id.take_if(|id| rank.lock().abandon_if_unmatched(*id)).is_some()
+    }
+
+    /// Lets an untyped receive or probe from any member fail once no other member is left to send.
+    #[doc(hidden)]
+    pub fn count_on_others(&self) {
+        if let State::Operation(Operation { rank, id: Some(id) }, ..) = &self.state {
+            rank.lock().count_on_others(*id);
+        }
+    }
+
+    /// Takes the result if it was there from the start.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn take_ready(&mut self) -> Option<T> {
+        let State::Ready(result @ Some(Ok(_))) = &mut self.state else { return None };
+        result.take()?.ok()
+    }
+
+    #[inline(always)]
+    pub(super) fn deferred(receive: Deferred, convert: Convert<T>) -> Self {
+        Self { state: State::Deferred(receive, convert), awaited: Awaited::No }
+    }
+
+    #[inline(always)]
+    pub(super) fn as_deferred(&mut self) -> Option<&mut Deferred> {
+        if let State::Deferred(receive, _) = &mut self.state { Some(receive) } else { None }
+    }
+
+    /// Makes a deferred receive an operation.
+    #[inline(never)]
+    fn post(&mut self) {
+        if let State::Deferred(receive, convert) = &mut self.state {
+            self.state = State::Operation(receive.post().expect(POLLED_AGAIN), *convert, None);
+        }
     }
 
     /// Whether it failed as it was started.
@@ -201,7 +240,7 @@ impl<T> Request<T> {
                 (observer.meter, observer.group) = (Some(meter), group.cloned());
             }
             State::Task(_, slot) => *slot = Some(Box::new(meter)),
-            State::Ready(_) | State::Refused(_) | State::Taken(..) => {}
+            State::Ready(_) | State::Refused(_) | State::Taken(..) | State::Deferred(..) => {}
         }
         self
     }
@@ -245,6 +284,10 @@ impl<T> Request<T> {
             State::Ready(result) => result.take().expect(POLLED_AGAIN),
             State::Refused(unseen) => Err(unseen.take().expect(POLLED_AGAIN).see()),
             State::Taken(taken, convert) => Self::convert(taken, *convert),
+            State::Deferred(..) => {
+                self.post();
+                return self.poll_started(cx);
+            }
             State::Operation(operation, convert, observer) => {
                 let mut outcome = Outcome::Done;
                 let poll = match observer {
@@ -279,7 +322,7 @@ impl<T> Request<T> {
                 task.shared().set_waiting(&mut self.awaited, None);
                 task.detach();
             }
-            State::Ready(_) | State::Refused(_) | State::Taken(..) => {}
+            State::Ready(_) | State::Refused(_) | State::Taken(..) | State::Deferred(..) => {}
         }
     }
 }

@@ -37,8 +37,8 @@ pub(super) fn refuse_mpirun(environment: Environment) -> Result<()> {
     mpirun_variable(environment).map_or(Ok(()), |name| {
         Err(error::invalid(format!(
             "{name} shows that mpirun started this process, and it cannot form a Rankwire job. Use \
-             `rankwire run -n N PROGRAM`, or set RANKWIRE_RANK, RANKWIRE_SIZE, RANKWIRE_RENDEZVOUS \
-             and RANKWIRE_SECRET"
+             Rankwire's own mpiexec or `rankwire run -n N PROGRAM`, or set RANKWIRE_RANK, \
+             RANKWIRE_SIZE, RANKWIRE_RENDEZVOUS and RANKWIRE_SECRET"
         )))
     })
 }

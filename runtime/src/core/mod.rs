@@ -29,7 +29,7 @@ mod wakers;
 
 pub(crate) use comm::{ACTORS, WORLD};
 pub use comm::{Call, Group};
-pub(crate) use engine::{Engine, Expected, Next, Outgoing};
+pub(crate) use engine::{Engine, Expected, Next, Outgoing, Ticket};
 pub(crate) use operations::{Outcome, Route, Selector};
 pub(crate) use outbox::{LINKS, NETWORK, SHARED_MEMORY};
 pub(crate) use transfer::{Arrival, Content, Label, Received};

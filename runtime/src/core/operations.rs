@@ -35,6 +35,8 @@ pub(crate) struct Selector {
     pub tag: Option<u64>,
     pub kind: Option<Kind>,
     pub is_probe: bool,
+    /// Whether a receive from any member goes on once the others have finished, since this rank may send to itself.
+    pub counts_on_itself: bool,
     /// A longer body fails the receive, and stays where it is.
     pub capacity: usize,
     /// Where a body goes that comes in chunks. One that comes whole ends the receive with its bytes.
@@ -131,7 +133,15 @@ pub(super) struct Operations {
 impl Selector {
     #[inline]
     pub(crate) fn new(from: Option<usize>, tag: Option<u64>) -> Self {
-        Self { from, tag, kind: None, is_probe: false, capacity: usize::MAX, sink: None }
+        Self {
+            from,
+            tag,
+            kind: None,
+            is_probe: false,
+            counts_on_itself: false,
+            capacity: usize::MAX,
+            sink: None,
+        }
     }
 
     /// Whether the receive can take a message whose tag fits.

@@ -7,7 +7,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use crate::memory::{Bytes, BytesMut, POOLED};
+use crate::memory::{Bytes, BytesMut, POOLED, Pieces};
 use crate::wire::{Body, Class, Event, Frame, Head, MAX_HEAD, OpId};
 
 /// The most bytes of a body in one [write](Carrier::write).
@@ -96,9 +96,17 @@ impl Transfer {
 
     /// Fills `piece` with the next bytes, and returns whether they were still there.
     pub(super) fn read(&mut self, piece: &mut [u8]) -> bool {
+        let sent = self.sent;
+        self.open(&mut |pieces| pieces(sent, piece))
+    }
+
+    /// Lets `reader` take pieces of the body, and returns whether it was still there.
+    pub(super) fn open(&mut self, reader: &mut dyn FnMut(Pieces)) -> bool {
         match &self.body {
-            Body::Bytes(bytes) => piece.copy_from_slice(&bytes[self.sent..][..piece.len()]),
-            Body::Source(source, _) => self.is_aborted |= !source.read(self.sent, piece),
+            Body::Bytes(bytes) => {
+                reader(&|at, piece| piece.copy_from_slice(&bytes[at..][..piece.len()]))
+            }
+            Body::Source(source, _) => self.is_aborted |= !source.open(reader),
         }
         !self.is_aborted
     }

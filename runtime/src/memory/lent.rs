@@ -12,9 +12,12 @@ use parking_lot::Mutex;
 
 /// Where the body of a send comes from.
 pub trait Source: Send + Sync {
-    /// Fills `piece` with the body's bytes from `offset` on. Returns `false` if they are gone.
-    fn read(&self, offset: usize, piece: &mut [u8]) -> bool;
+    /// Lets `reader` take as many pieces as it likes. Returns `false` instead if the bytes are gone.
+    fn open(&self, reader: &mut dyn FnMut(Pieces)) -> bool;
 }
+
+/// Fills a piece with a body's bytes from an offset on.
+pub type Pieces<'a> = &'a dyn Fn(usize, &mut [u8]);
 
 /// Where the body of a receive goes. A link calls it under its own lock, so it runs no user code.
 pub trait Sink: Send + Sync {
@@ -93,10 +96,11 @@ impl Drop for End<'_> {
 struct LentSource(Loan, Stride);
 
 impl Source for LentSource {
-    fn read(&self, offset: usize, piece: &mut [u8]) -> bool {
+    fn open(&self, reader: &mut dyn FnMut(Pieces)) -> bool {
         let loan = self.0.0.lock();
         // SAFETY: `lend_source` holds a shared borrow of the memory until it has ended the loan.
-        loan.map(|bytes| self.1.pack(unsafe { bytes.as_ref() }, offset, piece)).is_some()
+        let bytes = loan.map(|bytes| unsafe { bytes.as_ref() });
+        bytes.map(|bytes| reader(&|offset, piece| self.1.pack(bytes, offset, piece))).is_some()
     }
 }
 
@@ -168,7 +172,7 @@ mod tests {
             sink
         });
         sink.write(2, &[9]);
-        assert!(!source.read(0, &mut [0]));
+        assert!(!source.open(&mut |pieces| pieces(0, &mut [0])));
         assert_eq!(bytes, [1, 7, 3]);
     }
 }

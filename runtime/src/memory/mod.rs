@@ -7,13 +7,14 @@ mod headroom;
 mod lent;
 mod mapping;
 mod pool;
-pub(crate) mod prefetch;
+pub mod prefetch;
+mod stores;
 mod window;
 
 pub(crate) use bytes::Foreign;
 pub use bytes::{Bytes, BytesMut};
 pub(crate) use headroom::commit;
-pub use lent::{Sink, Source, Stride};
+pub use lent::{Pieces, Sink, Source, Stride};
 pub(crate) use lent::{lend_sink, lend_source};
 pub(crate) use mapping::{Contents, Mapping, Process, sealed_memfd};
 pub(crate) use pool::IDLE;

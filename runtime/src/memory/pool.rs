@@ -14,7 +14,9 @@ use parking_lot::Mutex;
 use super::arena::Arena;
 use super::bytes::{Bytes, BytesMut};
 use super::headroom;
+use super::lent::Pieces;
 use super::mapping::Process;
+use super::stores::Stores;
 use super::window::View;
 use crate::error::{self, Result};
 use crate::steps::step;
@@ -43,6 +45,7 @@ struct Inner {
     arena: OnceLock<Option<Arena>>,
     unused: Mutex<Unused>,
     loans: Mutex<Vec<Loan>>,
+    stores: Stores,
 }
 
 #[derive(Default)]
@@ -83,6 +86,7 @@ impl Pool {
             arena: OnceLock::new(),
             unused: Mutex::default(),
             loans: Mutex::default(),
+            stores: Stores::default(),
         }))
     }
 
@@ -140,6 +144,51 @@ impl Pool {
         let mut copy = self.allocate(bytes.len(), align)?;
         copy.copy_from_slice(bytes);
         Ok(copy)
+    }
+
+    /// Bytes that are to be sent. `read` fills each piece of them, given its offset.
+    ///
+    /// # Errors
+    /// If there is no memory.
+    #[inline(always)]
+    pub fn outgoing(
+        &self,
+        len: usize,
+        align: usize,
+        read: impl Fn(usize, &mut [u8]),
+    ) -> Result<Bytes> {
+        let mut bytes = self.allocate(len, align)?;
+        if len < POOLED {
+            read(0, &mut bytes)
+        } else {
+            self.fill(&mut bytes, &read)
+        }
+        Ok(bytes.freeze())
+    }
+
+    /// A copy that is to be sent.
+    ///
+    /// # Errors
+    /// If there is no memory.
+    #[inline(always)]
+    pub fn outgoing_copy(&self, bytes: &[u8], align: usize) -> Result<Bytes> {
+        if bytes.len() < POOLED {
+            return Ok(BytesMut::copy(bytes, align).freeze());
+        }
+        self.outgoing(bytes.len(), align, |at, piece| {
+            piece.copy_from_slice(&bytes[at..][..piece.len()])
+        })
+    }
+
+    /// Fills some of a block in the way that is fastest if a peer reads it next.
+    #[inline(never)]
+    pub(crate) fn fill(&self, block: &mut [u8], read: Pieces) {
+        // In a forked child the locks may be held for ever.
+        if self.0.process.has_forked_into_this() {
+            read(0, block)
+        } else {
+            self.0.stores.fill(block, read)
+        }
     }
 
     /// Whether a copy of these bytes into the pool would let peers read them in place.

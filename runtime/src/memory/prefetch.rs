@@ -6,10 +6,11 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 /// The size of a cache line.
-pub(crate) const LINE: usize = 64;
+pub const LINE: usize = 64;
 
+/// Asks for the line that holds an address, which need not be valid.
 #[inline(always)]
-pub(crate) fn for_reading(_address: usize) {
+pub fn for_reading(_address: usize) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: it is only a hint, which faults on no address.
     unsafe {

@@ -10,7 +10,10 @@ use parking_lot::MutexGuard;
 
 use super::Shared;
 use super::links::State;
-use crate::core::{Arrival, Engine, Expected, Group, Label, NETWORK, Next, Outcome, Outgoing};
+use crate::core::{
+    Arrival, Engine, Expected, Group, Label, NETWORK, Next, Outcome, Outgoing, SHARED_MEMORY,
+    Ticket,
+};
 use crate::error::Result;
 use crate::memory::Bytes;
 use crate::wire::{Body, Command, Frame, Head, OpId};
@@ -200,6 +203,26 @@ impl Access<'_> {
             return Some(Poll::Pending);
         };
         Some(self.core().end_with(id, peer, &mut head, body, outcome))
+    }
+
+    /// Ends a deferred receive if its message is next in its ring, or comes within a moment for one that `may_linger`.
+    #[inline(always)]
+    pub(crate) fn take_deferred(
+        &mut self,
+        ticket: Ticket,
+        may_linger: bool,
+    ) -> Option<(Label, Bytes)> {
+        // A thread that has not polled for a while must go on to do so, or the driver takes the links.
+        self.shared.poller.is_taken().then_some(())?;
+        let (peer, mut head) = (self.core().sender_of(ticket)?, Head::default());
+        let lingers = may_linger && self.shared.cores.ranks_per_core == 1 && self.may_linger(0);
+        let body =
+            self.read(peer, SHARED_MEMORY, &mut head, if lingers { LINGERING_LOOKS } else { 1 })?;
+        let Some(label) = self.core().end_deferred(ticket, &head, &body) else {
+            self.core().on_unexpected(peer, &mut head, body);
+            return None;
+        };
+        Some((label, body))
     }
 
     /// A peer's next frame, if the link has it whole within `looks` looks. The last step is the core's.

@@ -42,7 +42,7 @@ pub(crate) fn is_on() -> bool {
 
 /// Whether this thread can still make spans. An exit handler cannot, as the subscriber's thread-locals are gone.
 #[inline(never)]
-pub fn has_thread_locals() -> bool {
+pub(crate) fn has_thread_locals() -> bool {
     // It has a destructor, so it goes with the others.
     thread_local!(static WITNESS: Vec<u8> = const { Vec::new() });
     WITNESS.try_with(|_| ()).is_ok()

@@ -44,7 +44,7 @@ pub fn for_overwrite<T: Element>(pool: &Pool, len: usize) -> BufferMut<T> {
 /// If there is no memory.
 #[inline]
 pub fn try_copy<T: Element>(items: &[T], pool: &Pool) -> Result<Buffer<T>> {
-    Ok(BufferMut::new(pool.try_copy(bytemuck::cast_slice(items), align_of::<T>())?).freeze())
+    Ok(Buffer::new(pool.outgoing_copy(bytemuck::cast_slice(items), align_of::<T>())?))
 }
 
 /// Returns the index range of part number `part`, when `len` items are cut into `parts` parts as by
@@ -365,7 +365,7 @@ macro_rules! into_buffer {
 
 #[inline(always)]
 fn copy<T: Element>(items: &[T], pool: &Pool) -> Buffer<T> {
-    Buffer::new(pool.copy(bytemuck::cast_slice(items), align_of::<T>()).freeze())
+    try_copy(items, pool).unwrap_or_else(|error| panic!("{error}"))
 }
 
 into_buffer! {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::Engine;
 use crate::core::comm::{Comm, Difference, Early, Group};
 use crate::core::transfer::Arrival;
-use crate::wire::{Digest, Lane, Signal};
+use crate::wire::{Digest, Lane, Reason, Signal};
 
 impl Engine {
     /// Makes the id of a communicator to come, under which its traffic waits.
@@ -31,10 +31,16 @@ impl Engine {
 
     /// The user is done with a communicator. It stays until what was started on it has ended.
     pub(crate) fn drop_comm(&mut self, id: u64) {
+        self.post_deferred();
         let early = self.comms.drop(id);
         self.throw_away_early(id, early);
         // A message that has overtaken others may be kept for a receive that stands behind another.
         self.discard(id, Lane::Direct, |_, is_early| !is_early);
+    }
+
+    /// The user is done with all of them.
+    pub(crate) fn drop_comms(&mut self) {
+        self.comms.ids().into_iter().for_each(|comm| self.drop_comm(comm));
     }
 
     /// Throws away what has come for a communicator that is not open.
@@ -65,6 +71,11 @@ impl Engine {
             }
             None => {}
         }
+    }
+
+    pub(crate) fn is_revoked(&self, id: u64) -> bool {
+        let failure = self.comms.get(id).and_then(|comm| comm.failure_for(Lane::Direct, None));
+        matches!(failure, Some((Reason::Revoked(..), _)))
     }
 
     /// Messages on this communicator do not count as unreceived.

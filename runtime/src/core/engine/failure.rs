@@ -1,7 +1,7 @@
 //! Losses and aborts, and the end of every wait that bad news makes hopeless.
 
 use super::Engine;
-use crate::core::operations::{List, Outcome, Purpose, Route, Stage};
+use crate::core::operations::{List, Op, Outcome, Purpose, Route, Stage};
 use crate::error::{self, Error, Result};
 use crate::wire::{Lane, OpId};
 
@@ -97,6 +97,14 @@ impl Engine {
         }
     }
 
+    /// This rank will send itself nothing while a receive from any member is pending.
+    pub(crate) fn count_on_others(&mut self, id: OpId) {
+        if let Some(Op { purpose: Purpose::Receive(selector), .. }) = self.ops.pending_mut(id) {
+            selector.counts_on_itself = false;
+            self.review(id);
+        }
+    }
+
     fn verdict(&mut self, id: OpId) -> Option<Result<Outcome>> {
         let op = self.ops.pending(id)?;
         if let Err(error) = self.membership.check_running() {
@@ -142,12 +150,15 @@ impl Engine {
                     .then(|| self.view().near_miss_for_error(op));
                 near_miss.flatten().into_iter().fold(error, error::noting)
             }
-            (Purpose::Receive(_), None, _) => {
+            (Purpose::Receive(selector), None, _) => {
                 if comm.next_sender(|peer| membership.is_gone(peer)).is_some() {
                     return None;
                 }
                 let group = comm.group();
                 let lost = membership.lost().iter().find_map(|&peer| group.rank_of(peer));
+                if lost.is_none() && selector.counts_on_itself {
+                    return None;
+                }
                 let member =
                     lost.or((0..group.members.len()).find(|&member| member != group.rank))?;
                 let peer = group.members[member];

@@ -16,7 +16,7 @@ impl Engine {
         let id = self.start(Route { comm: WORLD, lane: Lane::Direct, site }, Purpose::Finish, None);
         self.finish = Some(id);
         self.ops.doubt(self.ops.all_pending());
-        self.comms.ids().into_iter().for_each(|comm| self.drop_comm(comm));
+        self.drop_comms();
         Ok(id)
     }
 

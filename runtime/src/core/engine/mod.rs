@@ -6,6 +6,7 @@
 mod bodies;
 mod collectives;
 mod comms;
+mod deferred;
 mod events;
 mod failure;
 mod finish;
@@ -20,6 +21,8 @@ use std::sync::Arc;
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
+use deferred::Deferred;
+pub(crate) use deferred::Ticket;
 pub(crate) use prediction::{Expected, Next};
 pub(crate) use send::Outgoing;
 
@@ -51,6 +54,7 @@ pub(crate) struct Engine {
     comms: Comms,
     digests: Digests,
     ops: Operations,
+    deferred: Deferred,
     membership: Membership,
     shutdown: Shutdown,
     /// The limit on sends that wait for room.
@@ -77,6 +81,7 @@ impl Engine {
             comms: Comms::default(),
             digests: Digests::default(),
             ops: Operations::new(),
+            deferred: Deferred::default(),
             membership: Membership::new(roster.clone(), settings.peer_timeout),
             shutdown: Shutdown::default(),
             send_queue: settings.limits.send_queue as u64,

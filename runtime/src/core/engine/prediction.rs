@@ -45,6 +45,9 @@ impl Engine {
         suits: impl FnOnce(&Label) -> bool,
     ) -> Option<Next> {
         let Expected { comm: id, lane, from, tag } = expected;
+        if lane == Lane::Direct {
+            self.post_deferred();
+        }
         let comm = self.comms.get_mut(id)?;
         let &peer = comm.group().members.get(from)?;
         if self.membership.is_halted() || comm.failure_for(lane, tag).is_some() {

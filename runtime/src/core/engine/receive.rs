@@ -11,6 +11,7 @@ impl Engine {
     /// Starts a receive or a probe.
     #[inline(always)]
     pub(crate) fn receive(&mut self, route: Route, selector: Selector) -> Result<OpId> {
+        self.post_deferred();
         match self.sender_for(route, &selector) {
             Ok(peer) => {
                 let (from, receive) = (selector.from, selector.posted());
@@ -20,6 +21,16 @@ impl Engine {
             }
             Err(error) => Err(self.view().explain(error, route, &Purpose::Receive(selector))),
         }
+    }
+
+    /// The same, but one that cannot start is an operation that has failed.
+    #[inline(always)]
+    pub(super) fn receive_or_fail(&mut self, route: Route, selector: Selector) -> OpId {
+        self.receive(route, selector).unwrap_or_else(|error| {
+            let id = self.start(route, Purpose::Nothing, None);
+            self.complete(id, Err(error));
+            id
+        })
     }
 
     /// An operation for a receive that has taken its message, so that dropping it puts that back.
@@ -78,6 +89,9 @@ impl Engine {
             let executable = |rank: usize| self.roster.infos[rank].executable;
             head.kind =
                 self.names.import(head.kind, executable(peer) ^ executable(self.roster.rank));
+        }
+        if head.lane == Lane::Direct {
+            self.post_deferred();
         }
         self.deliver(peer, head, content);
         if self.receiver.must_start_asking(peer) {
@@ -283,6 +297,7 @@ impl Engine {
     /// Returns a message whose receive was dropped to its place.
     pub(super) fn put_back(&mut self, id: u64, lane: Lane, arrival: Arrival) {
         let (Label { source, tag, .. }, seq) = (arrival.label, arrival.seq);
+        self.post_deferred();
         if !matches!(arrival.content, Content::InSink) {
             self.with_matcher(id, lane, |matcher, matches| matcher.put_back(arrival, matches));
         }

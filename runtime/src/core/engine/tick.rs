@@ -25,6 +25,8 @@ impl Engine {
         if self.membership.is_halted() {
             return;
         }
+        // Reports and heartbeats know only of operations.
+        self.post_deferred();
         self.now += passed;
         self.long_waiters(passed).into_iter().for_each(|id| self.ask(id));
 

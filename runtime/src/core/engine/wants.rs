@@ -35,6 +35,7 @@ impl Engine {
         if !self.receiver.must_start_asking(peer) {
             return;
         }
+        self.post_deferred();
         let with_wildcards = self.comms.with_wildcards_for(peer);
         let wildcards =
             with_wildcards.iter().flat_map(|&id| self.comms[id].matcher(Lane::Direct).posted(None));

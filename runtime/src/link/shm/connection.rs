@@ -75,6 +75,7 @@ impl Connection {
         };
         if sent {
             self.wake_reader();
+            self.writer.write_ahead();
         }
         sent
     }
@@ -154,9 +155,15 @@ impl Connection {
             self.pool.allocate_shared(CHUNK_START + CHUNK)?,
             CHUNK_START..CHUNK_START + CHUNK.min(transfer.position().1),
         );
-        transfer
-            .read(&mut block[place.clone()])
+        self.copy(transfer, transfer.position().0, &mut block[place.clone()])
             .then(|| Staging::Ready(block.freeze().slice(place)))
+    }
+
+    /// Fills some of a block with a transfer's bytes from `start` on. Returns whether they were still there.
+    fn copy(&self, transfer: &mut Transfer, start: usize, block: &mut [u8]) -> bool {
+        transfer.open(&mut |pieces| {
+            self.pool.fill(block, &|offset, piece| pieces(start + offset, piece))
+        })
     }
 
     pub(super) fn map_pool(&mut self, file: Option<File>) {
@@ -211,6 +218,9 @@ impl Connection {
             && let Some(len) = self.reader.pop(&mut take)?
         {
             taken += len.max(SLICE / RING_LINES);
+            if taken < most && !self.reader.is_behind() {
+                break;
+            }
         }
         self.wake_writer();
         if inbound.frames == before {
@@ -244,7 +254,7 @@ impl Carrier for Connection {
         match std::mem::replace(&mut transfer.staging, Staging::Off) {
             Staging::Filling(mut block, filled) => {
                 let piece = filled..block.len().min(filled + CHUNK);
-                block[piece.clone()].copy_from_slice(&transfer.bytes()?[piece.clone()]);
+                self.copy(transfer, filled, &mut block[piece.clone()]);
                 let is_full = piece.end == block.len();
                 transfer.staging = if is_full {
                     Staging::Ready(block.freeze())

@@ -249,10 +249,8 @@ impl Link for Shm {
         else {
             return None;
         };
-        if !connection.reader.is_empty() {
-            connection.reader.read_ahead();
-        }
-        while connection.reader.is_empty() {
+        let is_there = connection.reader.is_behind();
+        while !is_there && connection.reader.is_empty() {
             looks -= 1;
             if looks == 0 || !self.behind.is_empty() {
                 return None;

@@ -5,13 +5,16 @@
 //! once more; after making work, a side looks at the other's flag. A full fence stands between
 //! the two steps on both sides, so one of them always sees the other.
 
+use std::ops::Range;
 use std::sync::atomic::Ordering::{self, Acquire, Relaxed, Release};
 
 use crate::memory::prefetch::{self, LINE};
 use crate::wire::Malformed;
 
-/// The writer asks for the line this far ahead, so that it owns it by the time that it gets there.
+/// Both sides ask for lines at least this far ahead, so that they have them by the time that they get there.
 const AHEAD: usize = 4;
+/// They ask for at most this many at a time.
+const PREFETCHED: usize = 32;
 const READER_ASLEEP: usize = 0;
 /// How many lines the reader is done with.
 const TAIL: usize = 2 * LINE;
@@ -55,6 +58,13 @@ fn address<M: Memory>(memory: &M, position: usize) -> usize {
     memory.address(RECORDS + position % M::LINES * LINE)
 }
 
+/// The lines to prefetch, if the next record is at `position` and records have `stride` lines.
+#[inline(always)]
+fn ahead(position: usize, stride: usize) -> Range<usize> {
+    let start = position + stride.max(AHEAD);
+    start..start + stride.min(PREFETCHED)
+}
+
 #[inline(always)]
 fn needs_waking(memory: &impl Memory, flag: usize) -> bool {
     memory.fence();
@@ -65,13 +75,15 @@ pub(super) struct Writer<M> {
     memory: M,
     head: usize,
     tail: usize,
+    /// The lines of the last record.
+    stride: usize,
     /// For each line, whether its first word may be mistaken for the start of a record.
     dirty: Box<[bool]>,
 }
 
 impl<M: Memory> Writer<M> {
     pub(super) fn new(memory: M) -> Self {
-        Self { memory, head: 0, tail: 0, dirty: vec![false; M::LINES].into() }
+        Self { memory, head: 0, tail: 0, stride: 1, dirty: vec![false; M::LINES].into() }
     }
 
     /// Adds a record of a `kind` above 0, if there is room. It must be under a third of the ring.
@@ -124,12 +136,18 @@ impl<M: Memory> Writer<M> {
         if std::mem::take(&mut self.dirty[next]) {
             self.memory.store(RECORDS + next * LINE, 0, Relaxed);
         }
-        prefetch::for_writing(address(&self.memory, self.head + AHEAD));
-        if lines > 1 {
-            prefetch::for_writing(address(&self.memory, self.head + AHEAD + 1));
-        }
+        self.stride = lines;
         self.memory.write(RECORDS + start * LINE + 8, len, fill);
         self.memory.store(RECORDS + start * LINE, word, Release);
+    }
+
+    /// Asks for the lines of a later record, supposing that all are like the last. The reader polls the next one's.
+    /// It comes after [`Self::must_wake_reader`], whose fence would wait for them.
+    #[inline(always)]
+    pub(super) fn write_ahead(&self) {
+        let Range { start, end } = ahead(self.head, self.stride);
+        (start..end.min(self.tail.wrapping_add(M::LINES)))
+            .for_each(|line| prefetch::for_writing(address(&self.memory, line)));
     }
 
     /// The address of the next record.
@@ -165,11 +183,13 @@ pub(super) struct Reader<M> {
     told: usize,
     /// The lines of the last record.
     stride: usize,
+    /// How many records in a row it has found at the first look.
+    run: usize,
 }
 
 impl<M: Memory> Reader<M> {
     pub(super) fn new(memory: M) -> Self {
-        Self { memory, tail: 0, told: 0, stride: 1 }
+        Self { memory, tail: 0, told: 0, stride: 1, run: 0 }
     }
 
     #[inline]
@@ -183,14 +203,18 @@ impl<M: Memory> Reader<M> {
         self.peek().is_none()
     }
 
-    /// The reader has found a record at once, so it may be behind. It asks for the record after that one,
-    /// supposing that both are like the last.
+    /// Whether there is a record at the first look. Then the reader may be behind, and asks for later records,
+    /// supposing that all are like the last. It looks far ahead only once it has found several in a row.
     #[inline(always)]
-    pub(super) fn read_ahead(&self) {
-        prefetch::for_reading(address(&self.memory, self.tail + self.stride));
-        if self.stride > 1 {
-            prefetch::for_reading(address(&self.memory, self.tail + self.stride + 1));
-        }
+    pub(super) fn is_behind(&mut self) -> bool {
+        self.run = if self.is_empty() { 0 } else { self.run + 1 };
+        let lines = match self.run {
+            0 => return false,
+            1..AHEAD => self.tail + self.stride..self.tail + self.stride + self.stride.min(2),
+            _ => ahead(self.tail, self.stride),
+        };
+        lines.for_each(|line| prefetch::for_reading(address(&self.memory, line)));
+        true
     }
 
     /// Shows the next record's kind and bytes to `take`, if there is one. It stays if `take` gives `None`.

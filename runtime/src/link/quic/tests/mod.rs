@@ -16,7 +16,7 @@ use super::socket::Datagrams;
 use super::{Quic, Socket};
 use crate::bootstrap::{Keys, PeerInfo, Roster};
 use crate::link::Link;
-use crate::memory::{Bytes, Pool, Source};
+use crate::memory::{Bytes, Pieces, Pool, Source};
 use crate::settings::Settings;
 use crate::wire::{Body, Frame, Head};
 
@@ -152,18 +152,19 @@ fn quinn_holds_a_chunk_until_it_is_acknowledged_or_its_peer_is_given_up() {
 
 #[test]
 fn a_body_whose_source_is_gone_is_aborted_after_the_frames_that_were_sent_behind_it() {
-    /// It is gone from this offset on.
-    struct Until(usize);
+    /// It is gone once this offset has been read.
+    struct Until(usize, AtomicUsize);
 
     impl Source for Until {
-        fn read(&self, offset: usize, _: &mut [u8]) -> bool {
-            offset < self.0
+        fn open(&self, reader: &mut dyn FnMut(Pieces)) -> bool {
+            reader(&|offset, _| self.1.store(offset, Relaxed));
+            self.1.load(Relaxed) < self.0
         }
     }
 
     for end in [0, MB] {
         let mut world = World::pair(MS, SLOW);
-        let body = Body::Source(Arc::new(Until(end)), 2 * MB);
+        let body = Body::Source(Arc::new(Until(end, AtomicUsize::new(0))), 2 * MB);
         let frame = Frame { head: Head { len: 2 * MB, ..Head::default() }, body };
         world.ranks[0].link.queue(1, frame, None, &mut Vec::new());
         world.send(0, 1, &Bytes::EMPTY);
