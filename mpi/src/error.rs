@@ -89,9 +89,7 @@ impl From<rankwire::Error> for Error {
             _ => constants::ERR_OTHER,
         };
         let message = match cause {
-            Finished { rank, .. } => {
-                format!("{cause}; rank {rank} has called MPI_Finalize or MPI_Comm_free")
-            }
+            Finished { .. } => format!("{cause}; MPI_Finalize and MPI_Comm_free do that"),
             _ => cause.to_string(),
         };
         Self(Box::new(Details { code, message, comm: None, cause: Some(cause) }))

@@ -60,6 +60,11 @@ impl Session {
         Ok((Self { job, tracing, span, name }, world, twin))
     }
 
+    /// Lets what has been started go on, and tells a peer that waits for anything else that it will not come.
+    pub fn drop_communicators(&self) {
+        self.job.0.drop_communicators();
+    }
+
     /// Waits until all ranks have finished. It says which messages were never received, but that is no error.
     ///
     /// # Errors

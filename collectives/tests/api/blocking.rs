@@ -150,6 +150,19 @@ fn columns_go_from_one_matrix_into_another() {
 }
 
 #[test]
+fn a_synchronous_send_that_nobody_awaits_or_receives_fails_the_finish() {
+    for to in [1, 0] {
+        let ended = local(2, LINKS[0]).run(async move |mut world| {
+            if world.rank() == 0 {
+                drop(world.send_synchronous(to, 7, numbers(0, 1)));
+            }
+            Ok(world.barrier().await?)
+        });
+        assert_says(&ended.unwrap_err(), &["never received", "tag 7"]);
+    }
+}
+
+#[test]
 fn a_synchronous_send_waits_for_its_receive_and_not_for_a_probe() {
     for len in [1, 100_000] {
         let has_started = [AtomicBool::new(false), AtomicBool::new(false)];
@@ -176,7 +189,6 @@ fn a_synchronous_send_waits_for_its_receive_and_not_for_a_probe() {
                 has_started.store(true, SeqCst);
                 world.blocking_recv(0, 1, &mut vec![0_u32; len])?;
                 world.probe(0, 2).await?;
-                world.discard_unreceived();
                 Ok(())
             });
             sent.unwrap();

@@ -93,7 +93,7 @@ impl Buffer {
 
     /// Where its data starts, if that has no gaps.
     #[inline(always)]
-    fn dense(&self) -> Option<Address> {
+    pub(crate) fn dense(&self) -> Option<Address> {
         let follow_each_other =
             self.count <= 1 || self.datatype.extent() == self.datatype.size() as isize;
         self.datatype

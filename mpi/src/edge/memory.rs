@@ -2,7 +2,7 @@
 
 use std::ptr::{copy_nonoverlapping, with_exposed_provenance_mut};
 
-use rankwire_runtime::memory::prefetch;
+use rankwire_runtime::memory::prefetch::{self, LINE};
 
 use crate::datatype::Runs;
 
@@ -40,7 +40,7 @@ impl Address {
     }
 
     #[inline(always)]
-    fn pointer(self) -> *mut u8 {
+    pub(super) fn pointer(self) -> *mut u8 {
         with_exposed_provenance_mut(self.0)
     }
 
@@ -87,17 +87,38 @@ impl Address {
 /// Each run must be readable at `from` and writable at `to`, and the two must not overlap.
 #[inline(always)]
 unsafe fn copy(from: *const u8, from_step: isize, to: *mut u8, to_step: isize, runs: Runs) {
-    // The other side is packed.
-    let program = if from_step == runs.stride { from } else { to };
-    let ahead = program.addr().wrapping_add_signed(runs.stride.wrapping_mul(AHEAD as isize));
-    let is_long_column = runs.count > 2 * AHEAD && runs.stride.unsigned_abs() >= prefetch::LINE;
+    if runs.count > 2 * AHEAD && runs.len < LINE && runs.stride.unsigned_abs() >= LINE {
+        // The other side is packed.
+        let column = if from_step == runs.stride { from } else { to }.addr();
+        let ahead =
+            |nth: isize| column.wrapping_add_signed(runs.stride.wrapping_mul(nth + AHEAD as isize));
+        // SAFETY: the caller vouches for the runs.
+        return unsafe {
+            copy_each((from, from_step), (to, to_step), runs, |nth| {
+                prefetch::for_reading(ahead(nth))
+            })
+        };
+    }
+    // SAFETY: as above.
+    unsafe { copy_each((from, from_step), (to, to_step), runs, |_| {}) }
+}
+
+/// Does that, and calls `before` with the number of each run.
+///
+/// # Safety
+/// As for [`copy`].
+#[inline(always)]
+unsafe fn copy_each(
+    (from, from_step): (*const u8, isize),
+    (to, to_step): (*mut u8, isize),
+    runs: Runs,
+    before: impl Fn(isize),
+) {
     // A column of numbers is the usual case, and a copy of a known size is no call.
     macro_rules! each {
         ($len:expr) => {
             for nth in 0..runs.count as isize {
-                if is_long_column && $len < prefetch::LINE {
-                    prefetch::for_reading(ahead.wrapping_add_signed(nth * runs.stride));
-                }
+                before(nth);
                 let (from, to) =
                     (from.wrapping_offset(nth * from_step), to.wrapping_offset(nth * to_step));
                 // SAFETY: the caller vouches for each run.

@@ -8,6 +8,8 @@ use std::ptr::null_mut;
 
 use findshlibs::{SharedLibrary, TargetSharedLibrary};
 
+use super::Address;
+
 unsafe extern "C" {
     static mut stdout: *mut libc::FILE;
 }
@@ -129,7 +131,7 @@ pub(crate) fn allocate(size: usize) -> Option<usize> {
 }
 
 /// Frees what the program has from [`allocate`].
-pub(crate) fn free(memory: usize) {
+pub(crate) fn free(memory: Address) {
     // SAFETY: the standard demands that the program passes such memory, once.
-    unsafe { libc::free(std::ptr::with_exposed_provenance_mut(memory)) }
+    unsafe { libc::free(memory.pointer().cast()) }
 }

@@ -7,7 +7,7 @@ use rankwire_runtime::settings::process_environment;
 
 use super::runtime;
 use crate::constants::{ABI_SUBVERSION, ABI_VERSION};
-use crate::edge::{Facts, process};
+use crate::edge::{Address, Facts, process};
 use crate::info::Dictionary;
 use crate::{Handle, Result};
 
@@ -48,7 +48,7 @@ pub fn alloc_mem(size: i64, _: Handle<Dictionary>) -> Result<usize> {
         .ok_or_else(|| error!(ERR_NO_MEM, "there is no memory for {size} bytes"))
 }
 
-pub fn free_mem(base: usize) -> Result<()> {
+pub fn free_mem(base: Address) -> Result<()> {
     process::free(base);
     Ok(())
 }

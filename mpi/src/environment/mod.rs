@@ -21,6 +21,7 @@ use crate::communicator::{self, Communicator};
 use crate::constants::*;
 use crate::edge::{Facts, crash, process};
 use crate::info::Dictionary;
+use crate::point_to_point::Receive;
 use crate::{Caller, Error, Handle, Result, collective, request, site};
 
 const UNINITIALIZED: u8 = 0;
@@ -134,17 +135,18 @@ pub fn finalize(caller: Caller) -> Result<()> {
     alone.attributes.delete_all(COMM_SELF)?;
     world.attributes.delete_all(COMM_WORLD)?;
     process::flush_output();
-    let undelivered = request::undelivered();
+    let forgotten = request::take_forgotten();
     // Until all are here, the others may probe and test for this rank's messages, and cancel their receives.
     // A wait for anything but the barrier fails.
     let barrier = collective::barrier(caller, &world);
-    runtime()?.drop_all();
+    SESSION.lock().iter().for_each(Session::drop_communicators);
     if let Err(error) = request::block_on(|| barrier)
         && ![ERR_PROC_FAILED, ERR_REVOKED].contains(&error.code())
     {
         end_process(caller, &error);
     }
     request::tend_freed();
+    let undelivered = Vec::from_iter(forgotten.into_iter().filter_map(Receive::discard));
     STAGE.store(FINALIZED, Release);
     let Some(session) = SESSION.lock().take() else { return Ok(()) };
     if let [Caller { name, site }, ..] = undelivered[..] {

@@ -105,8 +105,9 @@ pub fn improbe(
     if let Some(Envelope { source, tag, .. }) = look(caller, wanted, comm)? {
         let mut receive = comm.messages()?.recv_untyped(Some(source), Some(tag), None, caller.site);
         // Another thread may have taken the message meanwhile.
-        if !receive.cancel() {
-            return Ok((true, keep(receive.wait()?, comm, status)?));
+        match (!receive.cancel()).then(|| receive.wait()) {
+            None | Some(Err(rankwire::Error::Finished { .. })) => {}
+            Some(delivery) => return Ok((true, keep(delivery?, comm, status)?)),
         }
     }
     Ok((false, Handle::new(MESSAGE_NULL)))

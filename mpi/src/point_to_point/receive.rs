@@ -81,7 +81,7 @@ impl Receive {
     /// Completes it if that needs no poll, for a caller that is about to wait.
     #[inline(always)]
     pub(crate) fn try_complete(&mut self, comm: &Comm, starter: Option<Caller>) -> Option<Outcome> {
-        let delivery = self.request.as_mut()?.try_take()?;
+        let delivery = self.request.as_mut()?.try_take(|body| self.buffer.unpack(0, body))?;
         Some(deliver(Ok(delivery), &self.buffer, comm, starter))
     }
 
@@ -95,11 +95,16 @@ impl Receive {
             .map(|ended| deliver(ended, &self.buffer, comm, Some(self.caller)))
     }
 
-    /// Withdraws it, or takes its message and throws that away. Returns whether it had one.
-    pub(crate) fn discard(&mut self) -> bool {
-        let matched =
-            self.request.take().and_then(|mut request| (!request.cancel()).then_some(request));
-        matched.is_some_and(|mut request| request.try_wait().is_none_or(|ended| ended.is_ok()))
+    /// Keeps the runtime from writing to its buffer. It must not be polled then.
+    pub(crate) fn without_buffer(self) -> Self {
+        Self { loan: None, ..self }
+    }
+
+    /// Withdraws it, or throws its message away. If it had one, it gives the call that started it.
+    pub(crate) fn discard(self) -> Option<Caller> {
+        let mut request = self.request?;
+        (!request.cancel() && request.try_wait().is_none_or(|ended| ended.is_ok()))
+            .then_some(self.caller)
     }
 
     /// Withdraws it unless it has matched a message, and returns whether it has.
@@ -170,7 +175,7 @@ pub fn irecv(
     let (buffer, from, messages) = (data.check()?, filter(comm, source, tag)?, comm.messages()?);
     request::of_receive(
         comm,
-        || Receive::new(caller, buffer),
+        || Receive::new(caller, buffer.clone()),
         |receive| receive.begin(from, messages),
     )
 }

@@ -3,7 +3,9 @@
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-use rankwire_runtime::SendMode;
+use rankwire_runtime::memory::POOLED;
+use rankwire_runtime::payload::Carried;
+use rankwire_runtime::{Communicator, SendMode};
 
 use super::{Destination, buffered, destination};
 use crate::communicator::Comm;
@@ -30,7 +32,7 @@ pub(crate) struct Sending {
     request: Option<Box<rankwire::Request<()>>>,
     loan: Option<Loan>,
     /// Whether the program has asked to cancel it.
-    pub is_unwanted: bool,
+    pub is_cancel_requested: bool,
 }
 
 impl Sending {
@@ -44,6 +46,27 @@ impl Sending {
     ) -> Result<Self> {
         let Some((to, tag)) = to else { return Ok(Self::complete()) };
         let messages = comm.messages()?;
+        if matches!(mode, Mode::Standard | Mode::Copied)
+            && data.len() < POOLED
+            && let Some(start) = data.dense()
+        {
+            let kind = data.datatype().sent_by(caller);
+            let request = start.with_bytes(data.len(), |bytes| {
+                messages.send_short(to, tag, kind, bytes, caller.site)
+            });
+            return Ok(Self { request, ..Self::complete() });
+        }
+        Self::start_packed(caller, data, (to, tag), messages, mode)
+    }
+
+    #[inline(never)]
+    fn start_packed(
+        caller: Caller,
+        data: &Buffer,
+        (to, tag): (usize, u32),
+        messages: &Communicator,
+        mode: Mode,
+    ) -> Result<Self> {
         let how =
             if mode == Mode::Synchronous { SendMode::Synchronous } else { SendMode::Standard };
         if data.len() > COPIED && matches!(mode, Mode::Standard | Mode::Synchronous) {
@@ -53,28 +76,24 @@ impl Sending {
             return Ok(Self {
                 request: Some(request.into()),
                 loan: Some(loan),
-                is_unwanted: false,
+                ..Self::complete()
             });
         }
         if mode == Mode::Buffered {
             buffered::check_room(data.len())?;
         }
-        let mut request = messages.send_untyped(
-            to,
-            tag,
-            data.message(messages.pool(), caller)?,
-            how,
-            caller.site,
-        );
-        if let Some(mut buffered) = request.take_if(|_| mode == Mode::Buffered) {
+        let parcel = data.message(messages.pool(), caller)?.into_parcel();
+        let mut request = messages.send_at(to, tag, parcel, how, caller.site);
+        if mode == Mode::Buffered {
             // A send that is dropped goes on.
-            buffered.try_wait().transpose()?;
+            request.try_wait().transpose()?;
         }
-        Ok(Self { request, loan: None, is_unwanted: false })
+        let is_over = mode == Mode::Buffered || request.take_ready().is_some();
+        Ok(Self { request: (!is_over).then(|| request.into()), ..Self::complete() })
     }
 
     fn complete() -> Self {
-        Self { request: None, loan: None, is_unwanted: false }
+        Self { request: None, loan: None, is_cancel_requested: false }
     }
 
     /// Whether it has ended well as it was started.

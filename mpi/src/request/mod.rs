@@ -14,7 +14,7 @@ use generalized::Generalized;
 pub use generalized::{Cancel, Free, Query, grequest_complete, grequest_start};
 pub use status::*;
 pub use unattended::tend_freed;
-pub(crate) use unattended::{deliver_forgotten, undelivered};
+pub(crate) use unattended::{deliver_forgotten, take_forgotten};
 
 use crate::communicator::Comm;
 use crate::constants::{ERR_REQUEST, REQUEST_NULL};
@@ -81,7 +81,9 @@ impl Request {
     #[cold]
     fn end_without_peer(&mut self, outcome: Outcome) -> Progress {
         self.state = match &self.state {
-            State::Sending(send) if send.is_unwanted => State::Complete(Status::CANCELLED.into()),
+            State::Sending(send) if send.is_cancel_requested => {
+                State::Complete(Status::CANCELLED.into())
+            }
             State::Sending(_) | State::Receiving(_) => State::Hopeless(outcome),
             _ => State::Complete(outcome),
         };
@@ -194,7 +196,7 @@ pub fn cancel(handle: Handle<Request>) -> Result<()> {
             return generalized.cancel();
         }
         State::Sending(send) => {
-            send.is_unwanted = true;
+            send.is_cancel_requested = true;
             false
         }
         State::Inactive | State::Working(_) | State::Complete(_) => false,

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use parking_lot::Mutex;
 
 use super::{Progress, REQUESTS, Request, State, idle};
-use crate::Caller;
+use crate::point_to_point::Receive;
 
 /// Requests that the program has freed while they still needed its buffers.
 static FREED: Mutex<Vec<Request>> = Mutex::new(Vec::new());
@@ -48,15 +48,15 @@ pub(crate) fn deliver_forgotten() {
     });
 }
 
-/// The calls that started the receives which have a message, but were never completed. Their buffers may be gone
-/// by now, so those messages are not delivered.
-pub(crate) fn undelivered() -> Vec<Caller> {
-    let mut callers = Vec::new();
+/// The receives that the program has never completed. Their buffers may be gone by now, so they still match
+/// messages but deliver none.
+pub(crate) fn take_forgotten() -> Vec<Receive> {
+    let mut receives = Vec::new();
     REQUESTS.for_each(usize::MAX, |request| {
-        if let State::Receiving(receive) = &mut request.state {
-            callers.extend(receive.discard().then_some(receive.caller));
-            request.state = State::Inactive;
+        match std::mem::replace(&mut request.state, State::Inactive) {
+            State::Receiving(receive) => receives.push(receive.without_buffer()),
+            other => request.state = other,
         }
     });
-    callers
+    receives
 }

@@ -51,8 +51,8 @@ static void unreceived(void) {
 static void forgotten(void) {
     MPI_Request request;
     MPI_Irecv(&whole, 1, MPI_LONG, 1 - rank, 0, WORLD, &request); /* @forgotten */
-    MPI_Send(&(long){1}, 1, MPI_LONG, 1 - rank, 0, WORLD);
-    MPI_Sendrecv(NULL, 0, MPI_INT, 1 - rank, 1, NULL, 0, MPI_INT, 1 - rank, 1, WORLD, IGNORE);
+    if (rank == 1) usleep(200000);
+    MPI_Ssend(&(long){1}, 1, MPI_LONG, 1 - rank, 0, WORLD);
 }
 
 /* In these, rank 0 goes straight to MPI_Finalize. */
@@ -161,6 +161,10 @@ static void recovery(void) {
     flags = -1 - rank;
     MPIX_Comm_iagree(inter, &flags, &request);
     MPI_Wait(&request, IGNORE);
+    MPI_Comm_set_errhandler(inter, MPI_ERRORS_RETURN);
+    FAILS(MPI_Barrier(inter), MPIX_ERR_PROC_FAILED);
+    MPIX_Comm_is_revoked(inter, &is_revoked);
+    CHECK(is_revoked);
     MPIX_Comm_shrink(inter, &survivors);
     MPI_Comm_remote_size(survivors, &count);
     CHECK(count == 1 && flags == rank - 2);

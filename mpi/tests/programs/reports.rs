@@ -70,10 +70,11 @@ fn a_wait_for_a_rank_that_is_in_finalize_fails() {
         ("absent_receiver", "at @ssend"),
         ("absent_member", "at @member"),
     ] {
-        says(&program.run("-n 2", case), 1, &[place, "rank 0 has called MPI_Finalize"]);
+        says(&program.run("-n 2", case), 1, &[place, "dropped the communicator", "MPI_Finalize"]);
     }
     for program in [program, mistakes()] {
-        says(&program.run("-n 2", "last_rank"), 0, &[]);
+        let ended = program.run("-n 2", "last_rank");
+        assert_eq!((ended.status, &*ended.err), (Some(0), ""));
     }
 }
 

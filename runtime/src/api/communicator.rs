@@ -189,15 +189,9 @@ impl Communicator {
         self.id.rank.lock().revoke(self.id.comm);
     }
 
-    /// Whether this rank has heard that a member has done that.
+    /// Whether this rank has heard that a member has done that, or that a collective has failed.
     pub fn is_revoked(&self) -> bool {
         self.id.rank.lock().is_revoked(self.id.comm)
-    }
-
-    /// Drops all of the rank's communicators, whoever holds them. What has been started on them goes on, and
-    /// a peer that waits for anything else gets an error.
-    pub fn drop_all(&self) {
-        self.id.rank.lock().drop_comms();
     }
 
     /// Fails the job on all ranks.

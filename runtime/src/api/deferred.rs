@@ -5,28 +5,27 @@ use std::sync::Arc;
 use super::rank::Rank;
 use super::request::Operation;
 use crate::core::{Label, Ticket};
-use crate::memory::Bytes;
 
 /// Dropping it cancels the receive.
-pub(super) struct Deferred {
+pub(super) struct DeferredReceive {
     pub rank: Arc<Rank>,
     /// `None` once it has ended, or has become an operation.
     ticket: Option<Ticket>,
 }
 
-impl Deferred {
+impl DeferredReceive {
     #[inline(always)]
     pub(super) fn new(rank: &Arc<Rank>, ticket: Ticket) -> Self {
         Self { rank: rank.clone(), ticket: Some(ticket) }
     }
 
-    /// Takes its message if that is next in the link, or comes within a moment. The caller must be one that blocks
-    /// otherwise.
+    /// Shows its message to `read` if that is next in the link, or comes within a moment. The caller must be one that
+    /// blocks otherwise.
     #[inline(always)]
-    pub(super) fn try_take(&mut self) -> Option<(Label, Bytes)> {
+    pub(super) fn try_take(&mut self, read: impl Fn(&[u8])) -> Option<Label> {
         let (rank, ticket) = (&*self.rank, self.ticket?);
-        let at_hand = rank.with_access(|access| access.take_deferred(ticket, false));
-        at_hand.or_else(|| linger(rank, ticket)).inspect(|_| self.ticket = None)
+        let at_hand = rank.with_access(|access| access.take_deferred(ticket, 1, &read));
+        at_hand.or_else(|| linger(rank, ticket, &read)).inspect(|_| self.ticket = None)
     }
 
     #[inline(never)]
@@ -37,11 +36,11 @@ impl Deferred {
 }
 
 #[inline(never)]
-fn linger(rank: &Rank, ticket: Ticket) -> Option<(Label, Bytes)> {
-    rank.lingering(|| rank.with_access(|access| access.take_deferred(ticket, true)))
+fn linger(rank: &Rank, ticket: Ticket, read: impl Fn(&[u8])) -> Option<Label> {
+    rank.lingering(|| rank.with_access(|access| access.linger_for_deferred(ticket, read)))
 }
 
-impl Drop for Deferred {
+impl Drop for DeferredReceive {
     #[inline(always)]
     fn drop(&mut self) {
         if self.ticket.is_some() {

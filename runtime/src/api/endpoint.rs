@@ -98,6 +98,12 @@ impl Endpoint {
         self.rank.abort(status);
     }
 
+    /// Drops all communicators, whoever holds them. What has been started on them goes on, and a peer that waits
+    /// for anything else gets an error.
+    pub fn drop_communicators(&self) {
+        self.rank.lock().drop_comms();
+    }
+
     /// Says that the calling thread runs the rank's body, so the rank is not stalled while it computes.
     pub fn adopt_thread(&self) {
         self.rank.user_threads.adopt_body();

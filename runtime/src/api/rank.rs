@@ -11,7 +11,7 @@ use super::payload::{Parcel, Payload};
 use crate::bootstrap::control::Notice;
 use crate::core::{Group, Outcome, Outgoing, Route, Selector};
 use crate::error::{Error, Result};
-use crate::memory::Bytes;
+use crate::link::Sendable;
 use crate::progress::Shared;
 use crate::wire::OpId;
 
@@ -34,7 +34,7 @@ impl Rank {
         &self,
         group: &Group,
         message: &Outgoing,
-        body: &Bytes,
+        body: &(impl Sendable + ?Sized),
     ) -> Result<Option<OpId>> {
         self.with_access(|access| access.send(group, message, body))
     }

@@ -4,7 +4,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
-use super::deferred::Deferred;
+use super::deferred::DeferredReceive;
 use super::observer::Observer;
 use super::rank::Rank;
 use super::spans::MessageSpan;
@@ -48,7 +48,7 @@ enum State<T> {
     /// A send or a collective that has failed at once.
     Refused(Option<Unseen>),
     Taken(Taken, Convert<T>),
-    Deferred(Deferred, Convert<T>),
+    Deferred(DeferredReceive, Convert<T>),
     Operation(Operation, Convert<T>, Option<Box<Observer>>),
     Task(Arc<dyn Join<Result<T, Unseen>>>, Option<Box<Meter>>),
 }
@@ -86,7 +86,9 @@ impl<T> Request<T> {
             State::Refused(unseen) => Err(unseen.take().expect(POLLED_AGAIN).see()),
             State::Taken(taken, convert) => Self::convert(taken, *convert),
             State::Operation(Operation { rank, .. }, ..)
-            | State::Deferred(Deferred { rank, .. }, _) => rank.shared.clone().block_on(self),
+            | State::Deferred(DeferredReceive { rank, .. }, _) => {
+                rank.shared.clone().block_on(self)
+            }
             State::Task(task, _) => task.shared().clone().block_on(self),
         }
     }
@@ -102,7 +104,7 @@ impl<T> Request<T> {
     pub fn try_wait(&mut self) -> Option<Result<T>> {
         match &self.state {
             State::Operation(Operation { rank, .. }, ..)
-            | State::Deferred(Deferred { rank, .. }, _) => rank.look(false),
+            | State::Deferred(DeferredReceive { rank, .. }, _) => rank.look(false),
             State::Task(task, _) => task.shared().look(true),
             State::Ready(_) | State::Refused(_) | State::Taken(..) => {}
         }
@@ -156,12 +158,12 @@ impl<T> Request<T> {
     }
 
     #[inline(always)]
-    pub(super) fn deferred(receive: Deferred, convert: Convert<T>) -> Self {
+    pub(super) fn deferred(receive: DeferredReceive, convert: Convert<T>) -> Self {
         Self { state: State::Deferred(receive, convert), awaited: Awaited::No }
     }
 
     #[inline(always)]
-    pub(super) fn as_deferred(&mut self) -> Option<&mut Deferred> {
+    pub(super) fn as_deferred(&mut self) -> Option<&mut DeferredReceive> {
         if let State::Deferred(receive, _) = &mut self.state { Some(receive) } else { None }
     }
 

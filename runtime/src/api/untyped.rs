@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use super::deferred::Deferred;
+use super::deferred::DeferredReceive;
 use super::messages::{arrival, body, outgoing};
-use super::payload::{Carried, Kind, Untyped};
+use super::payload::{Kind, Parcel};
 use super::request::Convert;
 use super::{Communicator, Envelope, Request, SendMode};
 use crate::core::{Arrival, Expected, Label, Selector};
-use crate::memory::{Bytes, Sink};
+use crate::link::Sendable;
+use crate::memory::{Bytes, POOLED, Sink};
 use crate::site::Site;
 
 /// A message that a receive of any type and length has taken.
@@ -35,11 +36,10 @@ impl Delivery {
 
 impl Request<Delivery> {
     /// The message of a [deferred](Communicator::defer_untyped) receive, if it is there or comes within a moment.
-    /// The caller must be one that blocks otherwise.
+    /// The caller must be one that blocks otherwise. The body goes to `sink`, under a link's lock.
     #[inline(always)]
-    pub fn try_take(&mut self) -> Option<Delivery> {
-        let (label, body) = self.as_deferred()?.try_take()?;
-        Some(Delivery::new(label, Some(body)))
+    pub fn try_take(&mut self, sink: impl Fn(&[u8])) -> Option<Delivery> {
+        Some(Delivery::new(self.as_deferred()?.try_take(sink)?, None))
     }
 }
 
@@ -51,21 +51,27 @@ fn selector(from: Option<usize>, tag: Option<u32>, sink: Option<Arc<dyn Sink>>) 
 }
 
 impl Communicator {
-    /// Starts a send, and gives a request only if it has not ended well at once, as most do.
+    /// Starts a standard send of a copy of less than [`POOLED`] bytes. It gives a request only if the send has not
+    /// ended well at once, as most do.
+    ///
+    /// # Panics
+    /// If there are more bytes.
     #[inline(always)]
-    pub fn send_untyped(
+    pub fn send_short(
         &self,
         to: usize,
         tag: u32,
-        data: Untyped,
-        mode: SendMode,
+        kind: Kind,
+        bytes: &[u8],
         site: Site,
     ) -> Option<Box<Request<()>>> {
+        assert!(bytes.len() < POOLED);
         if self.id.rank.is_observed() {
-            return Some(Box::new(self.send_at(to, tag, data.into_parcel(), mode, site)));
+            let parcel = Parcel { kind, bytes: bytes.to_bytes(), trace: None };
+            return Some(Box::new(self.send_at(to, tag, parcel, SendMode::Standard, site)));
         }
-        let message = outgoing(self.route_at(site), to, tag.into(), data.kind, None, mode);
-        let started = self.id.rank.send(&self.group, &message, &data.bytes).transpose()?;
+        let message = outgoing(self.route_at(site), to, tag.into(), kind, None, SendMode::Standard);
+        let started = self.id.rank.send(&self.group, &message, bytes).transpose()?;
         Some(Box::new(self.unfinished_send(&message, started)))
     }
 
@@ -96,7 +102,10 @@ impl Communicator {
         let (rank, route) = (&self.id.rank, self.route_at(site));
         let defer =
             || rank.with_access(|access| access.core().defer(route, from, tag.map(u64::from)));
-        Some(Request::deferred(Deferred::new(rank, (!rank.is_observed()).then(defer)??), CONVERT))
+        Some(Request::deferred(
+            DeferredReceive::new(rank, (!rank.is_observed()).then(defer)??),
+            CONVERT,
+        ))
     }
 
     /// Takes such a message if it is a member's next, and is there or comes within a moment. The caller

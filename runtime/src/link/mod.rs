@@ -20,8 +20,8 @@ use std::time::{Duration, Instant};
 use assembler::Assembler;
 use send_queue::{Carrier, Offer, SendQueue, Transfer};
 
-use crate::memory::Bytes;
 use crate::memory::prefetch::NextLines;
+use crate::memory::{Bytes, BytesMut};
 use crate::wire::{Event, Frame, Head, OpId, Target};
 
 /// A link moves at most about this many bytes per peer in one call, so no call takes long.
@@ -88,10 +88,46 @@ impl<'a> Inbound<'a> {
     }
 }
 
+/// Is shown a frame where it lies, and says whether it takes it.
+pub(crate) type Peek<'a> = &'a mut dyn FnMut(&Head, &[u8]) -> bool;
+
+/// The body of a send that may end at once: bytes that a link can keep, or a short slice that it must copy.
+pub(crate) trait Sendable: AsRef<[u8]> {
+    fn try_send(&self, link: &mut dyn Link, peer: usize, head: &Head) -> bool;
+    fn to_bytes(&self) -> Bytes;
+}
+
+impl Sendable for Bytes {
+    #[inline(always)]
+    fn try_send(&self, link: &mut dyn Link, peer: usize, head: &Head) -> bool {
+        link.try_send(peer, head, self)
+    }
+
+    fn to_bytes(&self) -> Bytes {
+        self.clone()
+    }
+}
+
+impl Sendable for [u8] {
+    #[inline(always)]
+    fn try_send(&self, link: &mut dyn Link, peer: usize, head: &Head) -> bool {
+        link.try_send_copy(peer, head, self)
+    }
+
+    fn to_bytes(&self) -> Bytes {
+        BytesMut::copy(self, 1).freeze()
+    }
+}
+
 /// Dropping a link leaves the job.
 pub(crate) trait Link: Send {
     /// Sends a frame if all of it can be taken at once, and returns whether it was.
     fn try_send(&mut self, peer: usize, head: &Head, body: &Bytes) -> bool;
+
+    /// The same for a body that is shorter than [`POOLED`](crate::memory::POOLED), and only lent.
+    fn try_send_copy(&mut self, peer: usize, head: &Head, body: &[u8]) -> bool {
+        self.try_send(peer, head, &body.to_bytes())
+    }
 
     /// Where it will write next, if peers read that memory.
     fn next_lines(&self) -> NextLines {
@@ -107,6 +143,9 @@ pub(crate) trait Link: Send {
     fn try_recv(&mut self, _peer: usize, _head: &mut Head, _looks: u32) -> Option<Bytes> {
         None
     }
+
+    /// The same for a small frame, with no copy. It stays unless it is taken.
+    fn try_peek(&mut self, _peer: usize, _looks: u32, _take: Peek) {}
 
     /// Sends a frame when it can, connecting first if need be. [`Event::Sent`] brings `receipt` back.
     fn queue(&mut self, peer: usize, frame: Frame, receipt: Option<OpId>, events: &mut Vec<Event>);

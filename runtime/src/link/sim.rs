@@ -11,7 +11,7 @@ use fastrand::Rng;
 use parking_lot::Mutex;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Assembler, Carrier, Due, Effort, Inbound, Link, Offer, SendQueue, Transfer};
+use super::{Assembler, Carrier, Due, Effort, Inbound, Link, Offer, Peek, SendQueue, Transfer};
 use crate::memory::{Bytes, Pool};
 use crate::wire::{Class, Event, Frame, Head, OpId};
 
@@ -266,6 +266,20 @@ impl Link for SimLink {
         };
         inbox.remove(place);
         Some(body)
+    }
+
+    fn try_peek(&mut self, peer: usize, _: u32, take: Peek) {
+        let (network, mut head) = (self.network.clone(), Head::default());
+        let inbox = &mut network.lock().inboxes[self.rank];
+        let Some(place) = inbox.iter().position(|&(from, _)| from == peer) else { return };
+        let is_taken = match &inbox[place].1 {
+            Packet::Stream(bytes) => {
+                self.peer(peer).1.whole(bytes, &mut head).is_some_and(|body| take(&head, body))
+            }
+            Packet::Loan(head, body) => take(head, body),
+            _ => false,
+        };
+        is_taken.then(|| inbox.remove(place));
     }
 
     fn queue(&mut self, peer: usize, frame: Frame, receipt: Option<OpId>, _: &mut Vec<Event>) {

@@ -15,6 +15,7 @@ use crate::core::{
     Ticket,
 };
 use crate::error::Result;
+use crate::link::Sendable;
 use crate::memory::Bytes;
 use crate::wire::{Body, Command, Frame, Head, OpId};
 
@@ -81,22 +82,23 @@ impl Access<'_> {
         &mut self,
         group: &Group,
         message: &Outgoing,
-        body: &Bytes,
+        body: &(impl Sendable + ?Sized),
     ) -> Result<Option<OpId>> {
         if let Some(&peer) = group.members.get(message.to) {
             self.shared.links.next_lines.prefetch(peer);
         }
-        let (mut head, shared) = (Head { len: body.len(), ..Head::default() }, self.shared);
+        let (mut head, shared) =
+            (Head { len: body.as_ref().len(), ..Head::default() }, self.shared);
         let core = self.core();
         let admitted = core.admit(message, &mut head)?;
         let Some(state) = core.idle_link(admitted, &head).and_then(|link| self.switch_to(link))
         else {
-            let body = Body::Bytes(body.clone());
+            let body = Body::Bytes(body.to_bytes());
             return Ok(Some(self.core().queue_send(message, admitted, &head, body)));
         };
         if !state.try_send(admitted.peer, &head, body) {
             let id = shared.lock_bare().await_link(message, admitted);
-            self.queue(admitted.peer, &head, body, id);
+            self.queue(admitted.peer, &head, body.to_bytes(), id);
             return Ok(Some(id));
         }
         if state.outruns_driver() {
@@ -110,9 +112,9 @@ impl Access<'_> {
     }
 
     #[inline(never)]
-    fn queue(&mut self, peer: usize, &head: &Head, body: &Bytes, id: OpId) {
+    fn queue(&mut self, peer: usize, &head: &Head, body: Bytes, id: OpId) {
         let (index, mut state) = self.link.take().expect("it has just refused the frame");
-        let frame = Frame { head, body: Body::Bytes(body.clone()) };
+        let frame = Frame { head, body: Body::Bytes(body) };
         state.carry_out(Command::Send(peer, frame, Some(id)));
         self.shared.settle_link(index, state);
     }
@@ -144,7 +146,7 @@ impl Access<'_> {
             };
             let core = self.core();
             if suits(&Label::of(expected.from, &head))
-                && core.accept_if_expected(expected, None, peer, &head, &body)
+                && core.accept_if_expected(expected, None, peer, &head, body.len())
             {
                 return Some(Arrival::taken(expected.from, &head, body, core.progress()));
             }
@@ -205,24 +207,42 @@ impl Access<'_> {
         Some(self.core().end_with(id, peer, &mut head, body, outcome))
     }
 
-    /// Ends a deferred receive if its message is next in its ring, or comes within a moment for one that `may_linger`.
+    /// Ends a deferred receive if its message is next in its ring within `looks` looks, and shows the body there to
+    /// `read`. Any other frame stays.
     #[inline(always)]
     pub(crate) fn take_deferred(
         &mut self,
         ticket: Ticket,
-        may_linger: bool,
-    ) -> Option<(Label, Bytes)> {
+        looks: u32,
+        read: impl Fn(&[u8]),
+    ) -> Option<Label> {
+        let (shared, mut label, mut is_settled) = (self.shared, None, true);
         // A thread that has not polled for a while must go on to do so, or the driver takes the links.
-        self.shared.poller.is_taken().then_some(())?;
-        let (peer, mut head) = (self.core().sender_of(ticket)?, Head::default());
-        let lingers = may_linger && self.shared.cores.ranks_per_core == 1 && self.may_linger(0);
-        let body =
-            self.read(peer, SHARED_MEMORY, &mut head, if lingers { LINGERING_LOOKS } else { 1 })?;
-        let Some(label) = self.core().end_deferred(ticket, &head, &body) else {
-            self.core().on_unexpected(peer, &mut head, body);
-            return None;
-        };
-        Some((label, body))
+        (shared.poller.is_taken() && !shared.process.has_forked_into_this()).then_some(())?;
+        self.switch_to(SHARED_MEMORY)?.try_peek(ticket.peer, looks, &mut |head, body| {
+            let mut core = shared.lock_bare();
+            label = core.end_deferred(ticket, head);
+            is_settled = core.is_settled();
+            drop(core);
+            label.is_some().then(|| read(body)).is_some()
+        });
+        if !is_settled {
+            self.core();
+        }
+        label
+    }
+
+    /// The same for a message that may come within a moment.
+    #[inline(always)]
+    pub(crate) fn linger_for_deferred(
+        &mut self,
+        ticket: Ticket,
+        read: impl Fn(&[u8]),
+    ) -> Option<Label> {
+        let lingers = self.shared.cores.ranks_per_core == 1
+            && self.may_linger(0)
+            && self.core().is_first(ticket);
+        lingers.then(|| self.take_deferred(ticket, LINGERING_LOOKS, read))?
     }
 
     /// A peer's next frame, if the link has it whole within `looks` looks. The last step is the core's.

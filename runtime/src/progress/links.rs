@@ -12,7 +12,7 @@ use parking_lot::{Mutex, MutexGuard};
 use super::contention::Contention;
 use super::shared::{Deferred, Shared};
 use crate::core::{Engine, LINKS, NETWORK, SHARED_MEMORY};
-use crate::link::{Due, Effort, Inbound, Link, Receiver, Use};
+use crate::link::{Due, Effort, Inbound, Link, Peek, Receiver, Sendable, Use};
 use crate::memory::Bytes;
 use crate::memory::prefetch::NextLines;
 use crate::steps::step;
@@ -108,13 +108,23 @@ impl Links {
 
 impl State {
     #[inline(always)]
-    pub(super) fn try_send(&mut self, peer: usize, head: &Head, body: &Bytes) -> bool {
-        self.link.as_mut().is_some_and(|link| link.try_send(peer, head, body))
+    pub(super) fn try_send(
+        &mut self,
+        peer: usize,
+        head: &Head,
+        body: &(impl Sendable + ?Sized),
+    ) -> bool {
+        self.link.as_mut().is_some_and(|link| body.try_send(&mut **link, peer, head))
     }
 
     #[inline(always)]
     pub(super) fn try_recv(&mut self, peer: usize, head: &mut Head, looks: u32) -> Option<Bytes> {
         self.link.as_mut()?.try_recv(peer, head, looks)
+    }
+
+    #[inline(always)]
+    pub(super) fn try_peek(&mut self, peer: usize, looks: u32, take: Peek) {
+        self.link.iter_mut().for_each(|link| link.try_peek(peer, looks, take));
     }
 
     pub(super) fn carry_out(&mut self, command: Command) {

@@ -1,5 +1,8 @@
 //! Orders of arrival that are too rare to leave to a seed.
 
+use std::collections::VecDeque;
+use std::task::Waker;
+
 use futures_lite::future::{block_on, poll_once};
 
 use super::Simulation;
@@ -8,7 +11,7 @@ use crate::link::sim::Packet;
 use crate::payload::{Buffer, Carried};
 use crate::settings::Settings;
 use crate::wire::{Body, Frame, Head, Kind, Lane, MAX_HEAD, Signal};
-use crate::{Communicator, IfDropped, Request, SendMode};
+use crate::{Communicator, IfDropped, Request, SendMode, Site};
 
 #[test]
 fn the_news_of_an_exit_does_not_overtake_messages_that_have_arrived() {
@@ -257,4 +260,77 @@ fn a_loss_that_was_kept_back_is_told_as_soon_as_another_host_is_heard() {
     let _sent = worlds[2].send(0, 7, Buffer::from([9_u8]).into_parcel(), SendMode::Standard);
     settle();
     assert_eq!(worlds[2].lost(), [1]);
+}
+
+/// With one sender, which receive gets which message does not depend on timing.
+#[test]
+fn deferred_receives_get_the_messages_that_posted_ones_would() {
+    let mut taken_in_place = 0;
+    for seed in 0..300 {
+        let (mut rng, mut settings) = (fastrand::Rng::with_seed(seed), Settings::default());
+        if seed % 3 == 0 {
+            settings.limits.budget = 1000;
+        }
+        let (simulation, worlds) = Simulation::new(seed, &[0, 0], &settings);
+        let (tags, site) =
+            (Vec::from_iter((0..40).map(|_| rng.u32(..3).min(seed as u32 % 4))), Site::caller());
+        let (mut unsent, mut unmatched) =
+            ((0..40_u8).zip(&tags), Vec::from_iter((0..40_u8).zip(&tags)));
+        let (mut sends, mut receives) = (Vec::new(), VecDeque::new());
+        for turn in 0.. {
+            assert!(turn < 100_000, "seed {seed} hangs");
+            // A sender that is far ahead would leave nothing to defer.
+            let wanted = receives.iter().map(|&(_, number)| usize::from(number) + 1).max();
+            match rng.u8(..6) {
+                0 if sends.len() < wanted.unwrap_or(0) + seed as usize % 2 => {
+                    sends.extend(unsent.next().map(|(number, &tag)| {
+                        let mode = if rng.u8(..8) == 0 {
+                            SendMode::Synchronous
+                        } else {
+                            SendMode::Standard
+                        };
+                        worlds[1].send(0, tag, Buffer::from([number]).into_parcel(), mode)
+                    }))
+                }
+                // Receives come in batches, since waiting for a posted one posts all that follow.
+                1 if !unmatched.is_empty() && (receives.is_empty() || unmatched.len() % 3 > 0) => {
+                    let tag = rng.bool().then(|| *unmatched[rng.usize(..unmatched.len().min(3))].1);
+                    let place =
+                        unmatched.iter().position(|(_, of)| tag.is_none_or(|tag| tag == **of));
+                    let deferred =
+                        (rng.u8(..6) > 0).then(|| worlds[0].defer_untyped(1, tag, site)).flatten();
+                    let posted =
+                        || worlds[0].recv_untyped(rng.bool().then_some(1), tag, None, site);
+                    receives.push_back((
+                        deferred.unwrap_or_else(posted),
+                        unmatched.remove(place.unwrap()).0,
+                    ));
+                }
+                2 => while simulation.step(1) || simulation.carry() {},
+                3 if rng.u8(..32) == 0 => simulation.as_own_loop(0, Waker::noop(), || {
+                    _ = worlds[0].probe_untyped(Some(1), Some(9), site).try_wait();
+                }),
+                4 if let Some((receive, number)) = receives.front_mut() => {
+                    let check = |body: &[u8]| assert_eq!(body, [*number], "seed {seed}");
+                    if receive.try_take(check).is_some() {
+                        taken_in_place += 1;
+                        receives.pop_front();
+                    } else if rng.u8(..16) == 0
+                        && let Some(ended) = receive.try_wait()
+                    {
+                        check(&ended.unwrap().body.unwrap());
+                        receives.pop_front();
+                    }
+                }
+                5 if receives.is_empty() && unmatched.is_empty() => break,
+                _ => {}
+            }
+        }
+        while simulation.step(0) || simulation.step(1) || simulation.carry() {}
+        assert!(
+            sends.iter_mut().all(|send| matches!(send.try_wait(), Some(Ok(())))),
+            "seed {seed}"
+        );
+    }
+    assert!(taken_in_place > 100, "{taken_in_place}");
 }

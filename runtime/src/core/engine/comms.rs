@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::Engine;
 use crate::core::comm::{Comm, Difference, Early, Group};
 use crate::core::transfer::Arrival;
-use crate::wire::{Digest, Lane, Reason, Signal};
+use crate::wire::{Digest, Lane, Signal};
 
 impl Engine {
     /// Makes the id of a communicator to come, under which its traffic waits.
@@ -74,8 +74,7 @@ impl Engine {
     }
 
     pub(crate) fn is_revoked(&self, id: u64) -> bool {
-        let failure = self.comms.get(id).and_then(|comm| comm.failure_for(Lane::Direct, None));
-        matches!(failure, Some((Reason::Revoked(..), _)))
+        self.comms.get(id).is_some_and(|comm| comm.failure_for(Lane::Direct, None).is_some())
     }
 
     /// Messages on this communicator do not count as unreceived.

@@ -4,44 +4,47 @@
 //! sender's ring by then, [prediction](super::prediction) takes it, and the receive never needs an operation.
 //! All are posted before a later receive is, before a message is matched, and before a sender is told what is wanted.
 
-use std::collections::VecDeque;
-
 use rustc_hash::FxHashMap;
 
 use super::{Engine, Expected};
 use crate::core::SHARED_MEMORY;
 use crate::core::operations::{Route, Selector};
 use crate::core::transfer::Label;
-use crate::memory::Bytes;
 use crate::wire::{Head, OpId};
 
 /// It bounds the work of posting them.
 const MOST_DEFERRED: usize = 256;
 
 /// Names a receive that has been deferred, whether or not it has been posted since.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) struct Ticket(u64);
+#[derive(Clone, Copy)]
+pub(crate) struct Ticket {
+    number: u64,
+    /// Whom it waits for.
+    pub peer: usize,
+}
 
 #[derive(Default)]
 pub(super) struct Deferred {
-    /// Oldest first, with the ticket of the first.
-    unposted: VecDeque<Receive>,
-    first: u64,
-    posted: FxHashMap<Ticket, OpId>,
+    /// Oldest first. Those before `next` have ended or been posted.
+    receives: Vec<Receive>,
+    next: usize,
+    /// How many tickets there have been.
+    tickets: u64,
+    posted: FxHashMap<u64, OpId>,
 }
 
 #[derive(Clone, Copy)]
 struct Receive {
+    ticket: Ticket,
     route: Route,
     from: usize,
     tag: Option<u64>,
-    peer: usize,
 }
 
 impl Deferred {
     #[inline(always)]
     fn if_first(&self, ticket: Ticket) -> Option<&Receive> {
-        self.unposted.front().filter(|_| ticket.0 == self.first)
+        self.receives.get(self.next).filter(|first| first.ticket.number == ticket.number)
     }
 }
 
@@ -49,69 +52,82 @@ impl Engine {
     /// Starts a receive of any type and length with no operation, if its message is yet to be read from a ring.
     #[inline(always)]
     pub(crate) fn defer(&mut self, route: Route, from: usize, tag: Option<u64>) -> Option<Ticket> {
-        let (comm, Deferred { unposted, first, .. }) =
-            (self.comms.get(route.comm)?, &mut self.deferred);
-        let &peer = comm.group().members.get(from)?;
-        let may_wait = self.outbox.link(peer) == Some(SHARED_MEMORY)
-            && !comm.matcher(route.lane).has_queued(from)
-            && !self.receiver.is_asking()
-            && unposted.len() < MOST_DEFERRED;
-        may_wait.then(|| {
-            self.progress += 1;
-            unposted.push_back(Receive { route, from, tag, peer });
-            Ticket(*first + unposted.len() as u64 - 1)
+        let peer = match self.deferred.receives[self.deferred.next..] {
+            // What held for that one still does, or it would have been posted.
+            [.., last] if (last.route.comm, last.from) == (route.comm, from) => last.ticket.peer,
+            [_, ..] => self.unread_peer(route, from)?,
+            [] => {
+                self.deferred.receives.clear();
+                self.deferred.next = 0;
+                self.unread_peer(route, from)?
+            }
+        };
+        let Deferred { receives, tickets, .. } = &mut self.deferred;
+        (receives.len() < MOST_DEFERRED).then_some(())?;
+        let ticket = Ticket { number: *tickets, peer };
+        receives.push(Receive { ticket, route, from, tag });
+        *tickets += 1;
+        self.progress += 1;
+        Some(ticket)
+    }
+
+    /// A member as a peer, if its next message will come through a ring unasked.
+    #[inline(always)]
+    fn unread_peer(&self, route: Route, from: usize) -> Option<usize> {
+        let comm = self.comms.get(route.comm)?;
+        comm.group().members.get(from).copied().filter(|&peer| {
+            self.outbox.link(peer) == Some(SHARED_MEMORY)
+                && !comm.matcher(route.lane).has_queued(from)
+                && !self.receiver.is_asking()
         })
     }
 
-    /// The peer whose next frame may end a receive, if no other is deferred before that.
+    /// Whether a receive is still deferred, and no other is before it.
     #[inline(always)]
-    pub(crate) fn sender_of(&self, ticket: Ticket) -> Option<usize> {
-        self.deferred.if_first(ticket).map(|receive| receive.peer)
+    pub(crate) fn is_first(&self, ticket: Ticket) -> bool {
+        self.deferred.if_first(ticket).is_some()
     }
 
-    /// Ends a deferred receive if a frame from its sender is its message. Otherwise the frame must be given to
-    /// [`Self::on_unexpected`].
+    /// Ends a deferred receive if its peer's next frame, which is whole, is its message. Otherwise nothing changes.
     #[inline(always)]
-    pub(crate) fn end_deferred(
-        &mut self,
-        ticket: Ticket,
-        head: &Head,
-        body: &Bytes,
-    ) -> Option<Label> {
-        let receive @ Receive { route, from, tag, peer } = *self.deferred.if_first(ticket)?;
+    pub(crate) fn end_deferred(&mut self, ticket: Ticket, head: &Head) -> Option<Label> {
+        let &Receive { route, from, tag, .. } = self.deferred.if_first(ticket)?;
         // Accepting a message may post the others.
-        self.deferred.unposted.pop_front();
-        self.deferred.first += 1;
-        if self.accept_if_expected(Expected::new(route, from, tag), None, peer, head, body) {
+        self.deferred.next += 1;
+        if self.accept_if_expected(
+            Expected::new(route, from, tag),
+            None,
+            ticket.peer,
+            head,
+            head.len,
+        ) {
             return Some(Label::of(from, head));
         }
-        self.deferred.unposted.push_front(receive);
-        self.deferred.first -= 1;
+        self.deferred.next -= 1;
         None
     }
 
     /// Trades a ticket for the operation of its receive.
     pub(crate) fn redeem(&mut self, ticket: Ticket) -> OpId {
         self.post_deferred();
-        self.deferred.posted.remove(&ticket).expect("a ticket is used once")
+        self.deferred.posted.remove(&ticket.number).expect("a ticket is used once")
     }
 
     #[inline(always)]
     pub(super) fn post_deferred(&mut self) {
-        if !self.deferred.unposted.is_empty() {
+        if self.deferred.next < self.deferred.receives.len() {
             self.post_all();
         }
     }
 
     #[inline(never)]
     fn post_all(&mut self) {
-        // With the list taken out, posting one does not post the later ones first.
-        let mut unposted = std::mem::take(&mut self.deferred.unposted);
-        for Receive { route, from, tag, .. } in unposted.drain(..) {
+        // They all count as gone at once, so that posting one does not post the later ones first.
+        let end = self.deferred.receives.len();
+        for place in std::mem::replace(&mut self.deferred.next, end)..end {
+            let Receive { ticket, route, from, tag } = self.deferred.receives[place];
             let id = self.receive_or_fail(route, Selector::new(Some(from), tag));
-            self.deferred.posted.insert(Ticket(self.deferred.first), id);
-            self.deferred.first += 1;
+            self.deferred.posted.insert(ticket.number, id);
         }
-        self.deferred.unposted = unposted;
     }
 }

@@ -12,6 +12,7 @@ impl Engine {
     /// Starts the clean end. The user's receives, probes and watches fail.
     pub(crate) fn start_finish(&mut self, site: Site) -> Result<OpId> {
         self.membership.check_running()?;
+        self.post_deferred();
         self.shutdown.start(&self.membership);
         let id = self.start(Route { comm: WORLD, lane: Lane::Direct, site }, Purpose::Finish, None);
         self.finish = Some(id);

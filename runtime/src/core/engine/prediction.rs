@@ -98,7 +98,7 @@ impl Engine {
                 Some(id),
                 peer,
                 head,
-                &body,
+                body.len(),
             )
         {
             self.comms.release(head.comm);
@@ -119,14 +119,14 @@ impl Engine {
         posted: Option<OpId>,
         peer: usize,
         head: &Head,
-        body: &Bytes,
+        len: usize,
     ) -> bool {
         let Expected { comm: id, lane, from, tag } = expected;
         let is_plain = head.class == Class::Data
             && head.permit == Permit::Credit
             && !head.is_synchronous
             && head.signature.is_none()
-            && head.len == body.len();
+            && head.len == len;
         let is_wanted =
             head.comm == id && head.lane == lane && tag.is_none_or(|tag| tag == head.tag);
         // The two have met, since a message comes after the name of its type.

@@ -327,7 +327,8 @@ impl Engine {
 
     #[cold]
     pub(super) fn throw_away(&mut self, peer: usize, comm: u64, lane: Lane, mut arrival: Arrival) {
-        if lane == Lane::Direct {
+        // A peer's synchronous send fails instead. If nobody hears of that, the peer tells it with its fin.
+        if lane == Lane::Direct && (!arrival.is_synchronous || peer == self.roster.rank) {
             let name = self.comms.get(comm).map(|comm| &comm.group().name);
             self.unreceived.add(peer, comm, Unreceived::one(arrival.label.tag, name));
         }

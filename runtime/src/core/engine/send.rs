@@ -198,11 +198,7 @@ impl Engine {
             peer,
             format!("{name} has finished or dropped the communicator without receiving it"),
         );
-        // The receiver has counted the message, so it must not be counted as unsent too.
-        match self.ops.pending(id) {
-            Some(op) if op.is_abandoned => self.complete(id, Ok(Outcome::Done)),
-            _ => self.fail(id, error),
-        }
+        self.fail(id, error);
     }
 
     /// Forgets a send that is about to fail.

@@ -11,7 +11,7 @@ use super::ring::{Reader, Writer};
 use super::segment::{Flag, Half, LOANS, Lender, RING_LINES};
 use super::socket::{Note, Socket};
 use crate::link::send_queue::Staging;
-use crate::link::{Assembler, Carrier, Inbound, Offer, SLICE, SendQueue, Transfer};
+use crate::link::{Assembler, Carrier, Inbound, Offer, Peek, SLICE, SendQueue, Transfer};
 use crate::memory::{Bytes, BytesMut, POOLED, Pool};
 use crate::wire::{Body, Class, Event, Frame, Head, MAX_HEAD, Malformed};
 
@@ -68,11 +68,25 @@ impl Connection {
     /// Sends a frame if one record will do for it.
     #[inline]
     pub(super) fn try_send(&mut self, head: &Head, body: &Bytes) -> bool {
-        let sent = if body.len() < POOLED {
-            self.push_whole(head, body)
-        } else {
-            self.theirs.has(Flag::PoolMapped) && self.lend(head, body, 0) == Some(true)
-        };
+        if body.len() < POOLED {
+            return self.try_send_copy(head, body);
+        }
+        let sent = self.theirs.has(Flag::PoolMapped) && self.lend(head, body, 0) == Some(true);
+        if sent {
+            self.wake_reader();
+        }
+        sent
+    }
+
+    /// Sends a small frame if the ring has room.
+    #[inline(always)]
+    pub(super) fn try_send_copy(&mut self, head: &Head, body: &[u8]) -> bool {
+        let size = head.size();
+        let sent = self.writer.push_with(STREAM, size + body.len(), |record| {
+            // The reader keeps taking the first line away, so the head is written last.
+            record[size..].copy_from_slice(body);
+            head.write(&mut record[..size]);
+        });
         if sent {
             self.wake_reader();
             self.writer.write_ahead();
@@ -94,16 +108,6 @@ impl Connection {
         if self.writer.must_wake_reader() {
             self.socket.ring();
         }
-    }
-
-    #[inline(always)]
-    fn push_whole(&mut self, head: &Head, body: &[u8]) -> bool {
-        let size = head.size();
-        self.writer.push_with(STREAM, size + body.len(), |record| {
-            // The reader keeps taking the first line away, so the head is written last.
-            record[size..].copy_from_slice(body);
-            head.write(&mut record[..size]);
-        })
     }
 
     /// Whether the peer can read this rank's pool, or `None` until it has said so.
@@ -188,6 +192,18 @@ impl Connection {
         body.ok()?
     }
 
+    /// Shows the next record to `take` if it is one small frame.
+    #[inline(always)]
+    pub(super) fn try_peek(&mut self, take: Peek) {
+        let mut head = Head::default();
+        // A poll reports a record that is malformed.
+        _ = self.reader.pop(|kind, record| {
+            let body = (kind == STREAM).then(|| self.assembler.whole(record, &mut head)).flatten();
+            Ok(body.filter(|body| take(&head, body)).map(drop))
+        });
+        self.wake_writer();
+    }
+
     #[inline(always)]
     fn wake_writer(&mut self) {
         if self.reader.must_wake_writer() {
@@ -218,7 +234,7 @@ impl Connection {
             && let Some(len) = self.reader.pop(&mut take)?
         {
             taken += len.max(SLICE / RING_LINES);
-            if taken < most && !self.reader.is_behind() {
+            if taken < most && !self.reader.look_ahead() {
                 break;
             }
         }

@@ -20,7 +20,7 @@ use slab::Slab;
 pub(crate) use socket::Listener;
 use socket::Note;
 
-use super::{Due, Effort, Inbound, Link, SLICE, SendQueue};
+use super::{Due, Effort, Inbound, Link, Peek, SLICE, SendQueue};
 use crate::bootstrap::Keys;
 use crate::bootstrap::Roster;
 use crate::memory::prefetch::NextLines;
@@ -124,6 +124,38 @@ impl Shm {
         self.epoll.clone()
     }
 
+    /// Lets `send` write to a peer, unless other frames must go first. Returns whether it has.
+    #[inline(always)]
+    fn send_if_idle(&mut self, rank: usize, send: impl FnOnce(&mut Connection) -> bool) -> bool {
+        let Peer { connection: Some(connection), is_ready: true, backlog, is_over: false, .. } =
+            &mut self.peers[rank]
+        else {
+            return false;
+        };
+        let is_sent = backlog.is_empty() && send(connection);
+        self.next_lines.set(rank, connection.writer.next_line());
+        is_sent
+    }
+
+    /// A peer's connection, if it has a record within `looks` looks.
+    #[inline(always)]
+    fn with_record(&mut self, rank: usize, mut looks: u32) -> Option<&mut Connection> {
+        let Peer { connection: Some(connection), is_over: false, .. } = &mut self.peers[rank]
+        else {
+            return None;
+        };
+        let is_there = connection.reader.look_ahead();
+        while !is_there && connection.reader.is_empty() {
+            looks -= 1;
+            if looks == 0 || !self.behind.is_empty() {
+                return None;
+            }
+            std::hint::spin_loop();
+        }
+        self.last_read = Some(rank);
+        Some(connection)
+    }
+
     #[inline(never)]
     fn receive(&mut self, peer: usize, most: usize, inbound: &mut Inbound) {
         if let Some(Err(malformed)) = self.peers[peer]
@@ -225,14 +257,12 @@ impl Shm {
 impl Link for Shm {
     #[inline]
     fn try_send(&mut self, rank: usize, head: &Head, body: &Bytes) -> bool {
-        let Peer { connection: Some(connection), is_ready: true, backlog, is_over: false, .. } =
-            &mut self.peers[rank]
-        else {
-            return false;
-        };
-        let is_sent = backlog.is_empty() && connection.try_send(head, body);
-        self.next_lines.set(rank, connection.writer.next_line());
-        is_sent
+        self.send_if_idle(rank, |connection| connection.try_send(head, body))
+    }
+
+    #[inline]
+    fn try_send_copy(&mut self, rank: usize, head: &Head, body: &[u8]) -> bool {
+        self.send_if_idle(rank, |connection| connection.try_send_copy(head, body))
     }
 
     fn next_lines(&self) -> NextLines {
@@ -244,21 +274,13 @@ impl Link for Shm {
     }
 
     #[inline]
-    fn try_recv(&mut self, rank: usize, head: &mut Head, mut looks: u32) -> Option<Bytes> {
-        let Peer { connection: Some(connection), is_over: false, .. } = &mut self.peers[rank]
-        else {
-            return None;
-        };
-        let is_there = connection.reader.is_behind();
-        while !is_there && connection.reader.is_empty() {
-            looks -= 1;
-            if looks == 0 || !self.behind.is_empty() {
-                return None;
-            }
-            std::hint::spin_loop();
-        }
-        self.last_read = Some(rank);
-        connection.try_recv(head)
+    fn try_recv(&mut self, rank: usize, head: &mut Head, looks: u32) -> Option<Bytes> {
+        self.with_record(rank, looks)?.try_recv(head)
+    }
+
+    #[inline]
+    fn try_peek(&mut self, rank: usize, looks: u32, take: Peek) {
+        self.with_record(rank, looks).into_iter().for_each(|connection| connection.try_peek(take));
     }
 
     fn queue(&mut self, rank: usize, frame: Frame, receipt: Option<OpId>, _: &mut Vec<Event>) {

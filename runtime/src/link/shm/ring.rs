@@ -206,7 +206,7 @@ impl<M: Memory> Reader<M> {
     /// Whether there is a record at the first look. Then the reader may be behind, and asks for later records,
     /// supposing that all are like the last. It looks far ahead only once it has found several in a row.
     #[inline(always)]
-    pub(super) fn is_behind(&mut self) -> bool {
+    pub(super) fn look_ahead(&mut self) -> bool {
         self.run = if self.is_empty() { 0 } else { self.run + 1 };
         let lines = match self.run {
             0 => return false,
