@@ -2,7 +2,7 @@
 
 mod bruck;
 pub(crate) mod direct;
-pub(crate) mod pairwise;
+mod pairwise;
 
 use rankwire_runtime::Call;
 use rankwire_runtime::payload::{Carried, Parcel};

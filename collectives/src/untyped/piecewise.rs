@@ -11,9 +11,10 @@ use rankwire_runtime::memory::Pool;
 use rankwire_runtime::payload::{Carried, Untyped};
 
 use super::SharedKernel;
-use crate::{Comm, Request, Result, allreduce, alltoallv, bcast};
+use crate::{Algorithm, Comm, Request, Result, allreduce, bcast};
 
-const PIECE: usize = 128 << 10;
+/// A short piece ends a part. This is no power of two, so that the usual lengths do not end with an empty one.
+const PIECE: usize = 132 << 10;
 
 /// The caller's buffers, which may have a part for each member.
 pub trait Buffers: Send + Sync + 'static {
@@ -89,19 +90,36 @@ pub fn allreduce(
     })
 }
 
-/// Whether a rank that sends so many bytes in all takes its peers in turn. Members need not agree, since the
-/// messages and their order are those of the direct algorithm.
+/// Whether a rank whose longest part, sent or received, has so many bytes goes piece by piece. Members need not
+/// agree, for the same reason as in a broadcast.
 #[inline(always)]
-pub fn suits_alltoall(comm: &Comm, len: usize) -> bool {
-    len >= PIECE * comm.size() && comm.hosts.count() == 1
+pub fn suits_alltoall(comm: &Comm, longest: usize) -> bool {
+    longest >= PIECE / 2 && comm.hosts.count() == 1
 }
 
-/// Packs each part just before its turn. This rank's own part is left to the caller.
+/// Takes the peers in turn, as the pairwise algorithm does. This rank's own part is left to the caller.
 pub fn alltoall(comm: &mut Comm, call: Call, buffers: impl Buffers) -> Request<()> {
     comm.start(call, move |collective| async move {
-        let (team, round) = (collective.everyone(), &collective.round);
-        let pack = |to| buffers.pack(to, 0..usize::MAX, team.pool()).map(Carried::into_parcel);
-        let unpack = |from, part| round.open(part).map(|part| buffers.unpack(from, 0, part));
-        alltoallv::pairwise::take_turns(team, pack, unpack).await
+        let team = collective.everyone();
+        team.uses(Algorithm::Pairwise);
+        for round in 1..team.size {
+            let (mut to, mut from, mut offset) =
+                (Some(team.after(round)), Some(team.before(round)), 0);
+            while to.or(from).is_some() {
+                if let Some(rank) = to {
+                    let piece = buffers.pack(rank, offset..offset + PIECE, team.pool())?;
+                    to = to.filter(|_| piece.bytes.len() == PIECE);
+                    team.send(rank, piece.into_parcel())?;
+                }
+                if let Some(rank) = from {
+                    let piece = team.recv(rank).await?;
+                    from = from.filter(|_| piece.bytes.len() == PIECE);
+                    buffers.unpack(rank, offset, collective.round.open(piece)?);
+                }
+                offset += PIECE;
+                yield_now().await;
+            }
+        }
+        Ok(())
     })
 }

@@ -7,6 +7,7 @@ use rankwire_runtime::Call;
 use rankwire_runtime::memory::{Bytes, POOLED};
 use rankwire_runtime::payload::Untyped;
 
+use super::piecewise::Input;
 use super::{
     Collective, Incoming, Partition, Parts, Role, Target, check_apart, is_in_place, piecewise,
     rooted,
@@ -90,7 +91,7 @@ pub fn bcast(caller: Caller, data: Triple, root: i32, comm: &Comm) -> Result<Col
     if let Some(data) =
         data.as_ref().filter(|data| is_piecewise(comm, untyped::piecewise::suits_bcast, data.len()))
     {
-        let ends = (Parts::Even(data.clone()), Target::Broadcast(data.clone()));
+        let ends = (Input::Lent(Parts::Even(data.clone())), Target::Broadcast(data.clone()));
         return piecewise::start(caller, comm, ends, |comm, ends| {
             untyped::piecewise::bcast(comm, call, ends)
         });
@@ -226,19 +227,19 @@ pub fn alltoall(
     comm: &Comm,
 ) -> Result<Collective> {
     let (call, places) = (caller.collective(), recv.check()?);
-    let mut parts = (!is_in_place(send.address(), comm)).then(|| send.check()).transpose()?;
+    let parts = (!is_in_place(send.address(), comm)).then(|| send.check()).transpose()?;
     let own = parts
         .as_ref()
         .zip(own_place(comm))
         .map(|(parts, rank)| (parts.get(rank), places.get(rank)));
     own.iter().try_for_each(|(send, recv)| check_apart(send, recv))?;
-    let len = parts
-        .as_ref()
-        .map_or(0, |parts| (0..comm.peers().len()).map(|to| parts.get(to).len()).sum());
-    if let Some(parts) =
-        parts.take_if(|_| is_piecewise(comm, untyped::piecewise::suits_alltoall, len))
-    {
-        let ends = (parts, Target::Parts(places, own_place(comm)));
+    let longest = parts.iter().chain([&places]).map(Parts::longest).fold(0, usize::max);
+    if is_piecewise(comm, untyped::piecewise::suits_alltoall, longest) {
+        let input = match parts {
+            Some(parts) => Input::Lent(parts),
+            None => Input::Copied(messages(caller, &places, comm)?),
+        };
+        let ends = (input, Target::Parts(places, own_place(comm)));
         let started = piecewise::start(caller, comm, ends, |comm, ends| {
             untyped::piecewise::alltoall(comm, call, ends)
         });

@@ -39,6 +39,15 @@ impl Parts {
             Self::Each(parts) => parts[rank].clone(),
         }
     }
+
+    /// The most bytes in one part.
+    #[inline(always)]
+    pub(super) fn longest(&self) -> usize {
+        match self {
+            Self::Even(first) => first.len(),
+            Self::Each(parts) => parts.iter().map(Buffer::len).max().unwrap_or(0),
+        }
+    }
 }
 
 impl Partition for Triple {

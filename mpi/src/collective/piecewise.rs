@@ -14,10 +14,17 @@ use crate::{Caller, Result};
 
 pub(super) struct Ends {
     caller: Caller,
-    send: Parts,
+    send: Input,
     /// Where the pieces go, with the type and the length of each part that has come.
     pub target: Target,
     pub arrivals: Vec<(usize, Kind, usize)>,
+}
+
+/// What a rank sends.
+pub(super) enum Input {
+    Lent(Parts),
+    /// The result will overwrite the program's buffer before all of that has been sent.
+    Copied(Vec<Untyped>),
 }
 
 pub(super) struct Borrowed(Arc<Lent<Ends>>);
@@ -26,7 +33,7 @@ pub(super) struct Borrowed(Arc<Lent<Ends>>);
 pub(super) fn start(
     caller: Caller,
     comm: &Comm,
-    (send, target): (Parts, Target),
+    (send, target): (Input, Target),
     algorithm: impl FnOnce(&mut rankwire::Comm, Borrowed) -> rankwire::Request<()>,
 ) -> Result<Collective> {
     let loan = Loan::new(Ends { caller, send, target, arrivals: Vec::new() });
@@ -37,7 +44,16 @@ pub(super) fn start(
 impl Buffers for Borrowed {
     fn pack(&self, part: usize, bytes: Range<usize>, pool: &Pool) -> rankwire::Result<Untyped> {
         let packed = self.0.with(|Ends { caller, send, .. }| {
-            let part = send.get(part);
+            let part = match send {
+                Input::Lent(parts) => parts.get(part),
+                Input::Copied(parts) => {
+                    let Untyped { kind, bytes: whole } = &parts[part];
+                    return Ok(Untyped {
+                        kind: *kind,
+                        bytes: whole.slice(bytes.start..bytes.end.min(whole.len())),
+                    });
+                }
+            };
             let pack = |offset, piece: &mut [u8]| part.pack(bytes.start + offset, piece);
             let bytes = pool.outgoing(bytes.end.min(part.len()) - bytes.start, 1, pack)?;
             Ok(Untyped { kind: part.datatype().sent_by(*caller), bytes })

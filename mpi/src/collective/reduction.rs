@@ -5,6 +5,7 @@ use rankwire_runtime::Call;
 use rankwire_runtime::payload::Untyped;
 
 use super::movement::{is_piecewise, message};
+use super::piecewise::Input;
 use super::{
     Collective, Incoming, Op, Operator, Parts, Role, Target, check_apart, is_in_place, piecewise,
     rooted,
@@ -122,7 +123,7 @@ pub fn allreduce(
     let (data, len) = (data(sendbuf, &result, comm)?, result.len());
     if is_piecewise(comm, untyped::piecewise::suits_allreduce, len) {
         let (call, kernel) = (reduction(caller.collective(), &data, op), op.kernel(datatype)?);
-        let ends = (Parts::Even(data), Target::Reduced(result, 0));
+        let ends = (Input::Lent(Parts::Even(data)), Target::Reduced(result, 0));
         return piecewise::start(caller, comm, ends, |comm, ends| {
             untyped::piecewise::allreduce(comm, call, len, kernel, ends)
         });

@@ -18,8 +18,25 @@ static void data_moves_at_every_length(void) {
         MPI_Ialltoall(other, n, MPI_INT, all, n, MPI_INT, WORLD, &request);
         MPI_Wait(&request, IGNORE);
         for (int r = 0; r < size; r++) CHECK(are_numbers(all + r * n, n, 7 * rank * n + r));
+        MPI_Alltoall(MPI_IN_PLACE, 0, MPI_DATATYPE_NULL, all, n, MPI_INT, WORLD);
+        CHECK(!memcmp(all, other, sizeof(int) * n * size));
         free(mine), free(all), free(other);
     }
+}
+
+/* Only the first two ranks have long parts, and one of those is a whole number of pieces. */
+static void some_ranks_of_an_alltoall_go_piece_by_piece(void) {
+    enum { LONG = 2 * 33 << 10 };
+    int *out = numbers(size * LONG, rank), *in = numbers(size * LONG, -1);
+    int sent[size], received[size], starts[size];
+    for (int r = 0; r < size; r++) {
+        sent[r] = rank == 0 && r == 1 ? LONG : rank == 1 && r == 0 ? LONG - 5 : 3;
+        received[r] = rank == 1 && r == 0 ? LONG : rank == 0 && r == 1 ? LONG - 5 : 3;
+        starts[r] = r * LONG;
+    }
+    MPI_Alltoallv(out, sent, starts, MPI_INT, in, received, starts, MPI_INT, WORLD);
+    for (int r = 0; r < size; r++) CHECK(are_numbers(in + starts[r], received[r], 7 * starts[rank] + r));
+    free(out), free(in);
 }
 
 static void sums_are_right_at_every_length(void) {
@@ -135,7 +152,8 @@ static void parts_may_have_different_types(void) {
 #endif
 }
 
-MAIN(CASE(long_broadcasts_end_at_any_length_and_truncate), CASE(parts_may_have_different_types),
+MAIN(CASE(some_ranks_of_an_alltoall_go_piece_by_piece),
+     CASE(long_broadcasts_end_at_any_length_and_truncate), CASE(parts_may_have_different_types),
      CASE(data_moves_at_every_length), CASE(sums_are_right_at_every_length), CASE(each_kind_of_number_reduces),
      CASE(a_users_operator_keeps_rank_order_and_the_callers_thread),
      CASE(a_communicator_outlives_bad_arguments_and_truncation))
