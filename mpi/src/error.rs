@@ -82,14 +82,20 @@ impl From<rankwire::Error> for Error {
         use rankwire::Error::*;
         let code = match cause {
             Lost { .. } | LeftOut { .. } => constants::ERR_PROC_FAILED,
+            // A rank that gives up after a death is a consequence of that.
+            Finished { .. } if crate::environment::has_deaths() => constants::ERR_PROC_FAILED,
             Revoked { .. } => constants::ERR_REVOKED,
             Aborted { .. } => constants::ERR_PROC_ABORTED,
             Mismatch { .. } => constants::ERR_NOT_SAME,
             Limit { .. } => constants::ERR_NO_MEM,
             _ => constants::ERR_OTHER,
         };
+        // A report uses the words of the program.
         let message = match cause {
-            Finished { .. } => format!("{cause}; MPI_Finalize and MPI_Comm_free do that"),
+            Finished { .. } => cause
+                .to_string()
+                .replace("finished or dropped", "dropped")
+                .replace("dropped the", "called MPI_Finalize or freed the"),
             _ => cause.to_string(),
         };
         Self(Box::new(Details { code, message, comm: None, cause: Some(cause) }))

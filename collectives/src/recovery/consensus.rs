@@ -22,6 +22,11 @@ pub(super) enum Goal {
 }
 
 impl Goal {
+    #[track_caller]
+    pub(super) fn call(self) -> rankwire_runtime::Call {
+        rankwire_runtime::Call::new(self.name())
+    }
+
     pub(super) fn name(self) -> &'static str {
         match self {
             Self::Agree => "agree",
@@ -46,8 +51,10 @@ impl std::fmt::Display for Purpose {
 
 /// What a member brings. A number alone needs no allocation, which counts with thousands of members.
 #[derive(Clone, Default, Archive, Serialize, Deserialize)]
-pub(super) struct Vote {
+pub struct Vote {
+    /// Its flags, or its id of a new communicator.
     pub number: u64,
+    /// Whatever else the others must learn.
     pub bytes: Vec<u8>,
 }
 

@@ -4,7 +4,8 @@ mod consensus;
 mod flat;
 mod tree;
 
-use consensus::{Goal, Members, Purpose, Vote, decide};
+pub use consensus::Vote;
+use consensus::{Goal, Members, Purpose, decide};
 use rankwire_runtime::{Call, Lane, Round};
 
 use crate::groups::form;
@@ -65,9 +66,12 @@ impl Comm {
     #[track_caller]
     #[doc(alias = "MPIX_Comm_agree")]
     pub fn agree(&mut self, flags: u64) -> Request<u64> {
-        self.decide(Goal::Agree, Vote { number: flags, ..Vote::default() }, |_, members| {
-            members.iter().fold(!0, |all, (_, vote)| all & vote.number)
-        })
+        self.decide(
+            Goal::Agree.call(),
+            Goal::Agree,
+            Vote { number: flags, ..Vote::default() },
+            |_, members| members.iter().fold(!0, |all, (_, vote)| all & vote.number),
+        )
     }
 
     /// Revokes this communicator, and creates a new communicator of the living members in their old
@@ -84,29 +88,51 @@ impl Comm {
     #[track_caller]
     #[doc(alias = "MPIX_Comm_shrink")]
     pub fn shrink(&mut self) -> Request<Self> {
+        self.start_shrink(Goal::Shrink.call())
+    }
+
+    /// The members that take part in an agreement, in order, each with its vote.
+    pub(crate) fn start_agree(&mut self, call: Call, vote: Vote) -> Request<Vec<(usize, Vote)>> {
+        self.decide(call, Goal::Agree, vote, |_, members| members)
+    }
+
+    pub(crate) fn start_shrink(&mut self, call: Call) -> Request<Self> {
         self.revoke();
         let id = self.inner.reserve();
-        self.decide(Goal::Shrink, Vote { number: id.id(), ..Vote::default() }, |round, members| {
-            form(round, "shrink", id, members.into_iter().map(|(rank, vote)| (rank, vote.number)))
-        })
+        self.decide(
+            call,
+            Goal::Shrink,
+            Vote { number: id.id(), ..Vote::default() },
+            |round, members| {
+                form(
+                    round,
+                    "shrink",
+                    id,
+                    members.into_iter().map(|(rank, vote)| (rank, vote.number)),
+                )
+            },
+        )
     }
 
     /// The members that take part, each with its `bytes`. They are more than half of all members.
     pub(crate) fn vote(&mut self, bytes: Vec<u8>) -> Request<Vec<(usize, Vec<u8>)>> {
-        self.decide(Goal::Succeed, Vote { bytes, ..Vote::default() }, |_, members| {
-            members.into_iter().map(|(rank, vote)| (rank, vote.bytes)).collect()
-        })
+        self.decide(
+            Goal::Succeed.call(),
+            Goal::Succeed,
+            Vote { bytes, ..Vote::default() },
+            |_, members| members.into_iter().map(|(rank, vote)| (rank, vote.bytes)).collect(),
+        )
     }
 
-    #[track_caller]
     fn decide<T: Send + 'static>(
         &mut self,
+        call: Call,
         goal: Goal,
         vote: Vote,
         conclude: impl FnOnce(&Round, Members) -> T + Send + 'static,
     ) -> Request<T> {
         let purpose = Purpose { goal, key: self.key.take() };
-        self.inner.collective(Lane::Recovery, Call::new(goal.name()), move |round| async move {
+        self.inner.collective(Lane::Recovery, call, move |round| async move {
             let members = decide(&round, purpose, vote).await?;
             Ok(conclude(&round, members))
         })

@@ -19,6 +19,7 @@ pub use crate::fold::Kernel;
 pub use crate::grid::balanced;
 pub use crate::groups::digest;
 pub use crate::op::kernel::Typed;
+pub use crate::recovery::Vote;
 use crate::{Comm, Payload, Request};
 
 /// The communicator as the runtime knows it, which sends and receives.
@@ -86,6 +87,16 @@ pub fn sparse_exchange<P: Payload>(
     parts: Vec<(usize, P)>,
 ) -> Request<Vec<(usize, P)>> {
     comm.start_sparse_exchange(call, parts)
+}
+
+/// As [`Comm::agree`], but it gives the members that have taken part, in order, each with its vote.
+pub fn agree(comm: &mut Comm, call: Call, vote: Vote) -> Request<Vec<(usize, Vote)>> {
+    comm.start_agree(call, vote)
+}
+
+/// As [`Comm::shrink`].
+pub fn shrink(comm: &mut Comm, call: Call) -> Request<Comm> {
+    comm.start_shrink(call)
 }
 
 #[inline(always)]

@@ -44,6 +44,7 @@ pub struct Communicator {
     pub(crate) attributes: Attributes,
     name: Mutex<Vec<u8>>,
     hints: Dictionary,
+    failures: Mutex<Failures>,
 }
 
 /// Threads send and receive with no lock of ours. The program must order its collectives itself.
@@ -133,6 +134,7 @@ impl Communicator {
             attributes: Attributes::default(),
             name: Mutex::default(),
             hints: Dictionary::default(),
+            failures: Mutex::default(),
         }
     }
 

@@ -91,7 +91,7 @@ fn report(address: usize) -> String {
         addresses.chunk_by(|one, next| is_own(one) && is_own(next)).take(FRAMES).enumerate()
     {
         if is_own(&run[0]) {
-            report += "    in the MPI library; is a buffer smaller than its count says?\n";
+            report += "    in the MPI library; is a buffer smaller than its count says, or freed while in use?\n";
             continue;
         }
         let Description { place, function } = describe(run[0]);

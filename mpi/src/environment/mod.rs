@@ -70,6 +70,11 @@ pub(crate) fn checks_types() -> bool {
     STARTED.get().is_none_or(|started| started.checks_types)
 }
 
+/// Whether this rank knows of a dead one.
+pub(crate) fn has_deaths() -> bool {
+    runtime().is_ok_and(|runtime| !runtime.lost().is_empty())
+}
+
 /// Whether another thread may make calls while one waits.
 pub(crate) fn has_concurrent_calls() -> bool {
     STARTED.get().is_some_and(|started| started.thread_level == THREAD_MULTIPLE)
@@ -137,10 +142,10 @@ pub fn finalize(caller: Caller) -> Result<()> {
     process::flush_output();
     let forgotten = request::take_forgotten();
     // Until all are here, the others may probe and test for this rank's messages, and cancel their receives.
-    // A wait for anything but the barrier fails.
-    let barrier = collective::barrier(caller, &world);
+    // A wait for anything but the barrier fails. After a death, ranks may come here from different collectives.
+    let barrier = (!has_deaths()).then(|| collective::barrier(caller, &world));
     SESSION.lock().iter().for_each(Session::drop_communicators);
-    if let Err(error) = request::block_on(|| barrier)
+    if let Some(Err(error)) = barrier.map(|barrier| request::block_on(|| barrier))
         && ![ERR_PROC_FAILED, ERR_REVOKED].contains(&error.code())
     {
         end_process(caller, &error);

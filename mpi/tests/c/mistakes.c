@@ -102,6 +102,32 @@ static void last_rank(void) {
     CHECK(in == size && flag);
 }
 
+enum { MESSAGES = 20000 };
+
+static void *take_all(void *count) {
+    MPI_Message message;
+    for (int flag, in, tag = 0; tag < MESSAGES; tag++) {
+        MPI_Improbe(0, tag, WORLD, &flag, &message, IGNORE);
+        if (flag) MPI_Mrecv(&in, 1, MPI_INT, &message, IGNORE), ++*(int *)count;
+    }
+    return NULL;
+}
+
+/* Two threads race for each message of a rank that is known to be done. Each message is the last with its tag. */
+static void last_threads(void) {
+    int counts[2] = {0}, in;
+    pthread_t thread;
+    for (int nth = 0; rank == 0 && nth < MESSAGES; nth++) MPI_Send(&nth, 1, MPI_INT, 1, nth, WORLD);
+    if (rank == 0) return;
+    MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
+    FAILS(MPI_Recv(&in, 1, MPI_INT, 0, MESSAGES, WORLD, IGNORE), MPI_ERR_OTHER);
+    MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_ARE_FATAL);
+    pthread_create(&thread, NULL, take_all, &counts[1]);
+    take_all(&counts[0]);
+    pthread_join(thread, NULL);
+    CHECK(counts[0] + counts[1] == MESSAGES);
+}
+
 static void long_part(void) {
     double all[4] = {0};
     MPI_Gather(all + 2, rank + 1, MPI_DOUBLE, all, 1, MPI_DOUBLE, 0, WORLD);
@@ -159,15 +185,35 @@ static void recovery(void) {
 
     /* Each group of an intercommunicator gets the other's flags. */
     flags = -1 - rank;
-    MPIX_Comm_iagree(inter, &flags, &request);
-    MPI_Wait(&request, IGNORE);
     MPI_Comm_set_errhandler(inter, MPI_ERRORS_RETURN);
+    MPIX_Comm_iagree(inter, &flags, &request);
+    FAILS(MPI_Wait(&request, IGNORE), MPIX_ERR_PROC_FAILED);
+    CHECK(flags == rank - 2);
+
+    /* An agreement without the dead rank succeeds only once all have acknowledged its death. */
+    if (rank == 0) MPIX_Comm_failure_ack(comm);
+    FAILS(MPIX_Comm_agree(comm, &flags), MPIX_ERR_PROC_FAILED);
+    MPIX_Comm_ack_failed(comm, size, &count);
+    CHECK(count == 1 && MPIX_Comm_agree(comm, &flags) == MPI_SUCCESS);
+
     FAILS(MPI_Barrier(inter), MPIX_ERR_PROC_FAILED);
     MPIX_Comm_is_revoked(inter, &is_revoked);
     CHECK(is_revoked);
     MPIX_Comm_shrink(inter, &survivors);
     MPI_Comm_remote_size(survivors, &count);
-    CHECK(count == 1 && flags == rank - 2);
+    CHECK(count == 1);
+}
+
+/* For three ranks. One survivor gives up before a collective, and the other in it. */
+static void giving_up(void) {
+    MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
+    if (rank == 2) usleep(300000), raise(SIGKILL);
+    if (rank == 0) FAILS(MPI_Recv(NULL, 0, MPI_INT, 2, 0, WORLD, IGNORE), MPIX_ERR_PROC_FAILED);
+    if (rank == 1) FAILS(MPI_Allreduce(MPI_IN_PLACE, &real, 1, MPI_DOUBLE, MPI_SUM, WORLD), MPIX_ERR_PROC_FAILED);
+}
+
+static void probing(void) {
+    for (int flag = rank; !flag;) MPI_Iprobe(1, 0, WORLD, &flag, IGNORE);
 }
 
 static void missing(void) {
@@ -192,4 +238,5 @@ static void late(void) {
 MAIN(CASE(types), CASE(collectives), CASE(operators), CASE(roots), CASE(omission), CASE(cycle), CASE(stuck),
      CASE(crash), CASE(abortion), CASE(unreceived), CASE(missing), CASE(freed), CASE(late),
      CASE(forgotten), CASE(leak), CASE(exit_handler), CASE(recovery), CASE(absent_sender), CASE(absent_senders),
-     CASE(absent_receiver), CASE(absent_member), CASE(last_rank), CASE(long_part))
+     CASE(absent_receiver), CASE(absent_member), CASE(last_rank), CASE(last_threads), CASE(long_part),
+     CASE(giving_up), CASE(probing))

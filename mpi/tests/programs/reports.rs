@@ -70,12 +70,28 @@ fn a_wait_for_a_rank_that_is_in_finalize_fails() {
         ("absent_receiver", "at @ssend"),
         ("absent_member", "at @member"),
     ] {
-        says(&program.run("-n 2", case), 1, &[place, "dropped the communicator", "MPI_Finalize"]);
+        says(
+            &program.run("-n 2", case),
+            1,
+            &[place, "has called MPI_Finalize or freed the communicator"],
+        );
     }
-    for program in [program, mistakes()] {
-        let ended = program.run("-n 2", "last_rank");
-        assert_eq!((ended.status, &*ended.err), (Some(0), ""));
+    let threaded = mistakes();
+    for (program, case) in
+        [(&program, "last_rank"), (&threaded, "last_rank"), (&threaded, "last_threads")]
+    {
+        let ended = program.run("-n 2", case);
+        assert_eq!((ended.status, &*ended.err), (Some(0), ""), "{case}");
     }
+}
+
+#[test]
+fn a_rank_that_only_probes_counts_as_stuck() {
+    says(
+        &mistakes().run("-n 2 --timeout 14", "probing"),
+        124,
+        &["for rank 0, which is running its own code"],
+    );
 }
 
 #[test]
@@ -142,7 +158,10 @@ fn an_exit_handler_can_finalize() {
 }
 
 #[test]
-fn the_survivors_of_a_death_revoke_shrink_and_agree() {
-    let ended = mistakes().run("-n 3 --keep-going", "recovery");
-    assert_eq!((ended.status, &*ended.out), (Some(0), "passed\n"), "{}", ended.err);
+fn the_survivors_of_a_death_recover_or_end_well() {
+    let program = mistakes();
+    for case in ["recovery", "giving_up"] {
+        let ended = program.run("-n 3 --keep-going", case);
+        assert_eq!((ended.status, &*ended.out), (Some(0), "passed\n"), "{}", ended.err);
+    }
 }

@@ -123,6 +123,8 @@ pub(super) struct Operations {
     by_comm: Vec<Vec<usize>>,
     pending: usize,
     pending_sends: usize,
+    /// How many probes have been started, and how many of those have not ended.
+    probes: (u64, usize),
     /// Those that some news may have made hopeless.
     doubtful: VecDeque<OpId>,
     wakers: Wakers,
@@ -218,6 +220,11 @@ impl Op {
     }
 
     #[inline]
+    fn is_probe(&self) -> bool {
+        matches!(self.purpose, Purpose::Receive(Selector { is_probe: true, .. }))
+    }
+
+    #[inline]
     fn list(&self) -> List {
         match (&self.purpose, self.route.lane) {
             (Purpose::Send { .. }, _) => List::Sends,
@@ -238,6 +245,7 @@ impl Operations {
             by_comm: Vec::new(),
             pending: 0,
             pending_sends: 0,
+            probes: (0, 0),
             doubtful: VecDeque::new(),
             wakers: Wakers::default(),
             wakes_user: false,
@@ -311,6 +319,9 @@ impl Operations {
         ];
         self.pending += 1;
         self.pending_sends += usize::from(op.list() == List::Sends);
+        if op.is_probe() {
+            self.probes = (self.probes.0 + 1, self.probes.1 + 1);
+        }
         op.places = [of_peer.len(), of_comm.len()];
         of_peer.push(index);
         of_comm.push(index);
@@ -325,6 +336,7 @@ impl Operations {
         ];
         self.pending -= 1;
         self.pending_sends -= usize::from(op.list() == List::Sends);
+        self.probes.1 -= usize::from(op.is_probe());
         let places = op.places;
         for (nth, list) in [of_peer, of_comm].into_iter().enumerate() {
             if let Some(last) = list.pop().filter(|&last| last != index) {
@@ -339,9 +351,10 @@ impl Operations {
         self.pending
     }
 
-    /// How many have been started.
-    pub(super) fn started_count(&self) -> u64 {
-        self.serial
+    /// How many have been started, and how many have not ended. Probes do not count, since a loop of them gets
+    /// nothing done.
+    pub(super) fn activity(&self) -> [u64; 2] {
+        [self.serial - self.probes.0, (self.pending - self.probes.1) as u64]
     }
 
     /// Where the operation that was collected last belonged, and what it was for, unless its slot is in use again.

@@ -135,8 +135,8 @@ impl Engine {
 
     /// It changes when an operation of this rank's begins or ends, and not when a message only arrives.
     pub(crate) fn activity(&self) -> [u64; 4] {
-        let pending = self.ops.pending_count() as u64;
-        [self.ops.started_count(), pending, self.sender.spent(), self.receiver.owed()]
+        let [started, pending] = self.ops.activity();
+        [started, pending, self.sender.spent(), self.receiver.owed()]
     }
 
     /// What the rank waits for and has called. A rank that `is_busy` also tells what it did last.
