@@ -129,21 +129,12 @@ impl Pool {
     /// A copy of `bytes`. Panics if there is no memory.
     #[inline(always)]
     pub fn copy(&self, bytes: &[u8], align: usize) -> BytesMut {
-        self.try_copy(bytes, align).unwrap_or_else(|error| panic!("{error}"))
-    }
-
-    /// A copy of `bytes`.
-    ///
-    /// # Errors
-    /// If there is no memory.
-    #[inline(always)]
-    pub fn try_copy(&self, bytes: &[u8], align: usize) -> Result<BytesMut> {
         if bytes.len() < POOLED {
-            return Ok(BytesMut::copy(bytes, align));
+            return BytesMut::copy(bytes, align);
         }
-        let mut copy = self.allocate(bytes.len(), align)?;
+        let mut copy = self.allocate(bytes.len(), align).unwrap_or_else(|error| panic!("{error}"));
         copy.copy_from_slice(bytes);
-        Ok(copy)
+        copy
     }
 
     /// Bytes that are to be sent. `read` fills each piece of them, given its offset.

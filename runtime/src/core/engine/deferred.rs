@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::{Engine, Expected};
 use crate::core::SHARED_MEMORY;
-use crate::core::operations::{Route, Selector};
+use crate::core::operations::{Purpose, Route, Selector};
 use crate::core::transfer::Label;
 use crate::wire::{Head, OpId};
 
@@ -126,7 +126,9 @@ impl Engine {
         let end = self.deferred.receives.len();
         for place in std::mem::replace(&mut self.deferred.next, end)..end {
             let Receive { ticket, route, from, tag } = self.deferred.receives[place];
-            let id = self.receive_or_fail(route, Selector::new(Some(from), tag));
+            let started = self.receive(route, Selector::new(Some(from), tag));
+            let id =
+                started.unwrap_or_else(|error| self.start_failed(route, Purpose::Nothing, error));
             self.deferred.posted.insert(ticket.number, id);
         }
     }

@@ -182,6 +182,14 @@ impl Engine {
         self.ops.start(route, purpose, peer, self.now)
     }
 
+    /// An operation for something that has failed at once.
+    #[cold]
+    fn start_failed(&mut self, route: Route, purpose: Purpose, error: Error) -> OpId {
+        let id = self.start(route, purpose, None);
+        self.complete(id, Err(error));
+        id
+    }
+
     #[inline(always)]
     fn complete(&mut self, id: OpId, outcome: Result<Outcome>) {
         self.progress += 1;

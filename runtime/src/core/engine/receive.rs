@@ -23,16 +23,6 @@ impl Engine {
         }
     }
 
-    /// The same, but one that cannot start is an operation that has failed.
-    #[inline(always)]
-    pub(super) fn receive_or_fail(&mut self, route: Route, selector: Selector) -> OpId {
-        self.receive(route, selector).unwrap_or_else(|error| {
-            let id = self.start(route, Purpose::Nothing, None);
-            self.complete(id, Err(error));
-            id
-        })
-    }
-
     /// An operation for a receive that has taken its message, so that dropping it puts that back.
     #[inline(always)]
     pub(crate) fn keep_for_collection(&mut self, route: Route, arrival: Arrival) -> OpId {

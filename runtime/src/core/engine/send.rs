@@ -170,9 +170,7 @@ impl Engine {
     /// An operation for a send that has failed at once, so that dropping it is noticed.
     #[cold]
     pub(crate) fn failed_send(&mut self, message: &Outgoing, error: Error) -> OpId {
-        let id = self.start(message.route, message.purpose(), None);
-        self.complete(id, Err(error));
-        id
+        self.start_failed(message.route, message.purpose(), error)
     }
 
     /// The link has taken a send, or a synchronous one has been matched. That one needs both.
